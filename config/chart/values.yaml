@@ -54,5 +54,5 @@ podLabels: {}
 priorityClassName: ""
 nodeSelector: {kubernetes.io/os: linux}
 tolerations: []
-# Default: replicas prefer different nodes.
+# Without a podAntiAffinity of your own, replicas prefer different nodes.
 affinity: {}

@@ -1,4 +1,4 @@
-# Alibaba Cloud ACK Edge: serves manifests written for the edge controller manager. Fill in the empty value.
+# Alibaba Cloud ACK Edge: serves manifests written for the edge controller manager. Fill in the empty values.
 # For SLB Services in the same cluster, pass ack.yaml too.
 
 # yurt-manager makes the PoolServices. Without its load-balancer-set-controller, use `own`.
@@ -18,6 +18,8 @@ providers:
     type: alibaba-elb
     # The cluster's region. Each NodePool names its own site and network.
     region: ""
+    # The ACK cluster ID.
+    vendorClusterId: ""
     credentials:
       secretRef: {name: cloud-keys}
     # Stop the vendor's ELB controller first, or both will serve new Services.

@@ -78,13 +78,16 @@ spec:
               - serviceAccountToken: {path: {{ quote $file }}, audience: {{ $audience }}, expirationSeconds: 3600}
               {{- end }}
       {{- end }}
-      {{- range $field, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- range $field, $value := pick .Values "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
       {{- with $value }}
       {{ $field }}: {{- toYaml . | nindent 8 }}
       {{- end }}
       {{- end }}
-      {{- if not .Values.affinity }}
       affinity:
+        {{- with .Values.affinity }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- if not (hasKey (.Values.affinity | default dict) "podAntiAffinity") }}
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
             - weight: 100
@@ -92,7 +95,7 @@ spec:
                 topologyKey: kubernetes.io/hostname
                 labelSelector:
                   matchLabels: {{- include "fairlead.selector" . | nindent 20 }}
-      {{- end }}
+        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
