@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::{sleep, timeout};
 
-/// Long enough for a busy machine with two cores. Only a failing test waits for all of it.
+/// Long enough for a busy machine. Only a failing test waits for all of it.
 pub(crate) const PATIENCE: Duration = Duration::from_mins(3);
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);

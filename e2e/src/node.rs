@@ -38,7 +38,7 @@ const WITH_NODE: Profile = Profile {
 #[derive(Debug)]
 pub struct NodeCluster {
     _programs: [Process; 3],
-    runtime: Runtime,
+    _runtime: Runtime,
     control_plane: ControlPlane,
     _turn: MutexGuard<'static, ()>,
 }
@@ -74,7 +74,7 @@ impl NodeCluster {
         kubelet.until("the node takes Pods", async || takes_pods(control_plane.admin()).await).await?;
         let proxy = start_proxy(&control_plane).await?;
 
-        Ok(Self { _programs: [proxy, scheduler, kubelet], runtime, control_plane, _turn: turn })
+        Ok(Self { _programs: [proxy, scheduler, kubelet], _runtime: runtime, control_plane, _turn: turn })
     }
 
     pub fn control_plane(&self) -> &ControlPlane {
@@ -83,11 +83,6 @@ impl NodeCluster {
 
     pub fn admin(&self) -> &Kubectl {
         self.control_plane.admin()
-    }
-
-    /// Loads one more OCI or Docker image archive.
-    pub async fn import_image(&self, archive: &Path) -> Result<()> {
-        self.runtime.import(archive).await
     }
 }
 

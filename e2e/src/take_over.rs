@@ -78,8 +78,8 @@ impl<'a> Estate<'a> {
     }
 
     /// With not even the differences that a take-over may make.
-    pub async fn is_as_found(&self) -> Result<()> {
-        self.is_same_in(|cloud| without_servers(cloud, &[])).await
+    pub async fn ensure_as_found(&self) -> Result<()> {
+        self.ensure_same_in(|cloud| without_servers(cloud, &[])).await
     }
 
     async fn only_marks_and_node_rules(&self) -> Result<Writes> {
@@ -90,11 +90,11 @@ impl<'a> Estate<'a> {
             *writes.entry(call.action).or_default() += 1;
         }
         let disputed = [CONTROL_PLANE_SERVER, UNREADY_SERVER];
-        self.is_same_in(|cloud| without_our_tags(without_servers(cloud, &disputed))).await?;
+        self.ensure_same_in(|cloud| without_our_tags(without_servers(cloud, &disputed))).await?;
         Ok(writes)
     }
 
-    async fn is_same_in(&self, view: impl Fn(Snapshot) -> Snapshot) -> Result<()> {
+    async fn ensure_same_in(&self, view: impl Fn(Snapshot) -> Snapshot) -> Result<()> {
         ensure!(addresses(self.bed).await? == self.addresses, "an address has changed");
         let (then, now) = (view(self.cloud.clone()), view(self.bed.cloud.snapshot()));
         for (then, now) in then.instances.iter().zip(&now.instances) {

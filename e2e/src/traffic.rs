@@ -124,6 +124,10 @@ impl Load {
         let failures = self.task.await?;
         let sent = self.sent.load(Ordering::Relaxed);
         ensure!(failures.is_empty(), "{} of {sent} requests failed, first: {}", failures.len(), failures[0]);
+        ensure!(
+            (at_least..Self::MOST_REQUESTS).contains(&sent),
+            "the load ended by itself after {sent} requests"
+        );
         Ok(sent)
     }
 }

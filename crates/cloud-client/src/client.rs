@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::{
-    CallMetrics, KeySource, Keys, Rates, Request, Response, Transport, budget::Budget, credentials::KeyRing,
+    CallMetrics, Concurrency, KeySource, Keys, Rates, Request, Response, Transport, budget::Budget,
+    credentials::KeyRing,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -52,8 +53,11 @@ struct Shared {
     metrics: CallMetrics,
     rates: Rates,
     budgets: Mutex<BTreeMap<&'static str, Arc<Budget>>>,
+    concurrency: Concurrency,
 }
 
+/// Enough for 640 calls a second that take 50 ms each, far above any cloud's rates.
+const CALLS_AT_ONCE: usize = 32;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
@@ -61,10 +65,16 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 impl Client {
     /// A client with blank keys, for calls that are not signed.
     pub fn new(provider: &str, transport: Arc<dyn Transport>, metrics: CallMetrics, rates: Rates) -> Self {
-        let shared =
-            Shared { provider: provider.to_owned(), transport, metrics, rates, budgets: Mutex::default() };
-        let blank = Keys { id: String::new(), secret: "".into(), token: None };
-        Self { shared: Arc::new(shared), keys: Arc::new(KeyRing::Fixed(Arc::new(blank))) }
+        let shared = Shared {
+            provider: provider.to_owned(),
+            transport,
+            metrics,
+            rates,
+            budgets: Mutex::default(),
+            concurrency: Concurrency::new(CALLS_AT_ONCE),
+        };
+
+        Self { shared: Arc::new(shared), keys: Arc::new(KeyRing::Fixed(Arc::new(Keys::blank()))) }
     }
 
     /// Its errors never show these keys.
@@ -95,7 +105,8 @@ impl Client {
             let keys = self.keys.keys().await?;
             let request =
                 sign(&keys).map_err(|error| action.error(Fault::Refused, "BadRequest", error.to_string()))?;
-            let result = self.send(action, request).await.and_then(|reply| decode(&reply));
+            let reply = self.shared.concurrency.limit(self.send(action, request)).await;
+            let result = reply.and_then(|reply| decode(&reply));
             let fault = result.as_ref().err().map(|error| error.fault);
             let outcome = fault.map_or("ok", Fault::label);
             self.shared.metrics.calls.with_label_values(&[labels[0], labels[1], outcome]).inc();

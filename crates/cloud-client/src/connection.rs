@@ -43,8 +43,8 @@ impl Connection {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("spec.{field}: {message}")]
 pub struct SettingsError {
-    field: &'static str,
-    message: String,
+    pub field: &'static str,
+    pub message: String,
 }
 
 impl SettingsError {

@@ -15,6 +15,11 @@ pub struct Keys {
 }
 
 impl Keys {
+    /// For calls that are not signed.
+    pub fn blank() -> Self {
+        Self { id: String::new(), secret: "".into(), token: None }
+    }
+
     /// Clouds echo parts of a request in their errors.
     pub(crate) fn scrub(&self, text: &str) -> String {
         let secrets =
@@ -45,27 +50,17 @@ pub enum Credentials {
 #[async_trait]
 pub trait KeySource: Send + Sync {
     async fn fetch(&self) -> CloudResult<TemporaryKeys>;
-
-    /// Reads a projected ServiceAccount token, which the kubelet replaces from time to time.
-    fn read_token(file: &std::path::Path) -> CloudResult<SecretString>
-    where
-        Self: Sized,
-    {
-        let token = std::fs::read_to_string(file).map_err(|error| {
-            CloudError::new(
-                Fault::Auth,
-                "workload identity",
-                "NoToken",
-                format!("{}: {error}", file.display()),
-            )
-        })?;
-        Ok(token.trim().into())
-    }
 }
 
 pub struct TemporaryKeys {
-    pub keys: Keys,
-    pub expires: jiff::Timestamp,
+    keys: Keys,
+    expires: jiff::Timestamp,
+}
+
+impl TemporaryKeys {
+    pub fn new(id: String, secret: String, token: String, expires: jiff::Timestamp) -> Self {
+        Self { keys: Keys { id, secret: secret.into(), token: Some(token.into()) }, expires }
+    }
 }
 
 pub(crate) enum KeyRing {

@@ -3,6 +3,7 @@
 use fairlead_api::names::{ACCEPTED, CONDITION_PREFIX, READY};
 use fairlead_model::{Problem, Reason};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::runtime::events::EventType;
 
 /// A condition's content.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,12 +18,12 @@ impl State {
         Self { holds: true, reason, message: message.into() }
     }
 
-    /// Whether users are to be told with an Event, and if so whether it warns.
-    pub fn warns(&self) -> Option<bool> {
+    /// `None`: it is not worth an Event.
+    pub fn event_type(&self) -> Option<EventType> {
         match self.reason {
             Reason::Provisioning | Reason::Deleting | Reason::Accepted => None,
-            Reason::Ready | Reason::Deleted | Reason::Paused => Some(false),
-            _ => Some(true),
+            Reason::Ready | Reason::Deleted | Reason::Paused => Some(EventType::Normal),
+            _ => Some(EventType::Warning),
         }
     }
 }

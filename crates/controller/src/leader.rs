@@ -102,9 +102,8 @@ impl<'a> Candidate<'a> {
         let outcome = timeout(ATTEMPT, request("take or renew the lease", self.write_lease())).await;
         match outcome.unwrap_or(Err(Error::Timeout { doing: "take or renew the lease" })) {
             Ok(won) => {
-                if won {
-                    *self.fence.term_ends.lock() = Some(start + TERM);
-                }
+                // A lease that is another's ends a term at once.
+                *self.fence.term_ends.lock() = Some(if won { start + TERM } else { start });
                 won
             }
             Err(error) => {

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use fairlead_api::names;
+use fairlead_api::{ProviderSpec, names};
 use fairlead_cloud_client::{CallMetrics, Driver, Transport};
 use fairlead_model::Digest;
 use futures::future::join;
@@ -65,8 +65,19 @@ pub(crate) struct Context {
 }
 
 pub(crate) struct Identity {
-    pub id: String,
+    id: String,
     pub digest: Digest,
+}
+
+impl Identity {
+    pub fn new(id: String) -> Self {
+        Self { digest: Digest::of(&[&id]), id }
+    }
+
+    /// What the vendor's own marks call the cluster.
+    pub fn vendor_id(&self, provider: &ProviderSpec) -> String {
+        provider.vendor_cluster_id.clone().unwrap_or_else(|| self.id.clone())
+    }
 }
 
 impl Operator {
@@ -84,7 +95,7 @@ impl Operator {
             ledger: Ledger::default(),
             links: Links::default(),
             services: Queue::new(16, metrics.queue("service")),
-            instances: Queue::new(128, metrics.queue("instance")),
+            instances: Queue::new(64, metrics.queue("instance")),
             providers: Queue::new(64, metrics.queue("provider")),
             memories: Mutex::default(),
             notices: Mutex::default(),
@@ -196,7 +207,7 @@ impl Context {
             sleep(Duration::from_secs(1)).await;
         };
         tracing::info!(cluster_id = id, "the caches are full");
-        self.identity.get_or_init(|| Identity { digest: Digest::of(&[&id]), id });
+        self.identity.get_or_init(|| Identity::new(id));
     }
 
     pub fn identity(&self) -> &Identity {

@@ -25,13 +25,24 @@ pub struct Orphan {
 }
 
 impl Operator {
-    /// Deletes an orphan of the last survey with all that bears its mark, and returns the steps taken.
-    pub async fn delete_orphan(&self, provider: &str, id: &InstanceId) -> Result<Vec<Step>, Error> {
+    /// Deletes an orphan of the last survey with all that bears its mark, and tells of each step that is done.
+    pub async fn delete_orphan(
+        &self,
+        provider: &str,
+        id: &InstanceId,
+        mut done: impl FnMut(&Step),
+    ) -> Result<(), Error> {
         let context = &self.0;
         let not_one =
             || Reason::InstanceNotFound.because(format!("{id} is not an orphan of provider {provider}"));
-        let orphan = context.true_orphans(provider).into_iter().find(|orphan| orphan.id == *id);
-        let mark = orphan.ok_or_else(not_one)?.mark;
+        let orphan = context.orphans(provider).into_iter().find(|orphan| orphan.id == *id);
+        let Orphan { mark, heir, .. } = orphan.ok_or_else(not_one)?;
+        if let Some(heir) = heir {
+            let advice = "set fairlead.dev/take-over on it, or delete it first";
+            return Err(Reason::PreviousOwner
+                .because(format!("{id} may carry the traffic of {heir}; {advice}"))
+                .into());
+        }
         if context.cluster.providers.named(provider).is_some_and(|provider| provider.spec.paused) {
             return Err(Reason::Paused.because(format!("provider {provider} is paused")).into());
         }
@@ -47,15 +58,28 @@ impl Operator {
         if let Some(user) = list(&Api::all(self.client()), user).await?.first() {
             return Err(Reason::NotPermitted.because(format!("{id} is for Service {user}")).into());
         }
-        Ok(demolish(&link, head, mark).await.map_err(|error| link.dialect.explain(&error))?)
+        let (mut observed, changes) =
+            demolition(&link, head, mark).await.map_err(|error| link.dialect.explain(&error))?;
+        let by = Arc::new(Claimant::known_only_by(mark));
+        for change in changes {
+            let step = Step { by: by.clone(), change, interrupts: false };
+            let effect = link.cloud.apply(&step, &observed).await;
+            observed
+                .record(&step, effect.map_err(|error| link.dialect.explain_refusal(&step.change, &error))?);
+            done(&step);
+        }
+        Ok(())
     }
 }
 
 impl Context {
-    /// Less those of Services whose own provider is missing, and which therefore ask for nothing.
-    pub(crate) fn true_orphans(&self, provider: &str) -> Vec<Orphan> {
+    /// The instances in the provider's account that bear this cluster's mark and that no Service claims.
+    pub(crate) fn orphans(&self, provider: &str) -> Vec<Orphan> {
+        let Ok(link) = self.links.ready(provider) else { return Vec::new() };
+        let claimed = self.ledger.collect(|ask| Some(ask.home));
+        let mut orphans = link.inventory.marked(|mark| !claimed.contains(&mark));
+        // A Service whose own provider is missing asks for nothing.
         let services = self.cluster.services.all();
-        let mut orphans = self.orphans(provider);
         orphans.retain(|(_, mark)| !services.iter().any(|service| is_recorded(service, *mark)));
         let heir = |mark| {
             let heirs = self.ledger.collect(|ask| ask.home.succeeds(mark).then(|| ask.service()));
@@ -82,7 +106,8 @@ fn is_recorded(service: &Service, mark: Mark) -> bool {
     in_group || pools.any(|pool| Claimant::new(mark.cluster, &namespace, &name, uid, pool).mark == mark)
 }
 
-async fn demolish(link: &Link, head: Instance, mark: Mark) -> CloudResult<Vec<Step>> {
+/// All that bears the mark, and the changes that remove it.
+async fn demolition(link: &Link, head: Instance, mark: Mark) -> CloudResult<(Observed, Vec<Change>)> {
     let instance = link.cloud.complete(head).await?;
     let id = instance.id.clone();
     let addresses = link.cloud.addresses(mark, Some(&instance), None).await?;
@@ -102,13 +127,5 @@ async fn demolish(link: &Link, head: Instance, mark: Mark) -> CloudResult<Vec<St
         acls.extend(link.cloud.acls(owner).await?.into_iter().filter(|acl| acl.holder.is(owner)));
     }
     changes.extend(acls.iter().map(|acl| Change::DeleteAcl(acl.id.clone())));
-    let mut observed = Observed { instance: Some(instance), addresses, acls, ..Observed::default() };
-    let by = Arc::new(Claimant { mark, ..Claimant::new(mark.cluster, "", "", "", None) });
-    let steps: Vec<_> =
-        changes.into_iter().map(|change| Step { by: by.clone(), change, interrupts: false }).collect();
-    for step in &steps {
-        let effect = link.cloud.apply(step, &observed).await?;
-        observed.record(step, effect);
-    }
-    Ok(steps)
+    Ok((Observed { instance: Some(instance), addresses, acls, ..Observed::default() }, changes))
 }

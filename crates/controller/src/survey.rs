@@ -1,32 +1,19 @@
-//! Runs that end: what the operator would do, for the commands that look or let go.
+//! What the operator would do, for the commands that look or let go.
 
-use std::{collections::BTreeSet, fmt, time::Duration};
+use std::{collections::BTreeSet, fmt};
 
-use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PoolService, names};
+use fairlead_api::names;
 use fairlead_model::{Goal, InstanceId, Problem, Reason, Step};
-use futures::future::{join_all, try_join_all};
-use k8s_openapi::{
-    api::{
-        core::v1::{Namespace, Node, Secret, Service},
-        discovery::v1::EndpointSlice,
-    },
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-};
-use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DynamicObject, ListParams},
-};
-use tokio::time::{sleep, timeout};
+use futures::future::join_all;
+use kube::ResourceExt;
 
 use crate::{
-    Error, Operator, Orphan, PoolMode,
-    cluster::{ObjectKey, ServiceView, request},
+    Error, Operator, Orphan,
+    cluster::{ObjectKey, ServiceView},
     ledger::Report,
     operator::Context,
     projection::Projected,
 };
-
-const PROBE_TIME: Duration = Duration::from_secs(8);
 
 #[derive(Debug, Default)]
 pub struct Survey {
@@ -75,83 +62,6 @@ impl fmt::Display for ClaimSurvey {
 }
 
 impl Operator {
-    pub fn client(&self) -> Client {
-        self.0.cluster.client.clone()
-    }
-
-    /// Fails where [`Operator::run`] would keep trying: if the cluster does not answer, or forbids a list.
-    pub async fn probe(&self) -> Result<(), Error> {
-        const DOING: &str = "read the cluster";
-        fn kind<K: Resource<DynamicType = ()>>() -> ApiResource {
-            ApiResource::erase::<K>(&())
-        }
-        let config = &self.0.config;
-        let mut kinds = vec![kind::<Service>(), kind::<EndpointSlice>(), kind::<Node>(), kind::<Namespace>()];
-        kinds.extend([kind::<LoadBalancerProvider>(), kind::<LoadBalancerBinding>()]);
-        if config.pools != PoolMode::Off {
-            kinds.extend([kind::<PoolService>(), kind::<CustomResourceDefinition>()]);
-        }
-        let secrets = Api::namespaced_with(self.client(), &config.namespace, &kind::<Secret>());
-        let apis = kinds.iter().map(|kind| Api::all_with(self.client(), kind)).chain([secrets]);
-        let lists = apis.map(async |api: Api<DynamicObject>| {
-            match request(DOING, api.list_metadata(&ListParams::default().limit(1))).await {
-                Err(error) if error.status() != Some(404) => Err(error),
-                _ => Ok(()),
-            }
-        });
-        timeout(PROBE_TIME, try_join_all(lists)).await.map_err(|_| Error::Timeout { doing: DOING })?.map(drop)
-    }
-
-    /// Has a dry run or a release see this provider in place of the cluster's. Neither writes to it.
-    pub fn assume_provider(&self, mut provider: LoadBalancerProvider) {
-        provider.metadata.finalizers = None;
-        provider.metadata.namespace = None;
-        self.0.providers.add(provider.name_any());
-        self.0.cluster.providers.pin(provider);
-    }
-
-    pub fn assume_secret(&self, secret: Secret) {
-        self.0.cluster.secrets.pin(secret);
-    }
-
-    pub fn assume_namespace(&self, namespace: Namespace) {
-        self.0.cluster.namespaces.pin(namespace);
-    }
-
-    /// Has a dry run see this Service in place of the cluster's.
-    pub fn assume_service(&self, service: Service) {
-        self.0.services.add(ObjectKey::of(&service.metadata));
-        self.0.cluster.services.pin(service);
-    }
-
-    /// Resolves when every queue is empty, retries aside. Give it to [`Operator::run`] as the shutdown.
-    pub async fn quiet(&self) {
-        let context = &self.0;
-        let idle =
-            || context.services.is_idle() && context.providers.is_idle() && context.instances.is_idle();
-        let mut quiet_looks = 0;
-        while quiet_looks < 2 {
-            sleep(Duration::from_millis(50)).await;
-            quiet_looks = if context.leading_since().is_some() && idle() { quiet_looks + 1 } else { 0 };
-        }
-    }
-
-    /// The Services and providers that still bear our finalizer, or `None` before the caches are full.
-    pub fn held_objects(&self) -> Option<Vec<String>> {
-        let cluster = &self.0.cluster;
-        let services =
-            cluster.services.all().into_iter().filter(|service| service.has_finalizer(names::FINALIZER));
-        let providers = cluster
-            .providers
-            .all()
-            .into_iter()
-            .filter(|p| p.finalizers().iter().any(|f| f == names::FINALIZER));
-        let services = services.map(|service| format!("Service {}", ObjectKey::of(&service.metadata)));
-        self.is_ready().then(|| {
-            services.chain(providers.map(|provider| format!("provider {}", provider.name_any()))).collect()
-        })
-    }
-
     /// Asks the clouds for the vendor's cluster ID where a take-over found no instance that tells it, as happens
     /// when the provider has the wrong one.
     pub async fn trace_vendor_clusters(&self, survey: &mut Survey) {
@@ -205,8 +115,8 @@ impl Operator {
             let claims = survey.claims.iter().filter(|claim| claim.provider.as_ref() == Some(&name));
             survey.providers.push(ProviderSurvey {
                 problem: (!state.holds).then(|| state.reason.because(state.message)),
-                orphans: context.true_orphans(&name),
-                vendor_cluster_id: context.vendor_cluster_id(&provider.spec),
+                orphans: context.orphans(&name),
+                vendor_cluster_id: context.identity().vendor_id(&provider.spec),
                 found_cluster_ids: claims.filter_map(|claim| claim.vendor_cluster.clone()).collect(),
                 name,
             });

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::{Args, ValueEnum};
 use fairlead_cloud_client::Https;
 use fairlead_controller::{Config, Operator, PoolMode};
@@ -64,7 +64,12 @@ impl ClusterArgs {
 pub async fn operator(config: Config, registry: &Registry) -> anyhow::Result<Operator> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
     let _already_installed = rustls::crypto::ring::default_provider().install_default();
-    let client = kube::Client::try_default().await.context("cannot find a cluster; set KUBECONFIG")?;
+    // Its message has all the causes already.
+    let found = kube::Config::infer()
+        .await
+        .map_err(|error| anyhow!("cannot find a cluster; set KUBECONFIG: {error}"))?;
+    let client =
+        kube::Client::try_from(found).map_err(|error| anyhow!("cannot connect to the cluster: {error}"))?;
     let transport = Https::new().context("cannot set up HTTPS")?;
     Ok(Operator::new(client, Arc::new(transport), DRIVERS, config, registry)?)
 }

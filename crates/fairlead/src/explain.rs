@@ -11,7 +11,7 @@ use fairlead_model::{
 
 use crate::{
     cli::{dialect_parser, print},
-    reference::{facts, has_effect, meaning, tables},
+    reference::{facts, meaning, tables},
 };
 
 #[derive(Debug, Args)]
@@ -47,7 +47,7 @@ impl ExplainArgs {
 
 fn list(entries: &[Entry]) -> String {
     let pages = entries.chunk_by(|a, b| a.page == b.page).map(|page| {
-        let mut keys: Vec<_> = page.iter().filter(|entry| has_effect(entry.row)).map(Entry::key).collect();
+        let mut keys: Vec<_> = page.iter().filter(|entry| entry.row.has_effect()).map(Entry::key).collect();
         keys.sort();
         keys.dedup();
         format!("{}\n  {}\n", page[0].page, keys.join("\n  "))
@@ -76,7 +76,7 @@ fn nearest(entries: &[Entry], typed: &str) -> String {
         let spelling = if typed.contains('/') { entry.key() } else { entry.row.name.to_owned() };
         strsim::normalized_damerau_levenshtein(&typed.to_lowercase(), &spelling)
     };
-    let options = entries.iter().rev().filter(|entry| has_effect(entry.row));
+    let options = entries.iter().rev().filter(|entry| entry.row.has_effect());
     options.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).map(Entry::key).unwrap_or_default()
 }
 
@@ -92,7 +92,7 @@ impl Entry {
     fn describe(&self) -> String {
         let mut text = format!("{} ({})\n  {}\n", self.key(), self.page, meaning(self.row));
         let other_keys = self.table.keys(self.row).into_iter().skip(1).map(|key| ("Also spelt", key));
-        for (heading, fact) in facts(self.row).chain(other_keys).filter(|_| has_effect(self.row)) {
+        for (heading, fact) in facts(self.row).chain(other_keys).filter(|_| self.row.has_effect()) {
             let _ = writeln!(text, "  {heading:<12}{fact}");
         }
         text

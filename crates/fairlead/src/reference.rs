@@ -18,10 +18,6 @@ pub(crate) fn tables() -> impl Iterator<Item = (&'static str, &'static Table)> {
     [(PORTABLE_NAME, &PORTABLE)].into_iter().chain(vendors)
 }
 
-pub(crate) fn has_effect(row: &Row) -> bool {
-    !matches!(row.scope, Scope::Ignored | Scope::Bookkeeping)
-}
-
 const HEADINGS: [&str; 5] = ["Values", "Default", "Applies to", "An edit", "Removal"];
 
 /// What there is to know of an option that has an effect, besides its help.
@@ -110,7 +106,7 @@ fn page(name: &str, table: &Table) -> String {
         let spellings = [&row.name].into_iter().chain(row.aliases);
         spellings.map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
     };
-    let (options, others): (Vec<_>, Vec<_>) = table.rows.iter().partition(|row| has_effect(row));
+    let (options, others): (Vec<_>, Vec<_>) = table.rows.iter().partition(|row| row.has_effect());
     let options = options.into_iter().map(|row| {
         let cells = [meaning(row)].into_iter().chain(facts(row).map(|(_, fact)| fact));
         [keys(row)].into_iter().chain(cells.map(|cell| literal(&cell))).collect()

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 /// A hash that is written as 16 hex digits.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Digest([u8; 8]);
 
 impl Digest {
@@ -45,7 +46,7 @@ impl fmt::Debug for Digest {
 }
 
 /// `fl1-<cluster>-<subject>-<owner>`: 54 characters that every cloud accepts as a name or a tag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Mark {
     pub cluster: Digest,
     /// Made of names, so it survives a restore from backup.
@@ -86,7 +87,7 @@ impl fmt::Display for Mark {
 }
 
 /// Whose a thing in the cloud is, going by its marks. Ours wins where the vendor's is present too.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Holder {
     #[default]
     Nobody,
@@ -146,7 +147,7 @@ impl fmt::Display for Holder {
 }
 
 /// What a mark of the vendor's own controller says about its Service.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum VendorMark {
     /// The Service's UID, with or without dashes, perhaps cut short.
     Uid(String),
@@ -192,6 +193,11 @@ impl Claimant {
             pool: pool.map(str::to_owned),
             mark: Mark { cluster, subject, owner: Digest::of(&[uid]) },
         }
+    }
+
+    /// For what a Service that is gone has left behind.
+    pub fn known_only_by(mark: Mark) -> Self {
+        Self { namespace: String::new(), name: String::new(), uid: String::new(), pool: None, mark }
     }
 }
 

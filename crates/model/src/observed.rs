@@ -1,8 +1,9 @@
-//! The cloud as it was read, half-made things included.
+//! The cloud as it was read, half-made things included. It is serialised only to be packed in memory.
 
 use std::{collections::BTreeMap, collections::BTreeSet, fmt, net::IpAddr};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     AclId, AddressId, Exposure, GroupId, GroupLabel, Holder, InstanceId, Options, Port, Protocol, ServerId,
@@ -10,7 +11,7 @@ use crate::{
 };
 
 /// One instance, and the things that are made for it but can outlive it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Observed {
     pub instance: Option<Instance>,
     /// Further instances with the same mark.
@@ -21,7 +22,7 @@ pub struct Observed {
     pub mark_deleted: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instance {
     pub id: InstanceId,
     pub holder: Holder,
@@ -59,7 +60,7 @@ impl Instance {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum InstanceState {
     /// Serving, even if busy with a change.
     #[default]
@@ -73,7 +74,7 @@ pub enum InstanceState {
 }
 
 /// Whether the vendor's rules let a Service use an instance that was not made for it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reuse {
     #[default]
     Open,
@@ -85,7 +86,7 @@ pub enum Reuse {
     Refused(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listener {
     pub port: u16,
     pub protocol: Protocol,
@@ -131,7 +132,7 @@ impl fmt::Display for Listener {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Group {
     pub id: GroupId,
     pub holder: Holder,
@@ -144,7 +145,7 @@ pub struct Group {
 pub type Members = BTreeMap<Member, u8>;
 
 /// A backend's identity within a group. Providers must observe it just as they located it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Member {
     pub server: Server,
     /// `None` for a node, unless the layout is `GroupPerTarget`.
@@ -162,7 +163,7 @@ impl fmt::Display for Member {
 }
 
 /// What the cloud knows a node or a pod by.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Server {
     pub kind: ServerKind,
     /// The machine or the network interface; empty where the address alone is enough.
@@ -171,13 +172,13 @@ pub struct Server {
     pub ip: Option<IpAddr>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum ServerKind {
     Node,
     Pod,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
     pub weight: u8,
     /// Who added the member. It matters only in a group that nobody holds, and is `None` elsewhere.
@@ -187,18 +188,20 @@ pub struct Registration {
 }
 
 /// A public address that is a resource of its own.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub id: AddressId,
     pub holder: Holder,
     pub ip: IpAddr,
     pub bound_to: Option<InstanceId>,
+    /// It carries no traffic until a person acts; the text says why.
+    pub unusable: Option<String>,
     /// By option name, in canonical form.
     pub options: Options,
 }
 
 /// An allow list that enforces one Service's source ranges.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Acl {
     pub id: AclId,
     pub holder: Holder,

@@ -49,7 +49,7 @@ reasons! {
     AwaitingInstanceId: "The Service says that its instance is yours, but not which one. Annotate the ID.",
     InstanceNotFound: "No instance has the annotated ID in this account and region. Correct the ID.",
     ReuseRefused: "The instance cannot be reused: a controller holds it, or it is in another network. Use another.",
-    InstanceUnusable: "The instance is locked, stopped or failed. See the cloud's console.",
+    InstanceUnusable: "The instance or its EIP is locked, stopped or failed. See the cloud's console.",
     InstanceLost: "The instance or its address vanished, or lost its mark. Set `fairlead.dev/recreate-if-lost` to get a new one, with a new address.",
     PreviousOwner: "An earlier Service of this name owns the instance, as after a restore from backup. Once that one is gone, set `fairlead.dev/take-over`.",
     VendorControlled: "The vendor's controller holds the Service. Set `fairlead.dev/take-over`; if its finalizer came back, stop that controller and remove the finalizer.",
@@ -101,4 +101,10 @@ pub fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
+}
+
+/// A user's text, escaped and cut short for a message.
+pub(crate) fn quoted(text: &str) -> String {
+    let start: String = text.chars().take(80).collect();
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }

@@ -72,6 +72,8 @@ impl Baidu {
             holder: self.cluster.holder(&eip.tags),
             ip: eip.ip,
             bound_to: eip.bound_to().cloned(),
+            unusable: Some(eip.status.to_ascii_lowercase())
+                .filter(|status| ["paused", "unavailable"].contains(&&**status)),
             options: TABLE.observe(Part::Address, |field| match field {
                 "name" => eip.name.clone(),
                 "paymentTiming" => eip.payment_timing.clone(),

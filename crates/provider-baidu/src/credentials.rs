@@ -51,11 +51,11 @@ impl KeySource for InstanceRole {
         let request = |_: &Keys| http::Request::get(&url).body(Bytes::new());
         let decode = |reply: &_| faults::check(ACTION, reply).and_then(|()| wire::json(ACTION, reply));
         let role: RoleKeys = self.client.call(ACTION, request, decode).await?;
-        let keys = Keys {
-            id: role.access_key_id,
-            secret: role.secret_access_key.into(),
-            token: Some(role.session_token.into()),
-        };
-        Ok(TemporaryKeys { keys, expires: role.expiration })
+        Ok(TemporaryKeys::new(
+            role.access_key_id,
+            role.secret_access_key,
+            role.session_token,
+            role.expiration,
+        ))
     }
 }

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use bytes::Bytes;
+
 use fairlead_cloud_client::{
-    Action, Client, Connection, Credentials, Endpoint, KeySource, Keys, Response, SettingsError,
+    Action, Client, Connection, Credentials, Endpoint, KeySource, Keys, METADATA, Response, SettingsError,
     TemporaryKeys,
     signing::{encode, query},
     wire::{json, unreadable},
@@ -46,9 +46,7 @@ struct Issued {
 
 impl From<Issued> for TemporaryKeys {
     fn from(issued: Issued) -> Self {
-        let token = Some(issued.session_token.into());
-        let keys = Keys { id: issued.access_key_id, secret: issued.secret_access_key.into(), token };
-        Self { keys, expires: issued.expiration }
+        Self::new(issued.access_key_id, issued.secret_access_key, issued.session_token, issued.expiration)
     }
 }
 
@@ -69,8 +67,6 @@ impl KeySource for WorkloadIdentity {
             credentials: Issued,
         }
 
-        // Given as a key, the token is kept out of errors.
-        let token = Keys { id: String::new(), secret: Self::read_token(&self.token_file)?, token: None };
         let request = |token: &Keys| {
             let form = query([
                 ("RoleTrn", self.role.as_str()),
@@ -83,7 +79,8 @@ impl KeySource for WorkloadIdentity {
                 .body(form.into())
         };
         let decode = |response: &Response| reply::decode::<Assumed>(ASSUME_ROLE, response);
-        Ok(self.client.with_keys(token).call(ASSUME_ROLE, request, decode).await?.credentials.into())
+        let client = self.client.with_token_file(&self.token_file)?;
+        Ok(client.call(ASSUME_ROLE, request, decode).await?.credentials.into())
     }
 }
 
@@ -93,8 +90,6 @@ struct InstanceRole {
     /// Unset: the first that the machine has.
     role: Option<String>,
 }
-
-const METADATA: Action = Action::read("InstanceMetadata");
 
 #[async_trait]
 impl KeySource for InstanceRole {
@@ -116,16 +111,8 @@ impl KeySource for InstanceRole {
 }
 
 impl InstanceRole {
-    async fn ask(&self, method: Method, path: &str, (name, value): (&str, &str)) -> CloudResult<Response> {
-        let request = |_: &Keys| {
-            let request = Request::builder().method(&method).uri(format!("{}{path}", self.metadata));
-            request.header(name, value).body(Bytes::new())
-        };
-        let decode = |response: &Response| match response.status() {
-            status if status.is_success() => Ok(response.clone()),
-            status => Err(METADATA.error(reply::fault_of_status(status), status.as_str(), path)),
-        };
-        self.client.call(METADATA, request, decode).await
+    async fn ask(&self, method: Method, path: &str, header: (&str, &str)) -> CloudResult<Response> {
+        self.client.metadata(method, &format!("{}{path}", self.metadata), header).await
     }
 }
 

@@ -90,6 +90,10 @@ pub fn flaw_in(tags: &Tags) -> Option<String> {
         if let Some(prefix) = RESERVED.iter().find(|prefix| key.trim().to_lowercase().starts_with(**prefix)) {
             return Some(format!("tag {key:?} is not allowed: keys that start with {prefix} are reserved"));
         }
+        // A create trims them, so the tag would never match.
+        if key.trim() != key || value.trim() != value {
+            return Some(format!("tag {key:?}={value:?} is not allowed: remove the spaces around it"));
+        }
         let allowed = "letters, digits, spaces and _.:/=+-@";
         (!is_legal(key) || !is_legal(value))
             .then(|| format!("tag {key:?}={value:?} is not allowed; allowed: {allowed}"))
@@ -186,6 +190,13 @@ mod tests {
         assert_eq!(part_name(&web, "30080"), "k8s_default_web_30080_5e4dbfc9");
         let group = Mark::of_group(web.mark.cluster, "east", Some("default"), "edge", None, UID);
         assert_eq!(instance_name(&web, group), "fairlead-eca6f46756552d48");
+    }
+
+    #[test]
+    fn a_tag_has_spaces_only_inside() {
+        let flaw = |value: &str| flaw_in(&[("team".into(), value.into())].into());
+        assert_eq!(flaw("a b"), None);
+        assert!(flaw("a ").unwrap().contains("spaces"));
     }
 
     #[test]

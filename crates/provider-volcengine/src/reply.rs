@@ -56,7 +56,7 @@ pub fn decode<T: DeserializeOwned>(action: Action, response: &Response) -> Cloud
 }
 
 /// For a failure whose code tells nothing. A 404 can mean an unknown action, so it is no absence.
-pub fn fault_of_status(status: StatusCode) -> Fault {
+fn fault_of_status(status: StatusCode) -> Fault {
     match status {
         StatusCode::TOO_MANY_REQUESTS => Fault::Throttled,
         StatusCode::UNAUTHORIZED => Fault::Auth,

@@ -3,7 +3,7 @@
 use fairlead_emulator::{
     ApiError,
     Cloud::{AlibabaElb, AlibabaSlb, BaiduBlb, VolcengineClb},
-    Emulator,
+    Emulator, Server,
     snapshot::{Instance, Listener},
 };
 use serde_json::Value;
@@ -81,6 +81,34 @@ impl Console<'_> {
                 "CreateAppTCPListener",
                 &format!("blbId={instance} listenerPort={port} scheduler=RoundRobin"),
             ),
+        }
+        .map(drop)
+    }
+
+    /// A group that bears no mark, with one server. Where backends hang on the instance, it joins those.
+    pub fn create_group(&self, instance: &str, server: &Server) -> Done {
+        let (id, ip, port) = (&server.id, server.ip, HAND_MADE_PORT);
+        match self.site.cloud {
+            AlibabaSlb => self.call(
+                "CreateVServerGroup",
+                &format!(
+                    r#"LoadBalancerId={instance} BackendServers=[{{"ServerId":"{id}","Port":"{port}"}}]"#
+                ),
+            ),
+            AlibabaElb => self.call(
+                "AddBackendServers",
+                &format!(r#"LoadBalancerId={instance} BackendServers=[{{"ServerId":"{id}"}}]"#),
+            ),
+            VolcengineClb => {
+                let member = format!(
+                    "Servers.1.Type=ecs Servers.1.InstanceId={id} Servers.1.Ip={ip} Servers.1.Port={port}"
+                );
+                self.call("CreateServerGroup", &format!("LoadBalancerId={instance} {member}"))
+            }
+            BaiduBlb => {
+                let member = format!("backendServerList.1.instanceId={id} backendServerList.1.weight=100");
+                self.call("CreateAppServerGroup", &format!("blbId={instance} {member}"))
+            }
         }
         .map(drop)
     }

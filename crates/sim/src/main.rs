@@ -32,8 +32,10 @@ fn main() -> ExitCode {
         Command::Run { from, seeds, step } => run((0..seeds).map(|index| from + index * step)),
         Command::Replay { seed, shrink } => {
             let scenario = Scenario::from_seed(seed);
-            println!("{}", if shrink { scenario.shrink() } else { scenario }.narrate());
-            ExitCode::SUCCESS
+            let story = if shrink { scenario.shrink() } else { scenario }.narrate();
+            let code = ExitCode::from(u8::from(story.is_err()));
+            println!("{}", story.unwrap_or_else(|failure| format!("{failure:?}")));
+            code
         }
     }
 }

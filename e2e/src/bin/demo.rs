@@ -61,7 +61,7 @@ async fn main() -> Result<()> {
 
     if once {
         print!(
-            "\n$ kubectl delete -f config/examples/demo.yaml\n{}",
+            "\n$ kubectl delete services -l example=demo\n{}",
             bed.kubectl("delete services -l example=demo").await?
         );
         ensure!(bed.cloud.snapshot().is_empty(), "the clouds still hold {:?}", bed.cloud.snapshot());

@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fairlead_e2e::{CommandError, Testbed, User, eventually, programs, traffic};
 use fairlead_emulator::{
     ACCESS_KEY_ID,
@@ -252,6 +252,14 @@ async fn orphans_are_listed_and_deleted_one_by_one() -> Result<()> {
     bed.take_writes();
     let listed = fairlead(&bed, "orphans", &[]).await?.text;
     fairlead(&bed, &format!("orphans --delete {kept}"), &[]).await?.fails(&["is not among the orphans"]);
+
+    // As after a restore from backup, the old instance may still carry the new Service's traffic.
+    bed.apply(Testbed::service(AlibabaSlb, "slb").pools("cloud=slb").tcp(8080)).await?;
+    let inherited = fairlead(&bed, "orphans", &[]).await?.text;
+    let inherited = inherited.lines().find(|line| line.contains("made for an earlier Service default/slb"));
+    let inherited = inherited.and_then(|line| line.split('\t').next()).context("no orphan has an heir")?;
+    fairlead(&bed, &format!("orphans --delete {inherited}"), &[]).await?.fails(&["fairlead.dev/take-over"]);
+    bed.kubectl("delete service slb").await?;
     assert_eq!((listed.lines().count(), bed.take_writes()), (4, vec![]), "{listed}");
     for id in listed.lines().filter_map(|line| line.split('\t').next()) {
         fairlead(&bed, &format!("orphans --delete {id}"), &[])

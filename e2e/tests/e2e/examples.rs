@@ -34,6 +34,7 @@ async fn each_clouds_example_becomes_ready() -> Result<()> {
         .fold(fs::read_to_string(repository(&format!("config/examples/{file}")))?, |text, (from, to)| {
             text.replace(from, &to)
         });
+        assert!(manifests.contains(&bed.endpoint.url()), "{file} would reach for the real cloud");
         bed.plane.apply(&manifests).await?;
         bed.until_all_ready(2).await?;
         bed.kubectl("delete services web api").await?;

@@ -236,8 +236,8 @@ impl Cached for Secret {
 
     fn prune(secret: core::Secret) -> Option<Self> {
         let data = secret.data.unwrap_or_default();
-        // A key that was saved from a file or by `echo` ends in a newline.
-        let text = |key| data.get(key).map(|bytes| String::from_utf8_lossy(&bytes.0).trim().to_owned());
+        // A key that comes from a file may begin with a byte order mark, and end in a newline.
+        let text = |key| data.get(key).map(|bytes| encoding_rs::UTF_8.decode(&bytes.0).0.trim().to_owned());
         let [id, key, token] =
             ["accessKeyId", "secretAccessKey", "sessionToken"].map(|key| text(key).filter(|t| !t.is_empty()));
         Some(Self { id, key, token })
@@ -282,5 +282,22 @@ impl Cached for Crd {
     fn prune(crd: CustomResourceDefinition) -> Option<Self> {
         let stored_version = crd.spec.versions.into_iter().find(|version| version.storage)?.name;
         crd.metadata.deletion_timestamp.is_none().then_some(Self { uid: crd.metadata.uid?, stored_version })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+
+    use super::*;
+
+    #[test]
+    fn a_key_reads_the_same_however_its_file_was_saved() {
+        let utf16 = "\u{feff}AK\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for bytes in [b"AK\n".to_vec(), "\u{feff}AK\r\n".into(), utf16] {
+            let data = Some([("accessKeyId".to_owned(), ByteString(bytes))].into());
+            let secret = Secret::prune(core::Secret { data, ..core::Secret::default() });
+            assert_eq!(secret.unwrap().id.as_deref(), Some("AK"));
+        }
     }
 }

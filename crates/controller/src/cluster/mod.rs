@@ -7,6 +7,7 @@ use std::{collections::BTreeSet, fmt::Debug, sync::Arc, time::Duration};
 
 pub use facts::{Crd, Endpoint, Labels, Namespace, Node, Phase, PodRef, Pool, Secret, ServiceView, Slice};
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, NodePool, PoolService, names};
+use fairlead_cloud_client::Concurrency;
 use k8s_openapi::{
     api::{core::v1::Service, events::v1::Event},
     apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -14,6 +15,7 @@ use k8s_openapi::{
 use kube::{
     Api, Client, Resource, ResourceExt,
     api::{ApiResource, DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
+    runtime::events::EventType,
 };
 use parking_lot::RwLock;
 use serde::{Serialize, de::DeserializeOwned};
@@ -36,6 +38,7 @@ pub struct Cluster {
     pub pool_services: Store<PoolService>,
     /// Each Service with the name of each of its slices.
     slice_index: RwLock<BTreeSet<(ObjectKey, String)>>,
+    live_reads: Concurrency,
 }
 
 /// A kind that we write, and cache whole.
@@ -116,6 +119,7 @@ impl Cluster {
             pool_crd: Store::default(),
             pool_services: Store::default(),
             slice_index: RwLock::default(),
+            live_reads: Concurrency::new(8),
         }
     }
 
@@ -132,6 +136,16 @@ impl Cluster {
         let index = self.slice_index.read();
         let names = index.range((service.clone(), String::new())..).take_while(|(owner, _)| owner == service);
         names.filter_map(|(_, name)| self.slices.get(&ObjectKey::new(&service.namespace, name))).collect()
+    }
+
+    /// Reads past the caches. Many passes do so at once, so they take turns.
+    pub async fn read_live<K: Clone + DeserializeOwned + Debug>(
+        &self,
+        doing: &'static str,
+        api: &Api<K>,
+        name: &str,
+    ) -> Result<Option<K>, Error> {
+        self.live_reads.limit(async { request(doing, api.get_opt(name)).await }).await
     }
 
     pub fn api_of<K: Writable>(&self, object: &K) -> Api<K> {
@@ -207,7 +221,7 @@ impl Cluster {
 
     /// Logs the state, and records an Event if users should hear of it. A lost Event is not retried.
     pub async fn announce<K: Writable>(&self, object: &K, state: &conditions::State) {
-        let Some(warns) = state.warns() else { return };
+        let Some(event_type) = state.event_type() else { return };
         tracing::info!(reason = %state.reason, detail = state.message, "status changed");
         let namespace = object.namespace().unwrap_or_else(|| "default".into());
         let event = Event {
@@ -217,7 +231,7 @@ impl Cluster {
             },
             event_time: Some(MicroTime(jiff::Timestamp::now())),
             regarding: Some(object.object_ref(&())),
-            type_: Some(if warns { "Warning" } else { "Normal" }.into()),
+            type_: Some(if event_type == EventType::Warning { "Warning" } else { "Normal" }.into()),
             reason: Some(state.reason.name().into()),
             note: Some(conditions::shortened(&state.message, 1024).into()),
             action: Some("Reconcile".into()),

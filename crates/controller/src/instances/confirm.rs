@@ -45,7 +45,7 @@ impl Pass<'_> {
     async fn has_left(&self, ask: &Ask) -> Result<bool, Error> {
         let client = || self.context.cluster.client.clone();
         let services: Api<Service> = Api::namespaced(client(), &ask.who.namespace);
-        let service = request("read a Service", services.get_opt(&ask.who.name)).await?;
+        let service = self.context.cluster.read_live("read a Service", &services, &ask.who.name).await?;
         let Some(service) = service.filter(|s| s.metadata.uid.as_ref() == Some(&ask.who.uid) && s.is_live())
         else {
             return Ok(true);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use fairlead_model::{Change, CloudError, Desired, Fault, Mark, Plan, Problem, Step, plan};
+use fairlead_model::{Change, CloudError, Desired, Fault, Mark, Observed, Plan, Problem, Step, plan};
 use tokio::time::Instant;
 
 use super::{Pass, observe::Cache};
@@ -47,8 +47,8 @@ struct Progress {
 const MOST_TRIES: u8 = 3;
 
 impl Pass<'_> {
-    /// Returns the plan that has no steps left, and leaves what it was made from in the cache.
-    pub(super) async fn converge(&mut self, desired: &mut Desired) -> Result<Plan, Halt> {
+    /// Returns the plan that has no steps left, and what it was made from, which is cached too.
+    pub(super) async fn converge(&mut self, desired: &mut Desired) -> Result<(Plan, Observed), Halt> {
         let mut progress = Progress::default();
         let mut kept = self.recall();
         loop {
@@ -65,8 +65,8 @@ impl Pass<'_> {
                 }
             }
             if plan.steps.is_empty() {
-                self.memory.cache = Some(cache);
-                return Ok(plan);
+                self.memory.cache = cache.pack();
+                return Ok((plan, cache.observed));
             }
             // Members are cheap to get wrong and change often, and a delete reads the mark itself.
             let routine = |step: &Step| step.change.is_about_members() || self.deletes_own(&step.change);

@@ -10,7 +10,9 @@ use std::{
 };
 
 use fairlead_api::names;
-use fairlead_model::{BackendMode, Claim, Desired, Goal, Host, Member, Plan, Server, Verdict};
+use fairlead_model::{
+    BackendMode, Claim, Desired, Goal, Host, Instance, Member, Observed, Plan, Server, Verdict,
+};
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api,
@@ -33,8 +35,11 @@ pub struct Gates {
     ungated: BTreeSet<(String, PodRef)>,
     ungated_before: BTreeSet<(String, PodRef)>,
     closed: Vec<Closed>,
-    /// Pods whose containers are not ready yet, which no EndpointSlice event would tell us of.
-    starting: usize,
+    /// Pods that are starting or could not be read. No EndpointSlice event would tell us when that ends.
+    pending: usize,
+    /// The pods that are registered for their gate's sake.
+    registered: BTreeSet<PodRef>,
+    registered_before: BTreeSet<PodRef>,
     /// The pods that are being waited for, and since when.
     awaited: BTreeMap<PodRef, Instant>,
     awaited_before: BTreeMap<PodRef, Instant>,
@@ -51,8 +56,12 @@ struct Closed {
 
 impl Gates {
     pub fn begin(&mut self) {
-        let Self { ungated, awaited, .. } = std::mem::take(self);
-        (self.ungated_before, self.awaited_before) = (ungated, awaited);
+        let Self { ungated, registered, awaited, .. } = std::mem::take(self);
+        (self.ungated_before, self.registered_before, self.awaited_before) = (ungated, registered, awaited);
+    }
+
+    fn await_pod(&mut self, pod: &PodRef) {
+        self.awaited.insert(pod.clone(), self.awaited_before.get(pod).copied().unwrap_or_else(Instant::now));
     }
 
     /// Short during a rollout, and longer for pods that seem stuck.
@@ -88,7 +97,17 @@ impl Pass<'_> {
                 gates.ungated.insert(key);
                 continue;
             }
-            let found = request("read a Pod", api.get_opt(&pod.name)).await?;
+            let found = match self.context.cluster.read_live("read a Pod", &api, &pod.name).await {
+                // Only a release must not end with a gate closed. Others go on as before, and ask again.
+                Err(error) if ask.goal != Goal::Release => {
+                    tracing::warn!(service = %ask.who, %error, "will retry");
+                    gates.pending += 1;
+                    gates.await_pod(&pod);
+                    gated.extend(gates.registered_before.get(&pod).cloned());
+                    continue;
+                }
+                found => found?,
+            };
             let Some(found) = found.filter(|found| found.metadata.uid.as_deref() == Some(&*pod.uid)) else {
                 continue;
             };
@@ -103,12 +122,10 @@ impl Pass<'_> {
             let holds = |kind: &str| {
                 conditions.iter().any(|condition| condition.type_ == kind && condition.status == "True")
             };
-            gates
-                .awaited
-                .insert(pod.clone(), gates.awaited_before.get(&pod).copied().unwrap_or_else(Instant::now));
+            gates.await_pod(&pod);
             declared.retain(|gate| !holds(gate));
             if !holds("ContainersReady") && ask.goal != Goal::Release {
-                gates.starting += usize::from(!declared.is_empty());
+                gates.pending += usize::from(!declared.is_empty());
                 continue;
             }
             gated.insert(pod.clone());
@@ -116,19 +133,25 @@ impl Pass<'_> {
                 gates.closed.push(Closed { ask: ask.clone(), pod, ip, node, gates: declared });
             }
         }
+        self.memory.gates.registered.extend(gated.iter().cloned());
         Ok(gated)
     }
 
     /// Opens the gates that may be, and says whether any pod is still waited for.
-    pub(super) async fn open_gates(&mut self, desired: &Desired, plan: &Plan) -> Result<bool, Halt> {
-        let mut waiting = self.memory.gates.starting > 0;
+    pub(super) async fn open_gates(
+        &mut self,
+        desired: &Desired,
+        plan: &Plan,
+        observed: &Observed,
+    ) -> Result<bool, Halt> {
+        let mut waiting = self.memory.gates.pending > 0;
         for claim in desired.claims.iter().filter(|claim| !claim.held) {
             let closed: Vec<_> =
                 self.memory.gates.closed.iter().filter(|closed| closed.ask.who == claim.who).collect();
             let Some(verdict) = plan.verdicts.get(&claim.who.mark).filter(|_| !closed.is_empty()) else {
                 continue;
             };
-            let working = self.working_members(claim, verdict).await?;
+            let working = self.working_members(claim, verdict, observed.instance.as_ref()).await?;
             for closed in closed {
                 let node = self.node_that_matters(claim, closed).await?;
                 if claim.goal == Goal::Release
@@ -154,8 +177,12 @@ impl Pass<'_> {
     }
 
     /// For each port, the members that are registered and, where the cloud can tell, healthy.
-    async fn working_members(&self, claim: &Claim, verdict: &Verdict) -> Result<Vec<BTreeSet<Member>>, Halt> {
-        let instance = self.memory.cache.as_ref().and_then(|cache| cache.observed.instance.as_ref());
+    async fn working_members(
+        &self,
+        claim: &Claim,
+        verdict: &Verdict,
+        instance: Option<&Instance>,
+    ) -> Result<Vec<BTreeSet<Member>>, Halt> {
         let mut ports = Vec::new();
         for wanted in claim.intent.listeners.iter().filter(|listener| listener.redirect_to.is_none()) {
             let group =

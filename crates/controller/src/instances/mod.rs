@@ -12,10 +12,11 @@ use converge::Halt;
 use fairlead_api::LoadBalancerProvider;
 use fairlead_cloud_client::in_background;
 use fairlead_model::{
-    Desired, Digest, Fault, Goal, InstanceId, Plan, Problem, Reason, ServerId, Setbacks, plan, some_of,
+    Desired, Digest, Fault, Goal, InstanceId, Observed, Plan, Problem, Reason, ServerId, Setbacks, plan,
+    some_of,
 };
 use gates::Gates;
-use observe::Cache;
+use observe::PackedCache;
 use tokio::time::Instant;
 
 use crate::{
@@ -29,7 +30,7 @@ use crate::{
 /// What is remembered of an instance between passes.
 #[derive(Default)]
 pub struct Memory {
-    cache: Option<Cache>,
+    cache: Option<PackedCache>,
     setbacks: Setbacks,
     /// Until then, something that was created may still be invisible.
     unsettled_until: Option<Instant>,
@@ -161,10 +162,10 @@ impl Pass<'_> {
     async fn run(mut self) -> Result<Loose, Error> {
         let outcome = async {
             let mut desired = self.desired().await?;
-            let plan = self.converge(&mut desired).await?;
+            let (plan, observed) = self.converge(&mut desired).await?;
             // Gates come first, or a failing health read would flip the status on every pass.
-            let awaits_pods = self.open_gates(&desired, &plan).await?;
-            let mut loose = self.report(&desired, &plan);
+            let awaits_pods = self.open_gates(&desired, &plan, &observed).await?;
+            let mut loose = self.report(&desired, &plan, &observed);
             if awaits_pods {
                 loose.until = Some(Instant::now() + self.memory.gates.pause());
             }
@@ -192,10 +193,7 @@ impl Pass<'_> {
         }
     }
 
-    fn report(&mut self, desired: &Desired, plan_at_rest: &Plan) -> Loose {
-        let Some(observed) = self.memory.cache.as_ref().map(|cache| &cache.observed) else {
-            return Loose::default();
-        };
+    fn report(&mut self, desired: &Desired, plan_at_rest: &Plan, observed: &Observed) -> Loose {
         let forecast = self.slots.iter().any(|slot| slot.ask.held && self.is_own(&slot.ask)).then(|| {
             let mut free = desired.clone();
             free.claims.iter_mut().for_each(|claim| claim.held = false);

@@ -18,6 +18,13 @@ pub struct Cache {
     pub fresh: bool,
 }
 
+/// A cache between passes. As bytes it takes a tenth of the memory, and it is most of what an instance costs.
+pub struct PackedCache {
+    observed: Box<[u8]>,
+    scope: Scope,
+    settled: bool,
+}
+
 /// What a read must cover besides the instance.
 #[derive(Clone, Default, PartialEq, Eq)]
 struct Scope {
@@ -30,6 +37,11 @@ struct Scope {
 }
 
 impl Cache {
+    pub fn pack(&self) -> Option<PackedCache> {
+        let observed = postcard::to_stdvec(&self.observed).ok()?.into();
+        Some(PackedCache { observed, scope: self.scope.clone(), settled: self.settled })
+    }
+
     /// Whether things apart from the instance could exist for it.
     pub fn has_parts_apart(&self) -> bool {
         !(self.scope.addresses.is_empty() && self.scope.acls.is_empty())
@@ -57,8 +69,9 @@ impl Pass<'_> {
                 && old.addresses.is_superset(&scope.addresses)
                 && old.acls.is_superset(&scope.acls)
         };
-        let cache = self.memory.cache.take().filter(|cache| covers(&cache.scope))?;
-        Some(Cache { scope, fresh: false, ..cache })
+        let PackedCache { observed, settled, .. } =
+            self.memory.cache.take().filter(|cache| covers(&cache.scope))?;
+        Some(Cache { observed: postcard::from_bytes(&observed).ok()?, scope, settled, fresh: false })
     }
 
     /// When all that this process or an earlier leader created has become visible.
@@ -144,7 +157,13 @@ impl Pass<'_> {
         }
         // One that has lost our mark stays in the picture, unless the Services want a new one.
         let replaceable = self.slots.iter().any(|slot| slot.ask.intent.recreate_if_lost);
-        heads.retain(|head| !(replaceable && head.holder == Holder::Nobody));
+        // Nor does it concern Services that were never on it, which would not even find it after a restart.
+        let is_missed = self.slots.iter().any(|slot| !slot.history.is_empty() || !slot.ask.goal.stays());
+        heads.retain(|head| match head.holder {
+            Holder::Nobody => is_missed && !replaceable,
+            Holder::Vendor(_) => is_missed,
+            Holder::Fairlead(_) | Holder::Retained { .. } => true,
+        });
         Ok(heads)
     }
 

@@ -129,6 +129,13 @@ impl Context {
         sites: &Sites,
         projected: &[Projected],
     ) -> Result<Option<Service>, Error> {
+        // A PoolService that is still there would pass its address on to the pool's next seat, as that of a lost instance.
+        let left = projected.iter().filter(|site| site.is_done() && !keeps_pool_service(site));
+        for found in left.filter_map(|site| site.pool_service.as_deref()) {
+            if !status::pool_ingress(Some(found)).is_empty() {
+                self.cluster.patch(found, no_address()).await?;
+            }
+        }
         for binding in
             projected.iter().filter(|site| site.is_done()).filter_map(|site| site.binding.as_deref())
         {
@@ -157,8 +164,7 @@ impl Context {
         {
             return Ok(None);
         }
-        let patch = serde_json::json!({"status": {"loadBalancer": {"ingress": []}}});
-        self.cluster.patch(service, patch).await.map(Some)
+        self.cluster.patch(service, no_address()).await.map(Some)
     }
 
     /// When the record cannot be updated, only the seats in it count, and those that differ are held.
@@ -238,6 +244,10 @@ impl Context {
 fn keeps_pool_service(site: &Projected) -> bool {
     site.seat.is_some()
         && !(site.is_done() && site.slot.as_ref().is_some_and(|slot| slot.ask.goal == Goal::Leave))
+}
+
+fn no_address() -> serde_json::Value {
+    serde_json::json!({"status": {"loadBalancer": {"ingress": []}}})
 }
 
 fn farewell(ask: &Ask) -> State {

@@ -11,7 +11,7 @@ use k8s_openapi::{
     api::core::v1::{LoadBalancerIngress, Service},
     apimachinery::pkg::apis::meta::v1::Condition,
 };
-use kube::{Resource, ResourceExt};
+use kube::{Resource, ResourceExt, runtime::events::EventType};
 use serde_json::json;
 
 use super::site::Projected;
@@ -149,8 +149,9 @@ impl Shown {
         let worst = |part: fn(&Shown) -> &Option<State>| {
             let states =
                 each.iter().filter_map(|(site, shown)| Some((site.pool.as_ref(), part(shown).as_ref()?)));
-            let rank =
-                |state: &State| (state.holds, state.warns() != Some(true), state.reason == Reason::Ready);
+            let rank = |state: &State| {
+                (state.holds, state.event_type() != Some(EventType::Warning), state.reason == Reason::Ready)
+            };
             let (pool, state) = states.clone().min_by_key(|(_, state)| rank(state))?;
             let message = match pool {
                 Some(_) if state.reason == Reason::Ready => {

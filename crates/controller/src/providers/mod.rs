@@ -2,17 +2,21 @@
 
 mod connect;
 mod inventory;
+mod policy;
+mod settings;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use connect::Basis;
-pub use connect::{PolicyFlaw, policy_flaws};
+
 use fairlead_api::{LoadBalancerProvider, names};
-use fairlead_model::{AccountId, CloudError, Dialect, InstanceId, Mark, Problem, Provider, Reason, some_of};
+use fairlead_model::{AccountId, CloudError, Dialect, Problem, Provider, Reason, some_of};
 pub use inventory::Inventory;
 use kube::ResourceExt;
 use parking_lot::Mutex;
+pub use policy::{PolicyFlaw, policy_flaws};
 use serde_json::json;
+pub use settings::settings_flaws;
 use tokio::time::Instant;
 
 use crate::{
@@ -110,13 +114,6 @@ impl Context {
             .entry(provider.to_owned())
             .and_modify(|health| health.doubted = Some(Instant::now()));
         self.providers.add(provider.to_owned());
-    }
-
-    /// The instances in the provider's account that bear this cluster's mark and that no Service claims.
-    pub fn orphans(&self, provider: &str) -> Vec<(InstanceId, Mark)> {
-        let Ok(link) = self.links.ready(provider) else { return Vec::new() };
-        let claimed = self.ledger.collect(|ask| Some(ask.home));
-        link.inventory.marked(|mark| !claimed.contains(&mark))
     }
 
     async fn check(&self, provider: &LoadBalancerProvider) -> Result<Arc<Link>, Problem> {
@@ -222,7 +219,7 @@ impl Context {
         let changed = conditions::set(&mut status.conditions, names::READY, &state, old.metadata.generation);
         let mut found = None;
         if let Ok(link) = checked {
-            let orphans: Vec<_> = self.orphans(name).into_iter().map(|(id, _)| id).take(100).collect();
+            let orphans: Vec<_> = self.orphans(name).into_iter().map(|orphan| orphan.id).take(100).collect();
             let unheard = some_of(orphans.iter().filter(|id| !status.orphans.contains(id)));
             found = (!unheard.is_empty())
                 .then(|| format!("these instances bear this cluster's mark and have no Service: {unheard}"));

@@ -52,6 +52,8 @@ pub(super) const API: Api<Blb> = Api {
         idempotent!("UnBindEip", "clientToken eip", unbind),
         idempotent!("ResizeEip", "clientToken eip newBandwidthInMbps", resize),
         idempotent!("DeleteEip", "clientToken eip releaseToRecycle", release),
+        // It has no route, so only the console reaches it.
+        Action::write("SetEipStatus", "eip status", set_status),
     ],
 };
 
@@ -64,6 +66,8 @@ enum Status {
     Binded,
     Unbinding,
     Updating,
+    Paused,
+    Unavailable,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,6 +77,9 @@ pub(super) struct Eip {
     pub tags: Tags,
     attributes: Attributes,
     status: Staged<Status>,
+    /// Shown in place of the status. The binding stays.
+    #[serde(default)]
+    trouble: Option<Status>,
     /// The balancer that it was bound to last.
     balancer_id: String,
     hidden_until: Deadline,
@@ -123,7 +130,7 @@ impl Eip {
     fn to_json(&self, now: Instant) -> Value {
         let holder = self.holder(now);
         let own = json!({
-            "eip": self.address, "eipId": self.id, "status": self.status.at(now), "eipInstanceType": "normal",
+            "eip": self.address, "eipId": self.id, "status": self.trouble.unwrap_or(self.status.at(now)), "eipInstanceType": "normal",
             "instanceType": holder.map_or("", |_| "BLB"), "instanceId": holder.unwrap_or_default(),
             "tags": self.tags.to_json(now), "createTime": self.created,
         });
@@ -226,6 +233,7 @@ fn create(blb: &mut Blb, params: &Params, cx: &mut Context) -> Reply {
         attributes,
         status: Staged::new(Status::Creating, cx.after(cx.settings.settle), Status::Available),
         balancer_id: String::new(),
+        trouble: None,
         hidden_until: cx.after(cx.settings.visibility_lag),
         created: cx.timestamp(),
     };
@@ -295,5 +303,16 @@ fn release(blb: &mut Blb, params: &Params, cx: &mut Context) -> Reply {
     }
     cx.changed(&eip.id);
     blb.discard(address, cx);
+    DONE
+}
+
+/// What arrears or a failure do to an EIP.
+fn set_status(blb: &mut Blb, params: &Params, cx: &mut Context) -> Reply {
+    blb.idle_eip(params.required("eip")?, cx)?.trouble = match params.required("status")? {
+        "available" => None,
+        "paused" => Some(Status::Paused),
+        "unavailable" => Some(Status::Unavailable),
+        _ => return Err(params.invalid("status", "available, paused or unavailable")),
+    };
     DONE
 }

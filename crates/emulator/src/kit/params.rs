@@ -95,9 +95,19 @@ impl Params {
         Ok(entries.map(|(fields, n)| self.entry(name, n, fields.into_iter().map(own).collect())).collect())
     }
 
-    /// `name=[{"Field":"a"}]`. Numbers and booleans read as their text. With `fields`, keys are
-    /// matched in any case and others are dropped.
+    /// `name=[{"Field":"a"}]`. Numbers and booleans read as their text, and keys match `fields` in any case.
     pub fn json_objects(&self, name: &str, limit: usize, fields: &[&str]) -> Result<Vec<Self>> {
+        let objects: Vec<serde_json::Map<String, Value>> =
+            serde_json::from_str(self.get(name).unwrap_or("[]")).unwrap_or_default();
+        let is_known = |key: &String| fields.iter().any(|field| field.eq_ignore_ascii_case(key));
+        if !objects.iter().flat_map(serde_json::Map::keys).all(is_known) {
+            return Err(self.invalid(name, format!("objects with no keys but {}", fields.join(", "))));
+        }
+        self.lax_json_objects(name, limit, fields)
+    }
+
+    /// The same, but other keys are dropped.
+    pub fn lax_json_objects(&self, name: &str, limit: usize, fields: &[&str]) -> Result<Vec<Self>> {
         let objects: Vec<serde_json::Map<String, Value>> =
             serde_json::from_str(self.get(name).unwrap_or("[]"))
                 .map_err(|_| self.invalid(name, "a JSON array of objects"))?;

@@ -28,7 +28,7 @@ impl Entry {
     /// The vendor's controller writes the keys in lower case, and adds stray ones.
     pub fn list(name: &str, params: &Params, cx: &Context) -> Result<Vec<Self>> {
         let fields = ["ServerId", "ServerIp", "Port", "Weight", "Type", "Description"];
-        let items = params.json_objects(name, cx.members_per_call(20), &fields)?;
+        let items = params.lax_json_objects(name, cx.members_per_call(20), &fields)?;
         items.iter().map(|item| Self::read(item, cx)).collect()
     }
 

@@ -8,7 +8,6 @@ use super::{
     Variable,
     cel::{self, list, text},
 };
-use crate::reference::has_effect;
 
 pub struct TableRules {
     pub id: String,
@@ -45,7 +44,7 @@ impl TableRules {
 
     /// The options whose values the operator reads from a Service.
     fn options(&self) -> impl Iterator<Item = &'static Row> {
-        self.table.rows.iter().filter(|row| has_effect(row) && !row.from_pool)
+        self.table.rows.iter().filter(|row| row.has_effect() && !row.from_pool)
     }
 
     /// The edited annotations that are this table's, each with the option's name as it is spelt.

@@ -7,11 +7,11 @@ use std::{fmt::Write, path::PathBuf, process::ExitCode, sync::Arc};
 
 use clap::{Args, ValueEnum};
 use fairlead_api::LoadBalancerProvider;
+use fairlead_controller::ServiceView;
 use fairlead_model::Dialect;
 use k8s_openapi::api::core::v1::Service;
 use serde::Serialize;
 use service::Checker;
-pub use service::{assign_node_ports, share_keys};
 
 use crate::{
     cli::{counted, dialect_parser, exit_code, print},
@@ -43,6 +43,8 @@ enum Output {
 #[derive(Serialize)]
 struct Report {
     services: usize,
+    /// LoadBalancer Services of a class that no provider among the files serves.
+    skipped: usize,
     providers: usize,
     errors: usize,
     warnings: usize,
@@ -51,7 +53,7 @@ struct Report {
 
 impl CheckArgs {
     pub fn execute(self) -> anyhow::Result<ExitCode> {
-        let report = self.report();
+        let report = self.report()?;
         print(&match self.output {
             Output::Text => report.text(),
             Output::Json => serde_json::to_string_pretty(&report)? + "\n",
@@ -59,23 +61,33 @@ impl CheckArgs {
         Ok(exit_code(report.errors == 0 && !(self.strict && report.warnings > 0)))
     }
 
-    fn report(&self) -> Report {
+    fn report(&self) -> anyhow::Result<Report> {
         let mut manifests = Manifests::read(&self.files);
         let (providers, services) = (manifests.take::<LoadBalancerProvider>(), manifests.take::<Service>());
         let mut findings = manifests.findings;
-        findings.extend(providers.iter().flat_map(provider::check));
+        for provider in &providers {
+            findings.extend(provider::check(provider)?);
+        }
         // Of several with one name, the last is the one that stays in the cluster.
         let mut last: Vec<_> = providers.iter().rev().map(|found| Arc::new(found.object.clone())).collect();
         last.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         last.dedup_by(|a, b| a.metadata.name == b.metadata.name);
         let checker = Checker { providers: last, fallback: self.dialect };
         let checked: Vec<_> = services.iter().filter_map(|service| checker.check(service)).collect();
-        let services = checked.len();
+        let balancers = services.iter().filter(|service| service.object.is_load_balancer()).count();
+        let (services, skipped) = (checked.len(), balancers.saturating_sub(checked.len()));
         findings.extend(checked.into_iter().flatten());
         findings.sort();
         findings.dedup();
         let errors = findings.iter().filter(|finding| finding.is_error()).count();
-        Report { services, providers: providers.len(), errors, warnings: findings.len() - errors, findings }
+        Ok(Report {
+            services,
+            skipped,
+            providers: providers.len(),
+            errors,
+            warnings: findings.len() - errors,
+            findings,
+        })
     }
 }
 
@@ -84,6 +96,10 @@ impl Report {
         let mut text = String::new();
         for finding in &self.findings {
             let _ = writeln!(text, "{finding}");
+        }
+        if self.skipped > 0 {
+            let services = counted(self.skipped, "Service");
+            let _ = writeln!(text, "Skipped {services} of a class that no provider among the files serves.");
         }
         let checked = [counted(self.services, "Service"), counted(self.providers, "provider")];
         let found = [counted(self.errors, "error"), counted(self.warnings, "warning")];

@@ -1,31 +1,32 @@
 //! The mistakes in a LoadBalancerProvider that show without a cloud.
 
-use fairlead_api::{Credentials, LoadBalancerProvider};
-use fairlead_controller::policy_flaws;
+use fairlead_api::{LoadBalancerProvider, names};
+use fairlead_controller::{Error, policy_flaws, settings_flaws};
+use kube::ResourceExt;
 
 use crate::{
-    cli::{dialect_named, dialects},
+    DRIVERS,
+    cli::dialect_named,
     manifests::{Finding, Manifest},
 };
 
-pub fn check(manifest: &Manifest<LoadBalancerProvider>) -> Vec<Finding> {
+pub fn check(manifest: &Manifest<LoadBalancerProvider>) -> Result<Vec<Finding>, Error> {
     let (spec, source) = (&manifest.object.spec, &manifest.source);
     let mut findings = Vec::new();
-    let Credentials { secret_ref, workload_identity, instance_role } = &spec.credentials;
-    let sources = [secret_ref.is_some(), workload_identity.is_some(), instance_role.is_some()];
-    if sources.into_iter().filter(|set| *set).count() != 1 {
-        let message = "set exactly one of secretRef, workloadIdentity and instanceRole";
-        findings.push(source.field_error(&["spec", "credentials"], message));
+    if names::POOLS_CLASS.strip_prefix(names::CLASS_PREFIX) == Some(&manifest.object.name_any()) {
+        findings.push(
+            source
+                .field_error(&["metadata", "name"], format!("the class {} is reserved", names::POOLS_CLASS)),
+        );
     }
-    let Some(dialect) = dialect_named(&spec.kind) else {
-        let known: Vec<_> = dialects().map(|dialect| dialect.name).collect();
-        let message = format!("{:?} is not allowed; allowed: {}", spec.kind, known.join(", "));
-        findings.push(source.field_error(&["spec", "type"], message));
-        return findings;
-    };
-    findings.extend(policy_flaws(dialect, spec).map(|flaw| match &flaw.key {
+    for flaw in settings_flaws(DRIVERS, spec)? {
+        let path: Vec<_> = ["spec"].into_iter().chain(flaw.field.split('.')).collect();
+        findings.push(source.field_error(&path, flaw.message));
+    }
+    let in_policy = dialect_named(&spec.kind).into_iter().flat_map(|dialect| policy_flaws(dialect, spec));
+    findings.extend(in_policy.map(|flaw| match &flaw.key {
         Some(key) => source.error(&["spec", flaw.field, key], key, flaw.message),
         None => source.field_error(&["spec", flaw.field], flaw.message),
     }));
-    findings
+    Ok(findings)
 }

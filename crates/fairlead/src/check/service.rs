@@ -18,7 +18,7 @@ use kube::ResourceExt;
 use crate::{
     DRIVERS,
     cli::{dialect_named, dialects},
-    manifests::{ANNOTATIONS, Finding, Manifest, Source},
+    manifests::{ANNOTATIONS, Finding, Manifest, Source, assign_node_ports},
 };
 
 /// Stands in when nothing tells the type. It refuses only what every cloud would.
@@ -41,9 +41,9 @@ impl Checker {
     pub fn check(&self, manifest: &Manifest<Service>) -> Option<Vec<Finding>> {
         let (service, source) = (&manifest.object, &manifest.source);
         let case = Case { service, source };
-        let misspelt = case.misspelt_words();
-        if !misspelt.is_empty() {
-            return Some(misspelt);
+        let refused = case.refusals();
+        if !refused.is_empty() {
+            return Some(refused);
         }
         let by_class =
             dialects().find(|dialect| service.class().is_some_and(|c| dialect.classes.contains(&c)));
@@ -78,7 +78,7 @@ struct Case<'a> {
 
 impl Case<'_> {
     /// The API server refuses these. Read as they are, they would pass for some other kind of Service.
-    fn misspelt_words(&self) -> Vec<Finding> {
+    fn refusals(&self) -> Vec<Finding> {
         let flaw = |path: &[&str], typed: Option<String>, allowed: &[&str]| {
             let typed = typed.filter(|typed| !typed.is_empty() && !allowed.contains(&typed.as_str()))?;
             let message = format!("{typed:?} is not allowed; allowed: {}", allowed.join(", "));
@@ -89,11 +89,14 @@ impl Case<'_> {
             flaw(&["type"], spec.type_, &["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]),
             flaw(&["externalTrafficPolicy"], spec.external_traffic_policy, &["Cluster", "Local"]),
         ];
-        let ports = spec.ports.into_iter().flatten().enumerate();
-        let protocols = ports.map(|(at, port)| {
-            flaw(&["ports", &at.to_string(), "protocol"], port.protocol, &["TCP", "UDP", "SCTP"])
+        let in_ports = spec.ports.into_iter().flatten().enumerate().flat_map(|(at, port)| {
+            let at = at.to_string();
+            let message = format!("{} is not allowed; allowed: 1 to 65535", port.port);
+            let number = self.source.field_error(&["spec", "ports", &at, "port"], message);
+            let number = Some(number).filter(|_| !(1..=65535).contains(&port.port));
+            [number, flaw(&["ports", &at, "protocol"], port.protocol, &["TCP", "UDP", "SCTP"])]
         });
-        fields.into_iter().chain(protocols).flatten().collect()
+        fields.into_iter().chain(in_ports).flatten().collect()
     }
 
     /// Those whose annotations the Service has. Of two with one prefix, the pool selector picks one.
@@ -107,7 +110,8 @@ impl Case<'_> {
         let fits = |dialect: &Dialect| dialect.needs_pool == self.service.pool_selector().is_some();
         let carried = dialects().filter(carries);
         let is_outdone = |dialect: &Dialect| {
-            !fits(dialect) && carried.clone().any(|other| fits(other) && share_keys(dialect, other))
+            !fits(dialect)
+                && carried.clone().any(|other| fits(other) && other.table.shares_keys_with(&dialect.table))
         };
         carried.clone().filter(|dialect| !is_outdone(dialect)).collect()
     }
@@ -166,24 +170,5 @@ impl Case<'_> {
             None => [&ANNOTATIONS[..], &[key]].concat(),
         };
         self.source.error(&path, key, message)
-    }
-}
-
-/// Whether a key could be meant for either.
-pub fn share_keys(one: &Dialect, other: &Dialect) -> bool {
-    one.name != other.name && one.table.prefixes.iter().any(|prefix| other.table.prefixes.contains(prefix))
-}
-
-/// Stands in for the API server, which picks the nodePorts that a manifest leaves out.
-pub fn assign_node_ports(service: &mut Service) {
-    let spec = service.spec.get_or_insert_default();
-    if spec.allocate_load_balancer_node_ports == Some(false) {
-        return;
-    }
-    let ports = spec.ports.get_or_insert_default();
-    let taken: Vec<_> = ports.iter().filter_map(|port| port.node_port).collect();
-    let free = (30000..).filter(|number| !taken.contains(number));
-    for (port, number) in ports.iter_mut().filter(|port| port.node_port.unwrap_or(0) == 0).zip(free) {
-        port.node_port = Some(number);
     }
 }

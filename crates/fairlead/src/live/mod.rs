@@ -25,9 +25,8 @@ use tokio::time::timeout;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    check::assign_node_ports,
     connect::{ClusterArgs, operator},
-    manifests::{Manifest, Manifests},
+    manifests::{Manifest, Manifests, assign_node_ports},
 };
 
 #[derive(Debug, Args)]

@@ -6,6 +6,7 @@ use anyhow::Context;
 use clap::Args;
 use fairlead_controller::{Orphan, Survey};
 use fairlead_model::InstanceId;
+use tokio::time::timeout;
 
 use super::{Assume, LiveArgs};
 use crate::cli::{exit_code, print};
@@ -39,8 +40,11 @@ impl OrphansArgs {
         let (provider, _) = orphans(&survey)
             .find(|(_, orphan)| orphan.id == id)
             .with_context(|| format!("{id} is not among the orphans; nothing was deleted"))?;
-        let steps = operator.delete_orphan(provider, &id).await?;
-        print(&steps.iter().map(|step| format!("done: {step}\n")).collect::<Vec<_>>().concat())?;
+        // A closed pipe is no reason to stop halfway.
+        let deletion = operator.delete_orphan(provider, &id, |step| drop(print(&format!("done: {step}\n"))));
+        timeout(self.live.patience(), deletion)
+            .await
+            .context("the delete has not ended; see --timeout")??;
         Ok(ExitCode::SUCCESS)
     }
 }

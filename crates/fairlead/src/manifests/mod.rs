@@ -2,44 +2,28 @@
 
 mod files;
 mod finding;
+mod node_ports;
 mod scalar;
+mod source;
 mod tree;
 
 use std::path::{Path, PathBuf};
 
 pub use finding::Finding;
 use kube::Resource;
+pub use node_ports::assign_node_ports;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use serde_path_to_error::Segment;
+pub use source::Source;
 use tree::{Body, Node};
 
 pub const ANNOTATIONS: [&str; 2] = ["metadata", "annotations"];
-
-/// The mappings whose values must be text.
-const TEXT_MAPS: [&[&str]; 6] = [
-    &ANNOTATIONS,
-    &["metadata", "labels"],
-    &["spec", "selector"],
-    &["spec", "defaults"],
-    &["spec", "enforce"],
-    &["spec", "tags"],
-];
 
 #[derive(Default)]
 pub struct Manifests {
     objects: Vec<Source>,
     has_documents: bool,
     pub findings: Vec<Finding>,
-}
-
-/// An object as it stands in its file.
-#[derive(Clone)]
-pub struct Source {
-    file: String,
-    api_version: String,
-    kind: String,
-    node: Node,
 }
 
 pub struct Manifest<K> {
@@ -88,8 +72,9 @@ impl Manifests {
         if api_version.is_empty() || kind.is_empty() {
             let message = "this is not a Kubernetes object: it lacks apiVersion or kind";
             let finding = Finding::in_file(file, Some(node.line), message);
-            // A folder may hold other YAML, such as a chart's values.
-            let is_other_yaml = node.entries().next().is_some() && node.get("metadata").is_none();
+            // A folder may hold other YAML, such as a chart's values or a JSON patch.
+            let is_other_yaml = (node.entries().next().is_some() && node.get("metadata").is_none())
+                || node.at(&["0", "op"]).is_some();
             return self.findings.push(if is_other_yaml { finding.into_warning() } else { finding });
         }
         if !(api_version.is_ascii() && kind.is_ascii()) {
@@ -139,89 +124,5 @@ impl Manifests {
             source.parse(&mut self.findings)
         };
         self.objects.extract_if(.., is_meant).filter_map(parse).collect()
-    }
-}
-
-impl Source {
-    /// An error about `key`, on the line of `path`.
-    pub fn error(&self, path: &[&str], key: &str, message: impl Into<String>) -> Finding {
-        let meta =
-            |field| self.node.at(&["metadata", field]).filter(|node| !node.is_null()).and_then(Node::text);
-        let namespace = meta("namespace").map(|namespace| format!("{namespace}/")).unwrap_or_default();
-        Finding {
-            object: Some(format!("{} {namespace}{}", self.kind, meta("name").unwrap_or("with no name"))),
-            key: Some(key.to_owned()).filter(|key| !key.is_empty()),
-            ..Finding::in_file(&self.file, Some(self.node.line_of(path)), message)
-        }
-    }
-
-    pub fn field_error(&self, path: &[&str], message: impl Into<String>) -> Finding {
-        self.error(path, &path.join("."), message)
-    }
-
-    fn parse<K: Serialize + DeserializeOwned>(self, findings: &mut Vec<Finding>) -> Option<Manifest<K>> {
-        let mut json = self.node.json();
-        for path in TEXT_MAPS {
-            self.require_text(path, &mut json, findings);
-        }
-        match serde_path_to_error::deserialize::<_, K>(&json) {
-            Ok(object) => {
-                let understood = serde_json::to_value(&object).unwrap_or_default();
-                self.find_unknown_fields(&["spec"], &json["spec"], &understood["spec"], findings);
-                Some(Manifest { object, json, source: self })
-            }
-            Err(error) => {
-                let path = error.path().iter().map(|segment| match segment {
-                    Segment::Seq { index } => index.to_string(),
-                    other => other.to_string(),
-                });
-                let path: Vec<_> = path.collect();
-                let path: Vec<_> = path.iter().map(String::as_str).collect();
-                // The error would quote a value, which may be a key to a cloud.
-                let message =
-                    if self.kind == "Secret" { "is malformed".to_owned() } else { error.inner().to_string() };
-                findings.push(self.field_error(&path, message));
-                None
-            }
-        }
-    }
-
-    /// Reports each value that is not text, and puts what was meant in its place, so that it is checked too.
-    fn require_text(&self, path: &[&str], json: &mut Value, findings: &mut Vec<Finding>) {
-        for (key, node) in self.node.at(path).into_iter().flat_map(Node::entries) {
-            let error = |message: String| self.error(&[path, &[key]].concat(), key, message);
-            let value = path.iter().fold(&mut *json, |json, field| &mut json[field]);
-            let spelt = node.text().filter(|_| !node.is_null()).unwrap_or_default();
-            let misread = match std::mem::replace(&mut value[key], spelt.into()) {
-                Value::String(_) | Value::Null => None,
-                Value::Bool(_) => Some(format!("{spelt} is read as a boolean; quote it: \"{spelt}\"")),
-                Value::Number(_) => Some(format!("{spelt} is read as a number; quote it: \"{spelt}\"")),
-                Value::Array(_) | Value::Object(_) => Some("the value must be text; quote it".to_owned()),
-            };
-            findings.extend(misread.map(error));
-            let twice =
-                |first| error(format!("is set on line {first} too, which has no effect")).into_warning();
-            findings.extend(node.replaces.map(twice));
-        }
-    }
-
-    /// A field that says something, and is lost on the way through its type, is not one of the type's.
-    fn find_unknown_fields(&self, path: &[&str], given: &Value, known: &Value, findings: &mut Vec<Finding>) {
-        let mut descend = |key: &str, given, known| {
-            self.find_unknown_fields(&[path, &[key]].concat(), given, known, findings);
-        };
-        match given {
-            Value::Null | Value::Bool(false) => {}
-            Value::Object(fields) if fields.is_empty() || !known.is_null() => {
-                fields.iter().for_each(|(key, field)| descend(key, field, &known[key]));
-            }
-            Value::Array(items) if items.is_empty() || !known.is_null() => {
-                items.iter().enumerate().for_each(|(at, item)| descend(&at.to_string(), item, &known[at]));
-            }
-            _ if known.is_null() => {
-                findings.push(self.field_error(path, "is not a known field").into_warning());
-            }
-            _ => {}
-        }
     }
 }

@@ -36,7 +36,7 @@ fn service(class: Option<&str>, annotations: &Value) -> Value {
 }
 
 fn provider(more: &Value) -> Value {
-    let mut spec = json!({"type": "alibaba-slb", "region": "r", "credentials": {"secretRef": {"name": "s"}}});
+    let mut spec = json!({"type": "alibaba-slb", "region": "r", "network": {"vpcId": "v"}, "credentials": {"secretRef": {"name": "s"}}});
     more.as_object().into_iter().flatten().for_each(|(key, value)| spec[key] = value.clone());
     json!({"apiVersion": "fairlead.dev/v1alpha1", "kind": "LoadBalancerProvider", "metadata": {"name": "p"}, "spec": spec})
 }
@@ -195,4 +195,54 @@ fn a_providers_policy_is_checked_once_and_applied() {
     );
     let odd = provider(&json!({"type": "slb", "credentials": {}}));
     assert_eq!(findings(&[], &[odd]), ["error spec.credentials", "error spec.type"]);
+}
+
+#[test]
+fn a_provider_is_checked_as_the_operator_would() {
+    for (spec, key) in [
+        (json!({"region": "CN Hangzhou"}), "spec.region"),
+        (json!({"endpoint": "ftp://x/y"}), "spec.endpoint"),
+        (json!({"network": null}), "spec.network.vpcId"),
+        (json!({"limits": {"callsPerSecond": 0}}), "spec.limits.callsPerSecond"),
+        (json!({"limits": {"actions": {"CreateLoadBalancer": 1e-19}}}), "spec.limits.actions"),
+        (json!({"credentials": {"workloadIdentity": {"role": "r"}}}), "spec.credentials.workloadIdentity"),
+        (json!({"enforce": {"443.port.fairlead.dev/spec": "slb.s1.small"}}), "443.port.fairlead.dev/spec"),
+    ] {
+        assert_eq!(findings(&[], &[provider(&spec)]), [format!("error {key}")]);
+    }
+}
+
+#[test]
+fn what_would_be_lost_or_passed_over_is_named() {
+    let clean = format!(
+        "{}  annotations:\n    a: b\n{}",
+        &FLAWED[..FLAWED.find("  annotations").unwrap()],
+        &FLAWED[FLAWED.find("spec:").unwrap()..]
+    );
+    assert_eq!(fairlead(&["check", "--strict", "-"], &clean).code, 0);
+    for (input, complaint) in [
+        (clean.replace("annotations", "annotatons"), "metadata.annotatons: is not a known field"),
+        (
+            clean.replace("  annotations", "annotations"),
+            ":7: warning: Service shop/web: annotations: is not a known",
+        ),
+        (
+            clean.replace("spec:", "  annotations: {c: d}\nspec:"),
+            "metadata.annotations: is set on line 7 too",
+        ),
+        (format!("{clean}  type: ClusterIP\n"), "spec.type: is set on line 10 too"),
+        (format!("{clean}      port: 81\n"), "spec.ports.0.port: is set on line 12 too"),
+        (
+            clean.replace("port: 80", "port: 80800"),
+            "error: Service shop/web: spec.ports.0.port: 80800 is not allowed",
+        ),
+        (
+            format!("{clean}  loadBalancerClass: example.com/lb\n"),
+            "Skipped 1 Service of a class that no provider",
+        ),
+        ("- {op: add, path: /a, value: b}\n".into(), "warning: this is not a Kubernetes object"),
+    ] {
+        let out = fairlead(&["check", "-"], input).out;
+        assert!(out.contains(complaint), "{complaint}: {out}");
+    }
 }

@@ -9,7 +9,7 @@ mod table;
 use std::collections::BTreeMap;
 
 pub use kind::{Kind, items, pairs};
-pub use portable::{PORT_KEY_INFIX, PORTABLE};
+pub use portable::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE};
 pub use row::{Mutability, Part, Role, Row, Scope};
 pub use table::Table;
 

@@ -4,6 +4,7 @@ use super::{Kind, Role, Row, Table};
 
 /// `<port><infix><option>` sets a listener option for one port, given by number or by name.
 pub const PORT_KEY_INFIX: &str = ".port.fairlead.dev/";
+pub const NOT_PER_PORT: &str = "only listener options can be set for one port";
 
 const INSTANCE_IDS: Kind = Kind::text(
     r"[A-Za-z0-9][\w.-]{0,127}|([a-z0-9.-]+\s*=\s*[A-Za-z0-9][\w.-]{0,127}\s*(,\s*|$))+",

@@ -1,14 +1,14 @@
 //! One option.
 
 use super::Kind;
-use crate::Protocol;
+use crate::{Protocol, problem::quoted};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Row {
     /// The annotation key after the table's prefix, or a whole key if it has a slash. Two rows may
     /// share a name if they are for different listener protocols.
     pub name: &'static str,
-    /// Other spellings of `name`, which loses to none of them.
+    /// Other spellings. If several are set, `name` wins.
     pub aliases: &'static [&'static str],
     pub kind: Kind,
     /// Other spellings of values: `(accepted, canonical)`.
@@ -217,6 +217,15 @@ impl Row {
 
     pub fn role(&self) -> Option<Role> {
         if let Scope::Core(role, _) = self.scope { Some(role) } else { None }
+    }
+
+    pub fn has_effect(&self) -> bool {
+        !matches!(self.scope, Scope::Ignored | Scope::Bookkeeping)
+    }
+
+    /// Tells users why `value` is wrong.
+    pub fn refusal(&self, value: &str) -> String {
+        format!("{} is not allowed; allowed: {}", quoted(value), self.kind.allowed())
     }
 
     pub fn belongs_to(&self, part: Part) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Mutability, Options, Part, Role, Row, Scope};
+use super::{Mutability, Options, Part, Role, Row};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Table {
@@ -60,11 +60,16 @@ impl Table {
         self.prefixes.iter().find_map(|prefix| key.strip_prefix(prefix))
     }
 
+    /// Whether a key could be meant for either table.
+    pub fn shares_keys_with(&self, other: &Self) -> bool {
+        self.prefixes.iter().any(|prefix| other.prefixes.contains(prefix))
+    }
+
     /// The known key that is most like `key`.
     pub fn nearest(&self, key: &str) -> Option<String> {
         let typed = self.suffix(key).unwrap_or(key).to_lowercase();
         let likeness = |row: &&Row| strsim::normalized_damerau_levenshtein(&typed, &row.name.to_lowercase());
-        let rows = self.rows.iter().filter(|row| !matches!(row.scope, Scope::Ignored | Scope::Bookkeeping));
+        let rows = self.rows.iter().filter(|row| row.has_effect());
         rows.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).map(|row| self.key(row.name))
     }
 

@@ -12,6 +12,10 @@ impl Planner<'_> {
             }
             self.update_address(claim, serving);
         }
+        let unusable = self.cloud.bound_addresses().find_map(|it| Some((it.ip, it.unusable.clone()?)));
+        if let Some((ip, why)) = unusable {
+            self.report(claim, Reason::InstanceUnusable.because(format!("address {ip} is {why}")));
+        }
         let actual = self.cloud.exposure(self.dialect.separate_address);
         if let Some(wanted) = claim.intent.exposure.filter(|wanted| *wanted != actual) {
             self.report_immutable(claim, "the exposure", wanted.name(), actual.name());

@@ -2,8 +2,8 @@
 
 use super::{Planner, preceded};
 use crate::{
-    Change, Claim, Group, GroupId, Holder, Layout, Member, Members, Port, Quota, Reason, Registration,
-    ServerKind, Wanted, some_of,
+    BackendMode, Change, Claim, Group, GroupId, Holder, Layout, Member, Members, Port, Quota, Reason,
+    Registration, ServerKind, Wanted, some_of,
 };
 
 impl Planner<'_> {
@@ -95,7 +95,22 @@ impl Planner<'_> {
             }
         };
         let over_quota = self.capacity().is_some_and(|most| instance.member_count() >= most + leaving.len());
-        !over_quota && self.remove_members(claim, &from, &leaving) && self.room() > 0
+        let empties =
+            instance.uses(&from) && instance.group(&from).is_some_and(|it| it.members.len() == leaving.len());
+        let cuts_traffic = empties && leaving.iter().any(|member| self.still_works(claim, port, member));
+        !over_quota && !cuts_traffic && self.remove_members(claim, &from, &leaving) && self.room() > 0
+    }
+
+    /// Whether a member that is on its way out may yet bring traffic to a pod.
+    fn still_works(&self, claim: &Claim, port: Port, member: &Member) -> bool {
+        let rule = &claim.intent.backends;
+        let reaches = member.port.or_else(|| self.instance().listener(port)?.backend_port);
+        let is_node_port = claim.intent.listener(port).is_some_and(|wanted| wanted.node_port == reaches);
+        match (member.server.kind, rule.mode) {
+            (ServerKind::Node, BackendMode::Nodes) => is_node_port && !rule.local,
+            (ServerKind::Node, BackendMode::Pods) => is_node_port,
+            (ServerKind::Pod, mode) => mode == BackendMode::Nodes,
+        }
     }
 
     fn report_missing(&mut self, claim: &Claim, id: &GroupId, wanted: &Wanted) {

@@ -57,10 +57,6 @@ impl<'a> Planner<'a> {
             }
         }
         for claim in parting {
-            if claim.goal == Goal::Leave {
-                self.drop_acls(claim);
-                self.unflag(claim);
-            }
             // One member's failure to delete a shared instance keeps all of them from going.
             let failure =
                 self.household(claim).iter().find_map(|other| self.problems.get(&other.who.mark)).cloned();
@@ -69,6 +65,10 @@ impl<'a> Planner<'a> {
             {
                 self.report(claim, problem);
             }
+        }
+        for claim in self.claims(Goal::Leave) {
+            self.drop_acls(claim);
+            self.unflag(claim);
         }
     }
 

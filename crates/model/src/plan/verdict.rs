@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use super::Planner;
-use crate::{Claim, GroupId, InstanceId, Port, Problem, Shown};
+use crate::{Claim, GroupId, InstanceId, InstanceState, Port, Problem, Shown};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Verdict {
@@ -26,7 +26,9 @@ pub struct Verdict {
 impl Planner<'_> {
     pub(super) fn verdict(&self, claim: &Claim) -> Verdict {
         let mark = claim.who.mark;
-        let on_it = self.admitted.contains(&mark) || self.owns_instance(claim) || self.holds_anything(claim);
+        // A pending instance may be on its way out, and a newcomer must not take it for its own, lost one.
+        let on_it = self.instance().state != InstanceState::Pending
+            && (self.admitted.contains(&mark) || self.owns_instance(claim) || self.holds_anything(claim));
         let own_groups = self.groups.iter().filter(|((owner, _), _)| *owner == mark);
         let groups: BTreeMap<_, _> = own_groups.map(|((_, port), id)| (*port, id.clone())).collect();
         let counts = claim.backends.iter().map(|(port, wanted)| {

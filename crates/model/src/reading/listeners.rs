@@ -89,11 +89,10 @@ impl Reader<'_> {
             let mut listeners =
                 self.reading.intent.listeners.iter().filter(|listener| ports.contains(&listener.port));
             let Some(first) = rows.first() else { continue };
-            if listeners.any(|listener| listener.options.contains_key(name)) {
-                continue;
-            }
             if rows.iter().all(|row| row.canonical(&setting.value).is_none()) {
                 check(first, setting, &mut self.reading);
+            } else if listeners.any(|listener| listener.options.contains_key(name)) {
+                // It is in use.
             } else if let Some(why) = idle.get(&setting.key) {
                 self.reading.warn(&setting.key, why);
             } else if ports.is_empty() {

@@ -17,6 +17,7 @@ use crate::{
     BackendMode, BackendRule, DeletionPolicy, Dialect, Exposure, Intent, IpFamily, IpMode, Layout, Placement,
     Problem, Publish, Reason, Shown, Transport, Weights,
     options::{Part, Role, pairs},
+    problem::quoted,
 };
 
 /// The most ports of one Service.
@@ -121,12 +122,6 @@ fn add(complaints: &mut Vec<Complaint>, complaint: Complaint) {
     if complaints.len() < MOST && !complaints.contains(&complaint) {
         complaints.push(complaint);
     }
-}
-
-/// A user's text, escaped and cut short for a message.
-fn quoted(text: &str) -> String {
-    let start: String = text.chars().take(80).collect();
-    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
 }
 
 pub fn read(dialect: &Dialect, service: &ServiceFacts, policy: Policy<'_>) -> Reading {

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use super::{Annotations, Policy, Reading, ServicePort, quoted};
+use super::{Annotations, Policy, Reading, ServicePort};
 use crate::{
     Options, Reason,
-    options::{PORT_KEY_INFIX, PORTABLE, Part, Role, Row, Scope, Table},
+    options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Part, Role, Row, Scope, Table},
+    problem::quoted,
 };
 
 /// A value, and the key that users know it by.
@@ -78,7 +79,7 @@ impl Settings {
     }
 
     pub fn is_unreadable(&self, role: Role) -> bool {
-        self.layers().into_iter().any(|layer| matches!(layer.roles.get(&role), Some(None)))
+        matches!(self.layers().into_iter().find_map(|layer| layer.roles.get(&role)), Some(None))
     }
 
     /// The Service's own options: `(port as typed, name, setting)`.
@@ -99,6 +100,7 @@ impl Settings {
     ) -> (Options, Vec<(String, String)>) {
         let mut options = Options::new();
         for row in table.of(part) {
+            self.asked.refuse_two_values(row, port, reading);
             let [enforced, asked, default] = self.layers().map(|layer| layer.option(row.name, port));
             if let (Some(rule), Some(setting)) = (enforced, asked)
                 && row.canonical(&rule.value) != row.canonical(&setting.value)
@@ -221,11 +223,7 @@ impl Layer {
         let key = table.key(name);
         match table.rows_for(&key).next() {
             Some(row) if !matches!(row.scope, Scope::Listener(_)) => {
-                reading.refuse(
-                    Reason::InvalidAnnotation,
-                    &setting.key,
-                    "only listener options can be set for one port",
-                );
+                reading.refuse(Reason::InvalidAnnotation, &setting.key, NOT_PER_PORT);
             }
             Some(_) if setting.value.trim().is_empty() => {}
             Some(row) => drop(self.per_port.insert((port.to_owned(), row.name), setting)),
@@ -238,11 +236,29 @@ impl Layer {
     }
 
     fn option(&self, name: &'static str, port: Option<&ServicePort>) -> Option<&Setting> {
-        let for_port = self
-            .per_port
-            .iter()
-            .find(|((typed, option), _)| *option == name && port.is_some_and(|port| port.goes_by(typed)));
-        for_port.map(|(_, setting)| setting).or_else(|| self.options.get(name))
+        self.for_port(name, port).next().or_else(|| self.options.get(name))
+    }
+
+    fn for_port<'a>(
+        &'a self,
+        name: &'static str,
+        port: Option<&ServicePort>,
+    ) -> impl Iterator<Item = &'a Setting> {
+        let is_meant = move |typed: &str| port.is_some_and(|port| port.goes_by(typed));
+        let settings =
+            self.per_port.iter().filter(move |((typed, option), _)| *option == name && is_meant(typed));
+        settings.map(|(_, setting)| setting)
+    }
+
+    /// A port goes by its number and by its name.
+    fn refuse_two_values(&self, row: &Row, port: Option<&ServicePort>, reading: &mut Reading) {
+        let mut settings = self.for_port(row.name, port);
+        let Some(first) = settings.next() else { return };
+        for other in settings.filter(|other| row.canonical(&other.value) != row.canonical(&first.value)) {
+            let message =
+                format!("{} contradicts {}, which is for the same port", quoted(&other.value), first.key);
+            reading.refuse(Reason::InvalidAnnotation, &other.key, message);
+        }
     }
 }
 
@@ -261,8 +277,7 @@ fn winner(table: &Table, row: &Row, annotations: &Annotations) -> Option<Setting
 pub(super) fn check(row: &Row, setting: &Setting, reading: &mut Reading) -> Option<String> {
     let value = row.canonical(&setting.value);
     if value.is_none() {
-        let message = format!("{} is not allowed; allowed: {}", quoted(&setting.value), row.kind.allowed());
-        reading.refuse(Reason::InvalidAnnotation, &setting.key, message);
+        reading.refuse(Reason::InvalidAnnotation, &setting.key, row.refusal(&setting.value));
     }
     value
 }

@@ -27,6 +27,18 @@ fn each_mistake_is_named_once() {
             "InvalidAnnotation: 80.port.fairlead.dev/zone: only listener options can be set for one port",
         ),
         (
+            &[
+                ("scheduler", "best"),
+                ("80.port.fairlead.dev/scheduler", "rr"),
+                ("81.port.fairlead.dev/scheduler", "rr"),
+            ],
+            r#"InvalidAnnotation: cloud.example/scheduler: "best" is not allowed; allowed: rr, wrr"#,
+        ),
+        (
+            &[("80.port.fairlead.dev/scheduler", "rr"), ("p80.port.fairlead.dev/scheduler", "wrr")],
+            r#"InvalidAnnotation: p80.port.fairlead.dev/scheduler: "wrr" contradicts 80.port.fairlead.dev/scheduler, which is for the same port"#,
+        ),
+        (
             &[("fairlead.dev/backends", "pods")],
             "Unsupported: fairlead.dev/backends: cloud cannot send traffic straight to pods",
         ),
@@ -76,6 +88,20 @@ fn an_option_for_one_port_cannot_get_around_enforce() {
 fn an_unreadable_deletion_policy_retains() {
     let service = service(&[], &[("fairlead.dev/deletion-policy", "retian")]);
     assert_eq!(reading(&service).intent.deletion_policy, DeletionPolicy::Retain);
+}
+
+#[test]
+fn an_unreadable_value_counts_only_where_a_readable_one_would() {
+    let both = |value, policy| {
+        service(&[], &[("fairlead.dev/paused", value), ("fairlead.dev/deletion-policy", policy)])
+    };
+    let (plain, garbled) = (both("false", "delete"), both("x", "x"));
+    for reading in [
+        read(&CLOUD, &garbled, Policy { enforce: &plain.annotations, ..Policy::default() }),
+        read(&CLOUD, &plain, Policy { defaults: &garbled.annotations, ..Policy::default() }),
+    ] {
+        assert_eq!((reading.intent.paused, reading.intent.deletion_policy), (false, DeletionPolicy::Delete));
+    }
 }
 
 #[test]

@@ -49,6 +49,7 @@ impl Observed {
                 holder: Holder::Fairlead(new.mark),
                 ip: UNKNOWN_IP,
                 bound_to: None,
+                unusable: None,
                 options: new.options.clone(),
             }),
             Change::UpdateAddress { id, changes } => {

@@ -66,6 +66,7 @@ impl Elb {
                 "inuse" => Some(field("InstanceId")?.into()),
                 _ => return None,
             },
+            unusable: None,
             options: TABLE.observe(Part::Address, field),
         })
     }

@@ -5,20 +5,19 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use bytes::Bytes;
 use fairlead_cloud_client::{
-    Action, Client, Connection, Credentials, Endpoint, KeySource, Keys, Response, SettingsError,
+    Action, Client, Connection, Credentials, Endpoint, KeySource, Keys, METADATA, Response, SettingsError,
     TemporaryKeys, signing,
     wire::{self, Params},
 };
-use fairlead_model::{CloudResult, Fault};
+use fairlead_model::CloudResult;
 use http::Method;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
 use super::{STS_VERSION, refusal, sign};
 
-// These change nothing that matters, so they may be repeated like reads.
+// It changes nothing that matters, so it may be repeated like a read.
 const ASSUME_ROLE: Action = Action::read("AssumeRoleWithOIDC");
-const METADATA: Action = Action::read("InstanceMetadata");
 
 pub fn keyed_client(connection: &Connection, sts: &Endpoint) -> Result<Client, SettingsError> {
     let client = &connection.client;
@@ -49,8 +48,7 @@ struct Issued {
 
 impl From<Issued> for TemporaryKeys {
     fn from(issued: Issued) -> Self {
-        let (secret, token) = (issued.access_key_secret.into(), Some(issued.security_token.into()));
-        Self { keys: Keys { id: issued.access_key_id, secret, token }, expires: issued.expiration }
+        Self::new(issued.access_key_id, issued.access_key_secret, issued.security_token, issued.expiration)
     }
 }
 
@@ -88,9 +86,8 @@ impl KeySource for Rrsa {
             refusal::check(ASSUME_ROLE, reply, |_| None)?;
             wire::json::<Assumed>(ASSUME_ROLE, reply)
         };
-        // As a key, the token is kept out of error messages.
-        let token = Keys { id: String::new(), secret: Self::read_token(&self.token_file)?, token: None };
-        Ok(self.unsigned.with_keys(token).call(ASSUME_ROLE, request, decode).await?.credentials.into())
+        let client = self.unsigned.with_token_file(&self.token_file)?;
+        Ok(client.call(ASSUME_ROLE, request, decode).await?.credentials.into())
     }
 }
 
@@ -103,25 +100,8 @@ struct EcsRole {
 impl EcsRole {
     const ROLES: &str = "meta-data/ram/security-credentials/";
 
-    async fn ask(&self, method: Method, path: &str, (name, value): (&str, &str)) -> CloudResult<Response> {
-        let url = format!("{}/latest/{path}", self.metadata);
-        let request = |_: &_| {
-            http::Request::builder()
-                .method(method.clone())
-                .uri(url.clone())
-                .header(name, value)
-                .body(Bytes::new())
-        };
-        let decode = |reply: &Response| {
-            let status = reply.status();
-            if status.is_success() {
-                return Ok(reply.clone());
-            }
-            let fault = if status.is_server_error() { Fault::Uncertain } else { Fault::Refused };
-            let message = format!("HTTP {status} for {path}; is the RAM role attached to this ECS instance?");
-            Err(METADATA.error(fault, "NoRole", message))
-        };
-        self.unsigned.call(METADATA, request, decode).await
+    async fn ask(&self, method: Method, path: &str, header: (&str, &str)) -> CloudResult<Response> {
+        self.unsigned.metadata(method, &format!("{}/latest/{path}", self.metadata), header).await
     }
 }
 

@@ -140,6 +140,7 @@ impl Slb {
                 holder: Holder::Nobody,
                 ip: eip.ip_address,
                 bound_to: Some(instance.clone()),
+                unusable: None,
                 options: Options::new(),
             }),
         };

@@ -127,6 +127,10 @@ fn source_ranges(rules: &mut Rules<'_>) {
     if ranges.is_empty() {
         return;
     }
+    let listeners = rules.intent_mut().listeners.iter_mut().filter(|it| is(&it.options, ACL_STATUS, "off"));
+    if listeners.filter_map(|listener| listener.options.remove(ACL_STATUS)).count() > 0 {
+        rules.warn(ACL_STATUS, format!("has no effect: an ACL enforces {KEY}"));
+    }
     let intent = rules.intent();
     let family = if is(&intent.options, IP_VERSION, "ipv6") { IpFamily::IPv6 } else { IpFamily::IPv4 };
     let family_is_a_guess = intent.instance.id.is_some() && !intent.options.contains_key(IP_VERSION);

@@ -1,6 +1,10 @@
 //! What the cluster's objects ask of the cloud, worked out from the manual's rules alone.
 
-use std::{collections::BTreeSet, fmt, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::IpAddr,
+};
 
 use fairlead_emulator::{
     Snapshot,
@@ -21,7 +25,24 @@ pub struct Claim {
     pub pool: Option<String>,
     pub mark: Mark,
     pub home: Home,
+    /// An invalid Service keeps its last valid choice, and a lagging cache may have missed the latest.
+    pub modes: BTreeSet<Backends>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Backends {
+    Nodes,
+    Pods,
+}
+
+impl Backends {
+    pub fn of(service: &Value) -> Self {
+        if service.annotation("fairlead.dev/backends") == Some("pods") { Self::Pods } else { Self::Nodes }
+    }
+}
+
+/// By Service UID, what it has chosen in valid forms since it was last valid at a rest.
+pub type ValidModes = BTreeMap<String, BTreeSet<Backends>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Home {
@@ -58,30 +79,44 @@ pub struct View {
     pub nodes: Vec<Object>,
     pub slices: Vec<Object>,
     pub bindings: Vec<Object>,
+    pub pools: Vec<Object>,
+    namespaces: Vec<Object>,
+    site: &'static Site,
 }
 
 impl View {
-    pub fn of(cluster: &Cluster, site: &Site) -> Self {
-        let (services, pools) = (cluster.list(Kind::Service), cluster.list(Kind::NodePool));
-        let mut claims = Vec::new();
-        for service in services.iter().filter(|service| is_balanced(service)) {
-            let namespace = cluster.get(&Kind::Namespace.key(service["metadata"]["namespace"].text()));
-            let claim = |pool| Claim::new(service, pool, namespace.as_ref().map_or("", |n| n.uid()), site);
-            match service.annotation(POOL_SELECTOR) {
-                None => claims.push(claim(None)),
-                // The simulation writes every selector as `name in (a,b)`.
-                Some(selector) => {
-                    let is_named = |pool: &&str| selector.split(['(', ',', ')']).any(|name| name == *pool);
-                    claims.extend(pools.iter().map(|pool| pool.name()).filter(is_named).map(Some).map(claim));
-                }
-            }
-        }
-        Self {
-            services,
-            claims,
+    pub fn of(cluster: &Cluster, site: &'static Site, valid_modes: &ValidModes) -> Self {
+        let mut view = Self {
+            services: cluster.list(Kind::Service),
+            claims: Vec::new(),
             nodes: cluster.list(Kind::Node),
             slices: cluster.list(Kind::EndpointSlice),
             bindings: cluster.list(Kind::LoadBalancerBinding),
+            pools: cluster.list(Kind::NodePool),
+            namespaces: cluster.list(Kind::Namespace),
+            site,
+        };
+        view.claims = view.services.iter().flat_map(|service| view.claims_for(service)).collect();
+        for claim in view.claims.iter_mut().filter(|claim| is_invalid(&claim.service)) {
+            if let Some(modes) = valid_modes.get(claim.service.uid()) {
+                claim.modes.clone_from(modes);
+            }
+        }
+        view
+    }
+
+    /// What a Service, perhaps of another moment, claims among the pools of this one.
+    pub fn claims_for(&self, service: &Object) -> Vec<Claim> {
+        let namespace = self.namespaces.iter().find(|it| service["metadata"]["namespace"] == it.name());
+        let claim = |pool| Claim::new(service, pool, namespace.map_or("", |it| it.uid()), self.site);
+        match service.annotation(POOL_SELECTOR) {
+            _ if !is_balanced(service) => Vec::new(),
+            None => vec![claim(None)],
+            // The simulation writes every selector as `name in (a,b)`.
+            Some(selector) => {
+                let is_named = |pool: &&str| selector.split(['(', ',', ')']).any(|name| name == *pool);
+                self.pools.iter().map(|pool| pool.name()).filter(is_named).map(Some).map(claim).collect()
+            }
         }
     }
 
@@ -146,7 +181,13 @@ impl Claim {
         } else {
             Home::Made(mark.clone())
         };
-        Self { service: service.clone(), pool: pool.map(str::to_owned), mark, home }
+        Self {
+            service: service.clone(),
+            pool: pool.map(str::to_owned),
+            mark,
+            home,
+            modes: [Backends::of(service)].into(),
+        }
     }
 
     pub fn source_ranges(&self) -> BTreeSet<&str> {
@@ -166,16 +207,7 @@ impl Claim {
         instance.listener(protocol, port).filter(|listener| listener.bears(&self.mark))
     }
 
-    /// Whether pods are the backends. An invalid Service keeps its last valid choice, which may be either.
-    pub fn modes(&self) -> &'static [bool] {
-        match self.service.annotation("fairlead.dev/backends") {
-            _ if is_invalid(&self.service) => &[false, true],
-            Some("pods") => &[true],
-            _ => &[false],
-        }
-    }
-
-    pub fn wanted(&self, entry: &Value, to_pods: bool, nodes: &[Object], slices: &[Object]) -> Wanted {
+    pub fn wanted(&self, entry: &Value, mode: Backends, nodes: &[Object], slices: &[Object]) -> Wanted {
         let in_pool = |node: &&Object| {
             self.pool.as_ref().is_none_or(|pool| node["metadata"]["labels"][POOL_LABEL] == **pool)
         };
@@ -188,7 +220,7 @@ impl Claim {
             wanted.allowed.extend(target);
             wanted.required.extend(target.filter(|_| required));
         };
-        if to_pods {
+        if mode == Backends::Pods {
             endpoints.retain(|(endpoint, _)| self.pool.is_none() || node_of(endpoint).is_some());
             for (endpoint, port) in serving(endpoints) {
                 add(&endpoint["addresses"][0], port, true);

@@ -2,7 +2,7 @@
 //! of the model, the planner or the controller.
 //!
 //! The operator's caches lag, each by itself. So between two rests, a write is judged against every
-//! mix of the states that Services, Nodes and EndpointSlices have had since the last rest, and is a
+//! mix of the states that Services, Nodes, NodePools and EndpointSlices have had since the last rest, and is a
 //! violation only if none of them calls for it. At rest there is one state, and the cloud must match it.
 
 mod claims;
@@ -13,8 +13,8 @@ mod writes;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
-use claims::{Claim, Home, Port, View};
-use fairlead_emulator::{Emulator, Snapshot, Switch, snapshot::Instance};
+use claims::{Backends, Claim, Home, Port, ValidModes, View};
+use fairlead_emulator::{Emulator, Quota, Snapshot, Switch, snapshot::Instance};
 use marks::{Mark, Marked};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -72,13 +72,16 @@ struct Ledger {
     /// The cloud at the last look.
     cloud: Snapshot,
     window: Window,
-    /// Instances that a person deleted or unmarked, with the marks that they bore.
-    lost: Vec<(String, Mark)>,
-    /// Those of them that only lost their mark.
-    unmarked: Vec<String>,
+    /// The instances that a person deleted or unmarked.
+    lost: BTreeSet<String>,
+    /// The marks that they bore, for as long as a Service may miss them.
+    missed: BTreeSet<Mark>,
+    /// Those that only lost their mark, as that left them, each with the mark.
+    unmarked: Vec<(Instance, Mark)>,
+    valid_modes: ValidModes,
     /// One form of every claim that there has been.
     past_claims: Vec<Claim>,
-    /// The subjects of the instances that a Service has ever asked to retain.
+    /// The subjects of the instances that are retained, or that a Service has asked to retain since the last rest.
     retainable: BTreeSet<String>,
     first_violation: Option<(Instant, Violation)>,
 }
@@ -98,6 +101,7 @@ struct Window {
     shown: BTreeSet<(IpAddr, String)>,
     /// Each address and port at which a claim's listener was running.
     served: BTreeSet<(Mark, IpAddr, Port)>,
+    had_backend_quota: bool,
     /// In the cluster.
     changes: usize,
 }
@@ -105,14 +109,17 @@ struct Window {
 impl Checker {
     pub fn watch(world: &World, switches: BTreeSet<Switch>) -> Self {
         let (site, cloud) = (world.site, world.snapshot());
-        let window = Window { views: vec![View::of(&world.cluster, site)], ..Window::default() };
+        let window =
+            Window { views: vec![View::of(&world.cluster, site, &ValidModes::new())], ..Window::default() };
         let ledger = Ledger {
             site,
             switches,
             foreign: cloud.clone(),
             cloud,
             window,
-            lost: Vec::new(),
+            lost: BTreeSet::new(),
+            missed: BTreeSet::new(),
+            valid_modes: ValidModes::new(),
             unmarked: Vec::new(),
             past_claims: Vec::new(),
             retainable: BTreeSet::new(),
@@ -141,20 +148,8 @@ impl Checker {
     /// To be called after each edit that a user makes in the cluster.
     pub fn note_edit(&self, cluster: &Cluster) {
         let mut ledger = self.0.lock();
-        let view = View::of(cluster, ledger.site);
-        for claim in &view.claims {
-            if !ledger.past_claims.iter().any(|past| past.mark == claim.mark) {
-                ledger.past_claims.push(claim.clone());
-            }
-        }
-        let Ledger { past_claims, retainable, .. } = &mut *ledger;
-        for service in view.services.iter().filter(|service| claims::retains(service)) {
-            let homes = past_claims
-                .iter()
-                .filter(|claim| claim.service.uid() == service.uid())
-                .map(|claim| &claim.home);
-            retainable.extend(homes.filter_map(Home::mark).map(|mark| mark.subject.clone()));
-        }
+        let view = View::of(cluster, ledger.site, &ledger.valid_modes);
+        ledger.note_wishes(&view);
         ledger.window.views.push(view);
     }
 
@@ -167,12 +162,19 @@ impl Checker {
         ledger.cloud = emulator.snapshot();
     }
 
-    /// A person is about to delete this instance, or to remove its mark.
-    pub fn note_loss(&self, instance: &Instance, survives: bool) {
+    /// A person has deleted this instance, or removed its mark.
+    pub fn note_loss(&self, instance: &Instance, survivor: Option<Instance>) {
         let mut ledger = self.0.lock();
-        ledger.lost.extend(instance.mark().map(|mark| (instance.id.clone(), mark)));
-        ledger.unmarked.retain(|id| *id != instance.id);
-        ledger.unmarked.extend(survives.then(|| instance.id.clone()));
+        let known = ledger.unmarked.iter().position(|(left, _)| left.id == instance.id);
+        let earlier = known.map(|index| ledger.unmarked.remove(index).1);
+        let Some(mark) = instance.mark().or(earlier) else { return };
+        ledger.lost.insert(instance.id.clone());
+        ledger.missed.insert(mark.clone());
+        ledger.unmarked.extend(survivor.map(|left| (left, mark)));
+    }
+
+    pub fn note_quota(&self, quota: Quota) {
+        self.0.lock().window.had_backend_quota |= quota == Quota::BackendsPerInstance;
     }
 
     pub fn needs_resync(&self) -> bool {
@@ -183,12 +185,13 @@ impl Checker {
     pub fn note_rest(&self, world: &World) {
         self.judge(|ledger| {
             ledger.look(&world.emulator)?;
-            let view = View::of(&world.cluster, ledger.site);
+            let view = View::of(&world.cluster, ledger.site, &ledger.valid_modes);
             let settled = ledger.check_rest(&view)?;
             let shown = view.services.iter().flat_map(|service| status::shown(service)).collect();
             let held = ledger.cloud.instances.iter().flat_map(|instance| &instance.listeners);
             let held = held.filter_map(Marked::mark).collect();
 
+            ledger.drop_excuses(&view);
             ledger.window = Window { views: vec![view], settled, held, shown, ..Window::default() };
             ledger.note_served();
             Ok(())
@@ -222,6 +225,38 @@ impl Ledger {
         self.check_change(&before)
     }
 
+    fn note_wishes(&mut self, view: &View) {
+        for claim in &view.claims {
+            if !self.past_claims.iter().any(|past| past.mark == claim.mark) {
+                self.past_claims.push(claim.clone());
+            }
+        }
+        for service in &view.services {
+            if !claims::is_invalid(service) {
+                self.valid_modes.entry(service.uid().to_owned()).or_default().insert(Backends::of(service));
+            }
+            if claims::retains(service) {
+                let own = self.past_claims.iter().filter(|claim| claim.service.uid() == service.uid());
+                let homes = own.map(|claim| &claim.home).filter_map(Home::mark);
+                self.retainable.extend(homes.map(|mark| mark.subject.clone()));
+            }
+        }
+    }
+
+    /// At rest the operator has seen everything, so what Services asked for earlier excuses nothing more.
+    fn drop_excuses(&mut self, view: &View) {
+        let marks =
+            self.cloud.instances.iter().map(Marked::mark).chain(self.cloud.eips.iter().map(Marked::mark));
+        self.retainable = marks.flatten().filter(Mark::is_retained).map(|mark| mark.subject).collect();
+        for service in view.services.iter().filter(|service| !claims::is_invalid(service)) {
+            self.valid_modes.remove(service.uid());
+        }
+        self.note_wishes(view);
+        let survives = |mark: &Mark| self.unmarked.iter().any(|(_, bore)| bore == mark);
+        self.missed =
+            self.missed.iter().filter(|mark| survives(mark) || self.is_wanted(mark, view)).cloned().collect();
+    }
+
     fn note_served(&mut self) {
         for instance in self.cloud.instances.iter().filter(|instance| instance.serving) {
             for listener in instance.listeners.iter().filter(|listener| listener.running) {
@@ -234,11 +269,11 @@ impl Ledger {
     }
 
     fn has_lost(&self, claim: &Claim) -> bool {
-        self.lost.iter().any(|(_, mark)| claim.home.mark() == Some(mark))
+        claim.home.mark().is_some_and(|mark| self.missed.contains(mark))
     }
 
     fn is_lost(&self, instance: &str) -> bool {
-        self.lost.iter().any(|(id, _)| id == instance)
+        self.lost.contains(instance)
     }
 }
 
@@ -249,6 +284,17 @@ impl Window {
         let is_new = !self.held.contains(mark);
         let versions: Vec<_> = states.skip_while(|claim| is_new && claim.is_none()).collect::<Option<_>>()?;
         Some(versions).filter(|versions| !versions.is_empty())
+    }
+
+    /// A Service's claims, for each of its forms beside each list of pools.
+    fn mixes(&self, uid: &str) -> Vec<Vec<Claim>> {
+        let mut forms: Vec<_> =
+            self.views.iter().flat_map(|view| &view.services).filter(|it| it.uid() == uid).collect();
+        forms.dedup();
+        let mut moments: Vec<_> = self.views.iter().collect();
+        moments.dedup_by_key(|view| view.pools.clone());
+        let mixes = forms.into_iter().flat_map(|form| moments.iter().map(|view| view.claims_for(form)));
+        mixes.filter(|claims| !claims.is_empty()).collect()
     }
 
     fn all_claims(&self) -> impl Iterator<Item = &Claim> {

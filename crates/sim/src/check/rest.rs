@@ -16,6 +16,9 @@ use super::{
 };
 use crate::{ACCEPTED, Json, READY, Report, world::addresses};
 
+/// The reasons for which a valid Service may stay unready.
+const CAUSES: [&str; 4] = ["PortConflict", "OptionConflict", "CloudRefused", "InstanceLost"];
+
 impl Ledger {
     /// Returns the claims that are ready.
     pub(super) fn check_rest(&self, view: &View) -> Result<BTreeSet<Mark>, Violation> {
@@ -23,6 +26,9 @@ impl Ledger {
         let mut settled = BTreeSet::new();
         for service in &view.services {
             let name = service.name();
+            if self.is_held_by_its_acl(service) {
+                continue;
+            }
             require!(
                 !service.is_terminating(),
                 Converges,
@@ -38,6 +44,19 @@ impl Ledger {
             }
         }
         Ok(settled)
+    }
+
+    /// A person took an instance by removing its mark, and a listener there still uses the Service's ACL.
+    fn is_held_by_its_acl(&self, service: &Value) -> bool {
+        let mut own = self.past_claims.iter().filter(|claim| claim.service.uid() == service.uid());
+        Report::condition(service, READY).is_some_and(|ready| ready.reason == "CloudRefused")
+            && own.any(|claim| self.guards_an_unmarked_instance(&claim.mark))
+    }
+
+    fn guards_an_unmarked_instance(&self, acl: &Mark) -> bool {
+        let instances = self.unmarked.iter().filter_map(|(left, _)| self.cloud.instance(&left.id));
+        let mut listeners = instances.flat_map(|instance| &instance.listeners);
+        listeners.any(|listener| listener.bears(acl) && listener.access != Access::Everyone)
     }
 
     /// Returns whether it is ready.
@@ -62,12 +81,20 @@ impl Ledger {
         let mut reachable = BTreeSet::new();
         for claim in &claims {
             let instance = claim.home.find(&self.cloud).filter(|instance| !self.is_lost(&instance.id));
+            // What stands in the way in one pool does not excuse another.
+            let is_served =
+                is_ready || (accepted.ok && !CAUSES.iter().any(|cause| self.is_cause(cause, claim, view)));
             require!(instance.is_some() || !is_ready, HonestStatus, "{claim} is ready, and has no instance");
+            require!(
+                instance.is_some() || !is_served,
+                Isolation,
+                "{claim} has no instance, for another's sake"
+            );
             let Some(instance) = instance else { continue };
             reachable.extend(instance.public_address.or(instance.private_address));
             // One that is kept out by a conflict of options is neither served nor torn down.
-            if is_ready || !(self.is_cause("OptionConflict", claim, view) || view.is_frozen(claim)) {
-                self.check_claim(claim, instance, view, is_ready)?;
+            if is_served || !(self.is_cause("OptionConflict", claim, view) || view.is_frozen(claim)) {
+                self.check_claim(claim, instance, view, is_served)?;
             }
         }
         let shown: BTreeSet<_> = addresses(service).into_iter().collect();
@@ -97,7 +124,10 @@ impl Ledger {
                     .any(|(port, _)| instance.listeners.iter().any(|listener| clashes(listener, port)))
             }),
             "OptionConflict" => view.claims.iter().any(|other| {
-                matches!(claim.home, Home::Made(_))
+                let is_new = instance
+                    .is_none_or(|it| !it.listeners.iter().any(|listener| listener.bears(&claim.mark)));
+                is_new
+                    && matches!(claim.home, Home::Made(_))
                     && other.home == claim.home
                     && retains(&other.service) != retains(&claim.service)
             }),
@@ -122,16 +152,14 @@ impl Ledger {
             };
             let has = has.into_iter().filter(|(ip, _)| !self.may_be_the_users(instance, *ip, view)).collect();
             let wishes: Vec<_> = claim
-                .modes()
+                .modes
                 .iter()
                 .map(|mode| claim.wanted(entry, *mode, &view.nodes, &view.slices))
                 .collect();
             let is_met =
                 wishes.iter().any(|wish| wish.is_met_by(&has)) && listener.running && instance.serving;
             require!(is_met, Converges, "listener {number} of {claim} leads to {has:?}, not to {wishes:?}");
-            if !is_invalid(&claim.service) {
-                self.check_options(claim, listener)?;
-            }
+            self.check_options(claim, listener)?;
         }
         for group in instance.groups.iter().filter(|group| group.bears(&claim.mark)) {
             let in_use =
@@ -163,7 +191,18 @@ impl Ledger {
             Access::Only(ranges) if !ranges.is_empty() => Some(ranges.iter().map(String::as_str).collect()),
             Access::Only(_) | Access::AllBut(_) => None,
         };
-        require!(admitted == Some(claim.source_ranges()), Converges, "{claim} admits {:?}", listener.access);
+        let asked = claim.source_ranges();
+        if is_invalid(&claim.service) {
+            let is_within = admitted.is_some_and(|ranges| !ranges.is_empty() && ranges.is_subset(&asked));
+            require!(
+                asked.is_empty() || is_within,
+                Converges,
+                "{claim} is invalid, and admits {:?}",
+                listener.access
+            );
+            return Ok(());
+        }
+        require!(admitted == Some(asked), Converges, "{claim} admits {:?}", listener.access);
         let scheduler = listener.attributes.iter().find(|(name, _)| name.eq_ignore_ascii_case("scheduler"));
         let (has, wanted) = (
             scheduler.map(|(_, value)| value.as_str()),
@@ -201,12 +240,15 @@ impl Ledger {
         for eip in &self.cloud.eips {
             let instance = eip.instance_id.as_ref().and_then(|id| self.cloud.instance(id));
             if !instance.is_some_and(|instance| self.is_lost(&instance.id)) {
-                // An EIP that comes with its instance bears no mark of its own.
-                let part_of = instance.filter(|_| eip.cloud == Cloud::VolcengineClb).and_then(Marked::mark);
-                things.push(("EIP", eip.id.clone(), eip.mark().or(part_of)));
+                things.push(("EIP", eip.id.clone(), eip.mark()));
             }
         }
-        things.extend(self.cloud.acls.iter().map(|acl| ("ACL", acl.id.clone(), acl.mark())));
+        let acls = self.cloud.acls.iter().map(|acl| ("ACL", acl.id.clone(), acl.mark()));
+        things.extend(
+            acls.filter(|(.., mark)| {
+                !mark.as_ref().is_some_and(|mark| self.guards_an_unmarked_instance(mark))
+            }),
+        );
 
         let mut seen = BTreeSet::new();
         for (kind, id, mark) in things {
@@ -229,7 +271,7 @@ impl Ledger {
     }
 
     /// A Service whose selector matches no pool keeps what it has.
-    fn is_wanted(&self, mark: &Mark, view: &View) -> bool {
+    pub(super) fn is_wanted(&self, mark: &Mark, view: &View) -> bool {
         let is_for = |claim: &Claim| claim.mark == *mark || claim.home.mark() == Some(mark);
         let is_stranded = |claim: &Claim| {
             let service = view.services.iter().find(|service| service.uid() == claim.service.uid());

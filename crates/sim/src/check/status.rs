@@ -2,10 +2,14 @@
 
 use std::net::IpAddr;
 
-use fairlead_emulator::Emulator;
+use fairlead_emulator::{Emulator, snapshot::Instance};
 use serde_json::Value;
 
-use super::{Ledger, Verdict, claims::Claim, require};
+use super::{
+    Ledger, Verdict,
+    claims::{Claim, is_balanced, is_invalid},
+    require,
+};
 use crate::{Json, Kind, READY, Report, cluster::Revision, world::addresses};
 
 /// Several times what the busiest history makes between two rests.
@@ -30,8 +34,8 @@ impl Ledger {
         }
         self.look(emulator)?;
         self.window.shown.extend(shown(new));
-        let claims: Vec<_> =
-            self.window.all_claims().filter(|claim| claim.service.uid() == new.uid()).collect();
+        let mixes = self.window.mixes(new.uid());
+        let claims: Vec<_> = mixes.iter().flatten().collect();
         let served = &self.window.served;
 
         let (had, has) = (addresses(old), addresses(new));
@@ -59,7 +63,7 @@ impl Ledger {
                         .any(|(port, _)| works(port) && versions.iter().all(|v| v.port(port).is_some()))
             };
             // A change of type clears the status before the checker hears of it.
-            let withdrawn = super::claims::is_balanced(new) && claims.iter().any(|claim| in_use(&claim));
+            let withdrawn = is_balanced(new) && claims.iter().any(|claim| in_use(&claim));
             require!(
                 !withdrawn || claims.iter().any(|claim| self.has_lost(claim)),
                 StableAddress,
@@ -69,14 +73,15 @@ impl Ledger {
 
         let [was, is] = [old, new].map(|service| Report::condition(service, READY).unwrap_or_default());
         if is.ok && !was.ok {
-            let is_whole = |claim: &&Claim| {
+            let is_whole = |claim: &Claim| {
                 let works = |port| served.iter().any(|(mark, _, at)| (mark, *at) == (&claim.mark, port));
-                let invalid = super::claims::is_invalid(&claim.service);
-                invalid || claim.ports().all(|(port, _)| works(port))
+                self.was_edited_in_console(claim)
+                    || is_invalid(&claim.service)
+                    || claim.ports().all(|(port, _)| works(port))
             };
-            let excused = !self.window.tampered.is_empty();
+
             require!(
-                excused || claims.iter().any(is_whole),
+                mixes.iter().any(|claims| claims.iter().all(is_whole)),
                 HonestStatus,
                 "{key} is ready, but not all its ports have had a listener"
             );
@@ -86,6 +91,11 @@ impl Ledger {
             self.past_claims.iter().any(|claim| claim.service.uid() == new.uid() && self.has_lost(claim));
         require!(!absent || truly, NoBlindWrites, "{key} reports an absence that nobody caused: {is:?}");
         Ok(())
+    }
+
+    fn was_edited_in_console(&self, claim: &Claim) -> bool {
+        let is_edited = |instance: &Instance| self.window.tampered.contains(&instance.id);
+        self.has_lost(claim) || claim.home.find(&self.cloud).is_some_and(is_edited)
     }
 
     fn was_tampered_with(&self, address: IpAddr) -> bool {

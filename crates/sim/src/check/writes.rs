@@ -1,15 +1,15 @@
 //! What must hold after every write to the cloud.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt::Debug};
 
 use fairlead_emulator::{
     Cloud, Snapshot, Switch,
-    snapshot::{Access, Fields, Instance, Listener},
+    snapshot::{Access, Backend, Fields, Instance, Listener},
 };
 
 use super::{
     Ledger, Verdict,
-    claims::{Claim, Port, Wanted, is_invalid, retains, targets},
+    claims::{Backends, Claim, Port, Wanted, retains, targets},
     marks::Marked,
     require, violated,
 };
@@ -41,11 +41,7 @@ impl Ledger {
             let Some(now) = self.cloud.instance(id) else {
                 return violated!(HandsOff, "the user's instance {id} was deleted");
             };
-            // Baidu's own rules ask for this tag on a reused instance.
-            let tags = |instance: &Instance| without(&instance.tags, "cce-resource-name");
-            let outline = |it: &Instance| {
-                (it.name.clone(), tags(it), lasting(&it.attributes), it.addresses().collect::<Vec<_>>())
-            };
+
             require!(
                 outline(made) == outline(now),
                 HandsOff,
@@ -70,12 +66,9 @@ impl Ledger {
                 require!(kept, HandsOff, "the user's group {} on {id} was changed", group.id);
             }
         }
-        for id in &self.unmarked {
-            require!(
-                self.cloud.instance(id).is_some(),
-                HandsOff,
-                "{id} was deleted, although it bore no mark"
-            );
+        for (left, _) in &self.unmarked {
+            let now = self.cloud.instance(&left.id).map(outline);
+            require!(now == Some(outline(left)), HandsOff, "{} bore no mark, and became {now:?}", left.id);
         }
         Ok(())
     }
@@ -166,8 +159,12 @@ impl Ledger {
             "listener {} on {id} lost {evicted:?}, which {claim} wants",
             old.port
         );
-        let starved =
-            has.is_empty() && !had.is_empty() && wishes.iter().all(|wish| !wish.required.is_empty());
+        let made_room =
+            self.window.had_backend_quota && old.backends.iter().all(|it| leads_nowhere(it, &versions, port));
+        let starved = has.is_empty()
+            && !had.is_empty()
+            && !made_room
+            && wishes.iter().all(|wish| !wish.required.is_empty());
         require!(
             !starved,
             MakeBeforeBreak,
@@ -187,10 +184,10 @@ impl Ledger {
         let mut wishes = Vec::new();
         for claim in versions {
             let entry = claim.port(port)?;
-            for (to_pods, nodes) in
-                claim.modes().iter().flat_map(|mode| node_lists.iter().map(move |nodes| (*mode, nodes)))
+            for (mode, nodes) in
+                claim.modes.iter().flat_map(|mode| node_lists.iter().map(move |nodes| (*mode, nodes)))
             {
-                wishes.extend(slice_lists.iter().map(|slices| claim.wanted(entry, to_pods, nodes, slices)));
+                wishes.extend(slice_lists.iter().map(|slices| claim.wanted(entry, mode, nodes, slices)));
             }
         }
         Some(wishes)
@@ -201,10 +198,10 @@ impl Ledger {
         let node_port = |claim: &Claim| claim.port(port).and_then(|entry| entry["nodePort"].port());
         let to_nodes = old.backends.first().filter(|backend| backend.server_id.starts_with("i-"));
         let retargets = versions.iter().any(|claim| {
-            claim
-                .modes()
-                .iter()
-                .any(|to_pods| node_port(claim).filter(|_| !to_pods) != to_nodes.map(|backend| backend.port))
+            let differs = |mode: &Backends| {
+                node_port(claim).filter(|_| *mode == Backends::Nodes) != to_nodes.map(|backend| backend.port)
+            };
+            claim.modes.iter().any(differs)
         });
         let scheduler = self.site.key("scheduler");
         let reconfigures = !self.window.settled.contains(&versions[0].mark)
@@ -220,15 +217,15 @@ impl Ledger {
         }
     }
 
-    /// G4 for clients: a listener never opens to more of them than its Service allows.
+    /// G1: a listener never opens to more of them than its Service allows.
     fn check_new_listeners(&self, old: Option<&Instance>, new: &Instance) -> Verdict {
         let is_open = |listener: &Listener| listener.running && listener.access == Access::Everyone;
         for listener in new.listeners.iter().filter(|listener| is_open(listener)) {
             if !old.and_then(|old| old.listener(listener.protocol, listener.port)).is_some_and(is_open) {
                 let mut versions =
                     self.window.all_claims().filter(|claim| listener.bears(&claim.mark)).peekable();
-                let restricted = versions.peek().is_some()
-                    && versions.all(|claim| !claim.source_ranges().is_empty() && !is_invalid(&claim.service));
+                let restricted =
+                    versions.peek().is_some() && versions.all(|claim| !claim.source_ranges().is_empty());
                 require!(
                     !restricted,
                     Converges,
@@ -240,6 +237,25 @@ impl Ledger {
         }
         Ok(())
     }
+}
+
+/// For a backend that is no longer wanted: whether its pod or its nodePort may be gone.
+fn leads_nowhere(backend: &Backend, versions: &[&Claim], port: Port) -> bool {
+    versions.iter().any(|claim| {
+        if backend.server_id.starts_with("i-") {
+            let node_port = claim.port(port).and_then(|entry| entry["nodePort"].port());
+            claim.service["spec"]["externalTrafficPolicy"] == "Local" || node_port != Some(backend.port)
+        } else {
+            claim.modes.contains(&Backends::Pods)
+        }
+    })
+}
+
+/// An instance without what hangs on it.
+fn outline(instance: &Instance) -> impl Debug + PartialEq + use<> {
+    // Baidu's own rules ask for this tag on a reused instance.
+    let tags = without(&instance.tags, "cce-resource-name");
+    (instance.name.clone(), tags, lasting(&instance.attributes), instance.addresses().collect::<Vec<_>>())
 }
 
 fn same_request(a: &Claim, b: &Claim) -> bool {

@@ -48,6 +48,8 @@ pub enum Act {
     Wait(Duration),
     /// Faults end, and the world must converge.
     Rest,
+    /// After a rest: the operator is started anew, and must find nothing to write.
+    Recheck,
 }
 
 /// What a user can vary about a Service.

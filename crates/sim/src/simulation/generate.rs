@@ -49,10 +49,11 @@ impl Scenario {
             // Faults outlast the changes for a while.
             acts.extend([Act::Wait(dice.millis(40_000)), Act::Rest]);
         }
-        acts.extend([dice.fault(), dice.fault()]);
+        acts.extend([Act::Recheck, dice.fault(), dice.fault()]);
         acts.extend(SERVICES.map(Act::Delete));
         acts.push(Act::Wait(dice.millis(40_000)));
-        Self { seed, cloud, settings, acts }
+        let users_port = dice.pick(&[6443, 6443, 6443, 8443]);
+        Self { seed, cloud, settings, users_port, acts }
     }
 }
 

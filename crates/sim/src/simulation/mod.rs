@@ -19,7 +19,9 @@ pub struct Scenario {
     pub seed: u64,
     pub cloud: Cloud,
     pub settings: Settings,
-    /// A rest follows the last.
+    /// Where the listener is on the instance that a person made.
+    pub users_port: u16,
+    /// A rest and a recheck follow the last.
     pub acts: Vec<Act>,
 }
 
@@ -58,7 +60,7 @@ impl fmt::Debug for Failure {
 impl Scenario {
     /// A history written by hand.
     pub fn new(cloud: Cloud, acts: Vec<Act>) -> Self {
-        Self { seed: 0, cloud, settings: Settings::default(), acts }
+        Self { seed: 0, cloud, settings: Settings::default(), users_port: 6443, acts }
     }
 
     pub fn run(&self) -> Result<Outcome, Failure> {
@@ -69,12 +71,9 @@ impl Scenario {
         self.perform(drivers, false)
     }
 
-    /// Runs it, and returns the history whatever the outcome.
-    pub fn narrate(&self) -> String {
-        match self.perform(fairlead::DRIVERS, true) {
-            Ok(outcome) => outcome.history.unwrap_or_default(),
-            Err(failure) => format!("{failure:?}"),
-        }
+    /// Runs it, and returns the history.
+    pub fn narrate(&self) -> Result<String, Failure> {
+        Ok(self.perform(fairlead::DRIVERS, true)?.history.unwrap_or_default())
     }
 
     /// Leaves out every act without which the same guarantee is still broken.
@@ -82,6 +81,10 @@ impl Scenario {
         let broken = |scenario: &Self| scenario.run().err().map(|failure| failure.violation.guarantee);
         let Some(guarantee) = broken(&self) else { return self };
         for index in (0..self.acts.len()).rev() {
+            // A recheck makes sense only after its rest.
+            if matches!(self.acts[index..], [Act::Rest, Act::Recheck, ..]) {
+                continue;
+            }
             let act = self.acts.remove(index);
             if broken(&self) != Some(guarantee) {
                 self.acts.insert(index, act);
@@ -95,12 +98,8 @@ impl Scenario {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         runtime.expect("a runtime without I/O needs nothing of the system").block_on(async {
             let mut stage = Stage::set(self, drivers).await;
-            let last_rest = self.acts.iter().rposition(|act| matches!(act, Act::Rest));
-            for (index, act) in self.acts.iter().chain([&Act::Rest]).enumerate() {
+            for act in self.acts.iter().chain(&[Act::Rest, Act::Recheck]) {
                 stage.play(act).await;
-                if index == last_rest.unwrap_or(self.acts.len()) {
-                    stage.confirm_rest().await;
-                }
                 if let Some((at, violation)) = stage.checker.first_violation() {
                     let history = format!("{}\n{}", self.conditions(), stage.world.history_until(at));
                     return Err(Failure { seed: self.seed, cloud: self.cloud, violation, history });

@@ -11,7 +11,7 @@ use super::{
     act::{Act, Name, NodeState, Placement, Spec, Tampering, WatchFault},
 };
 use crate::{
-    Json, Kind, POOL, Setup, World,
+    Json, Kind, Object, POOL, READY, Report, Setup, World,
     check::{Checker, violated},
 };
 
@@ -43,16 +43,10 @@ impl Stage {
 
         let console = world.console();
         let existing = console.create_instance().expect("the cloud is empty");
-        console.create_listener(&existing, 6443).expect("the instance is new");
-        if world.site.is_edge() {
-            world.emulator.add_server(Server::new(
-                "i-stranger",
-                Ipv4Addr::new(10, 9, 9, 9).into(),
-                world.site.vpc,
-            ));
-            let params = format!(r#"LoadBalancerId={existing} BackendServers=[{{"ServerId":"i-stranger"}}]"#);
-            console.call("AddBackendServers", &params).expect("the server exists");
-        }
+        let stranger = Server::new("i-stranger", Ipv4Addr::new(10, 9, 9, 9).into(), world.site.vpc);
+        world.emulator.add_server(stranger.clone());
+        console.create_listener(&existing, scenario.users_port).expect("the instance is new");
+        console.create_group(&existing, &stranger).expect("the server exists");
         world.wait(Duration::from_secs(20)).await;
 
         let checker = Checker::watch(&world, scenario.settings.switches.clone());
@@ -65,11 +59,13 @@ impl Stage {
         match *act {
             Act::Wait(time) => self.world.wait(time).await,
             Act::Rest => return self.rest().await,
+            Act::Recheck => return self.recheck().await,
             Act::Trap(trap) => self.world.set_trap(Some(trap)),
             Act::Stop => self.world.stop(),
             Act::Start => self.world.start_operator(),
             Act::Tamper(index, tampering) => self.tamper(index, tampering),
             Act::Quota(quota, most) => {
+                self.checker.note_quota(quota);
                 emulator.configure(|settings| settings.quota_overrides.extend([(quota, Some(most))]));
             }
             Act::CloudFault { ref effect, writes, skip, times } => {
@@ -193,12 +189,18 @@ impl Stage {
             };
             self.world.remark(format!("in the console, on {}: {outcome:?}", instance.id));
             if outcome.is_ok() && matches!(tampering, Tampering::DeleteInstance | Tampering::RemoveMark) {
-                self.checker.note_loss(instance, tampering == Tampering::RemoveMark);
+                let survivor = self
+                    .world
+                    .snapshot()
+                    .instance(&instance.id)
+                    .filter(|_| tampering == Tampering::RemoveMark)
+                    .cloned();
+                self.checker.note_loss(instance, survivor);
             }
         });
     }
 
-    pub async fn rest(&mut self) {
+    async fn rest(&mut self) {
         let world = &self.world;
         world.set_trap(None);
         world.cluster.clear_faults();
@@ -218,13 +220,19 @@ impl Stage {
     }
 
     /// G1's second half: a fresh operator, which reads everything, finds nothing to write.
-    pub async fn confirm_rest(&self) {
+    async fn recheck(&self) {
         let before = self.world.bookmark();
         self.world.stop();
         self.world.start_operator();
         self.world.wait(Duration::from_mins(1)).await;
         let calls = self.world.calls_since(before);
-        let writes: Vec<_> = calls.iter().filter(|call| call.took_effect).map(|call| &call.action).collect();
+        // What the cloud refuses is tried again, but then a Service says so.
+        let is_refused = |service: &Object| {
+            Report::condition(service, READY).is_some_and(|ready| ready.reason == "CloudRefused")
+        };
+        let retries = self.world.cluster.list(Kind::Service).iter().any(is_refused);
+        let writes = calls.iter().filter(|call| call.took_effect || (call.is_write && !retries));
+        let writes: Vec<_> = writes.map(|call| &call.action).collect();
         if !writes.is_empty() {
             self.checker.report(violated!(Converges, "at rest, a restart led to {writes:?}"));
         }

@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 const NO_LOOK_UP: u8 = 0;
 const REMOVE_BEFORE_ADD: u8 = 1;
 const NO_OWNERSHIP_TEST: u8 = 2;
+const NO_DELETE: u8 = 3;
+const NO_LISTENER: u8 = 4;
 
 #[test]
 fn creating_without_a_look_up_is_caught() {
@@ -28,6 +30,16 @@ fn removing_before_adding_is_caught() {
 #[test]
 fn taking_what_is_not_ours_is_caught() {
     assert_caught::<NO_OWNERSHIP_TEST>(Guarantee::HandsOff);
+}
+
+#[test]
+fn a_delete_that_does_nothing_is_caught() {
+    assert_caught::<NO_DELETE>(Guarantee::NoLeaks);
+}
+
+#[test]
+fn an_address_with_no_listener_is_caught() {
+    assert_caught::<NO_LISTENER>(Guarantee::HonestStatus);
 }
 
 /// On each cloud, some seed breaks the guarantee with the flaw and passes without it.
@@ -85,6 +97,10 @@ impl Provider for Flawed {
             // An idempotency token would stand in for the look-up.
             Change::CreateInstance(new) if self.flaw == NO_LOOK_UP => {
                 new.token = format!("{:032x}", fastrand::u128(..));
+            }
+            Change::DeleteInstance { .. } if self.flaw == NO_DELETE => return Ok(Effect::AsPlanned),
+            Change::CreateListener { .. } | Change::StartListener(_) if self.flaw == NO_LISTENER => {
+                return Ok(Effect::AsPlanned);
             }
             Change::AddMembers { group, members } if self.flaw == REMOVE_BEFORE_ADD => {
                 let present = observed.instance.as_ref().and_then(|instance| instance.group(group));

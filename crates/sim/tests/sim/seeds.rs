@@ -6,8 +6,10 @@ use fairlead_sim::simulation::Scenario;
 const SEEDS: u64 = 500;
 
 /// Every seed that has shown a fault in the operator.
-const REGRESSIONS: &[u64] =
-    &[142, 200, 359, 418, 949, 1646, 1785, 2173, 2309, 2659, 2801, 3063, 4361, 4782, 4997, 5165];
+const REGRESSIONS: &[u64] = &[
+    142, 200, 359, 418, 949, 1398, 1646, 1785, 2173, 2309, 2659, 2801, 3063, 4361, 4782, 4997, 5165, 5854,
+    6044, 7736, 9043, 10660, 11042, 11044, 12108, 14990, 15548, 16152, 17466,
+];
 
 fn run_all_on(cloud: Cloud) {
     for scenario in (0..SEEDS).map(Scenario::from_seed).filter(|scenario| scenario.cloud == cloud) {
@@ -45,7 +47,7 @@ fn those_that_once_failed() {
 #[test]
 fn a_seed_replays_exactly() {
     for scenario in (0..12).map(Scenario::from_seed) {
-        let (first, second) = (scenario.narrate(), scenario.narrate());
+        let (first, second) = (scenario.narrate().unwrap(), scenario.narrate().unwrap());
         let difference = first.lines().zip(second.lines()).find(|(first, second)| first != second);
         assert!(first == second, "seed {} went another way at {difference:#?}", scenario.seed);
     }

@@ -49,7 +49,7 @@ pub async fn run(program: &Path, record: bool) -> Result<()> {
 
     println!("Fairlead releases them all: {:?}", estate.release().await?);
     let _peer = start_peer().await?;
-    estate.is_as_found().await?;
+    estate.ensure_as_found().await?;
     println!(
         "The peer holds them again. {} writes later, the cloud is as it first left it.",
         bed.take_writes().len()

@@ -46,7 +46,7 @@ pub const ROWS: &[Row] = &[
         ACL_STATUS,
         ALL,
         "AclStatus",
-        "Filter clients with ACLs of your own. Not together with loadBalancerSourceRanges.",
+        "Filter clients with ACLs of your own. It cannot be on together with loadBalancerSourceRanges.",
     ),
     Row::listener(ACL_ID, ALL, Kind::List { of: &Kind::ID, max: 50 }, "The ACLs to filter with.")
         .only_when(ACL_STATUS, ON)

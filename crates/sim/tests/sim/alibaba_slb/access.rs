@@ -56,8 +56,8 @@ async fn a_move_between_the_two_kinds_never_opens_the_port() {
     assert_eq!(world.listener("web", 80).access, only(OFFICE));
     assert_at_rest(&world).await;
 
-    for _ in 0..2 {
-        restrict(&world, &[], &[PARTNER]).await;
+    for off in [&[][..], &[("acl-status", "off")]] {
+        restrict(&world, off, &[PARTNER]).await;
         world.assert_ready("web");
         assert_eq!(world.listener("web", 80).access, only(PARTNER));
         restrict(&world, own, &[]).await;

@@ -45,7 +45,7 @@ async fn the_nodes_role_is_found_or_named() {
         let world = world();
         world.edit_provider(json!({"credentials": {"secretRef": null, "instanceRole": role}}));
         world.settle().await;
-        world.provider_ready().assert("CredentialsRejected", &["RAM role"]);
+        world.provider_ready().assert("CredentialsRejected", &["is the role attached to this machine?"]);
         world.emulator.add_role(Role::instance("worker"));
         serve(&world, &[]).await;
         assert_works_a_day_later(&world).await;

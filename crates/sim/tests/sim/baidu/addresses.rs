@@ -133,3 +133,19 @@ async fn a_blb_that_vanished_leaves_neither_its_eip_nor_its_tags() {
     world.assert_cloud_is_empty();
     assert_eq!(personal_tags(&world), [""; 0]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_suspended_eip_is_reported_and_kept() {
+    let world = with_web().await;
+    let (ip, before) = (address(&world), world.bookmark());
+    for status in ["paused", "unavailable"] {
+        console(&world, "SetEipStatus", &format!("eip={ip} status={status}"));
+        world.resync().await;
+        world.ready("web").assert("InstanceUnusable", &[&ip, status]);
+    }
+    console(&world, "SetEipStatus", &format!("eip={ip} status=available"));
+    world.resync().await;
+    world.assert_ready("web");
+    assert_eq!(address(&world), ip);
+    world.assert_no_writes_since(before);
+}

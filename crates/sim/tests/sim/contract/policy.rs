@@ -1,7 +1,7 @@
 //! What the platform team decides on the provider, and the portable annotations that it can govern.
 
 use fairlead_emulator::{Cloud, Quota};
-use fairlead_sim::{Kind, World, on_clouds};
+use fairlead_sim::{ApiFault, Kind, Mishap, Pod, World, on_clouds};
 use serde_json::json;
 
 use super::{NODES, Probe, ports, with_web};
@@ -16,6 +16,7 @@ on_clouds! {
     a_mistyped_id_can_be_corrected_and_a_bound_one_cannot,
     the_stated_quota_of_instances_is_kept,
     members_are_swapped_at_a_full_quota,
+    a_full_quota_costs_the_only_backend_just_when_it_leads_nowhere,
     a_listener_option_can_be_set_for_one_port,
 }
 on_clouds! {
@@ -23,6 +24,7 @@ on_clouds! {
     the_providers_tags_go_on_its_instances,
     stated_quotas_count_all_the_sharers,
     the_later_of_two_disagreeing_sharers_is_refused,
+    a_pod_that_cannot_be_read_holds_up_no_sharer,
 }
 on_clouds! { [slb]: a_service_without_a_class_is_never_guessed_at }
 
@@ -166,6 +168,27 @@ async fn members_are_swapped_at_a_full_quota(cloud: Cloud) {
     probe.assert_no_gap();
 }
 
+async fn a_full_quota_costs_the_only_backend_just_when_it_leads_nowhere(cloud: Cloud) {
+    let world = World::new(cloud);
+    let exclude = |node, excluded: Option<&str>| {
+        let labels = json!({"node.kubernetes.io/exclude-from-external-load-balancers": excluded});
+        world.patch(Kind::Node, node, json!({"metadata": {"labels": labels}}));
+    };
+    world.edit_provider(json!({"limits": {"quotas": {"backendsPerInstance": 1}}}));
+    world.apply(world.service("web").tcp(80));
+    world.set_pods("web", ["node-2"]);
+    world.settle().await;
+    exclude("node-1", Some("true"));
+    world.settle().await;
+    assert_eq!(world.backends("web", 80), ["node-1"]);
+    world.ready("web").assert("QuotaExceeded", &[]);
+
+    exclude("node-1", None);
+    world.apply(world.service("web").tcp(80).local());
+    world.settle().await;
+    assert_eq!(world.backends("web", 80), ["node-2"]);
+}
+
 async fn a_listener_option_can_be_set_for_one_port(cloud: Cloud) {
     let world = World::new(cloud);
     let (field, general, special) = match cloud {
@@ -221,6 +244,19 @@ async fn the_later_of_two_disagreeing_sharers_is_refused(cloud: Cloud) {
     world.ready("keeper").assert("OptionConflict", &["default/zebra", "deletion policies"]);
     world.assert_ready("zebra");
     world.assert_no_writes_since(before);
+}
+
+async fn a_pod_that_cannot_be_read_holds_up_no_sharer(cloud: Cloud) {
+    let world = World::new(cloud);
+    for (name, port) in [("web", 80), ("api", 81)] {
+        world.apply(world.service(name).tcp(port).portable("share-group", "all"));
+    }
+    world.settle().await;
+    world.cluster.inject(ApiFault::new(Mishap::Fail).on(Kind::Pod).reads());
+    world.set_pods("api", [Pod::on("node-1").unready()]);
+    world.add_node("node-4");
+    world.settle().await;
+    assert_eq!([world.backends("web", 80).len(), world.backends("api", 81).len()], [4, 4]);
 }
 
 async fn a_service_without_a_class_is_never_guessed_at(cloud: Cloud) {

@@ -1,0 +1,56 @@
+//! Mistakes in what a provider asks of its Services.
+
+use fairlead_api::ProviderSpec;
+use fairlead_model::{
+    Dialect, Problem, Reason,
+    options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Scope, Table},
+};
+use kube::core::Selector;
+
+/// A mistake in the provider's policy. It does not stop the work for Services that it leaves valid.
+#[derive(Debug)]
+pub struct PolicyFlaw {
+    /// Of the spec.
+    pub field: &'static str,
+    /// The annotation key, in a field that holds annotations.
+    pub key: Option<String>,
+    pub message: String,
+}
+
+impl From<PolicyFlaw> for Problem {
+    fn from(PolicyFlaw { field, key, message }: PolicyFlaw) -> Self {
+        let key = key.map(|key| format!("{key}: ")).unwrap_or_default();
+        Reason::InvalidProvider.because(format!("spec.{field}: {key}{message}"))
+    }
+}
+
+pub fn policy_flaws(dialect: &Dialect, spec: &ProviderSpec) -> impl Iterator<Item = PolicyFlaw> {
+    let grants = spec.reuse.iter().flatten().map(|grant| ("reuse", &grant.namespace_selector));
+    let groups = spec.share_groups.iter().map(|group| ("shareGroups", &group.namespace_selector));
+    let selectors = grants.chain(groups).chain([("namespaceSelector", &spec.namespace_selector)]);
+    let in_selectors = selectors.filter_map(|(field, selector)| {
+        let message = Selector::try_from(selector.clone()?).err()?.to_string();
+        Some(PolicyFlaw { field, key: None, message })
+    });
+    let (defaults, enforce) = (spec.defaults.iter(), spec.enforce.iter());
+    let annotations = defaults.map(|pair| ("defaults", pair)).chain(enforce.map(|pair| ("enforce", pair)));
+    in_selectors.chain(annotations.filter_map(|(field, (key, value))| {
+        let message = annotation_flaw(&dialect.table, key, value)?;
+        Some(PolicyFlaw { field, key: Some(key.clone()), message })
+    }))
+}
+
+fn annotation_flaw(table: &Table, key: &str, value: &str) -> Option<String> {
+    let for_port = key.split_once(PORT_KEY_INFIX).map(|(_, name)| table.key(name));
+    let key = for_port.clone().unwrap_or_else(|| key.to_owned());
+    let rows: Vec<_> = table.rows_for(&key).chain(PORTABLE.rows_for(&key)).collect();
+    let Some(first) = rows.first() else {
+        let nearest = if PORTABLE.suffix(&key).is_some() { &PORTABLE } else { table }.nearest(&key);
+        return Some(format!("is not a known key; the nearest is {}", nearest.unwrap_or_default()));
+    };
+    if for_port.is_some() && !matches!(first.scope, Scope::Listener(_)) {
+        return Some(NOT_PER_PORT.into());
+    }
+    let valid = value.trim().is_empty() || rows.iter().any(|row| row.canonical(value).is_some());
+    (!valid).then(|| first.refusal(value))
+}
