@@ -177,6 +177,14 @@ impl Checker {
         self.0.lock().window.had_backend_quota |= quota == Quota::BackendsPerInstance;
     }
 
+    /// Whether, at the last rest, a Service needed something that the cloud refuses, and so keeps trying.
+    pub fn expects_refusals(&self) -> bool {
+        let ledger = self.0.lock();
+        let rest = &ledger.window.views[0];
+        rest.claims.iter().any(|claim| ledger.is_cause("CloudRefused", claim, rest))
+            || rest.services.iter().any(|service| ledger.is_held_by_its_acl(service))
+    }
+
     pub fn needs_resync(&self) -> bool {
         !self.0.lock().window.tampered.is_empty()
     }

@@ -47,7 +47,7 @@ impl Ledger {
     }
 
     /// A person took an instance by removing its mark, and a listener there still uses the Service's ACL.
-    fn is_held_by_its_acl(&self, service: &Value) -> bool {
+    pub(super) fn is_held_by_its_acl(&self, service: &Value) -> bool {
         let mut own = self.past_claims.iter().filter(|claim| claim.service.uid() == service.uid());
         Report::condition(service, READY).is_some_and(|ready| ready.reason == "CloudRefused")
             && own.any(|claim| self.guards_an_unmarked_instance(&claim.mark))
@@ -109,7 +109,7 @@ impl Ledger {
     }
 
     /// Whether the reason that a Service gives for not being ready is real.
-    fn is_cause(&self, reason: &str, claim: &Claim, view: &View) -> bool {
+    pub(super) fn is_cause(&self, reason: &str, claim: &Claim, view: &View) -> bool {
         let instance = claim.home.find(&self.cloud);
         let clashes = |listener: &Listener, (protocol, port): Port| {
             let by_number = self.site.cloud == Cloud::BaiduBlb;

@@ -11,7 +11,7 @@ use super::{
     act::{Act, Name, NodeState, Placement, Spec, Tampering, WatchFault},
 };
 use crate::{
-    Json, Kind, Object, POOL, READY, Report, Setup, World,
+    Json, Kind, POOL, Setup, World,
     check::{Checker, violated},
 };
 
@@ -226,11 +226,7 @@ impl Stage {
         self.world.start_operator();
         self.world.wait(Duration::from_mins(1)).await;
         let calls = self.world.calls_since(before);
-        // What the cloud refuses is tried again, but then a Service says so.
-        let is_refused = |service: &Object| {
-            Report::condition(service, READY).is_some_and(|ready| ready.reason == "CloudRefused")
-        };
-        let retries = self.world.cluster.list(Kind::Service).iter().any(is_refused);
+        let retries = self.checker.expects_refusals();
         let writes = calls.iter().filter(|call| call.took_effect || (call.is_write && !retries));
         let writes: Vec<_> = writes.map(|call| &call.action).collect();
         if !writes.is_empty() {

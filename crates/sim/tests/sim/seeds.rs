@@ -5,10 +5,10 @@ use fairlead_sim::simulation::Scenario;
 
 const SEEDS: u64 = 500;
 
-/// Every seed that has shown a fault in the operator.
+/// Every seed that has shown a fault, in the operator or in the checker.
 const REGRESSIONS: &[u64] = &[
-    142, 200, 359, 418, 949, 1398, 1646, 1785, 2173, 2309, 2659, 2801, 3063, 4361, 4782, 4997, 5165, 5854,
-    6044, 7736, 9043, 10660, 11042, 11044, 12108, 14990, 15548, 16152, 17466,
+    142, 200, 359, 418, 949, 1398, 1646, 1785, 2173, 2309, 2658, 2659, 2801, 3063, 4361, 4782, 4997, 5165,
+    5854, 6044, 7727, 7736, 9043, 10660, 11042, 11044, 12108, 14990, 15548, 16152, 17466,
 ];
 
 fn run_all_on(cloud: Cloud) {
