@@ -94,7 +94,7 @@ impl Operator {
             cluster: Cluster::new(client),
             ledger: Ledger::default(),
             links: Links::default(),
-            services: Queue::new(16, metrics.queue("service")),
+            services: Queue::new(8, metrics.queue("service")),
             instances: Queue::new(64, metrics.queue("instance")),
             providers: Queue::new(64, metrics.queue("provider")),
             memories: Mutex::default(),

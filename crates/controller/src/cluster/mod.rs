@@ -119,7 +119,7 @@ impl Cluster {
             pool_crd: Store::default(),
             pool_services: Store::default(),
             slice_index: RwLock::default(),
-            live_reads: Concurrency::new(8),
+            live_reads: Concurrency::new(4),
         }
     }
 
