@@ -123,12 +123,12 @@ impl World {
     }
 
     pub fn console(&mut self, cloud: Cloud, action: &str, params: BTreeMap<String, String>) -> Reply {
-        let action = self.product(cloud)?.find(None, action)?;
+        let action = self.products[&cloud].find(None, action)?;
         self.run(cloud, action, ACCOUNT_ID, params, None).0
     }
 
     fn suffer(&mut self, incoming: &Incoming, failure: Option<Effect>) -> Result<(Answer, bool)> {
-        let product = self.product(incoming.decoded.cloud)?;
+        let product = &self.products[&incoming.decoded.cloud];
         let instead = match failure {
             None | Some(Effect::Latency(_) | Effect::SlowReply(_)) => return self.serve(incoming),
             Some(Effect::FailBefore) => return Err(product.word(Refusal::Internal)),
@@ -148,7 +148,7 @@ impl World {
 
     fn serve(&mut self, &Incoming { gateway, request, decoded }: &Incoming) -> Result<(Answer, bool)> {
         let (cloud, now) = (decoded.cloud, Instant::now());
-        let action = self.product(cloud)?.find(Some(&decoded.api), &decoded.action)?;
+        let action = self.products[&cloud].find(Some(&decoded.api), &decoded.action)?;
         let account = if action.is_signed {
             gateway.authenticate(request, &mut self.accounts, now)?
         } else {
@@ -160,7 +160,7 @@ impl World {
         if let Some(rate) = action.rate.under(self.settings.rates)
             && let Err(wait) = self.windows.admit((cloud, account.clone(), action.name), rate, now)
         {
-            return Ok((Answer::Throttled(self.product(cloud)?.throttled(wait, &self.settings)), false));
+            return Ok((Answer::Throttled(self.products[&cloud].throttled(wait, &self.settings)), false));
         }
         let (reply, took_effect) = self.run(cloud, action, &account, decoded.params.clone(), Some(request));
         Ok((Answer::Reply(reply), took_effect))
@@ -174,7 +174,7 @@ impl World {
         params: BTreeMap<String, String>,
         request: Option<&Request<Bytes>>,
     ) -> (Reply, bool) {
-        let Some(product) = self.products.get_mut(&cloud) else { return (Err(not_emulated(cloud)), false) };
+        let product = self.products.get_mut(&cloud).expect("every cloud has a product");
         let mut cx = Context {
             account,
             inventory: &self.inventory,
@@ -221,28 +221,19 @@ impl World {
     }
 
     pub fn dump(&self, cloud: Cloud) -> serde_json::Result<Dump> {
-        let accounts = self.product(cloud).map_err(serde::ser::Error::custom).and_then(Hosted::dump)?;
+        let accounts = self.products[&cloud].dump()?;
         Ok(Dump { cloud, counters: self.allocator.counters, accounts })
     }
 
     pub fn restore(&mut self, dump: &Dump) -> serde_json::Result<()> {
-        let absent = || <serde_json::Error as serde::de::Error>::custom(not_emulated(dump.cloud));
-        self.products.get_mut(&dump.cloud).ok_or_else(absent)?.restore(&dump.accounts)?;
+        self.products.get_mut(&dump.cloud).expect("every cloud has a product").restore(&dump.accounts)?;
         self.allocator.advance_past(dump.counters);
         self.refresh_data_plane();
         Ok(())
     }
 
     fn is_write(&self, call: &Decoded) -> bool {
-        let action = self.product(call.cloud).and_then(|product| product.find(Some(&call.api), &call.action));
+        let action = self.products[&call.cloud].find(Some(&call.api), &call.action);
         action.is_ok_and(|action| action.is_write)
     }
-
-    fn product(&self, cloud: Cloud) -> Result<&dyn Hosted> {
-        self.products.get(&cloud).map(AsRef::as_ref).ok_or_else(|| not_emulated(cloud))
-    }
-}
-
-fn not_emulated(cloud: Cloud) -> ApiError {
-    ApiError::new(501, "NotEmulated", format!("{cloud:?} is not registered with the emulator."))
 }
