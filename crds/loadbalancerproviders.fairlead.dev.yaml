@@ -33,6 +33,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -399,6 +403,12 @@ spec:
                 description: >-
                   Whose the credentials are. While Services use the provider, those of another
                   account are refused.
+                nullable: true
+                type: string
+              clusterId:
+                description: >-
+                  The cluster ID in the marks. While Services use the provider, an operator or a
+                  command with another is refused.
                 nullable: true
                 type: string
               conditions:

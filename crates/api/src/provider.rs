@@ -26,7 +26,8 @@ use serde::{Deserialize, Serialize};
     printcolumn(name = "Region", type_ = "string", json_path = ".spec.region"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"),
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].reason"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].message", priority = 1)
 )]
 #[x_kube(
     validation = Rule::new("has(self.endpoint) == has(oldSelf.endpoint)").message("endpoint is immutable"),
@@ -227,6 +228,9 @@ pub struct ProviderStatus {
     /// Whose the credentials are. While Services use the provider, those of another account are refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<AccountId>,
+    /// The cluster ID in the marks. While Services use the provider, an operator or a command with another is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
     /// Up to 100 instances that bear this cluster's mark and have no Service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<InstanceId>,

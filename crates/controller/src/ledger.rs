@@ -159,8 +159,8 @@ impl Ledger {
     }
 
     /// Replaces a Service's slots. One that is there already keeps its history, and its report if
-    /// the ask is the same. Returns the asks that came or changed, and those that went.
-    pub fn publish(&self, service: &ObjectKey, mut slots: Vec<Slot>) -> (Vec<Arc<Ask>>, Vec<Arc<Ask>>) {
+    /// the ask is the same. Returns the asks that came or changed, and the slots that went.
+    pub fn publish(&self, service: &ObjectKey, mut slots: Vec<Slot>) -> (Vec<Arc<Ask>>, Vec<Slot>) {
         let mut state = self.0.lock();
         let old = state.slots.remove(service).unwrap_or_default();
         let mut changed = Vec::new();
@@ -190,7 +190,7 @@ impl Ledger {
             state.tenants.entry(slot.ask.key.clone()).or_default().insert(service.clone());
         }
         let gone = old.into_iter().filter(|old| !slots.iter().any(|slot| old.holds_the_place_of(&slot.ask)));
-        let gone = gone.map(|old| old.ask).collect();
+        let gone = gone.collect();
         if !slots.is_empty() {
             state.slots.insert(service.clone(), slots);
         }
@@ -247,6 +247,11 @@ impl Ledger {
 }
 
 impl Slot {
+    /// Its teardown or release is complete.
+    pub fn is_done(&self) -> bool {
+        !self.ask.goal.stays() && !self.ask.held && self.report.as_deref().is_some_and(Report::is_success)
+    }
+
     pub fn holds_the_place_of(&self, ask: &Ask) -> bool {
         self.ask.who.mark == ask.who.mark && self.ask.key == ask.key
     }

@@ -65,7 +65,7 @@ pub(crate) struct Context {
 }
 
 pub(crate) struct Identity {
-    id: String,
+    pub id: String,
     pub digest: Digest,
 }
 

@@ -1,10 +1,11 @@
 //! Instances that bear this cluster's mark and have no Service. One is deleted only when a person asks.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use fairlead_api::Bound;
 use fairlead_model::{
-    Change, Claimant, CloudResult, Instance, InstanceId, Mark, Observed, Options, Reason, Step, options::Part,
+    Change, Claimant, CloudResult, Instance, InstanceId, Mark, Observed, Options, Problem, Reason, Step,
+    options::Part,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::Api;
@@ -25,6 +26,18 @@ pub struct Orphan {
 }
 
 impl Operator {
+    /// The addresses at which clients may still be reaching an orphan.
+    pub async fn addresses_of(&self, provider: &str, orphan: &Orphan) -> Result<Vec<IpAddr>, Problem> {
+        let Ok(link) = self.0.links.ready(provider) else { return Ok(Vec::new()) };
+        let read = async {
+            let Some(head) = link.cloud.find(&orphan.id).await? else { return Ok(Vec::new()) };
+            let apart = link.cloud.addresses(orphan.mark, Some(&head), None).await?;
+            let bound = apart.into_iter().filter(|it| it.bound_to.as_ref() == Some(&head.id)).map(|it| it.ip);
+            Ok(bound.chain(head.public.iter().chain(&head.private).copied()).collect())
+        };
+        read.await.map_err(|error| link.dialect.explain(&error))
+    }
+
     /// Deletes an orphan of the last survey with all that bears its mark, and tells of each step that is done.
     pub async fn delete_orphan(
         &self,

@@ -5,7 +5,7 @@ use std::{fmt::Write, process::ExitCode};
 use anyhow::bail;
 use clap::Args;
 use fairlead_model::{
-    Dialect,
+    Dialect, Reason,
     options::{PORT_KEY_INFIX, PORTABLE, Row, Table},
 };
 
@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub struct ExplainArgs {
-    /// A whole annotation key, or its end, such as `scheduler` [default: list all keys]
+    /// An annotation key or a part of one, such as `scheduler`, or a reason, such as `PortConflict` [default: list all keys]
     key: Option<String>,
     /// Only this provider type's annotations, and the portable ones
     #[arg(long = "type", value_name = "TYPE", value_parser = dialect_parser())]
@@ -56,6 +56,9 @@ fn list(entries: &[Entry]) -> String {
 }
 
 fn explain(entries: &[Entry], key: &str) -> anyhow::Result<String> {
+    if let Some(reason) = Reason::ALL.iter().find(|reason| reason.name() == key) {
+        return Ok(format!("{reason} (reason)\n  {}\n", reason.advice()));
+    }
     let typed = key.split_once(PORT_KEY_INFIX).map_or(key, |(_, name)| name);
     let ends_in_it = |entry: &&Entry| {
         let is_end = |key: &String| key.strip_suffix(typed).is_some_and(|start| start.ends_with(['-', '/']));
@@ -64,6 +67,9 @@ fn explain(entries: &[Entry], key: &str) -> anyhow::Result<String> {
     let mut found: Vec<_> = entries.iter().filter(|entry| entry.goes_by(typed)).collect();
     if found.is_empty() {
         found = entries.iter().filter(ends_in_it).collect();
+    }
+    if found.is_empty() {
+        found = entries.iter().filter(|entry| !typed.is_empty() && entry.row.name.contains(typed)).collect();
     }
     if found.is_empty() {
         bail!("{key:?} is not a known key; the nearest is {}", nearest(entries, typed));

@@ -42,7 +42,7 @@ reasons! {
     NotPermitted: "The provider's `namespaceSelector`, `enforce`, `reuse` or `shareGroups` forbids this. Ask the platform team.",
     NoProvider: "No LoadBalancerProvider serves the Service. Create one, or add the Service's class to `classes`.",
     AmbiguousProvider: "Several providers could serve the Service. Name one with `fairlead.dev/provider`.",
-    ProviderNotReady: "The provider cannot reach its cloud. See `kubectl get lbproviders`.",
+    ProviderNotReady: "The provider cannot reach its cloud. See `kubectl get lbproviders -o wide`.",
     ImmutableOption: "An option that is fixed at creation was edited. Traffic goes on. Undo the edit, or create a new Service.",
     OptionConflict: "The Service disagrees with the instance, or with an earlier Service on it. Make them agree.",
     PortConflict: "Another holds the port. The Service takes it when it is freed.",
@@ -55,7 +55,7 @@ reasons! {
     VendorControlled: "The vendor's controller holds the Service. Set `fairlead.dev/take-over`; if its finalizer came back, stop that controller and remove the finalizer.",
     TakeOverBlocked: "Adopting the instance would interrupt traffic. The message lists the steps: make the Service match the cloud.",
     QuotaExceeded: "A quota is used up. The message names it and the ways out.",
-    BackendsRefused: "Some backends could not be registered; the others serve. The message names them.",
+    BackendsRefused: "Some backends could not be registered; the others serve. The message names them. To leave nodes out, use the backend label annotation, or label them `node.kubernetes.io/exclude-from-external-load-balancers`.",
     NoNodesMatch: "No eligible node has the labels that the backend label annotation asks for, so no request is answered. Correct it, or label nodes.",
     DeleteProtected: "Someone turned on delete protection. Turn it off, or set `fairlead.dev/deletion-policy` to `retain`.",
     CloudRefused: "The cloud refused a call. The message has its error.",
@@ -66,6 +66,7 @@ reasons! {
     SecretMissing: "The provider's Secret, or a key in it, is missing from the operator's namespace.",
     CredentialsRejected: "The cloud rejects the provider's credentials.",
     WrongAccount: "The credentials are for another account than the one that holds the provider's instances. Restore the old account's.",
+    WrongClusterId: "The provider's instances were marked under another cluster ID, and would all seem to be gone. Pass the `--cluster-id` that the message names.",
     Orphaned: "An instance bears this cluster's mark and has no Service. See `fairlead orphans`.",
 }
 

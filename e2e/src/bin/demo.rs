@@ -27,7 +27,7 @@ async fn main() -> Result<()> {
         bed.add_provider(cloud).await?;
         bed.add_pool(name, cloud, &[&format!("{name}-1"), &format!("{name}-2")]).await?;
     }
-    let operator = bed.operator(&["--log-format=text"]).await?;
+    let operator = bed.operator(&["--log-format=text", "--leader-elect"]).await?;
 
     println!("\n$ kubectl apply -f config/examples/demo.yaml");
     print!("{}", bed.plane.apply(&fs::read_to_string(repository("config/examples/demo.yaml"))?).await?);
@@ -72,6 +72,7 @@ async fn main() -> Result<()> {
     let tools = fairlead_e2e::programs::find("kubectl")?.with_file_name("");
     println!("  export KUBECONFIG={} PATH={}:$PATH", bed.plane.kubeconfig().display(), tools.display());
     println!("  kubectl describe service web");
+    println!("  {} plan --pools=own", fairlead_e2e::programs::built("fairlead")?.display());
     println!("  tail -f {}", operator.log_file().display());
     println!("  curl {}/_emulator/snapshot", bed.endpoint.url());
     println!("\nCtrl-C stops everything.");

@@ -261,6 +261,10 @@ async fn orphans_are_listed_and_deleted_one_by_one() -> Result<()> {
     fairlead(&bed, &format!("orphans --delete {inherited}"), &[]).await?.fails(&["fairlead.dev/take-over"]);
     bed.kubectl("delete service slb").await?;
     assert_eq!((listed.lines().count(), bed.take_writes()), (4, vec![]), "{listed}");
+    for instance in bed.cloud.snapshot().instances.iter().filter(|instance| instance.id != kept) {
+        let address = instance.public_address.context("each is public")?;
+        assert!(listed.contains(&format!("\t{address}")), "{address} is not in {listed}");
+    }
     for id in listed.lines().filter_map(|line| line.split('\t').next()) {
         fairlead(&bed, &format!("orphans --delete {id}"), &[])
             .await?
@@ -284,6 +288,13 @@ async fn release_frees_every_service_while_its_traffic_goes_on() -> Result<()> {
     let load = traffic::Load::start(addresses);
     fairlead(&bed, "release", &[]).await?.fails(&["the operator is running"]);
     operator.terminate().await?;
+
+    // Under another cluster ID no mark would be found, and every Service would pass for released.
+    fairlead(&bed, "release --cluster-id=other", &[]).await?.fails(&[
+        "WrongClusterId",
+        "pass --cluster-id=",
+        "still held",
+    ]);
 
     bed.kubectl(&format!("delete secret {SECRET} -n fairlead-system")).await?;
     fairlead(&bed, "release", &[]).await?.fails(&[

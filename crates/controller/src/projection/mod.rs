@@ -18,7 +18,7 @@ use std::sync::Arc;
 pub use choice::{Choice, choose};
 pub use facts::service_facts;
 use fairlead_api::{Bound, names};
-use fairlead_model::{Goal, Problem, Reason};
+use fairlead_model::{DeletionPolicy, Goal, Problem, Reason};
 use k8s_openapi::api::core::v1::Service;
 pub use pools::Pools;
 pub use site::Projected;
@@ -31,7 +31,7 @@ use crate::{
     Error,
     cluster::{ObjectKey, ServiceView},
     conditions::State,
-    ledger::{Ask, Slot},
+    ledger::{Ask, Report, Slot},
     operator::Context,
     queue::{Again, Priority},
 };
@@ -113,7 +113,7 @@ impl Context {
             note(self.write_pool_status(site).await);
         }
         for slot in done.iter().filter_map(|site| site.slot.as_ref()) {
-            self.cluster.announce(&*service, &farewell(&slot.ask)).await;
+            self.cluster.announce(&*service, &farewell(slot)).await;
         }
         note(self.show_service(key, &service, &sites, &going_on).await);
         let waiting =
@@ -193,7 +193,7 @@ impl Context {
             .any(|slot| slot.is_news || slot.ask.goal != Goal::Serve || slot.history.addresses.is_empty());
         let (changed, gone) = self.ledger.publish(key, slots);
         let starting = self.unprojected.borrow().contains(key);
-        for ask in changed.iter().chain(&gone) {
+        for ask in changed.iter().chain(gone.iter().map(|slot| &slot.ask)) {
             self.instances.add_with(
                 ask.key.clone(),
                 if starting && !news { Priority::Periodic } else { Priority::Change },
@@ -206,7 +206,9 @@ impl Context {
                 .is_some_and(|p| p.metadata.finalizers.iter().flatten().all(|f| f != names::FINALIZER))
         };
         let first_uses = changed.iter().map(|ask| &ask.seat.provider).filter(|name| unheld(name));
-        for provider in first_uses.chain(gone.iter().map(|ask| &ask.seat.provider)) {
+        // A provider's pass looks at all its instances, so it is spared those that left no orphan.
+        let matters = |slot: &&Slot| !slot.is_done() || !self.ledger.uses(&slot.ask.seat.provider);
+        for provider in first_uses.chain(gone.iter().filter(matters).map(|slot| &slot.ask.seat.provider)) {
             self.providers.add(provider.clone());
         }
     }
@@ -250,10 +252,18 @@ fn no_address() -> serde_json::Value {
     serde_json::json!({"status": {"loadBalancer": {"ingress": []}}})
 }
 
-fn farewell(ask: &Ask) -> State {
-    let what = match ask.goal {
-        Goal::Release => "released; its load balancer goes on serving",
-        _ => "done with its load balancer",
+fn farewell(slot: &Slot) -> State {
+    let ask = &slot.ask;
+    let remains = match slot.report.as_deref() {
+        Some(Report::Planned { verdict, .. }) => verdict.found.as_ref(),
+        _ => None,
+    };
+    let what = match remains {
+        _ if ask.goal == Goal::Release => "released; its load balancer goes on serving".into(),
+        Some(id) if ask.intent.deletion_policy == DeletionPolicy::Retain => {
+            format!("done with its load balancer; instance {id} is retained")
+        }
+        _ => "done with its load balancer".into(),
     };
     State::yes(Reason::Deleted, format!("{} is {what}", ask.who))
 }

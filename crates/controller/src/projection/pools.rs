@@ -50,7 +50,7 @@ impl Context {
     pub(super) fn pools(&self) -> Result<Pools, Problem> {
         if self.config.pools == PoolMode::Off {
             return Err(Reason::NoPools
-                .because("the Service is for node pools, but the operator runs with --pools=off"));
+                .because("the Service is for node pools, which --pools=off rules out; a command needs the flag that the operator has"));
         }
         let crd = self.cluster.pool_crd.named(yurt::NODE_POOL_CRD).filter(|_| self.cluster.pools.is_served());
         let crd = crd.ok_or_else(|| Reason::NoPools.because("the NodePool CRD is not installed"))?;

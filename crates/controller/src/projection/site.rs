@@ -15,7 +15,7 @@ use super::{choice, sites::Site};
 use crate::{
     PoolMode,
     cluster::{Namespace, ObjectKey, ServiceView},
-    ledger::{Ask, Report, Slot},
+    ledger::{Ask, Slot},
     operator::Context,
 };
 
@@ -47,11 +47,8 @@ impl Projected {
         Some(annotated && intent.deletion_policy == DeletionPolicy::Retain)
     }
 
-    /// Its teardown or release is complete.
     pub fn is_done(&self) -> bool {
-        self.slot.as_ref().is_some_and(|slot| {
-            !slot.ask.goal.stays() && !slot.ask.held && slot.report.as_deref().is_some_and(Report::is_success)
-        })
+        self.slot.as_ref().is_some_and(Slot::is_done)
     }
 }
 

@@ -149,6 +149,7 @@ impl Context {
         old: Option<&Link>,
     ) -> Result<Link, Problem> {
         let dialect = self.driver_of(provider)?.dialect;
+        self.check_cluster_id(provider)?;
         let cloud = self.connect(provider, &basis)?;
         let account = cloud.account().await.map_err(|error: CloudError| dialect.explain(&error))?;
         let recorded = provider.status.as_ref().and_then(|status| status.account.as_ref());
@@ -164,6 +165,20 @@ impl Context {
         let inventory =
             old.filter(|old| old.account == account).map(|old| old.inventory.clone()).unwrap_or_default();
         Ok(Link { cloud, dialect, inventory, account, basis })
+    }
+
+    /// Under another ID, a teardown or a release would find nothing, and leave all behind.
+    fn check_cluster_id(&self, provider: &LoadBalancerProvider) -> Result<(), Problem> {
+        let id = &self.identity().id;
+        match provider.status.as_ref().and_then(|status| status.cluster_id.as_ref()) {
+            Some(recorded) if recorded != id && self.ledger.uses(&provider.name_any()) => {
+                let message = format!(
+                    "the cluster ID is {id}, but this provider's instances are marked for {recorded}; pass --cluster-id={recorded}"
+                );
+                Err(Reason::WrongClusterId.because(message))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Instances that serve can wait for those that do not.
@@ -224,6 +239,7 @@ impl Context {
             found = (!unheard.is_empty())
                 .then(|| format!("these instances bear this cluster's mark and have no Service: {unheard}"));
             (status.account, status.orphans) = (Some(link.account.clone()), orphans);
+            status.cluster_id = Some(self.identity().id.clone());
         }
         if new.status != old.status {
             self.cluster.replace_status(&new).await?;

@@ -103,7 +103,10 @@ impl Case<'_> {
     fn carried_dialects(&self) -> Vec<&'static Dialect> {
         let carries = |dialect: &&Dialect| {
             let is_its = |key: &String| {
-                dialect.table.suffix(key).is_some() || dialect.table.rows_for(key).next().is_some()
+                let table = &dialect.table;
+                table.suffix(key).is_some()
+                    || table.rows_for(key).next().is_some()
+                    || table.with_prefix_mended(key).is_some()
             };
             self.service.annotations().keys().any(is_its)
         };

@@ -1,6 +1,6 @@
 //! `fairlead orphans`.
 
-use std::process::ExitCode;
+use std::{net::IpAddr, process::ExitCode};
 
 use anyhow::Context;
 use clap::Args;
@@ -34,7 +34,9 @@ impl OrphansArgs {
             if complete && orphans(&survey).next().is_none() {
                 eprintln!("There are no orphans.");
             }
-            print(&orphans(&survey).map(line).collect::<String>())?;
+            for (provider, orphan) in orphans(&survey) {
+                print(&line(provider, orphan, &operator.addresses_of(provider, orphan).await?))?;
+            }
             return Ok(exit_code(complete));
         };
         let (provider, _) = orphans(&survey)
@@ -56,7 +58,8 @@ fn orphans(survey: &Survey) -> impl Iterator<Item = (&str, &Orphan)> {
         .flat_map(|provider| provider.orphans.iter().map(|orphan| (&*provider.name, orphan)))
 }
 
-fn line((provider, orphan): (&str, &Orphan)) -> String {
+fn line(provider: &str, orphan: &Orphan, addresses: &[IpAddr]) -> String {
     let heir = orphan.heir.as_ref().map(|heir| format!("\tmade for an earlier {heir}; take-over adopts it"));
-    format!("{}\t{provider}\t{}{}\n", orphan.id, orphan.mark, heir.unwrap_or_default())
+    let addresses = addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(",");
+    format!("{}\t{provider}\t{addresses}\t{}{}\n", orphan.id, orphan.mark, heir.unwrap_or_default())
 }

@@ -43,6 +43,11 @@ impl ReleaseArgs {
                 sleep(Duration::from_millis(10)).await;
             }
             before = operator.held_objects().unwrap_or_default();
+            if !before.is_empty() {
+                eprintln!(
+                    "Releasing. This can wait up to 30 s, for the operator's last writes to show in the cloud."
+                );
+            }
             until_done_or_stuck(&operator).await;
         };
         let mut late = false;

@@ -221,6 +221,10 @@ fn what_would_be_lost_or_passed_over_is_named() {
     );
     assert_eq!(fairlead(&["check", "--strict", "-"], &clean).code, 0);
     for (input, complaint) in [
+        (
+            clean.replace("a: b", &format!("{}address-type: intranet", SLB.replace("balancer", "balancr"))),
+            "the nearest is service.beta.kubernetes.io/alibaba-cloud-loadbalancer-address-type",
+        ),
         (clean.replace("annotations", "annotatons"), "metadata.annotatons: is not a known field"),
         (
             clean.replace("  annotations", "annotations"),

@@ -40,3 +40,9 @@ fn no_key_lists_those_of_every_type() {
     assert_eq!(headings.len(), fairlead::DRIVERS.len() + 1);
     assert!(listing.contains("\n  fairlead.dev/paused\n"));
 }
+
+#[test]
+fn a_part_of_a_key_and_a_reason_are_explained_too() {
+    assert!(fairlead(&["explain", "--type=baidu-blb", "health"], "").out.contains("health-check-string"));
+    assert!(fairlead(&["explain", "PortConflict"], "").out.contains("Another holds the port"));
+}

@@ -49,7 +49,7 @@ pub const PORTABLE: Table = Table {
             "deletion-policy",
             Role::DeletionPolicy,
             Kind::Choice(&["delete", "retain"]),
-            "With retain, the instance and its address outlive the Service, free to be reused by ID.",
+            "With retain, the instance and its address outlive the Service. One of the same name can reuse it by ID; any other needs a grant.",
         )
         .default("delete"),
         Row::core(

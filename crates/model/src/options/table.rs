@@ -60,6 +60,16 @@ impl Table {
         self.prefixes.iter().find_map(|prefix| key.strip_prefix(prefix))
     }
 
+    /// The key that was meant, if `key` is an option's name after a misspelt prefix.
+    pub fn with_prefix_mended(&self, key: &str) -> Option<String> {
+        const MOST_SLIPS: usize = 3;
+        let is_near = |typed: &str| {
+            self.prefixes.iter().any(|prefix| strsim::osa_distance(typed, prefix) <= MOST_SLIPS)
+        };
+        let mut rows = self.rows.iter().filter(|row| row.has_effect());
+        rows.find(|row| key.strip_suffix(row.name).is_some_and(is_near)).map(|row| self.key(row.name))
+    }
+
     /// Whether a key could be meant for either table.
     pub fn shares_keys_with(&self, other: &Self) -> bool {
         self.prefixes.iter().any(|prefix| other.prefixes.contains(prefix))

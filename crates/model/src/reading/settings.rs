@@ -153,7 +153,11 @@ impl Layer {
                 match table.rows_for(key).next() {
                     Some(row) => layer.add(table, row, key, annotations, reading),
                     None if table.suffix(key).is_some() => unknown(key, table.nearest(key), reading),
-                    None => {}
+                    None => {
+                        if let Some(meant) = table.with_prefix_mended(key) {
+                            unknown(key, Some(meant), reading);
+                        }
+                    }
                 }
             }
         }

@@ -46,6 +46,14 @@ fn each_mistake_is_named_once() {
             &[("schedular", "rr")],
             "Ignored: cloud.example/schedular: is not a known key; the nearest is cloud.example/scheduler",
         ),
+        (
+            &[("fairlead.io/exposure", "private"), ("other.example.org/zone", "a")],
+            "Ignored: fairlead.io/exposure: is not a known key; the nearest is fairlead.dev/exposure",
+        ),
+        (
+            &[("clod.example/zone", "a")],
+            "Ignored: clod.example/zone: is not a known key; the nearest is cloud.example/zone",
+        ),
         (&[("idle", "5")], "Ignored: cloud.example/idle: has no effect: it is for HTTP, HTTPS listeners"),
         (
             &[("drain-time", "5")],

@@ -29,7 +29,7 @@ const TLS_POLICIES: Kind = Kind::Choice(&[
 ]);
 
 const fn scheduler(on: &'static [Protocol], choices: &'static [&'static str]) -> Row {
-    Row::listener("scheduler", on, Kind::Choice(choices), "How a backend is picked. Weights count under wrr and wlc. The cloud refuses a later change to or from a hash (sch, tch, qch).")
+    Row::listener("scheduler", on, Kind::Choice(choices), "How a backend is picked. Weights count under wrr and wlc. By its API reference, the cloud refuses a later change to or from a hash (sch, tch, qch), which shows as CloudRefused.")
         .default("rr")
         .field("Scheduler")
 }

@@ -100,6 +100,12 @@ async fn a_retained_instance_can_be_reused_by_id(cloud: Cloud) {
     world.settle().await;
     assert!(!world.exists("web"));
     assert_eq!(ports(&world, &id), [0; 0]);
+    assert!(
+        world
+            .events("web")
+            .iter()
+            .any(|event| event.message.ends_with(&format!("instance {id} is retained")))
+    );
 
     world.apply(world.service("heir").tcp(443).reusing(&id));
     world.settle().await;
