@@ -24,7 +24,7 @@ WITHOUT_MODELS = {
     "CreateTags", "DeleteTags", "UserTagList", "CreateAssociationsByTag", "DeleteAssociationsByTag",
     "CreateAndAssign", "TagsResources", "QueryFullList", "GetStsCredential",
 }
-CONSOLE_ONLY = {"CreateBlb", "SetBlbStatus"}
+CONSOLE_ONLY = {"CreateBlb", "SetBlbStatus", "SetEipStatus"}
 
 blb = Sdk(AppBlbClient, "blb", GO_ONLY_REPLY_FIELDS)
 classic_blb = Sdk(BlbClient, "blb")
