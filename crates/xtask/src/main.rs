@@ -11,6 +11,7 @@ use std::{
     ffi::OsString,
     path::{Path, PathBuf},
     process::{Command, ExitCode},
+    thread::available_parallelism,
 };
 
 use anyhow::Result;
@@ -77,7 +78,9 @@ fn main() -> ExitCode {
 fn test(args: &[OsString]) -> Result<()> {
     let variables = test_variables()?;
     cargo::build().arg("--bins").run()?;
-    cargo::test().args(args).envs(variables).hand_over()
+    // Tests on a control plane spend half their time waiting. `--test-threads` overrides this.
+    let threads = 2 * available_parallelism()?.get();
+    cargo::test().args(args).envs(variables).env("RUST_TEST_THREADS", threads.to_string()).hand_over()
 }
 
 fn test_on_node(args: &[OsString]) -> Result<()> {

@@ -20,7 +20,7 @@ async fn a_leader_that_was_frozen_past_its_lease_calls_the_cloud_no_more() -> Re
     assert!(second.metric("fairlead_cloud_calls_total", &[]).await? < 1.0, "the standby called the cloud");
 
     // The reply arrives during the freeze, so the leader wakes up with a listener still to make.
-    let late = Effect::SlowReply(Duration::from_secs(5));
+    let late = Effect::SlowReply(Duration::from_secs(12));
     bed.cloud.inject(Fault::new(late).action("CreateVServerGroup").times(1));
     bed.apply(Testbed::service(AlibabaSlb, "web").tcp(8080)).await?;
     let has_group =
