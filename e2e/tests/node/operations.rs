@@ -40,8 +40,8 @@ async fn an_installation_is_watched_killed_upgraded_and_removed_while_traffic_go
     under_load("release", web, release_frees_every_service(&site)).await
 }
 
-/// The load is to judge the operator. Through a nodePort, a few connections are reset during the burst, perhaps
-/// because kube-proxy rewrites its rules.
+/// The load is to judge the operator. On a busy machine, the node itself refuses a rare connection to a nodePort
+/// during the burst, even one that passes no load balancer.
 async fn lead_straight_to_the_pod(site: &Installation) -> Result<SocketAddr> {
     site.apply([service("web").portable("backends", "pods").into()]).await?;
     eventually("the Pod is the only backend", async || {
