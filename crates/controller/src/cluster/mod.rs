@@ -145,7 +145,7 @@ impl Cluster {
         api: &Api<K>,
         name: &str,
     ) -> Result<Option<K>, Error> {
-        self.live_reads.limit(async { request(doing, api.get_opt(name)).await }).await
+        self.live_reads.limit(request(doing, api.get_opt(name))).await
     }
 
     pub fn api_of<K: Writable>(&self, object: &K) -> Api<K> {

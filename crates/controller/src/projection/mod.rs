@@ -130,7 +130,7 @@ impl Context {
         projected: &[Projected],
     ) -> Result<Option<Service>, Error> {
         // A PoolService that is still there would pass its address on to the pool's next seat, as that of a lost instance.
-        let left = projected.iter().filter(|site| site.is_done() && !keeps_pool_service(site));
+        let left = projected.iter().filter(|site| has_left_its_pool(site));
         for found in left.filter_map(|site| site.pool_service.as_deref()) {
             if !status::pool_ingress(Some(found)).is_empty() {
                 self.cluster.patch(found, no_address()).await?;
@@ -158,8 +158,7 @@ impl Context {
         service: &Service,
         projected: &[Projected],
     ) -> Result<Option<Service>, Error> {
-        let has_left = |site: &Projected| site.pool.is_some() && site.is_done() && !keeps_pool_service(site);
-        let in_no_pool = !projected.is_empty() && projected.iter().all(has_left);
+        let in_no_pool = !projected.is_empty() && projected.iter().all(has_left_its_pool);
         if !(in_no_pool && service.is_live() && self.projects_pools(service)) || service.ingress().is_empty()
         {
             return Ok(None);
@@ -246,6 +245,10 @@ impl Context {
 fn keeps_pool_service(site: &Projected) -> bool {
     site.seat.is_some()
         && !(site.is_done() && site.slot.as_ref().is_some_and(|slot| slot.ask.goal == Goal::Leave))
+}
+
+fn has_left_its_pool(site: &Projected) -> bool {
+    site.pool.is_some() && site.is_done() && !keeps_pool_service(site)
 }
 
 fn no_address() -> serde_json::Value {

@@ -8,7 +8,6 @@ mod settings;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use connect::Basis;
-
 use fairlead_api::{LoadBalancerProvider, names};
 use fairlead_model::{AccountId, CloudError, Dialect, Problem, Provider, Reason, some_of};
 pub use inventory::Inventory;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{ApiError, Refusal, Result, Rule};
 
@@ -97,20 +97,31 @@ impl Params {
 
     /// `name=[{"Field":"a"}]`. Numbers and booleans read as their text, and keys match `fields` in any case.
     pub fn json_objects(&self, name: &str, limit: usize, fields: &[&str]) -> Result<Vec<Self>> {
-        let objects: Vec<serde_json::Map<String, Value>> =
-            serde_json::from_str(self.get(name).unwrap_or("[]")).unwrap_or_default();
+        let objects = self.json_array(name)?;
         let is_known = |key: &String| fields.iter().any(|field| field.eq_ignore_ascii_case(key));
-        if !objects.iter().flat_map(serde_json::Map::keys).all(is_known) {
+        if !objects.iter().flat_map(Map::keys).all(is_known) {
             return Err(self.invalid(name, format!("objects with no keys but {}", fields.join(", "))));
         }
-        self.lax_json_objects(name, limit, fields)
+        self.json_entries(name, limit, fields, objects)
     }
 
     /// The same, but other keys are dropped.
     pub fn lax_json_objects(&self, name: &str, limit: usize, fields: &[&str]) -> Result<Vec<Self>> {
-        let objects: Vec<serde_json::Map<String, Value>> =
-            serde_json::from_str(self.get(name).unwrap_or("[]"))
-                .map_err(|_| self.invalid(name, "a JSON array of objects"))?;
+        self.json_entries(name, limit, fields, self.json_array(name)?)
+    }
+
+    fn json_array(&self, name: &str) -> Result<Vec<Map<String, Value>>> {
+        serde_json::from_str(self.get(name).unwrap_or("[]"))
+            .map_err(|_| self.invalid(name, "a JSON array of objects"))
+    }
+
+    fn json_entries(
+        &self,
+        name: &str,
+        limit: usize,
+        fields: &[&str],
+        objects: Vec<Map<String, Value>>,
+    ) -> Result<Vec<Self>> {
         let known = |(key, value): (String, String)| {
             let field = fields.iter().find(|field| field.eq_ignore_ascii_case(&key))?;
             Some(((*field).to_owned(), value))

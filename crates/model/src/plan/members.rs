@@ -95,9 +95,8 @@ impl Planner<'_> {
             }
         };
         let over_quota = self.capacity().is_some_and(|most| instance.member_count() >= most + leaving.len());
-        let empties =
-            instance.uses(&from) && instance.group(&from).is_some_and(|it| it.members.len() == leaving.len());
-        let cuts_traffic = empties && leaving.iter().any(|member| self.still_works(claim, port, member));
+        let cuts_traffic = self.starves_a_listener(&from, &leaving)
+            && leaving.iter().any(|member| self.still_works(claim, port, member));
         !over_quota && !cuts_traffic && self.remove_members(claim, &from, &leaving) && self.room() > 0
     }
 
@@ -164,11 +163,15 @@ impl Planner<'_> {
         self.remove_members(claim, id, &members.unwrap_or_default())
     }
 
+    /// Whether these are all the members of a group that is in use.
+    fn starves_a_listener(&self, id: &GroupId, leaving: &[Member]) -> bool {
+        let instance = self.instance();
+        instance.uses(id) && instance.group(id).is_some_and(|group| group.members.len() == leaving.len())
+    }
+
     fn remove_members(&mut self, claim: &Claim, id: &GroupId, members: &[Member]) -> bool {
         members.chunks(self.dialect.batch).all(|batch| {
-            let instance = self.instance();
-            let last = instance.uses(id)
-                && instance.group(id).is_some_and(|group| group.members.len() == batch.len());
+            let last = self.starves_a_listener(id, batch);
             self.push(
                 claim,
                 Change::RemoveMembers { group: id.clone(), members: batch.iter().cloned().collect() },

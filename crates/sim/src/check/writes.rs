@@ -217,7 +217,7 @@ impl Ledger {
         }
     }
 
-    /// G1: a listener never opens to more of them than its Service allows.
+    /// G1: a listener never opens to more clients than its Service allows.
     fn check_new_listeners(&self, old: Option<&Instance>, new: &Instance) -> Verdict {
         let is_open = |listener: &Listener| listener.running && listener.access == Access::Everyone;
         for listener in new.listeners.iter().filter(|listener| is_open(listener)) {
