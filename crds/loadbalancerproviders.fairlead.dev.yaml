@@ -462,10 +462,16 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              orphanServices:
+                additionalProperties:
+                  type: string
+                description: The Service that each orphan was made for, where that is known.
+                type: object
               orphans:
-                description: Up to 100 instances that bear this cluster's mark and have no Service.
+                description: >-
+                  Up to 100 instances, listeners, groups, EIPs and ACLs that bear this cluster's
+                  mark and have no Service.
                 items:
-                  description: The cloud's ID of a load balancer instance.
                   type: string
                 type: array
             type: object

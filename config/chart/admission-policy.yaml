@@ -219,10 +219,10 @@ variables:
         "service.beta.kubernetes.io/class": "anything",
         "slave-zoneid": "an ID of letters, digits and _.-",
         "slb-network-type": "anything",
-        "spec": "slb.s1.small, slb.s2.small, slb.s2.medium, slb.s3.small, slb.s3.medium, slb.s3.large",
+        "spec": "slb.s1.small, slb.s2.small, slb.s2.medium, slb.s3.small, slb.s3.medium, slb.s3.large, slb.s4.large, slb.lcu.elastic",
         "sticky-session": "on, off",
         "sticky-session-type": "insert, server",
-        "tls-cipher-policy": "tls_cipher_policy_1_0, tls_cipher_policy_1_1, tls_cipher_policy_1_2, tls_cipher_policy_1_2_strict, tls_cipher_policy_1_2_strict_with_1_3",
+        "tls-cipher-policy": "tls_cipher_policy_ and 1_0, 1_1, 1_2, 1_2_strict or 1_2_strict_with_1_3, or the ID of a custom policy, tls-...",
         "tunnel-type": "anything",
         "type": "anything",
         "unhealthy-threshold": "2 to 10",
@@ -263,9 +263,8 @@ variables:
         || e.name in ["scheduler"] && e.value.lowerAscii() in ["rr", "wrr", "wlc", "sch", "tch", "qch"]
         || e.name in ["scheduler"] && e.value.lowerAscii() in ["rr", "wrr", "wlc", "sch", "tch"]
         || e.name in ["scheduler"] && e.value.lowerAscii() in ["rr", "wrr", "wlc"]
-        || e.name in ["spec"] && e.value.lowerAscii() in ["slb.s1.small", "slb.s2.small", "slb.s2.medium", "slb.s3.small", "slb.s3.medium", "slb.s3.large"]
+        || e.name in ["spec"] && e.value.lowerAscii() in ["slb.s1.small", "slb.s2.small", "slb.s2.medium", "slb.s3.small", "slb.s3.medium", "slb.s3.large", "slb.s4.large", "slb.lcu.elastic"]
         || e.name in ["health-check-type"] && e.value.lowerAscii() in ["tcp", "http"]
-        || e.name in ["tls-cipher-policy"] && e.value.lowerAscii() in ["tls_cipher_policy_1_0", "tls_cipher_policy_1_1", "tls_cipher_policy_1_2", "tls_cipher_policy_1_2_strict", "tls_cipher_policy_1_2_strict_with_1_3"]
         || e.name in ["force-override-listeners"] && e.value.lowerAscii() in ["true", "false"]
         || e.name in ["network-type"] && e.value.lowerAscii() in ["vpc", "classic"]
         || e.name in ["acl-type"] && e.value.lowerAscii() in ["white", "black"]
@@ -288,6 +287,7 @@ variables:
         || e.name in ["hostname"] && e.value.matches("^(?:[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)$")
         || e.name in ["health-check-domain"] && e.value.matches("^(?:\\$_ip|[A-Za-z0-9.-]{1,80})$")
         || e.name in ["preserve-lb-on-delete"] && {"on": "true", "yes": "true", "off": "false", "no": "false"}[?e.value.lowerAscii()].orValue(e.value).lowerAscii() in ["true", "false"]
+        || e.name in ["tls-cipher-policy"] && {"tls_cipher_policy_1_0": "tls_cipher_policy_1_0", "tls_cipher_policy_1_1": "tls_cipher_policy_1_1", "tls_cipher_policy_1_2": "tls_cipher_policy_1_2", "tls_cipher_policy_1_2_strict": "tls_cipher_policy_1_2_strict", "tls_cipher_policy_1_2_strict_with_1_3": "tls_cipher_policy_1_2_strict_with_1_3"}[?e.value.lowerAscii()].orValue(e.value).matches("^(?:tls_cipher_policy_1_(0|1|2|2_strict|2_strict_with_1_3)|tls-[A-Za-z0-9]{1,64})$")
       ))
   - name: alibaba_slb_frozen
     expression: |-
@@ -359,6 +359,7 @@ variables:
     expression: |-
       variables.alibaba_elb_edits.filter(e, e.value != "" && e.name in ["address-type", "backend-label", "backend-weight", "check-interval", "eip-bandwidth", "eip-instance-charge-type", "eip-internet-charge-type", "eip-isp", "established-timeout", "force-override-listeners", "health-check-connect-timeout", "health-check-interval", "healthy-threshold", "id", "managed-by-user", "pay-type", "persistence-timeout", "remove-unscheduled-backend", "scheduler", "service.openyurt.io/elb-force-override-listeners", "spec", "unhealthy-threshold"] && !(
         e.key == "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-health-check-interval" && ["service.beta.kubernetes.io/alibaba-cloud-loadbalancer-check-interval"].exists(k, k in variables.now)
+        || e.key == "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-health-check-interval" && ["service.beta.kubernetes.io/alibaba-cloud-loadbalancer-check-interval"].exists(k, k in variables.now)
         || e.key == "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-force-override-listeners" && ["service.openyurt.io/elb-force-override-listeners"].exists(k, k in variables.now)
       ))
   - name: alibaba_elb_invalid

@@ -12,7 +12,7 @@ use fairlead_emulator::{Call, Snapshot};
 use fairlead_sim::Json;
 use serde_json::Value;
 
-use self::scene::{CONTROL_PLANE_SERVER, UNREADY_SERVER};
+use self::scene::CONTROL_PLANE_SERVER;
 pub use self::{
     fixture::Fixture,
     scene::{run_pods, services, testbed},
@@ -89,7 +89,7 @@ impl<'a> Estate<'a> {
             ensure!(is_mark_or_node_rule(&call), "a take-over does not call for {call:#?}");
             *writes.entry(call.action).or_default() += 1;
         }
-        let disputed = [CONTROL_PLANE_SERVER, UNREADY_SERVER];
+        let disputed = [CONTROL_PLANE_SERVER];
         self.ensure_same_in(|cloud| without_our_tags(without_servers(cloud, &disputed))).await?;
         Ok(writes)
     }
@@ -144,7 +144,6 @@ fn is_mark_or_node_rule(call: &Call) -> bool {
             call.params.iter().filter(|(name, _)| is_key(name)).all(|(_, key)| key.starts_with(OURS))
         }
         "RemoveVServerGroupBackendServers" => names_only(CONTROL_PLANE_SERVER),
-        "AddVServerGroupBackendServers" => names_only(UNREADY_SERVER),
         _ => false,
     }
 }

@@ -88,6 +88,12 @@ impl Testbed {
         Ok(())
     }
 
+    /// Makes a Service vanish with no teardown. The operator must be stopped.
+    pub async fn erase(&self, service: &str) -> Result<()> {
+        self.patch(&format!("service {service}"), json!({"metadata": {"finalizers": null}})).await?;
+        self.kubectl(&format!("delete service {service}")).await.map(drop)
+    }
+
     pub async fn apply_all(&self, objects: impl IntoIterator<Item = impl Into<Value>>) -> Result<()> {
         let items: Vec<Value> = objects.into_iter().map(Into::into).collect();
         self.plane.apply(&json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string()).await?;

@@ -29,7 +29,7 @@ rules:
     resourceNames: [nodepools.apps.openyurt.io]
     verbs: [get, list, watch]
   - {apiGroups: [apps.openyurt.io], resources: [nodepools], verbs: [list, watch]}
-  - {apiGroups: [network.openyurt.io], resources: [poolservices], verbs: [list, watch, patch]}
+  - {apiGroups: [network.openyurt.io], resources: [poolservices], verbs: [get, list, watch, patch]}
   - {apiGroups: [network.openyurt.io], resources: [poolservices/status], verbs: [patch]}
   {{- end }}
   {{- if eq .Values.pools "own" }}

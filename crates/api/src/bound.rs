@@ -5,7 +5,7 @@
 
 use std::ops::Not;
 
-use fairlead_model::Placement;
+use fairlead_model::{Annotations, Placement};
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,10 @@ pub struct Seat {
     /// The PoolService asks to retain the instance, and may go before the teardown is done.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub retain: bool,
+    /// The defaults that the instance was made with, of the options that it cannot change. `None` in a
+    /// record of release 0.1.0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creation_defaults: Option<Annotations>,
     /// Differs each time that the Service is bound anew, and seeds idempotency tokens.
     pub epoch: String,
 }

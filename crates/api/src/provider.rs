@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Not};
 
-use fairlead_model::{AccountId, InstanceId};
+use fairlead_model::AccountId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -231,7 +231,10 @@ pub struct ProviderStatus {
     /// The cluster ID in the marks. While Services use the provider, an operator or a command with another is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// Up to 100 instances that bear this cluster's mark and have no Service.
+    /// Up to 100 instances, listeners, groups, EIPs and ACLs that bear this cluster's mark and have no Service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub orphans: Vec<InstanceId>,
+    pub orphans: Vec<String>,
+    /// The Service that each orphan was made for, where that is known.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub orphan_services: BTreeMap<String, String>,
 }

@@ -83,8 +83,7 @@ impl Client {
     }
 
     pub fn with_key_source(&self, source: impl KeySource + 'static) -> Self {
-        let ring = KeyRing::Renewed { source: Box::new(source), lease: tokio::sync::Mutex::default() };
-        Self { shared: self.shared.clone(), keys: Arc::new(ring) }
+        Self { shared: self.shared.clone(), keys: Arc::new(KeyRing::renewed_by(source)) }
     }
 
     /// `sign` is called anew for each attempt. `decode` classifies the cloud's errors.
@@ -121,7 +120,7 @@ impl Client {
                 Some(Fault::Busy) => attempt < 10,
                 Some(Fault::Uncertain) => !action.writes && attempt < 3,
                 Some(Fault::Unreachable) => !action.writes && attempt < 2,
-                Some(Fault::Auth) => attempt < 2 && self.keys.discard(&keys).await,
+                Some(Fault::Auth) => attempt < 2 && self.keys.discard(&keys),
                 _ => false,
             };
             if !again {

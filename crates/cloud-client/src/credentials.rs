@@ -4,8 +4,9 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use fairlead_model::{CloudError, CloudResult, Fault};
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
-use tokio::{sync::Mutex, time::Instant};
+use tokio::time::Instant;
 
 #[derive(Clone, Debug)]
 pub struct Keys {
@@ -65,55 +66,153 @@ impl TemporaryKeys {
 
 pub(crate) enum KeyRing {
     Fixed(Arc<Keys>),
-    Renewed { source: Box<dyn KeySource>, lease: Mutex<Option<Lease>> },
+    Renewed(Arc<Renewal>),
 }
 
-pub(crate) struct Lease {
+pub(crate) struct Renewal {
+    source: Box<dyn KeySource>,
+    lease: Mutex<Option<Lease>>,
+    /// Held during a fetch. With when the last one failed, and how.
+    fetching: Arc<tokio::sync::Mutex<Option<(Instant, CloudError)>>>,
+}
+
+#[derive(Clone)]
+struct Lease {
     keys: Arc<Keys>,
     renew: Instant,
     expires: Instant,
 }
 
 impl KeyRing {
-    const RETRY: Duration = Duration::from_secs(10);
+    pub fn renewed_by(source: impl KeySource + 'static) -> Self {
+        Self::Renewed(Arc::new(Renewal {
+            source: Box::new(source),
+            lease: Mutex::default(),
+            fetching: Arc::default(),
+        }))
+    }
 
-    /// Temporary keys are renewed halfway through their life, and used to the end if that fails.
+    /// Temporary keys are renewed in the background halfway through their life, and used to the end if that
+    /// fails. A call waits for the token service only when there are no valid keys.
     pub async fn keys(&self) -> CloudResult<Arc<Keys>> {
-        let (source, lease) = match self {
+        let renewal = match self {
             Self::Fixed(keys) => return Ok(keys.clone()),
-            Self::Renewed { source, lease } => (source, lease),
+            Self::Renewed(renewal) => renewal,
         };
-        let mut lease = lease.lock().await;
-        let now = Instant::now();
-        if let Some(current) = lease.as_ref().filter(|current| now < current.renew) {
-            return Ok(current.keys.clone());
+        let Some(lease) = renewal.valid_lease() else { return renewal.fetch_and_wait().await };
+        if Instant::now() >= lease.renew {
+            renewal.clone().renew_in_background();
         }
-        match (source.fetch().await, lease.as_mut().filter(|current| now < current.expires)) {
-            (Ok(TemporaryKeys { keys, expires }), _) => {
-                let life =
-                    Duration::try_from(jiff::Timestamp::now().duration_until(expires)).unwrap_or_default();
-                let life = life.min(Duration::from_hours(24));
-                Ok(lease
-                    .insert(Lease { keys: Arc::new(keys), renew: now + life / 2, expires: now + life })
-                    .keys
-                    .clone())
-            }
-            (Err(error), Some(current)) => {
-                tracing::warn!(%error, "cannot renew the temporary keys");
-                current.renew = current.expires.min(now + Self::RETRY);
-                Ok(current.keys.clone())
-            }
-            (Err(error), None) if error.fault.is_definite() => {
-                Err(CloudError { fault: Fault::Auth, ..error })
-            }
-            (Err(error), None) => Err(error),
-        }
+        Ok(lease.keys)
     }
 
     /// Drops keys that the cloud rejected, and says whether others can be had.
-    pub async fn discard(&self, rejected: &Arc<Keys>) -> bool {
-        let Self::Renewed { lease, .. } = self else { return false };
-        lease.lock().await.take_if(|current| Arc::ptr_eq(&current.keys, rejected));
+    pub fn discard(&self, rejected: &Arc<Keys>) -> bool {
+        let Self::Renewed(renewal) = self else { return false };
+        renewal.lease.lock().take_if(|current| Arc::ptr_eq(&current.keys, rejected));
         true
+    }
+}
+
+impl Renewal {
+    const RETRY: Duration = Duration::from_secs(10);
+
+    fn valid_lease(&self) -> Option<Lease> {
+        self.lease.lock().clone().filter(|lease| Instant::now() < lease.expires)
+    }
+
+    async fn fetch(&self) -> CloudResult<Arc<Keys>> {
+        let asked = Instant::now();
+        let TemporaryKeys { keys, expires } = self.source.fetch().await?;
+        let life = Duration::try_from(jiff::Timestamp::now().duration_until(expires)).unwrap_or_default();
+        let (keys, life) = (Arc::new(keys), life.min(Duration::from_hours(24)));
+        *self.lease.lock() =
+            Some(Lease { keys: keys.clone(), renew: asked + life / 2, expires: asked + life });
+        Ok(keys)
+    }
+
+    /// All the calls that wait together share one fetch, and its failure.
+    async fn fetch_and_wait(&self) -> CloudResult<Arc<Keys>> {
+        let (asked, mut last_failure) = (Instant::now(), self.fetching.lock().await);
+        if let Some(lease) = self.valid_lease() {
+            return Ok(lease.keys);
+        }
+        if let Some((_, error)) = last_failure.as_ref().filter(|(at, _)| *at > asked) {
+            return Err(error.clone());
+        }
+        self.fetch().await.map_err(|error| {
+            let error =
+                if error.fault.is_definite() { CloudError { fault: Fault::Auth, ..error } } else { error };
+            *last_failure = Some((Instant::now(), error.clone()));
+            error
+        })
+    }
+
+    fn renew_in_background(self: Arc<Self>) {
+        let Ok(turn) = self.fetching.clone().try_lock_owned() else { return };
+        tokio::spawn(async move {
+            if let Err(error) = self.fetch().await {
+                tracing::warn!(%error, "cannot renew the temporary keys");
+                if let Some(lease) = &mut *self.lease.lock() {
+                    lease.renew = Instant::now() + Self::RETRY;
+                }
+            }
+            drop(turn);
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    use futures::future::join_all;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const HANG: Duration = Duration::from_secs(40);
+
+    /// Gives keys for an hour once, and from then on hangs and fails.
+    struct Failing(Arc<AtomicU32>);
+
+    #[async_trait]
+    impl KeySource for Failing {
+        async fn fetch(&self) -> CloudResult<TemporaryKeys> {
+            if self.0.fetch_add(1, Ordering::Relaxed) > 0 {
+                sleep(HANG).await;
+                return Err(CloudError::new(Fault::Unreachable, "AssumeRole", "NoReply", ""));
+            }
+            let expires = jiff::Timestamp::now() + Duration::from_hours(1);
+            Ok(TemporaryKeys::new("id".into(), "secret".into(), "token".into(), expires))
+        }
+    }
+
+    async fn ring_after(time: Duration) -> (KeyRing, Arc<AtomicU32>) {
+        let fetches = Arc::default();
+        let ring = KeyRing::renewed_by(Failing(Arc::clone(&fetches)));
+        ring.keys().await.unwrap();
+        sleep(time).await;
+        (ring, fetches)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn no_call_waits_for_a_hung_renewal_while_the_keys_are_valid() {
+        let (ring, fetches) = ring_after(Duration::from_mins(31)).await;
+        let start = Instant::now();
+        for _ in 0..45 {
+            assert_eq!(ring.keys().await.unwrap().id, "id");
+            sleep(Duration::from_secs(1)).await;
+        }
+        assert_eq!(start.elapsed(), Duration::from_secs(45));
+        assert_eq!(fetches.load(Ordering::Relaxed), 2, "the pause before a retry begins at the failure");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn without_valid_keys_all_calls_share_one_fetch() {
+        let (ring, _) = ring_after(Duration::from_mins(61)).await;
+        let start = Instant::now();
+        assert!(join_all((0..5).map(|_| ring.keys())).await.iter().all(Result::is_err));
+        assert_eq!(start.elapsed(), HANG);
     }
 }

@@ -1,8 +1,12 @@
 //! Parameters and replies as the clouds' APIs have them.
 
-use std::{collections::BTreeMap, fmt::Display, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    str::FromStr,
+};
 
-use fairlead_model::{CloudError, CloudResult, Fault};
+use fairlead_model::{CloudError, CloudResult, Fault, options::Kind};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::Value;
 
@@ -90,6 +94,12 @@ pub fn loose<'de, D: Deserializer<'de>, T: FromStr>(deserializer: D) -> Result<O
     text.map(|text| text.parse().map_err(|_| serde::de::Error::custom("a malformed value"))).transpose()
 }
 
+/// For `deserialize_with`: the ID of something. A garbled one would make that thing seem gone.
+pub fn id<'de, D: Deserializer<'de>, T: From<String>>(deserializer: D) -> Result<T, D::Error> {
+    let id = Kind::ID.canonical(&String::deserialize(deserializer)?);
+    id.map(T::from).ok_or_else(|| serde::de::Error::custom("a malformed ID"))
+}
+
 /// For `deserialize_with`: null reads as the default.
 pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     deserializer: D,
@@ -98,14 +108,17 @@ pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
 }
 
 /// Follows a cursor to the end. `page` gets `None` first, and returns items with the next cursor.
-pub async fn pages<T, C, F>(action: Action, mut page: impl FnMut(Option<C>) -> F) -> CloudResult<Vec<T>>
+pub async fn pages<T, F>(action: Action, mut page: impl FnMut(Option<String>) -> F) -> CloudResult<Vec<T>>
 where
-    F: Future<Output = CloudResult<(Vec<T>, Option<C>)>>,
+    F: Future<Output = CloudResult<(Vec<T>, Option<String>)>>,
 {
-    let (mut all, mut cursor) = (Vec::new(), None);
+    let (mut all, mut cursor, mut followed) = (Vec::new(), None, BTreeSet::new());
     for _ in 0..MAX_PAGES {
         let (items, next) = page(cursor).await?;
         all.extend(items);
+        if next.as_ref().is_some_and(|next| !followed.insert(next.clone())) {
+            return Err(unreadable(action, "the list leads back to a page that was read"));
+        }
         cursor = next;
         if cursor.is_none() {
             return Ok(all);
@@ -134,4 +147,20 @@ where
         }
     }
     Err(unreadable(action, format!("the list has more than {MAX_PAGES} pages")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_page_token_that_comes_again_ends_the_list_with_an_error() {
+        let mut calls = 0;
+        let page = |_| {
+            calls += 1;
+            std::future::ready(Ok((vec![calls], Some(format!("token-{}", calls % 2)))))
+        };
+        assert!(pages(Action::read("List"), page).await.is_err());
+        assert_eq!(calls, 3);
+    }
 }

@@ -55,6 +55,8 @@ pub struct Ask {
     pub goal: Goal,
     pub held: bool,
     pub access: Access,
+    /// The instance that the Service names by its ID.
+    pub named: Option<InstanceId>,
     pub created: Option<jiff::Timestamp>,
 }
 
@@ -68,6 +70,15 @@ impl Ask {
             Some(id) => InstanceKey::Existing { product: dialect.name, id: id.clone() },
             None => InstanceKey::Marked { provider: seat.provider.clone(), mark: home },
         }
+    }
+
+    /// Whether a step that was planned for `earlier` may still be taken.
+    pub fn has_the_terms_of(&self, earlier: &Self) -> bool {
+        let terms =
+            |ask: &Self| (ask.goal, ask.held, ask.access, ask.intent.deletion_policy, ask.named.clone());
+        (self.who.mark, &self.key) == (earlier.who.mark, &earlier.key)
+            && terms(self) == terms(earlier)
+            && self.intent.source_ranges == earlier.intent.source_ranges
     }
 
     /// A Service that leaves and may yet come back must not then read as having lost its instance.
@@ -223,12 +234,7 @@ impl Ledger {
     pub fn still_stands(&self, ask: &Ask) -> bool {
         let state = self.0.lock();
         let mut slots = state.slots.get(&ask.service()).into_iter().flatten();
-        let terms = |ask: &Ask| (ask.goal, ask.held, ask.access, ask.intent.deletion_policy);
-        slots.any(|slot| {
-            slot.holds_the_place_of(ask)
-                && terms(&slot.ask) == terms(ask)
-                && slot.ask.intent.source_ranges == ask.intent.source_ranges
-        })
+        slots.any(|slot| slot.ask.has_the_terms_of(ask))
     }
 
     pub fn note_size(&self, key: &InstanceKey, provider: &str, listeners: usize, backends: usize) {

@@ -26,6 +26,7 @@ mod orphans;
 mod projection;
 mod providers;
 mod queue;
+mod steps;
 mod survey;
 mod watches;
 

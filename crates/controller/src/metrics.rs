@@ -81,7 +81,11 @@ impl Metrics {
                 &["ready", "reason"],
             )?,
             provider_ready: gauge("provider_ready", "1 if the provider can reach its cloud.", &["provider"])?,
-            orphans: gauge("orphans", "Instances with this cluster's mark and no Service.", &["provider"])?,
+            orphans: gauge(
+                "orphans",
+                "Instances, listeners, groups, EIPs and ACLs with this cluster's mark and no Service.",
+                &["provider"],
+            )?,
             quota_used: gauge(
                 "quota_used",
                 "Instances, or listeners or backends of the fullest one.",

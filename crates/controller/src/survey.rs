@@ -113,8 +113,13 @@ impl Operator {
             let name = provider.name_any();
             let state = context.provider_state(&provider, context.links.ready(&name).err().flatten());
             let claims = survey.claims.iter().filter(|claim| claim.provider.as_ref() == Some(&name));
+            let failed_sweep = || {
+                let Problem { reason, message } =
+                    context.links.ready(&name).ok()?.sweeps.lock().problem.clone()?;
+                Some(reason.because(format!("cannot look for all orphans: {message}")))
+            };
             survey.providers.push(ProviderSurvey {
-                problem: (!state.holds).then(|| state.reason.because(state.message)),
+                problem: (!state.holds).then(|| state.reason.because(state.message)).or_else(failed_sweep),
                 orphans: context.orphans(&name),
                 vendor_cluster_id: context.identity().vendor_id(&provider.spec),
                 found_cluster_ids: claims.filter_map(|claim| claim.vendor_cluster.clone()).collect(),

@@ -11,10 +11,11 @@ use tokio::time::Instant;
 
 use crate::clouds::GATEWAYS;
 use crate::kit::wire;
+use crate::replies;
 use crate::world::{Answer, Incoming, World};
 use crate::{
-    ActionInfo, ApiError, BindFailure, Call, Certificate, Cloud, Dump, Fault, FaultId, Inventory, Key,
-    PodEni, Role, Server, Settings, Snapshot, Vpc,
+    ActionInfo, ApiError, BindFailure, Call, Certificate, Cloud, Dump, Effect, Fault, FaultId, Inventory,
+    Key, PodEni, Role, Server, Settings, Snapshot, Vpc,
 };
 
 /// The connection dropped before any reply. The call may or may not have taken effect.
@@ -52,6 +53,7 @@ impl Emulator {
         let fate = self.world.lock().fate(&decoded);
         wait(fate.delay_before).await;
         let incoming = Incoming { gateway, request: &request, decoded: &decoded };
+        let empties_lists = fate.failure == Some(Effect::EmptyLists);
         let (answer, call) = self.world.lock().call(&incoming, fate.failure);
         if call.took_effect {
             let hooks = self.hooks.lock().clone();
@@ -61,7 +63,13 @@ impl Emulator {
         }
         wait(fate.delay_after).await;
         let reply = match answer {
-            Answer::Reply(reply) => reply,
+            Answer::Reply(reply) => reply.map(|mut payload| {
+                if empties_lists {
+                    replies::empty_lists(&mut payload);
+                }
+                replies::shape(decoded.cloud, &decoded.action, &mut payload, &self.world.lock().settings);
+                payload
+            }),
             Answer::Throttled(error) => Err(error),
             Answer::Lost => return Err(ConnectionLost),
             Answer::Hung => std::future::pending().await,

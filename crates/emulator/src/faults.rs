@@ -25,6 +25,8 @@ pub enum Effect {
     LoseReply,
     /// No effect and no answer, ever.
     Hang,
+    /// A reply that is well formed, with every list empty and every count 0.
+    EmptyLists,
     /// This error in the vendor's envelope, with no effect.
     Error(ApiError),
 }

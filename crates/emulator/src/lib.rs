@@ -22,6 +22,7 @@ mod hosting;
 mod inventory;
 mod kit;
 mod rates;
+mod replies;
 mod server;
 mod settings;
 mod slb;

@@ -46,6 +46,22 @@ switches! {
     SlbAllowsReturnToPayBySpec,
     /// A change of `InstanceChargeType` shows only at the next midnight.
     SlbChargeTypeChangesAtMidnight,
+    /// Replies leave out empty lists, fields with no value, and an ACL's count of entries.
+    SlbSparseReplies,
+    /// Listeners, groups and ACLs take tags, but no read shows them.
+    SlbPartTagsHidden,
+    /// A new instance cannot be `PayBySpec`, which is off sale on the international site.
+    SlbPayBySpecOffSale,
+    /// The check domain `$_ip` is the default, but is refused as a value.
+    SlbRefusesIpAsDomain,
+    /// Replies leave out empty lists, and fields with no value.
+    ElbSparseReplies,
+    /// An ELB's summary of its listeners has neither descriptions nor backend ports.
+    ElbSummariesLackDetails,
+    /// A call takes at most 19 backends, not 20.
+    ElbSmallBatches,
+    /// A backend cannot be removed without its weight.
+    ElbRemovalNeedsWeight,
     /// A new ELB settles as `Active`, not as `InActive`.
     ElbStartsActive,
     /// Describing a missing ELB gives `LoadBalancerNotFound`, not an empty 200.
@@ -98,8 +114,10 @@ switches! {
     ClbUniqueNames,
     /// Empty lists read as `null`.
     ClbEmptyListsNull,
-    /// Empty lists are left out of replies.
-    ClbEmptyListsAbsent,
+    /// Replies leave out empty lists, and fields with no value.
+    ClbSparseReplies,
+    /// Listeners, groups and ACLs take tags, but no read shows them.
+    ClbPartTagsHidden,
     /// Instances read back with `Public`, `Private`, `Creating`, and the spec `clb_lcu` for none.
     ClbOtherSpellings,
     /// A parameter with an empty value resets its field, instead of being ignored.
@@ -186,4 +204,10 @@ switches! {
     BlbUnusedTagPairsVanish,
     /// The tag service knows an application BLB as `APPBLB`, not as `BLB`.
     BlbOwnServiceType,
+    /// Empty lists read as `null`, and fields with no value are left out.
+    BlbSparseReplies,
+    /// A BLB's summary of its listeners has no descriptions.
+    BlbSummariesLackDescriptions,
+    /// A tagged resource also shows a tag under `bce:`, which no request may hold.
+    BlbAddsSystemTags,
 }

@@ -130,7 +130,9 @@ impl World {
     fn suffer(&mut self, incoming: &Incoming, failure: Option<Effect>) -> Result<(Answer, bool)> {
         let product = &self.products[&incoming.decoded.cloud];
         let instead = match failure {
-            None | Some(Effect::Latency(_) | Effect::SlowReply(_)) => return self.serve(incoming),
+            None | Some(Effect::Latency(_) | Effect::SlowReply(_) | Effect::EmptyLists) => {
+                return self.serve(incoming);
+            }
             Some(Effect::FailBefore) => return Err(product.word(Refusal::Internal)),
             Some(Effect::Unavailable) => return Err(product.word(Refusal::Unavailable)),
             Some(Effect::Error(error)) => return Err(error),

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Claimant, Dialect, InstanceId, Intent, Mark, Members, Port, ServerId, Tags};
+use crate::{Claimant, Dialect, InstanceId, Intent, Mark, Member, Members, Port, Problem, ServerId, Tags};
 
 #[derive(Clone, Debug)]
 pub struct Desired {
@@ -14,6 +14,8 @@ pub struct Desired {
     /// Oldest first.
     pub claims: Vec<Claim>,
     pub quotas: Quotas,
+    /// A mistake in the provider's policy. Until it is mended, no instance, address or port is added.
+    pub policy_flaw: Option<Problem>,
     /// The provider's tags, for all that we create.
     pub tags: Tags,
     /// This cluster's nodes, where the backend list of an existing instance can hold others too.
@@ -21,6 +23,14 @@ pub struct Desired {
     /// Goes into idempotency tokens. The same across retries and restarts, and different after a
     /// deletion, so that the cloud does not answer with the ID of what was deleted.
     pub token_seed: String,
+}
+
+impl Desired {
+    /// With no policy and no quota.
+    pub fn new(dialect: &'static Dialect, claims: Vec<Claim>) -> Self {
+        let (quotas, tags, cluster_servers, token_seed) = Default::default();
+        Self { dialect, claims, quotas, policy_flaw: None, tags, cluster_servers, token_seed }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -33,14 +43,24 @@ pub struct Claim {
     /// No step may be taken for it. It still keeps what it has.
     pub held: bool,
     pub access: Access,
+    /// The instance that the Service names by its ID, which is therefore never deleted.
+    pub named: Option<InstanceId>,
     pub history: History,
     pub backends: BTreeMap<Port, Wanted>,
+}
+
+impl Claim {
+    /// Whether its instance ID is only a controller's note of what it made, and no request for that instance.
+    pub fn has_noted_id(&self) -> bool {
+        let placement = &self.intent.instance;
+        placement.id.is_some() && self.named.is_none() && (placement.inherited || self.intent.take_over)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
     Serve,
-    /// Keep the members of existing groups current, and nothing else.
+    /// Keep its open ports working, and let it narrow them, but add nothing.
     Maintain,
     /// Remove what was made for it.
     Leave,
@@ -85,6 +105,12 @@ pub struct Wanted {
     pub members: Members,
     /// Backends that the cloud does not know: the address if it is a pod's, and a note for users.
     pub unknown: Vec<(Option<IpAddr>, String)>,
+    /// NotReady nodes behind a health check. They stay if they are registered, but do not join.
+    pub tolerated: Members,
+    /// Backends on NotReady nodes, which stay only if the port would otherwise have none.
+    pub last_resort: BTreeSet<Member>,
+    /// The servers of all Node objects, if a registered node that has lost its object is a last resort too.
+    pub known_nodes: Option<BTreeSet<ServerId>>,
 }
 
 impl Wanted {

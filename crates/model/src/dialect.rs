@@ -72,7 +72,7 @@ impl Dialect {
         classes: &[],
         table: Table { prefixes: &[], rows: &[] },
         rules: |_| {},
-        listener_traits: |_, _| ListenerTraits { health_checked: true, proxy_protocol: false },
+        listener_traits: |_, _| ListenerTraits { health_checked: true, proxy_protocol: false, own_acl: None },
         layout: Layout::GroupPerTarget,
         batch: 20,
         settle: Duration::from_secs(10),
@@ -152,6 +152,14 @@ pub enum Layout {
 pub struct ListenerTraits {
     pub health_checked: bool,
     pub proxy_protocol: bool,
+    /// An ACL of the user's own. It takes the listener's one place for an ACL.
+    pub own_acl: Option<AclKind>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AclKind {
+    AllowList,
+    BlockList,
 }
 
 /// The traces that the vendor's own controller leaves in Kubernetes.

@@ -3,7 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
     ops::Not,
 };
 
@@ -229,6 +229,14 @@ pub enum IpFamily {
 impl IpFamily {
     pub fn of(address: IpAddr) -> Self {
         if address.is_ipv4() { Self::IPv4 } else { Self::IPv6 }
+    }
+
+    /// A range that no client is in. An empty list of ranges would admit everyone.
+    pub fn nobody(self) -> IpNet {
+        match self {
+            Self::IPv4 => IpAddr::from(Ipv4Addr::UNSPECIFIED).into(),
+            Self::IPv6 => IpAddr::from(Ipv6Addr::UNSPECIFIED).into(),
+        }
     }
 }
 

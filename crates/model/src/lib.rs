@@ -21,13 +21,14 @@ mod plan;
 mod problem;
 mod provider;
 mod reading;
+mod resource;
 mod selector;
 mod step;
 #[cfg(test)]
 mod testing;
 
 pub use desired::{Access, Claim, Desired, Goal, History, Quotas, Wanted};
-pub use dialect::{Dialect, Layout, ListenerTraits, Predecessor};
+pub use dialect::{AclKind, Dialect, Layout, ListenerTraits, Predecessor};
 pub use error::{CloudError, Fault, Quota};
 pub use ids::{AccountId, AclId, AddressId, GroupId, GroupLabel, InstanceId, ServerId};
 pub use intent::{
@@ -35,7 +36,7 @@ pub use intent::{
     Publish, Shown, Weights,
 };
 pub use ipnet::IpNet;
-pub use mark::{Claimant, Digest, Holder, Mark, VendorMark};
+pub use mark::{Claimant, Digest, Holder, Mark, ServiceName, VendorMark};
 pub use net::{Port, Protocol, Transport};
 pub use observed::{
     Acl, Address, Group, Instance, InstanceState, Listener, Member, Members, Observed, Registration, Reuse,
@@ -44,10 +45,11 @@ pub use observed::{
 pub use options::{Options, Tags};
 pub use plan::{Plan, Setbacks, Verdict, plan};
 pub use problem::{Problem, Reason, some_of};
-pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider};
+pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider, Sweep};
 pub use reading::{
     Annotations, Complaint, MAX_LIST_ITEMS, MAX_PORTS, Policy, Reading, Rules, ServiceFacts, ServicePort,
-    read,
+    creation_defaults, read,
 };
+pub use resource::Resource;
 pub use selector::{Selector, SelectorError};
 pub use step::{Change, Effect, NewAddress, NewGroup, NewInstance, Step};

@@ -97,6 +97,9 @@ pub enum Holder {
         subject: Digest,
     },
     Vendor(VendorMark),
+    /// It has the name that we give to this owner's things, but shows no mark: it was released, or the
+    /// cloud does not show its tags.
+    Untagged(Mark),
 }
 
 impl Holder {
@@ -116,7 +119,7 @@ impl Holder {
         match self {
             Self::Fairlead(mark) => Some(mark.to_string()),
             Self::Retained { cluster, subject } => Some(format!("fl1-{cluster}-{subject}-retained")),
-            Self::Nobody | Self::Vendor(_) => None,
+            Self::Nobody | Self::Vendor(_) | Self::Untagged(_) => None,
         }
     }
 
@@ -124,6 +127,25 @@ impl Holder {
         match self {
             Self::Fairlead(mark) => Some(*mark),
             _ => None,
+        }
+    }
+
+    /// The cluster that made it, if it bears one of our marks.
+    pub fn cluster(&self) -> Option<Digest> {
+        match self {
+            Self::Fairlead(Mark { cluster, .. }) | Self::Retained { cluster, .. } => Some(*cluster),
+            Self::Nobody | Self::Vendor(_) | Self::Untagged(_) => None,
+        }
+    }
+
+    /// Whether it was made in the place of `mark`, which is `who`'s own or that of its share group: for an
+    /// earlier owner of the name, by the vendor's controller, or before a release.
+    pub fn precedes(&self, mark: Mark, who: &Claimant) -> bool {
+        match self {
+            Self::Fairlead(earlier) => mark.succeeds(*earlier),
+            Self::Untagged(named) => mark == *named || mark.succeeds(*named),
+            Self::Vendor(vendor) => mark == who.mark && vendor.names(who),
+            Self::Nobody | Self::Retained { .. } => false,
         }
     }
 
@@ -135,7 +157,7 @@ impl Holder {
 impl fmt::Display for Holder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Nobody => f.write_str("no controller"),
+            Self::Nobody | Self::Untagged(_) => f.write_str("no controller"),
             Self::Fairlead(mark) => write!(f, "the Fairlead owner {mark}"),
             Self::Retained { .. } => f.write_str("no Service (retained)"),
             Self::Vendor(VendorMark::Name { namespace, name }) => {
@@ -173,6 +195,30 @@ impl VendorMark {
     }
 }
 
+/// A Service as the name of something in the cloud mentions it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ServiceName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ServiceName {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    /// The part of a mark that is made of this name.
+    pub fn subject(&self, pool: Option<&str>) -> Digest {
+        Digest::of(&["service", &self.namespace, &self.name, pool.unwrap_or_default()])
+    }
+}
+
+impl fmt::Display for ServiceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
 /// A Service, or a Service in one node pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Claimant {
@@ -185,7 +231,7 @@ pub struct Claimant {
 
 impl Claimant {
     pub fn new(cluster: Digest, namespace: &str, name: &str, uid: &str, pool: Option<&str>) -> Self {
-        let subject = Digest::of(&["service", namespace, name, pool.unwrap_or_default()]);
+        let subject = ServiceName::new(namespace, name).subject(pool);
         Self {
             namespace: namespace.to_owned(),
             name: name.to_owned(),

@@ -6,8 +6,8 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AclId, AddressId, Exposure, GroupId, GroupLabel, Holder, InstanceId, Options, Port, Protocol, ServerId,
-    Tags, VendorMark,
+    AclId, AddressId, Exposure, GroupId, GroupLabel, Holder, InstanceId, Mark, Options, Port, Protocol,
+    ServerId, ServiceName, Tags, VendorMark,
 };
 
 /// One instance, and the things that are made for it but can outlive it.
@@ -40,6 +40,9 @@ pub struct Instance {
     pub delete_locked: bool,
     pub listeners: Vec<Listener>,
     pub groups: Vec<Group>,
+    /// The Services that its name, or that of a listener or a group, mentions. A mark is only a hash, so
+    /// this is how an orphan gets its Service's name back.
+    pub mentions: BTreeSet<ServiceName>,
 }
 
 impl Instance {
@@ -141,6 +144,13 @@ pub struct Group {
     pub members: BTreeMap<Member, Registration>,
 }
 
+impl Group {
+    /// Whether this owner has added members to a group that it only joined.
+    pub(crate) fn has_members_of(&self, owner: Mark) -> bool {
+        self.members.values().any(|member| member.is_by(owner))
+    }
+}
+
 /// Members with their weights.
 pub type Members = BTreeMap<Member, u8>;
 
@@ -187,6 +197,12 @@ pub struct Registration {
     pub handle: Option<Box<str>>,
 }
 
+impl Registration {
+    pub(crate) fn is_by(&self, owner: Mark) -> bool {
+        self.holder.as_ref().is_some_and(|holder| holder.is(owner))
+    }
+}
+
 /// A public address that is a resource of its own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
@@ -196,6 +212,8 @@ pub struct Address {
     pub bound_to: Option<InstanceId>,
     /// It carries no traffic until a person acts; the text says why.
     pub unusable: Option<String>,
+    /// Has a delete protection, which we never set.
+    pub delete_locked: bool,
     /// By option name, in canonical form.
     pub options: Options,
 }
@@ -209,6 +227,31 @@ pub struct Acl {
 }
 
 impl Observed {
+    /// The instance or one of its duplicates.
+    pub fn instance_by_id(&self, id: &InstanceId) -> Option<&Instance> {
+        self.instance.iter().chain(&self.duplicates).find(|instance| instance.id == *id)
+    }
+
+    pub fn address(&self, id: &AddressId) -> Option<&Address> {
+        self.addresses.iter().find(|address| address.id == *id)
+    }
+
+    /// Takes the listeners, groups and ACLs that have our name for `owner` as its own, though they show no
+    /// tag. On an instance of the vendor's controller, such a name is that controller's work.
+    pub fn trust_names(&mut self, owner: Mark) {
+        if self.instance.as_ref().is_some_and(|instance| matches!(instance.holder, Holder::Vendor(_))) {
+            return;
+        }
+        let mut holders: Vec<_> = self.acls.iter_mut().map(|acl| &mut acl.holder).collect();
+        if let Some(instance) = &mut self.instance {
+            holders.extend(instance.listeners.iter_mut().map(|listener| &mut listener.holder));
+            holders.extend(instance.groups.iter_mut().map(|group| &mut group.holder));
+        }
+        for holder in holders.into_iter().filter(|holder| **holder == Holder::Untagged(owner)) {
+            *holder = Holder::Fairlead(owner);
+        }
+    }
+
     /// The separate addresses that are bound to the instance.
     pub(crate) fn bound_addresses(&self) -> impl Iterator<Item = &Address> {
         let id = self.instance.as_ref().map(|instance| &instance.id);

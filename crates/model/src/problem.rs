@@ -62,12 +62,12 @@ reasons! {
     CloudUnavailable: "The cloud does not answer, fails or throttles. It is retried.",
     NoPools: "The pool selector matches no NodePool, or pools cannot be read. Instances that exist are kept.",
     PoolNameConflict: "Another object has the PoolService name `<service>-<pool>`. Rename the Service or the pool.",
-    InvalidProvider: "The provider's spec is wrong. The message names the field.",
+    InvalidProvider: "The provider's spec is wrong. The message names the field. Until a mistake in its policy is mended, no Service gets a new instance or port.",
     SecretMissing: "The provider's Secret, or a key in it, is missing from the operator's namespace.",
     CredentialsRejected: "The cloud rejects the provider's credentials.",
     WrongAccount: "The credentials are for another account than the one that holds the provider's instances. Restore the old account's.",
     WrongClusterId: "The provider's instances were marked under another cluster ID, and would all seem to be gone. Pass the `--cluster-id` that the message names.",
-    Orphaned: "An instance bears this cluster's mark and has no Service. See `fairlead orphans`.",
+    Orphaned: "An instance, listener, group, EIP or ACL bears this cluster's mark and has no Service. See `fairlead orphans`.",
 }
 
 impl fmt::Display for Reason {

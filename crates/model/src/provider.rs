@@ -9,8 +9,8 @@ use std::{
 use async_trait::async_trait;
 
 use crate::{
-    AccountId, Acl, Address, Claimant, CloudError, Effect, Instance, InstanceId, Intent, Listener, Mark,
-    Member, Observed, Server, Step,
+    AccountId, Acl, Address, AddressId, Claimant, CloudError, Effect, Group, Instance, InstanceId, Intent,
+    Listener, Mark, Member, Observed, Registration, Server, Step,
 };
 
 pub type CloudResult<T> = Result<T, CloudError>;
@@ -27,19 +27,36 @@ pub trait Provider: Send + Sync {
     /// The heads of all instances that bear a mark of this cluster.
     async fn list(&self) -> CloudResult<Vec<Instance>>;
 
+    /// Where else an orphan could be, or be on.
+    async fn sweep(&self) -> CloudResult<Sweep>;
+
     /// A fresh head. Concurrent calls should share a request where the API allows.
     async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>>;
 
-    /// The heads of the instances that the vendor's controller marked as made for this Service.
-    async fn predecessors(&self, who: &Claimant, intent: &Intent) -> CloudResult<Vec<Instance>>;
+    /// As `find`. No traffic waits for a delete, so this may wait longer to share its request.
+    async fn find_before_delete(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
+        self.find(id).await
+    }
+
+    /// The heads of the instances that the vendor's controller marked as made for this Service. For a
+    /// take-over, also those that have our name for `home` and were released.
+    async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>>;
 
     /// The cluster IDs in the vendor's marks for this Service, where `predecessors` needs the right one.
     async fn vendor_clusters(&self, _who: &Claimant, _intent: &Intent) -> CloudResult<Vec<String>> {
         Ok(Vec::new())
     }
 
-    /// Reads the rest of an instance: all listeners, groups and members, whoever holds them.
-    async fn complete(&self, head: Instance) -> CloudResult<Instance>;
+    /// Reads the rest of an instance: all listeners, groups and members, whoever holds them. One that shows
+    /// no mark, but has our name for one of `owners`, is [`Untagged`](crate::Holder::Untagged).
+    async fn complete(&self, head: Instance, owners: &[Arc<Claimant>]) -> CloudResult<Instance>;
+
+    /// A fresh read of one group's members.
+    async fn members(
+        &self,
+        instance: &Instance,
+        group: &Group,
+    ) -> CloudResult<BTreeMap<Member, Registration>>;
 
     /// The separate public addresses that bear a mark with the cluster and subject of `home`, are
     /// bound to `instance`, or are `requested`. One in the middle of a change is `Fault::Busy`.
@@ -52,8 +69,13 @@ pub trait Provider: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// The ACLs that bear a mark with the cluster and subject of `owner`.
-    async fn acls(&self, _owner: Mark) -> CloudResult<Vec<Acl>> {
+    /// A fresh read of one separate public address.
+    async fn find_address(&self, _id: &AddressId) -> CloudResult<Option<Address>> {
+        Ok(None)
+    }
+
+    /// The ACLs that bear a mark with the cluster and subject of `owner`, or have our name for it.
+    async fn acls(&self, _owner: &Claimant) -> CloudResult<Vec<Acl>> {
         Ok(Vec::new())
     }
 
@@ -70,8 +92,20 @@ pub trait Provider: Send + Sync {
         Ok(None)
     }
 
-    /// Takes one step, and returns when the next can follow. `observed` is the state before it.
+    /// Takes one step, and returns when the next can follow. `observed` is the state before it. Whatever
+    /// the step deletes, the core has just checked whose it is.
     async fn apply(&self, step: &Step, observed: &Observed) -> CloudResult<Effect>;
+}
+
+/// The rest of an account and region, whoever holds it.
+#[derive(Clone, Debug, Default)]
+pub struct Sweep {
+    /// The heads of all instances.
+    pub instances: Vec<Instance>,
+    /// The separate public addresses that are not in the middle of a change.
+    pub addresses: Vec<Address>,
+    /// Without their ranges.
+    pub acls: Vec<Acl>,
 }
 
 /// A server, or the end of the sentence "<host> cannot be a backend: ...".

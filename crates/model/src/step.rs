@@ -37,7 +37,7 @@ pub enum Change {
     /// can be reused. `Nobody` leaves the instance as the vendor's controller would have it.
     MarkInstance(Holder),
     FlagReuse(bool),
-    /// Only after a fresh read shows `mark` on it. Listeners and groups go with it. `options` are the
+    /// The core first reads it afresh, to see `mark` on it. Listeners and groups go with it. `options` are the
     /// Service's, defaults included, and tell whether a delete protection is ours to lift.
     DeleteInstance {
         id: InstanceId,
@@ -60,7 +60,7 @@ pub enum Change {
     },
     BindAddress(AddressId),
     UnbindAddress(AddressId),
-    /// Only after a fresh read shows `mark` on it.
+    /// The core first reads it afresh, to see `mark` on it.
     DeleteAddress {
         id: AddressId,
         mark: Mark,

@@ -4,14 +4,14 @@ use std::net::IpAddr;
 
 use fairlead_cloud_client::poll;
 use fairlead_model::{
-    Address, AddressId, CloudResult, Digest, Effect, Fault, Holder, Instance, InstanceId, Mark, NewAddress,
-    Observed, Options, Tags, options::Part,
+    Address, AddressId, Claimant, CloudResult, Digest, Effect, Fault, Holder, Instance, InstanceId, Mark,
+    NewAddress, Observed, Options, Tags, options::Part,
 };
 use serde_json::{Value, json};
 
 use crate::{
     calls::{BIND_EIP, CREATE_EIP, LIST_EIPS, RELEASE_EIP, RESIZE_EIP, UNBIND_EIP},
-    faults::{outdated, unless_gone},
+    faults::unless_gone,
     marks,
     options::{BANDWIDTH, BILLING_METHOD, EIP_NAME, NAME, PAYMENT_TIMING, PREPAID, RESERVATION, TABLE},
     provider::Baidu,
@@ -29,12 +29,6 @@ impl Eip {
     fn bound_to(&self) -> Option<&InstanceId> {
         let bound = self.status.eq_ignore_ascii_case("binded") || !self.instance_id.as_str().is_empty();
         bound.then_some(&self.instance_id)
-    }
-
-    fn refuse_if_protected(&self) -> CloudResult<()> {
-        let message = format!("EIP {} has delete protection", self.ip);
-        let refusal = RELEASE_EIP.action.error(Fault::Protected, "DeleteProtected", message);
-        if self.delete_protect { Err(refusal) } else { Ok(()) }
     }
 }
 
@@ -57,13 +51,35 @@ impl Baidu {
                 || instance.is_some_and(|instance| eip.instance_id == instance.id)
                 || requested == Some(eip.ip)
         };
-        let settled = |eip: &Eip| {
-            let busy = || {
-                LIST_EIPS.action.error(Fault::Busy, "EipBusy", format!("EIP {} is {}", eip.ip, eip.status))
-            };
-            if eip.is_changing() { Err(busy()) } else { Ok(self.address(eip)) }
+        let read = |eip: &Eip| {
+            let mut address = self.settled(eip)?;
+            // The EIP of a share group or a pool has no tag of CCE's after a release, but its name is ours.
+            if address.holder == Holder::Nobody && eip.name == Some(home.to_string()) {
+                address.holder = Holder::Untagged(home);
+            }
+            Ok(address)
         };
-        self.listed(&self.eips, LIST_EIPS, None).await?.iter().filter(relevant).map(settled).collect()
+        self.listed(&self.eips, LIST_EIPS, None).await?.iter().filter(relevant).map(read).collect()
+    }
+
+    pub async fn all_addresses(&self) -> CloudResult<Vec<Address>> {
+        Ok(self
+            .listed(&self.eips, LIST_EIPS, None)
+            .await?
+            .iter()
+            .filter_map(|eip| self.settled(eip).ok())
+            .collect())
+    }
+
+    pub fn settled(&self, eip: &Eip) -> CloudResult<Address> {
+        if eip.is_changing() {
+            return Err(LIST_EIPS.action.error(
+                Fault::Busy,
+                "EipBusy",
+                format!("EIP {} is {}", eip.ip, eip.status),
+            ));
+        }
+        Ok(self.address(eip))
     }
 
     fn address(&self, eip: &Eip) -> Address {
@@ -74,6 +90,7 @@ impl Baidu {
             bound_to: eip.bound_to().cloned(),
             unusable: Some(eip.status.to_ascii_lowercase())
                 .filter(|status| ["paused", "unavailable"].contains(&&**status)),
+            delete_locked: eip.delete_protect,
             options: TABLE.observe(Part::Address, |field| match field {
                 "name" => eip.name.clone(),
                 "paymentTiming" => eip.payment_timing.clone(),
@@ -119,11 +136,12 @@ impl Baidu {
         &self,
         id: &AddressId,
         holder: &Holder,
+        by: &Claimant,
         observed: &Observed,
     ) -> CloudResult<()> {
-        let from = observed.addresses.iter().find(|address| address.id == *id);
-        let from = from.map_or(&Holder::Nobody, |address| &address.holder);
-        self.hand_over(Resource::Eip(id), from, |tags| marks::mark(tags, holder), observed).await.map(drop)
+        let from = observed.address(id).map_or(&Holder::Nobody, |address| &address.holder);
+        let edit = |tags: &mut Tags| self.cluster.mark_address(tags, from, holder, by);
+        self.hand_over(Resource::Eip(id), from, edit, observed).await.map(drop)
     }
 
     pub async fn bind_address(&self, id: &AddressId, blb: &InstanceId) -> CloudResult<()> {
@@ -133,31 +151,27 @@ impl Baidu {
         self.await_eip(id, |eip| eip.bound_to() == Some(blb)).await.map(drop)
     }
 
-    /// The call names no instance, so it would unbind an EIP that has been moved to another.
     pub async fn unbind_address(&self, id: &AddressId, instance: &Instance) -> CloudResult<()> {
-        let Some(eip) = self.eip(id).await?.filter(|eip| eip.bound_to() == Some(&instance.id)) else {
-            return Err(outdated(UNBIND_EIP.action, format!("EIP {id} is no longer on {}", instance.id)));
-        };
-        if self.cluster.holder(&eip.tags) == instance.holder {
-            // The teardown is going to stop at it, and the Service may yet be retained whole.
-            eip.refuse_if_protected()?;
-        }
         self.api.call(UNBIND_EIP).on(id.as_str()).send().await?;
         self.await_eip(id, |eip| eip.bound_to() != Some(&instance.id)).await.map(drop)
     }
 
-    pub async fn delete_address(&self, id: &AddressId, mark: Mark, observed: &Observed) -> CloudResult<()> {
-        let Some(eip) = self.eip(id).await? else { return Ok(()) };
-        if !self.cluster.holder(&eip.tags).is(mark) || eip.bound_to().is_some() {
-            return Err(outdated(RELEASE_EIP.action, format!("EIP {id} is in use, or lost its mark")));
-        }
+    pub async fn delete_address(
+        &self,
+        id: &AddressId,
+        mark: Mark,
+        by: &Claimant,
+        observed: &Observed,
+    ) -> CloudResult<()> {
+        let timing = observed.address(id).and_then(|address| address.options.get(PAYMENT_TIMING));
         // It cannot be released before it expires, which can be years away.
-        if eip.payment_timing.as_ref().is_some_and(|timing| timing.eq_ignore_ascii_case(PREPAID)) {
-            return self.mark_address(id, &mark.retained(), observed).await;
+        if timing.is_some_and(|timing| timing == PREPAID) {
+            return self.mark_address(id, &mark.retained(), by, observed).await;
         }
-        eip.refuse_if_protected()?;
         self.api.call(RELEASE_EIP).on(id.as_str()).send().await.or_else(unless_gone)?;
-        self.forget_tags(Resource::Eip(id), &eip.tags, &Tags::new(), observed).await
+        let mut tags = Tags::new();
+        marks::mark(&mut tags, &Holder::Fairlead(mark));
+        self.forget_tags(Resource::Eip(id), &tags, &Tags::new(), observed).await
     }
 }
 

@@ -128,9 +128,15 @@ impl<'a> Draft<'a> {
             let draft = marker.iter().fold(self.clone(), |draft, marker| draft.query("marker", marker));
             async move {
                 let page: Page<T> = draft.fetch().await?;
-                match (page.is_truncated, page.next_marker.filter(|marker| !marker.is_empty())) {
+                if page.items.is_none() && page.is_truncated.is_none() {
+                    return Err(wire::unreadable(action, "the reply is no page of a list"));
+                }
+                match (
+                    page.is_truncated.unwrap_or(false),
+                    page.next_marker.filter(|marker| !marker.is_empty()),
+                ) {
                     (true, None) => Err(wire::unreadable(action, "a truncated list has no nextMarker")),
-                    (more, marker) => Ok((page.items, marker.filter(|_| more))),
+                    (more, marker) => Ok((page.items.unwrap_or_default(), marker.filter(|_| more))),
                 }
             }
         })

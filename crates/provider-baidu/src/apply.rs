@@ -20,15 +20,15 @@ impl Baidu {
                 return self.mark_instance(instance()?, holder, by, observed).await;
             }
             Change::FlagReuse(on) => self.flag_reuse(blb()?, *on).await,
-            Change::DeleteInstance { id, mark, .. } => self.delete_instance(id, *mark, by, observed).await,
+            Change::DeleteInstance { id, .. } => self.delete_instance(id, observed).await,
             Change::DeleteMark(mark) => self.delete_mark(*mark, by).await,
 
             Change::CreateAddress(new) => return self.create_address(new, instance()?).await,
             Change::UpdateAddress { id, changes } => self.resize_address(id, changes).await,
-            Change::MarkAddress { id, holder } => self.mark_address(id, holder, observed).await,
+            Change::MarkAddress { id, holder } => self.mark_address(id, holder, by, observed).await,
             Change::BindAddress(id) => self.bind_address(id, blb()?).await,
             Change::UnbindAddress(id) => self.unbind_address(id, instance()?).await,
-            Change::DeleteAddress { id, mark } => self.delete_address(id, *mark, observed).await,
+            Change::DeleteAddress { id, mark } => self.delete_address(id, *mark, by, observed).await,
 
             Change::CreateGroup(new) => return self.create_group(blb()?, new, by.mark).await,
             Change::MarkGroup { group, holder, label } => self.mark_group(blb()?, group, holder, label).await,
@@ -51,7 +51,13 @@ impl Baidu {
             }
 
             // There are no ACLs, and nothing is ever stopped.
-            _ => Err(impossible()),
+            Change::StartInstance
+            | Change::StartListener(_)
+            | Change::CreateAcl { .. }
+            | Change::AddRanges { .. }
+            | Change::RemoveRanges { .. }
+            | Change::MarkAcl { .. }
+            | Change::DeleteAcl(_) => Err(impossible()),
         }?;
         Ok(Effect::AsPlanned)
     }

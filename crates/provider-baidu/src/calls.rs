@@ -66,6 +66,8 @@ calls! {
     DELETE_BLB = "ReleaseAppBlb", Blb FULL_CONTROL, DELETE "/v1/appblb/{}";
 
     LIST_LISTENERS = "DescribeAppBlbListener", Blb READ, GET "/v1/appblb/{}/listener";
+    LIST_TCP_LISTENERS = "DescribeAppBlbTcpListener", Blb READ, GET "/v1/appblb/{}/TCPlistener";
+    LIST_UDP_LISTENERS = "DescribeAppBlbUdpListener", Blb READ, GET "/v1/appblb/{}/UDPlistener";
     CREATE_TCP_LISTENER = "CreateAppBlbTcpListener", Blb OPERATE, POST "/v1/appblb/{}/TCPlistener";
     CREATE_UDP_LISTENER = "CreateAppBlbUdpListener", Blb OPERATE, POST "/v1/appblb/{}/UDPlistener";
     UPDATE_TCP_LISTENER = "UpdateAppBlbTcpListener", Blb OPERATE, PUT "/v1/appblb/{}/TCPlistener";

@@ -1,7 +1,9 @@
 //! A server group's port or an IP group's protocol: what a policy points at, and where health is checked.
 
 use fairlead_cloud_client::wire::scalar;
-use fairlead_model::{CloudResult, GroupId, InstanceId, Listener, Options, Protocol, options::Part};
+use fairlead_model::{
+    CloudResult, GroupId, InstanceId, Listener, ListenerTraits, Options, Protocol, options::Part,
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -11,6 +13,19 @@ use crate::{
     provider::Baidu,
     wire::{self, Check, typed},
 };
+
+/// Among a listener's observed options if someone has turned its check off. No annotation sets it.
+const CHECK_IS_OFF: &str = "health-check-is-off";
+
+/// A ping shows only that the machine is up, and not that anything answers on the port.
+pub fn listener_traits(protocol: Protocol, options: &Options) -> ListenerTraits {
+    let is_ping = protocol == Protocol::Udp && options.get(UDP_PROBE).is_none_or(String::is_empty);
+    ListenerTraits {
+        health_checked: !is_ping && !options.contains_key(CHECK_IS_OFF),
+        proxy_protocol: false,
+        own_acl: None,
+    }
+}
 
 pub fn find(group: &wire::Group, protocol: Protocol, port: Option<u16>) -> Option<&Check> {
     let fits = |check: &&Check| check.kind.protocol() == protocol && (port.is_none() || check.port == port);
@@ -23,18 +38,21 @@ pub fn observe(check: &Check, protocol: Protocol) -> Options {
     if protocol == Protocol::Udp && check.method.as_str() != "UDP" {
         options.insert(UDP_PROBE.into(), String::new());
     }
+    if check.is_enabled == Some(false) {
+        options.insert(CHECK_IS_OFF.into(), "true".into());
+    }
     options
 }
 
 fn settings(protocol: Protocol, options: &Options) -> Value {
-    let part = Part::Listener(protocol);
+    let (part, is_on) = (Part::Listener(protocol), !options.contains_key(CHECK_IS_OFF));
     let mut options = TABLE.with_defaults(part, options);
     options.retain(|name, value| name != SCHEDULER && !value.is_empty());
     let method = match protocol {
         Protocol::Udp if !options.contains_key(UDP_PROBE) => "ICMP",
         _ => protocol.name(),
     };
-    let mut body = json!({ "enableHealthCheck": true, "healthCheck": method });
+    let mut body = json!({ "enableHealthCheck": is_on, "healthCheck": method });
     for (row, value) in TABLE.of(part).filter_map(|row| Some((row, options.get(row.name)?))) {
         body[row.field] = typed(row, value);
     }

@@ -1,6 +1,6 @@
 //! What the cloud's errors mean. The code decides: some 404s are not "gone", and some 400s are "auth".
 
-use fairlead_cloud_client::{Action, Response};
+use fairlead_cloud_client::{Action, Response, wire::loose};
 use fairlead_model::{CloudError, CloudResult, Fault, Quota};
 use serde::Deserialize;
 
@@ -12,16 +12,18 @@ pub const ABOUT_THE_ACCOUNT: [&str; 5] =
 
 #[derive(Default, Deserialize)]
 struct Failure {
+    #[serde(default, deserialize_with = "loose")]
     code: Option<String>,
     message: Option<String>,
 }
 
 pub fn check(action: Action, reply: &Response) -> CloudResult<()> {
     let status = reply.status();
-    if status.is_success() {
+    let Failure { code, message } = serde_json::from_slice(reply.body()).unwrap_or_default();
+    // No result has a code, so one means an error, whatever the status says.
+    if status.is_success() && code.is_none() {
         return Ok(());
     }
-    let Failure { code, message } = serde_json::from_slice(reply.body()).unwrap_or_default();
     let fault = classify(action, status.as_u16(), code.as_deref().unwrap_or_default());
     let code = code.unwrap_or_else(|| format!("HTTP {}", status.as_u16()));
     let message = message.unwrap_or_else(|| status.canonical_reason().unwrap_or_default().to_owned());
@@ -109,6 +111,8 @@ mod tests {
             (403, "IdempotentParameterMismatch", Fault::Refused),
             (400, "RateLimitExceeded", Fault::Throttled),
             (400, "Http400", Fault::Uncertain),
+            (200, "LastOperationNotFinished", Fault::Busy),
+            (200, "Unheard", Fault::Uncertain),
             (409, "LastOperationNotFinished", Fault::Busy),
             (400, "ListenerAlreadyExist", Fault::Conflict),
             (413, "QuotaExceeded", Fault::Quota(Quota::Instances)),

@@ -97,6 +97,10 @@ impl Baidu {
             "name": marks::group_name(mark, &new.label),
             "desc": marks::group_description(&Holder::Fairlead(mark), &new.label),
         });
+        if new.mode == BackendMode::Pods {
+            // Pods have addresses of the VPC. The kind of target is fixed once the group exists.
+            body["groupTargetType"] = json!("sameVpc");
+        }
         if !new.members.is_empty() {
             body[api.members_field] = members::entries(&new.members);
         }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use fairlead_cloud_client::poll;
 use fairlead_model::{
-    Claimant, CloudResult, Digest, Effect, Fault, Holder, Instance, InstanceId, InstanceState, Mark,
-    NewInstance, Observed, Options, Reuse, Tags,
+    Claimant, CloudResult, Digest, Effect, Fault, Holder, Instance, InstanceId, InstanceState, NewInstance,
+    Observed, Options, Reuse, Tags,
 };
 use serde_json::json;
 
@@ -40,7 +40,12 @@ impl Baidu {
             let head = self.blb(&id).await?.map(|blb| self.head(&blb));
             Ok(head.filter(|head| head.state != InstanceState::Pending))
         });
-        Ok(Effect::Instance(Box::new(head.await?)))
+        let head = head.await?;
+        if matches!(head.holder, Holder::Retained { .. }) {
+            let message = format!("the token was answered with instance {id}, which is retained");
+            return Err(CREATE_BLB.action.error(Fault::Conflict, "Replayed", message));
+        }
+        Ok(Effect::Instance(Box::new(head)))
     }
 
     /// The name is the only option that can change. A BLB that is not ours has no default name.
@@ -91,21 +96,9 @@ impl Baidu {
         self.retag(Resource::Blb(id), &before, &after).await
     }
 
-    pub async fn delete_instance(
-        &self,
-        id: &InstanceId,
-        mark: Mark,
-        by: &Claimant,
-        observed: &Observed,
-    ) -> CloudResult<()> {
-        let Some(blb) = self.blb(id).await? else { return self.delete_mark(mark, by).await };
-        if !self.cluster.holder(&blb.tags).is(mark) {
-            return Err(outdated(DELETE_BLB.action, format!("{id} no longer bears its mark")));
-        }
-        if blb.allow_delete == Some(false) {
-            let message = format!("{id} has delete protection");
-            return Err(DELETE_BLB.action.error(Fault::Protected, "DeleteProtected", message));
-        }
+    pub async fn delete_instance(&self, id: &InstanceId, observed: &Observed) -> CloudResult<()> {
+        // The pairs that are deleted after it are not in what the core has read.
+        let tags = self.tags(Resource::Blb(id)).await?;
         let delete = || self.api.call(DELETE_BLB).on(id.as_str()).send();
         match delete().await {
             // That a BLB can go with its listeners and groups is likely, but unconfirmed.
@@ -118,7 +111,7 @@ impl Baidu {
             }
             result => result.or_else(unless_gone),
         }?;
-        self.forget_tags(Resource::Blb(id), &blb.tags, &Tags::new(), observed).await
+        self.forget_tags(Resource::Blb(id), &tags, &Tags::new(), observed).await
     }
 
     async fn strip(&self, blb: &InstanceId) -> CloudResult<()> {

@@ -40,6 +40,7 @@ const DIALECT: Dialect = Dialect {
     name: "baidu-blb",
     table: options::TABLE,
     rules: rules::check,
+    listener_traits: checks::listener_traits,
     layout: Layout::GroupPerListener,
     // No limit is documented.
     batch: 50,

@@ -2,7 +2,7 @@
 
 use fairlead_cloud_client::SettingsError;
 use fairlead_model::{
-    Claimant, CloudError, CloudResult, Fault, GroupLabel, Holder, Mark, Reuse, Tags, VendorMark,
+    Claimant, CloudError, CloudResult, Fault, GroupLabel, Holder, Mark, Reuse, ServiceName, Tags, VendorMark,
     options::Kind,
 };
 
@@ -72,6 +72,19 @@ impl Cluster {
         }
     }
 
+    /// A released EIP gets CCE's tag, as its BLB has. A later take-over would otherwise take it for the
+    /// user's, and leave it behind.
+    pub fn mark_address(&self, tags: &mut Tags, from: &Holder, to: &Holder, by: &Claimant) {
+        mark(tags, to);
+        match to {
+            Holder::Nobody if from.mark().is_some_and(|mark| is_plain_service(mark, by)) => {
+                tags.insert(CCE_CREATED.into(), self.service_value(&by.uid));
+            }
+            Holder::Retained { .. } => drop(tags.remove(CCE_CREATED)),
+            _ => {}
+        }
+    }
+
     pub fn instance_name(&self, mark: Mark, by: &Claimant) -> String {
         if !is_plain_service(mark, by) {
             return mark.to_string();
@@ -92,6 +105,19 @@ impl Cluster {
     }
 }
 
+/// Whether the text of a reply has one of our tags, or CCE's.
+pub fn appears_in(text: &str) -> bool {
+    [OWNER, CLUSTER, CCE_CREATED].iter().any(|key| text.contains(key))
+}
+
+/// The Service in the default name of a BLB.
+pub fn mentioned(name: &str) -> Option<ServiceName> {
+    match name.split('/').collect::<Vec<_>>()[..] {
+        ["CCE", "SVC", _, namespace, name] => Some(ServiceName::new(namespace, name)),
+        _ => None,
+    }
+}
+
 /// The cluster that CCE's tags name.
 pub fn cce_cluster(tags: &Tags) -> Option<String> {
     tags.get(CCE_CREATED).or(tags.get(CCE_USER))?.split('/').next().map(str::to_owned)
@@ -103,7 +129,7 @@ pub fn made_for(tags: &Tags, who: &Claimant) -> bool {
 }
 
 /// CCE knows neither share groups nor pools.
-fn is_plain_service(mark: Mark, by: &Claimant) -> bool {
+pub fn is_plain_service(mark: Mark, by: &Claimant) -> bool {
     mark == by.mark && by.pool.is_none()
 }
 

@@ -18,10 +18,14 @@ use crate::{
 
 pub fn locate(host: &Host) -> Located {
     match host {
-        Host::Node(node) => match node.provider_id.as_deref().and_then(|id| id.strip_prefix("cce://")) {
-            Some(id) if !id.is_empty() => Ok(Server { kind: ServerKind::Node, id: id.into(), ip: None }),
-            _ => Err("its providerID is not of the form cce://<instance ID>".into()),
-        },
+        Host::Node(node) => {
+            let provider_id = node.provider_id.as_deref().unwrap_or_default();
+            let id =
+                provider_id.strip_prefix("cce://").or(provider_id.starts_with("i-").then_some(provider_id));
+            let id = id.filter(|id| !id.is_empty());
+            let id = id.ok_or("its providerID is neither cce://<instance ID> nor an instance ID")?;
+            Ok(Server { kind: ServerKind::Node, id: id.into(), ip: None })
+        }
         Host::Pod(pod) if pod.ip.is_ipv4() => {
             Ok(Server { kind: ServerKind::Pod, id: ServerId::default(), ip: Some(pod.ip) })
         }
@@ -63,7 +67,7 @@ impl Baidu {
         backends.ok_or_else(|| unreadable(call.action, "a member has no ID or no address"))
     }
 
-    pub async fn members(
+    pub async fn members_of(
         &self,
         blb: &InstanceId,
         group: &GroupId,
@@ -92,7 +96,7 @@ impl Baidu {
         match self.api.call(api.add_members).on(blb.as_str()).body(&body).send().await {
             // No code tells a bad member from one that is in already, or from a group that is gone.
             Err(error) if matches!(error.fault, Fault::NotFound | Fault::Refused) => {
-                let present = self.members(blb, group).await?;
+                let present = self.members_of(blb, group).await?;
                 if members.keys().any(|member| present.contains_key(member)) {
                     Err(CloudError { fault: Fault::Conflict, ..error })
                 } else {
@@ -152,7 +156,7 @@ impl Baidu {
         if let Some(ids) = known(group) {
             return Ok(ids);
         }
-        for (member, listed) in self.members(blb, &group.id).await? {
+        for (member, listed) in self.members_of(blb, &group.id).await? {
             group.members.entry(member).and_modify(|registration| registration.handle = listed.handle);
         }
         let action = GroupKind::Ips.api().list_members.action;

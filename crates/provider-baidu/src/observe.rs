@@ -1,22 +1,25 @@
 //! Reading BLBs.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use fairlead_cloud_client::Batcher;
+use fairlead_cloud_client::{Batcher, wire::unreadable};
 use fairlead_model::{
-    Claimant, CloudResult, Fault, Group, Holder, Instance, InstanceId, InstanceState, Listener, Reuse,
+    Claimant, CloudResult, Fault, Group, Holder, Instance, InstanceId, InstanceState, Listener, Mark, Reuse,
     options::Part,
 };
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::{
-    calls::{Call, GET_BLB, LIST_BLBS, LIST_CLASSIC_BLBS, LIST_LISTENERS},
+    calls::{
+        Call, GET_BLB, LIST_BLBS, LIST_CLASSIC_BLBS, LIST_LISTENERS, LIST_TCP_LISTENERS, LIST_UDP_LISTENERS,
+    },
     checks,
     groups::GroupKind,
     marks,
-    options::{SCHEDULER, TABLE},
+    options::{NAME, SCHEDULER, TABLE},
     provider::Baidu,
-    wire::{self, Blb, BlbDetail, BlbId, Policy},
+    wire::{self, Blb, BlbId, ListenerNote, Policy},
 };
 
 /// Concurrent reads of one list, each for one ID or, with `None`, for all.
@@ -43,7 +46,7 @@ impl Baidu {
                 Err(error) if error.fault == Fault::NotFound => self.api.call(call).list().await,
                 result => result,
             };
-            let items = Arc::new(items?);
+            let items = Arc::new(readable(call, items?, &wanted)?);
             Ok(wanted.into_iter().map(|key| (key, items.clone())).collect())
         };
         Ok(listing.get(filter.map(|(_, id)| id.to_owned()), fetch).await?.unwrap_or_default())
@@ -57,6 +60,26 @@ impl Baidu {
     pub async fn heads(&self, wanted: impl Fn(&Holder) -> bool) -> CloudResult<Vec<Instance>> {
         let blbs = self.listed(&self.blbs, LIST_BLBS, None).await?;
         Ok(blbs.iter().map(|blb| self.head(blb)).filter(|head| wanted(&head.holder)).collect())
+    }
+
+    /// A BLB of a share group or a pool has none of CCE's tags, but its name is ours.
+    pub async fn released_heads(&self, home: Mark) -> CloudResult<Vec<Instance>> {
+        let mut heads = self.heads(|holder| *holder == Holder::Nobody).await?;
+        heads.retain(|head| head.reuse == Reuse::Open && head.options.get(NAME) == Some(&home.to_string()));
+        Ok(heads.into_iter().map(|head| Instance { holder: Holder::Untagged(home), ..head }).collect())
+    }
+
+    /// A list that lacks the BLB looks just like one that was cut short, so the BLB itself is asked too.
+    pub async fn confirm_absence(&self, id: &InstanceId) -> CloudResult<()> {
+        match self.api.call(GET_BLB).on(id.as_str()).send().await {
+            Err(error) if error.fault == Fault::NotFound => Ok(()),
+            Err(error) => Err(error),
+            Ok(()) => Err(LIST_BLBS.action.error(
+                Fault::Busy,
+                "NotListed",
+                format!("{id} exists, but is not listed"),
+            )),
+        }
     }
 
     /// The clusters for which CCE made a BLB of this Service.
@@ -95,6 +118,7 @@ impl Baidu {
             }),
             tags,
             delete_locked: blb.allow_delete == Some(false),
+            mentions: blb.name.as_deref().and_then(marks::mentioned).into_iter().collect(),
             ..Instance::default()
         }
     }
@@ -119,22 +143,33 @@ impl Baidu {
         head.groups.clear();
         for wire::Group { id, desc, .. } in listed {
             let (holder, label) = marks::read_group(&desc);
-            head.groups.push(Group { members: self.members(&head.id, &id).await?, id, holder, label });
+            head.groups.push(Group { members: self.members_of(&head.id, &id).await?, id, holder, label });
         }
         Ok(head)
     }
 
     async fn listeners(&self, blb: &InstanceId, groups: &[wire::Group]) -> CloudResult<Vec<Listener>> {
         let listed: Vec<wire::Listener> = self.api.call(LIST_LISTENERS).on(blb.as_str()).list().await?;
-        let mut listeners = Vec::new();
-        if listed.is_empty() {
-            return Ok(listeners);
+        let mut descriptions = BTreeMap::new();
+        for (kind, call) in [("TCP", LIST_TCP_LISTENERS), ("UDP", LIST_UDP_LISTENERS)] {
+            if listed.iter().any(|listener| listener.kind.as_str() == kind) {
+                let notes: Vec<ListenerNote> = self.api.call(call).on(blb.as_str()).list().await?;
+                descriptions.extend(notes.into_iter().map(|note| ((kind, note.port), note.description)));
+            }
         }
-        let detail: BlbDetail = self.api.call(GET_BLB).on(blb.as_str()).fetch().await?;
+        let mut listeners = Vec::new();
         for wire::Listener { port, kind, scheduler } in listed {
-            let note = detail.listener.iter().find(|note| (note.port, &note.kind) == (port, &kind));
-            let changed = || GET_BLB.action.error(Fault::Busy, "ListChanged", "the listeners are changing");
-            let holder = Holder::parse(&note.ok_or_else(changed)?.description).unwrap_or_default();
+            let holder = match descriptions.get(&(kind.as_str(), port)) {
+                Some(description) => Holder::parse(description).unwrap_or_default(),
+                None if kind.protocol().is_l7() => Holder::Nobody,
+                None => {
+                    return Err(LIST_LISTENERS.action.error(
+                        Fault::Busy,
+                        "ListChanged",
+                        "the listeners are changing",
+                    ));
+                }
+            };
             let mut listener = Listener::new(port, kind.protocol(), holder);
             let row = TABLE.row(Part::Listener(listener.protocol), SCHEDULER);
             let scheduler = row.zip(scheduler).map(|(row, value)| row.canonical(&value).unwrap_or(value));
@@ -144,6 +179,31 @@ impl Baidu {
         }
         Ok(listeners)
     }
+}
+
+/// The list has all of the account's. An item that cannot be read fails it only if it could be ours, or one
+/// that was asked for.
+fn readable<T: DeserializeOwned>(
+    call: &Call,
+    items: Vec<Value>,
+    wanted: &[Option<String>],
+) -> CloudResult<Vec<T>> {
+    let is_foreign = |item: &Value| {
+        let text = item.to_string();
+        let is_asked_for = wanted.iter().flatten().any(|id| text.contains(id));
+        item.as_object().is_some_and(|fields| !fields.is_empty())
+            && !marks::appears_in(&text)
+            && !is_asked_for
+    };
+    let mut all = Vec::new();
+    for item in items {
+        match T::deserialize(&item) {
+            Ok(item) => all.push(item),
+            Err(_) if is_foreign(&item) => {}
+            Err(_) => return Err(unreadable(call.action, "an item of the list is malformed")),
+        }
+    }
+    Ok(all)
 }
 
 /// Gives a listener the target of its policy, and the health check there.
@@ -161,4 +221,26 @@ fn follow(listener: &mut Listener, policies: &[Policy], groups: &[wire::Group]) 
         None => {}
     }
     (listener.group, listener.backend_port) = (Some(group.id.clone()), port);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_odd_item_fails_a_list_only_if_it_could_matter() {
+        let read = |item: Value, wanted: Option<&str>| {
+            readable::<Blb>(LIST_BLBS, vec![item], &[wanted.map(str::to_owned)]).map(|blbs| blbs.len()).ok()
+        };
+        let odd = json!({"blbId": "lb-theirs", "status": {}});
+        assert_eq!(read(odd.clone(), None), Some(0));
+        assert_eq!(read(odd, Some("lb-theirs")), None);
+        let mark = "fl1-60fa1c1686ac7eba-7c3743ff1c95013a-29720ff21a12561e";
+        assert_eq!(
+            read(json!({"status": {}, "tags": [{"tagKey": "fairlead.dev/owner", "tagValue": mark}]}), None),
+            None
+        );
+    }
 }

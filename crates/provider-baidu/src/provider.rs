@@ -1,18 +1,24 @@
 //! One account, region and VPC.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, SettingsError};
 use fairlead_model::{
-    AccountId, Address, Claimant, CloudResult, Digest, Effect, Fault, Holder, Host, Instance, InstanceId,
-    Intent, Listener, Located, Mark, Member, Observed, Provider, Step,
+    AccountId, Address, AddressId, Claimant, CloudResult, Digest, Effect, Fault, Group, Holder, Host,
+    Instance, InstanceId, Intent, Listener, Located, Mark, Member, Observed, Provider, Registration, Step,
+    Sweep,
 };
 
 use crate::{
     api::Api,
     calls::GET_VPC,
-    marks::Cluster,
+    checks,
+    marks::{self, Cluster},
     members,
     observe::Listing,
     wire::{Blb, Eip, VpcReply},
@@ -60,25 +66,30 @@ impl Provider for Baidu {
     }
 
     async fn list(&self) -> CloudResult<Vec<Instance>> {
-        self.heads(|holder| match holder {
-            Holder::Fairlead(Mark { cluster, .. }) | Holder::Retained { cluster, .. } => {
-                *cluster == self.cluster_digest
-            }
-            Holder::Nobody | Holder::Vendor(_) => false,
+        self.heads(|holder| holder.cluster() == Some(self.cluster_digest)).await
+    }
+
+    async fn sweep(&self) -> CloudResult<Sweep> {
+        Ok(Sweep {
+            instances: self.heads(|_| true).await?,
+            addresses: self.all_addresses().await?,
+            acls: Vec::new(),
         })
-        .await
     }
 
     async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
-        match self.blb(id).await? {
-            Some(blb) => Ok(Some(self.head(&blb))),
-            None => self.classic(id).await,
+        if let Some(blb) = self.blb(id).await? {
+            return Ok(Some(self.head(&blb)));
+        }
+        match self.classic(id).await? {
+            Some(head) => Ok(Some(head)),
+            None => self.confirm_absence(id).await.map(|()| None),
         }
     }
 
-    async fn predecessors(&self, who: &Claimant, _: &Intent) -> CloudResult<Vec<Instance>> {
-        if who.pool.is_some() {
-            return Ok(Vec::new());
+    async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
+        if !marks::is_plain_service(home, who) {
+            return if intent.take_over { self.released_heads(home).await } else { Ok(Vec::new()) };
         }
         self.heads(|holder| matches!(holder, Holder::Vendor(mark) if mark.names(who))).await
     }
@@ -87,8 +98,20 @@ impl Provider for Baidu {
         self.clusters_of(who).await
     }
 
-    async fn complete(&self, head: Instance) -> CloudResult<Instance> {
+    async fn complete(&self, head: Instance, _: &[Arc<Claimant>]) -> CloudResult<Instance> {
         self.with_parts(head).await
+    }
+
+    async fn members(
+        &self,
+        instance: &Instance,
+        group: &Group,
+    ) -> CloudResult<BTreeMap<Member, Registration>> {
+        self.members_of(&instance.id, &group.id).await
+    }
+
+    async fn find_address(&self, id: &AddressId) -> CloudResult<Option<Address>> {
+        self.eip(id).await?.map(|eip| self.settled(&eip)).transpose()
     }
 
     async fn addresses(
@@ -109,6 +132,9 @@ impl Provider for Baidu {
         instance: &Instance,
         listener: &Listener,
     ) -> CloudResult<Option<BTreeSet<Member>>> {
+        if !checks::listener_traits(listener.protocol, &listener.options).health_checked {
+            return Ok(None);
+        }
         self.alive(&instance.id, listener).await.map(Some)
     }
 

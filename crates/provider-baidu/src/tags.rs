@@ -54,7 +54,8 @@ impl Baidu {
         let before = self.tags(resource).await?;
         let mut after = before.clone();
         edit(&mut after);
-        if before != after && self.cluster.holder(&before) != *from {
+        let expected = if matches!(from, Holder::Untagged(_)) { &Holder::Nobody } else { from };
+        if before != after && self.cluster.holder(&before) != *expected {
             return Err(outdated(REPLACE_TAGS.action, format!("{} has changed hands", resource.id())));
         }
         self.retag(resource, &before, &after).await?;

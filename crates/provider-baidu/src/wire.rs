@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use fairlead_cloud_client::wire::{loose, nullable};
+use fairlead_cloud_client::wire::{id, loose, nullable};
 use fairlead_model::{
     GroupId, InstanceId, Protocol, ServerId, Tags,
     options::{Kind, Row},
@@ -10,15 +10,16 @@ use fairlead_model::{
 use serde::{Deserialize, Deserializer, Serialize, de::IgnoredAny};
 use serde_json::Value;
 
+/// An empty list may be null or left out, so it is `isTruncated` that tells a page from any other object.
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", bound = "T: Deserialize<'de>")]
 pub struct Page<T> {
     #[serde(rename = "blbList", alias = "eipList", alias = "listenerList", alias = "policyList")]
     #[serde(alias = "appServerGroupList", alias = "appIpGroupList")]
     #[serde(alias = "backendServerList", alias = "memberList")]
-    pub items: Vec<T>,
-    #[serde(default, deserialize_with = "nullable")]
-    pub is_truncated: bool,
+    #[serde(default = "Option::default")]
+    pub items: Option<Vec<T>>,
+    pub is_truncated: Option<bool>,
     pub next_marker: Option<String>,
 }
 
@@ -44,8 +45,10 @@ pub fn tag_list(tags: &Tags) -> impl Serialize {
     tags.iter().map(tag).collect::<Vec<_>>()
 }
 
+/// The cloud adds tags of its own, which it would refuse if they were sent back with ours.
 fn tags<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Tags, D::Error> {
-    let list: Vec<Tag> = nullable(deserializer)?;
+    let mut list: Vec<Tag> = nullable(deserializer)?;
+    list.retain(|tag| !tag.tag_key.starts_with("bce:"));
     Ok(list.into_iter().map(|tag| (tag.tag_key, tag.tag_value)).collect())
 }
 
@@ -89,7 +92,7 @@ pub struct Vpc {
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Blb {
-    #[serde(rename = "blbId")]
+    #[serde(rename = "blbId", deserialize_with = "id")]
     pub id: InstanceId,
     pub status: String,
     pub vpc_id: String,
@@ -108,18 +111,11 @@ pub struct BlbId {
     pub blb_id: InstanceId,
 }
 
-/// The one reply that has the descriptions of all listeners.
-#[derive(Deserialize)]
-pub struct BlbDetail {
-    pub listener: Vec<ListenerNote>,
-}
-
+/// A listener as the list for its protocol has it. Only those lists have descriptions in all the SDKs.
 #[derive(Deserialize)]
 pub struct ListenerNote {
-    #[serde(deserialize_with = "port")]
+    #[serde(rename = "listenerPort", deserialize_with = "port")]
     pub port: u16,
-    #[serde(rename = "type")]
-    pub kind: Word,
     #[serde(default, deserialize_with = "nullable")]
     pub description: String,
 }
@@ -158,6 +154,7 @@ impl Policy {
 /// A server group or an IP group.
 #[derive(Deserialize)]
 pub struct Group {
+    #[serde(deserialize_with = "id")]
     pub id: GroupId,
     #[serde(default, deserialize_with = "nullable")]
     pub desc: String,
@@ -174,6 +171,9 @@ pub struct Check {
     pub kind: Word,
     #[serde(default, deserialize_with = "loose")]
     pub port: Option<u16>,
+    /// Not in every reply.
+    #[serde(default, deserialize_with = "loose", rename = "enableHealthCheck")]
+    pub is_enabled: Option<bool>,
     #[serde(default, deserialize_with = "nullable", rename = "healthCheck")]
     pub method: Word,
     #[serde(flatten)]
@@ -238,13 +238,13 @@ pub struct CreatedEip {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TagUses {
-    #[serde(deserialize_with = "nullable")]
+    #[serde(default, deserialize_with = "nullable")]
     pub tag_resources: Vec<TagUse>,
 }
 
 #[derive(Deserialize)]
 pub struct TagUse {
-    #[serde(deserialize_with = "nullable")]
+    #[serde(default, deserialize_with = "nullable")]
     pub resources: Vec<IgnoredAny>,
 }
 
@@ -253,17 +253,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_page_without_its_list_is_unreadable() {
-        for reply in [r#"{"isTruncated":false}"#, r#"{"blbList":null}"#, r#"{"blbList":[{"name":"a"}]}"#] {
+    fn a_garbled_list_is_unreadable() {
+        for reply in [r#"{"blbList":0}"#, r#"{"blbList":[null]}"#, r#"{"blbList":[{"name":"a"}]}"#] {
             assert!(serde_json::from_str::<Page<Blb>>(reply).is_err(), "{reply}");
         }
     }
 
     #[test]
     fn ports_may_be_quoted_and_words_in_lower_case() {
-        for reply in [r#"{"port":"80","type":"tcp"}"#, r#"{"port":80,"type":"TCP","description":null}"#] {
-            let note: ListenerNote = serde_json::from_str(reply).unwrap();
-            assert_eq!((note.port, note.kind.as_str()), (80, "TCP"));
+        for reply in
+            [r#"{"listenerPort":"80","listenerType":"tcp"}"#, r#"{"listenerPort":80,"listenerType":"TCP"}"#]
+        {
+            let listener: Listener = serde_json::from_str(reply).unwrap();
+            assert_eq!((listener.port, listener.kind.as_str()), (80, "TCP"));
         }
     }
 }

@@ -9,7 +9,7 @@ use fairlead_cloud_client::{
     poll,
     wire::{Params, unreadable},
 };
-use fairlead_model::{Acl, AclId, Claimant, CloudResult, Digest, Effect, Fault, IpNet, Mark, Tags};
+use fairlead_model::{Acl, AclId, Claimant, CloudResult, Effect, Fault, Holder, IpNet, Tags};
 use futures::future::try_join_all;
 
 use crate::{
@@ -18,29 +18,30 @@ use crate::{
 };
 
 impl Clb {
-    pub(crate) async fn acls_of(&self, owner: Mark) -> CloudResult<Vec<Acl>> {
-        let ids = self.acls_by_subject.get(owner.subject, |_| self.acls_of_cluster()).await?;
-        try_join_all(ids.iter().flatten().map(|id| self.acl(id))).await
+    /// All of the region's, without their entries. It holds few, so one list serves all who ask at once.
+    pub(crate) async fn all_acls(&self) -> CloudResult<Vec<wire::Acl>> {
+        let fetch = |_| async {
+            Ok(BTreeMap::from([((), self.gateway.list::<wire::Acls>(api::LIST_ACLS, Params::new()).await?)]))
+        };
+        Ok(self.acl_reads.get((), fetch).await?.unwrap_or_default())
     }
 
-    async fn acls_of_cluster(&self) -> CloudResult<BTreeMap<Digest, Vec<AclId>>> {
-        let mut by_subject = BTreeMap::<_, Vec<_>>::new();
-        for acl in self.gateway.list::<wire::Acls>(api::LIST_ACLS, marks::of_cluster(self.cluster)).await? {
-            if let Some(mark) = marks::holder(&acl.tags).mark().filter(|mark| mark.cluster == self.cluster) {
-                by_subject.entry(mark.subject).or_default().push(acl.id);
-            }
-        }
-        Ok(by_subject)
+    pub(crate) async fn acls_of(&self, owner: &Claimant) -> CloudResult<Vec<Acl>> {
+        let own = self.all_acls().await?.into_iter().filter_map(|acl| {
+            let (holder, _) = marks::read_part(&acl.tags, &acl.name, &[owner]);
+            (holder.is(owner.mark) || holder.precedes(owner.mark, owner)).then(|| self.acl(acl.id, holder))
+        });
+        try_join_all(own).await
     }
 
-    async fn acl(&self, id: &AclId) -> CloudResult<Acl> {
-        let acl = self.describe_acl(id).await?;
+    async fn acl(&self, id: AclId, holder: Holder) -> CloudResult<Acl> {
+        let acl = self.describe_acl(&id).await?;
         let range = |wire::AclEntry { entry }: &_| {
             let range = entry.parse().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from));
             range.map_err(|_| unreadable(api::DESCRIBE_ACL.action(), format!("{entry:?} is not a range")))
         };
         let ranges = acl.entries.iter().map(range).collect::<Result<_, _>>()?;
-        Ok(Acl { id: acl.id, holder: marks::holder(&acl.tags), ranges })
+        Ok(Acl { id, holder, ranges })
     }
 
     async fn describe_acl(&self, id: &AclId) -> CloudResult<wire::Acl> {

@@ -26,7 +26,7 @@ impl Clb {
                 self.untag(instance, &remove.iter().map(String::as_str).collect::<Vec<_>>()).await?;
                 self.tag(instance, set).await?;
             }
-            Change::DeleteInstance { id, mark, .. } => self.delete_instance(id, *mark).await?,
+            Change::DeleteInstance { id, .. } => self.delete_instance(id).await?,
 
             Change::CreateAcl { tags } => return self.create_acl(by, tags).await,
             Change::AddRanges { acl, ranges } => self.add_ranges(acl, ranges).await?,

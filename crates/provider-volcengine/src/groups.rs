@@ -101,7 +101,7 @@ impl Clb {
         };
         let mut group = group.clone();
         if ids(&group).is_none() {
-            for (member, listed) in self.group(&group.id).await?.members {
+            for (member, listed) in self.members_of(&group).await? {
                 group.members.entry(member).and_modify(|known| known.handle = listed.handle);
             }
         }

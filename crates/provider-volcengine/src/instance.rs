@@ -2,7 +2,7 @@
 
 use fairlead_cloud_client::{poll, wire::Params};
 use fairlead_model::{
-    Claimant, CloudResult, Effect, Exposure, Fault, Instance, InstanceId, InstanceState, Mark, NewInstance,
+    Claimant, CloudResult, Effect, Exposure, Fault, Instance, InstanceId, InstanceState, NewInstance,
     Options, options::Part,
 };
 
@@ -89,7 +89,8 @@ impl Clb {
         // It may show late, and a plan that missed it would order it again.
         self.await_head("the new billing type", &instance.id, |head| is(&head.options, BILLING, &billing))
             .await?;
-        Ok(Effect::Instance(Box::new(self.whole_instance(&instance.id).await?)))
+        let options = self.head(self.detail(&instance.id).await?).options;
+        Ok(Effect::Instance(Box::new(Instance { options, ..instance.clone() })))
     }
 
     async fn modify_instance(&self, id: &InstanceId, changes: &Options) -> CloudResult<()> {
@@ -126,12 +127,7 @@ impl Clb {
         if package.is_empty() { Ok(()) } else { join().await }
     }
 
-    pub(crate) async fn delete_instance(&self, id: &InstanceId, mark: Mark) -> CloudResult<()> {
-        let Some(head) = self.head_by_id(id).await? else { return Ok(()) };
-        if !head.holder.is(mark) {
-            let message = format!("instance {id} is now held by {}", head.holder);
-            return Err(api::DELETE_INSTANCE.action().error(Fault::Conflict, "OtherMark", message));
-        }
+    pub(crate) async fn delete_instance(&self, id: &InstanceId) -> CloudResult<()> {
         let delete = || self.gateway.send(api::DELETE_INSTANCE, Params::new().set("LoadBalancerId", id));
         match delete().await {
             // The guide says that listeners and groups go with the instance, yet the call lists these codes.
@@ -145,7 +141,7 @@ impl Clb {
     }
 
     async fn empty_instance(&self, id: &InstanceId) -> CloudResult<()> {
-        let instance = self.whole_instance(id).await?;
+        let instance = self.whole_instance(id, &[]).await?;
         for listener in &instance.listeners {
             self.delete_listener(listener).await?;
         }

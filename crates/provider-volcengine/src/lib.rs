@@ -16,14 +16,17 @@ mod rules;
 mod sign;
 mod wire;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, Driver, LookupCache, SettingsError, wire::Params};
 use fairlead_model::{
-    AccountId, Acl, AclId, Claimant, CloudResult, Dialect, Digest, Effect, Holder, Host, Instance,
-    InstanceId, Intent, Layout, Listener, Located, Mark, Member, Observed, Predecessor, Provider, Server,
-    Step,
+    AccountId, Acl, Claimant, CloudResult, Dialect, Digest, Effect, Group, Holder, Host, Instance,
+    InstanceId, Intent, Layout, Listener, Located, Mark, Member, Observed, Predecessor, Provider,
+    Registration, Reuse, Server, Step, Sweep,
 };
 
 pub const CLB: Driver = Driver { dialect: &DIALECT, connect };
@@ -54,7 +57,7 @@ struct Clb {
     vpc: String,
     default_subnet: Option<String>,
     heads_by_id: Batcher<InstanceId, Instance>,
-    acls_by_subject: Batcher<Digest, Vec<AclId>>,
+    acl_reads: Batcher<(), Vec<wire::Acl>>,
     tenancies: LookupCache<locate::Tenancy, Server>,
 }
 
@@ -66,8 +69,7 @@ fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
         vpc: connection.required_vpc()?,
         default_subnet: connection.subnet_ids.into_iter().next(),
         heads_by_id: Batcher::new(IDS_PER_LISTING),
-        // One listing by tag answers for any number.
-        acls_by_subject: Batcher::new(usize::MAX),
+        acl_reads: Batcher::new(usize::MAX),
         tenancies: LookupCache::default(),
     }))
 }
@@ -80,27 +82,51 @@ impl Provider for Clb {
     }
 
     async fn list(&self) -> CloudResult<Vec<Instance>> {
-        self.heads(marks::of_cluster(self.cluster)).await
+        self.marked_heads().await
+    }
+
+    async fn sweep(&self) -> CloudResult<Sweep> {
+        let acl =
+            |acl: wire::Acl| Acl { holder: marks::holder(&acl.tags), id: acl.id, ranges: BTreeSet::new() };
+        let acls = self.all_acls().await?.into_iter().map(acl).collect();
+        Ok(Sweep { instances: self.heads(Params::new()).await?, addresses: Vec::new(), acls })
     }
 
     async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
         self.head_by_id(id).await
     }
 
-    async fn predecessors(&self, who: &Claimant, _: &Intent) -> CloudResult<Vec<Instance>> {
-        if who.pool.is_some() {
+    async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
+        let name = marks::instance_name(who, home);
+        let is_vkes_form = name == marks::vendor_name(who);
+        if !is_vkes_form && !intent.take_over {
             return Ok(Vec::new());
         }
-        let mut named = self.heads(Params::new().set("LoadBalancerName", marks::vendor_name(who))).await?;
-        named.retain(|head| matches!(&head.holder, Holder::Vendor(mark) if mark.names(who)));
+        let mut named = self.heads(Params::new().set("LoadBalancerName", &name)).await?;
+        for head in named.iter_mut().filter(|head| head.holder == Holder::Nobody && head.reuse == Reuse::Open)
+        {
+            if head.options.get(options::NAME) == Some(&name) {
+                head.holder = Holder::Untagged(home);
+            }
+        }
+        named.retain(|head| head.holder.cluster().is_none() && head.holder.precedes(home, who));
         Ok(named)
     }
 
-    async fn complete(&self, head: Instance) -> CloudResult<Instance> {
-        self.whole_instance(&head.id).await
+    async fn complete(&self, head: Instance, owners: &[Arc<Claimant>]) -> CloudResult<Instance> {
+        let mut instance = self.whole_instance(&head.id, owners).await?;
+        // Only the look-up by name could tell that it was released.
+        if instance.holder == Holder::Nobody && matches!(head.holder, Holder::Untagged(_)) {
+            instance.holder = head.holder;
+        }
+        Ok(instance)
     }
 
-    async fn acls(&self, owner: Mark) -> CloudResult<Vec<Acl>> {
+    async fn members(&self, _: &Instance, group: &Group) -> CloudResult<BTreeMap<Member, Registration>> {
+        self.members_of(group).await
+    }
+
+    async fn acls(&self, owner: &Claimant) -> CloudResult<Vec<Acl>> {
         self.acls_of(owner).await
     }
 

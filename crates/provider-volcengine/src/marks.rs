@@ -1,8 +1,10 @@
 //! Ownership marks: our tags, and the names that VKE's controller gives. The formats never change.
 
+use std::borrow::Borrow;
+
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
-    Claimant, CloudError, CloudResult, Digest, Fault, GroupLabel, Holder, Mark, Tags, VendorMark,
+    Claimant, CloudError, CloudResult, Digest, Fault, GroupLabel, Holder, Mark, ServiceName, Tags, VendorMark,
 };
 
 use crate::{Clb, api};
@@ -11,7 +13,7 @@ const PREFIX: &str = "fairlead.dev/";
 const OWNER: &str = "fairlead.dev/owner";
 const CLUSTER: &str = "fairlead.dev/cluster";
 const LABEL: &str = "fairlead.dev/group";
-const MADE_BY_VKE: &str = "volc:vke:createdby-vke-flag";
+const VKE_PREFIXES: [&str; 2] = ["volc:vke:", "sys:vke:"];
 const RESERVED: [&str; 3] = [PREFIX, "volc:", "sys:"];
 
 const TAGS_PER_CALL: usize = 20;
@@ -43,8 +45,23 @@ pub fn holder(tags: &Tags) -> Holder {
     tags.get(OWNER).and_then(|mark| Holder::parse(mark)).unwrap_or_default()
 }
 
-pub fn label(tags: &Tags) -> GroupLabel {
-    tags.get(LABEL).map(|label| label.as_str().into()).unwrap_or_default()
+/// The holder of a listener, a group or an ACL, and the label if it is a group.
+pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Claimant>]) -> (Holder, GroupLabel) {
+    let tagged = holder(tags);
+    if tagged != Holder::Nobody {
+        return (tagged, tags.get(LABEL).map(|label| label.as_str().into()).unwrap_or_default());
+    }
+    // Release 0.1.0 gave its names another prefix.
+    let [_, _, _, part, _] = name.split('_').collect::<Vec<_>>()[..] else { return Default::default() };
+    let is_named_for = |who: &&Claimant| part_name(who, part).split('_').skip(1).eq(name.split('_').skip(1));
+    let owner = owners.iter().map(Borrow::borrow).find(is_named_for);
+    owner.map(|who| (Holder::Untagged(who.mark), part.into())).unwrap_or_default()
+}
+
+/// The Service in the name of a listener or a group.
+pub fn mentioned(name: &str) -> Option<ServiceName> {
+    let [_, namespace, name, _, _] = name.split('_').collect::<Vec<_>>()[..] else { return None };
+    Some(ServiceName::new(namespace, name))
 }
 
 pub fn without_marks(mut tags: Tags) -> Tags {
@@ -56,7 +73,8 @@ pub fn without_marks(mut tags: Tags) -> Tags {
 pub fn vendor_mark(name: &str, tags: &Tags) -> Option<VendorMark> {
     let is_uid = |text: &&str| text.len() >= 24 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     let by_name = name.strip_prefix("k8s-").filter(is_uid).map(|uid| VendorMark::Uid(uid.to_owned()));
-    by_name.or_else(|| tags.contains_key(MADE_BY_VKE).then_some(VendorMark::Other))
+    let is_vkes = |key: &String| VKE_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
+    by_name.or_else(|| tags.keys().any(is_vkes).then_some(VendorMark::Other))
 }
 
 /// VKE's name for a Service's instance.
@@ -73,10 +91,11 @@ pub fn instance_name(who: &Claimant, mark: Mark) -> String {
     }
 }
 
-/// The name of a listener, a group or an ACL. It is for people, and has VKE's prefix. The digits
-/// keep namesakes from two clusters apart, in case names must be unique.
+/// The name of a listener, a group or an ACL. VKE takes those that begin with `k8s_` for its own. The
+/// digits keep namesakes from two clusters or two pools apart.
 pub fn part_name(who: &Claimant, part: impl std::fmt::Display) -> String {
-    format!("k8s_{:.40}_{:.40}_{part}_{:.8}", who.namespace, who.name, who.uid)
+    let digits = who.pool.as_ref().map_or(who.uid.clone(), |pool| Digest::of(&[&who.uid, pool]).to_string());
+    format!("flb_{:.40}_{:.40}_{part}_{digits:.8}", who.namespace, who.name)
 }
 
 pub fn of_cluster(cluster: Digest) -> Params {
@@ -187,7 +206,10 @@ mod tests {
         );
         let web = service("web", None);
         assert_eq!(instance_name(&web, web.mark), "k8s-5e4dbfc9c2ae4642b0335607860aef6a");
-        assert_eq!(part_name(&web, "30080"), "k8s_default_web_30080_5e4dbfc9");
+        assert_eq!(part_name(&web, "30080"), "flb_default_web_30080_5e4dbfc9");
+        for name in ["flb_default_web_30080_5e4dbfc9", "k8s_default_web_30080_5e4dbfc9"] {
+            assert_eq!(read_part(&Tags::new(), name, &[&web]), (Holder::Untagged(web.mark), "30080".into()));
+        }
         let group = Mark::of_group(web.mark.cluster, "east", Some("default"), "edge", None, UID);
         assert_eq!(instance_name(&web, group), "fairlead-eca6f46756552d48");
     }

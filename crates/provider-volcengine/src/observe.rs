@@ -1,11 +1,14 @@
 //! Reads instances, and turns what the cloud says into the model's terms.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use fairlead_cloud_client::wire::Params;
+use fairlead_cloud_client::wire::{Params, unreadable};
 use fairlead_model::{
-    CloudError, CloudResult, Fault, Group, GroupId, Holder, Instance, InstanceId, InstanceState, Listener,
-    Member, Options, Registration, Reuse, Server, ServerKind, options::Part,
+    Claimant, CloudError, CloudResult, Fault, Group, GroupId, Holder, Instance, InstanceId, InstanceState,
+    Listener, Member, Options, Registration, Reuse, Server, ServerKind, options::Part,
 };
 use futures::future::{try_join, try_join_all};
 
@@ -22,6 +25,18 @@ use crate::{
 impl Clb {
     pub(crate) async fn heads(&self, filter: Params) -> CloudResult<Vec<Instance>> {
         let listed = self.gateway.list::<wire::Instances>(api::LIST_INSTANCES, filter).await?;
+        Ok(listed.into_iter().map(|instance| self.head(instance)).collect())
+    }
+
+    pub(crate) async fn marked_heads(&self) -> CloudResult<Vec<Instance>> {
+        let filter = marks::of_cluster(self.cluster);
+        let listed = self.gateway.list::<wire::Instances>(api::LIST_INSTANCES, filter).await?;
+        if listed.iter().any(|instance| instance.tags.is_empty()) {
+            return Err(unreadable(
+                api::LIST_INSTANCES.action(),
+                "an instance that was found by a tag shows none",
+            ));
+        }
         Ok(listed.into_iter().map(|instance| self.head(instance)).collect())
     }
 
@@ -42,36 +57,43 @@ impl Clb {
     }
 
     /// Two calls, and one for each group.
-    pub(crate) async fn whole_instance(&self, id: &InstanceId) -> CloudResult<Instance> {
+    pub(crate) async fn whole_instance(
+        &self,
+        id: &InstanceId,
+        owners: &[Arc<Claimant>],
+    ) -> CloudResult<Instance> {
         let filter = Params::new().set("LoadBalancerId", id);
         let (detail, listed) =
             try_join(self.detail(id), self.gateway.list::<wire::Listeners>(api::LIST_LISTENERS, filter))
                 .await?;
-        let listeners: Vec<_> = listed.into_iter().filter_map(listener).collect();
+        let names = listed.iter().filter_map(|listener| listener.fields.get("ListenerName"));
+        let mut mentions: BTreeSet<_> = names.filter_map(|name| marks::mentioned(&name)).collect();
+        let listeners: Vec<_> = listed.into_iter().filter_map(|listed| listener(listed, owners)).collect();
         let in_use = listeners.iter().filter_map(|listener| listener.group.as_ref());
         let ids: BTreeSet<_> = detail.server_groups.iter().map(|group| &group.id).chain(in_use).collect();
-        let groups = try_join_all(ids.into_iter().map(|id| self.group(id))).await.map_err(|error| {
-            // A group that went in the meantime does not mean that the instance did.
-            if error.fault == Fault::NotFound { CloudError { fault: Fault::Busy, ..error } } else { error }
-        })?;
-        Ok(Instance { listeners, groups, ..self.head(detail) })
+        let described =
+            try_join_all(ids.into_iter().map(|id| self.describe_group(id))).await.map_err(|error| {
+                // A group that went in the meantime does not mean that the instance did.
+                if error.fault == Fault::NotFound {
+                    CloudError { fault: Fault::Busy, ..error }
+                } else {
+                    error
+                }
+            })?;
+        mentions.extend(described.iter().filter_map(|group| marks::mentioned(&group.name)));
+        let groups = described.into_iter().map(|group| {
+            let (holder, label) = marks::read_part(&group.tags, &group.name, owners);
+            Group { id: group.id, members: members(group.servers, &holder), label, holder }
+        });
+        Ok(Instance { listeners, groups: groups.collect(), mentions, ..self.head(detail) })
     }
 
-    pub(crate) async fn group(&self, id: &GroupId) -> CloudResult<Group> {
-        let group: wire::Group =
-            self.gateway.call(api::DESCRIBE_GROUP, Params::new().set("ServerGroupId", id)).await?;
-        let holder = marks::holder(&group.tags);
-        let members = group.servers.into_iter().map(|listed| {
-            let mark =
-                listed.description.as_deref().filter(|_| holder == Holder::Nobody).and_then(Holder::parse);
-            let registration = Registration {
-                weight: listed.weight.unwrap_or_default(),
-                holder: mark.map(Box::new),
-                handle: Some(listed.server_id.as_str().into()),
-            };
-            (member(listed), registration)
-        });
-        Ok(Group { id: group.id, members: members.collect(), label: marks::label(&group.tags), holder })
+    async fn describe_group(&self, id: &GroupId) -> CloudResult<wire::Group> {
+        self.gateway.call(api::DESCRIBE_GROUP, Params::new().set("ServerGroupId", id)).await
+    }
+
+    pub(crate) async fn members_of(&self, group: &Group) -> CloudResult<BTreeMap<Member, Registration>> {
+        Ok(members(self.describe_group(&group.id).await?.servers, &group.holder))
     }
 
     /// The members of the listener's own group that are up.
@@ -83,7 +105,7 @@ impl Clb {
         Ok(report.into_iter().map(member).collect())
     }
 
-    fn head(&self, instance: wire::Instance) -> Instance {
+    pub(crate) fn head(&self, instance: wire::Instance) -> Instance {
         let (fields, is_public) = (&instance.fields, instance.kind.eq_ignore_ascii_case("public"));
         let reuse = match fields.get("VpcId") {
             _ if fields.is("ServiceManaged", "true") => {
@@ -149,8 +171,9 @@ fn instance_options(fields: &Fields) -> Options {
 }
 
 /// `None` for one that is being deleted.
-fn listener(listed: wire::Listener) -> Option<Listener> {
+fn listener(listed: wire::Listener, owners: &[Arc<Claimant>]) -> Option<Listener> {
     let fields = &listed.fields;
+    let (holder, _) = marks::read_part(&listed.tags, &fields.get("ListenerName").unwrap_or_default(), owners);
     let options = TABLE.observe(Part::Listener(listed.protocol), |field| match field {
         "HealthCheck.UnhealthyThreshold" => fields.get("HealthCheck.UnHealthyThreshold"),
         "HealthCheck.URI" => fields.get("HealthCheck.Uri"),
@@ -171,8 +194,21 @@ fn listener(listed: wire::Listener) -> Option<Listener> {
         group: fields.get("ServerGroupId").map(Into::into),
         acl: options.get(ACL_IDS).filter(|ids| allows && !ids.contains(',')).map(|id| id.as_str().into()),
         options,
-        ..Listener::new(listed.port, listed.protocol, marks::holder(&listed.tags))
+        ..Listener::new(listed.port, listed.protocol, holder)
     })
+}
+
+fn members(listed: Vec<wire::Member>, group_holder: &Holder) -> BTreeMap<Member, Registration> {
+    let register = |listed: wire::Member| {
+        let mark = listed.description.as_deref().and_then(Holder::parse);
+        let registration = Registration {
+            weight: listed.weight.unwrap_or_default(),
+            holder: mark.filter(|_| *group_holder == Holder::Nobody).map(Box::new),
+            handle: Some(listed.server_id.as_str().into()),
+        };
+        (member(listed), registration)
+    };
+    listed.into_iter().map(register).collect()
 }
 
 fn member(listed: wire::Member) -> Member {

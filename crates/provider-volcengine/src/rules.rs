@@ -3,14 +3,14 @@
 use std::net::Ipv4Addr;
 
 use fairlead_model::{
-    Exposure, ListenerTraits, Options, Protocol, Rules,
+    AclKind, Exposure, ListenerTraits, Options, Protocol, Rules,
     options::{Mutability, Part, Role, Row},
 };
 
 use crate::{
     marks,
     options::{
-        ACL_STATUS, CHECK, CHECK_DOMAIN, CHECK_INTERVAL, CHECK_TIMEOUT, EIP_BANDWIDTH, EIP_BILLING,
+        ACL_STATUS, ACL_TYPE, CHECK, CHECK_DOMAIN, CHECK_INTERVAL, CHECK_TIMEOUT, EIP_BANDWIDTH, EIP_BILLING,
         EIP_FIELDS, ENI_ADDRESS, ENI_COUNT, MASTER_ZONE, PROXY_PROTOCOL, SLAVE_ZONE, TABLE, UDP_EXPECT,
         UDP_REQUEST,
     },
@@ -31,6 +31,8 @@ pub fn listener_traits(_: Protocol, options: &Options) -> ListenerTraits {
     ListenerTraits {
         health_checked: is(options, CHECK, "on"),
         proxy_protocol: is(options, PROXY_PROTOCOL, "standard"),
+        own_acl: is(options, ACL_STATUS, "on")
+            .then(|| if is(options, ACL_TYPE, "white") { AclKind::AllowList } else { AclKind::BlockList }),
     }
 }
 
@@ -163,8 +165,6 @@ fn access_control(rules: &mut Rules<'_>) {
         return;
     }
     if intent.listeners.iter().any(|listener| is(&listener.options, ACL_STATUS, "on")) {
-        // Ranges are followed even while a Service is invalid, and would displace the user's ACLs.
-        intent.source_ranges.clear();
         return rules.refuse(ACL_STATUS, "\"on\" cannot be combined with spec.loadBalancerSourceRanges");
     }
     let turned_off = intent.listeners.iter_mut().filter_map(|listener| listener.options.remove(ACL_STATUS));

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use fairlead_cloud_client::wire::{loose, nullable, scalar};
+use fairlead_cloud_client::wire::{id, loose, nullable, scalar};
 use fairlead_model::{AclId, GroupId, InstanceId, Protocol, Tags};
 use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 use serde_json::{Map, Value};
@@ -102,6 +102,7 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Erro
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Instance {
+    #[serde(deserialize_with = "id")]
     pub load_balancer_id: InstanceId,
     pub status: String,
     #[serde(rename = "Type")]
@@ -142,8 +143,10 @@ pub struct Listener {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Group {
-    #[serde(rename = "ServerGroupId")]
+    #[serde(rename = "ServerGroupId", deserialize_with = "id")]
     pub id: GroupId,
+    #[serde(rename = "ServerGroupName", default, deserialize_with = "nullable")]
+    pub name: String,
     #[serde(default, deserialize_with = "tags")]
     pub tags: Tags,
     #[serde(default, deserialize_with = "nullable")]
@@ -174,11 +177,13 @@ pub struct Added {
     pub server_ids: Vec<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Acl {
-    #[serde(rename = "AclId")]
+    #[serde(rename = "AclId", deserialize_with = "id")]
     pub id: AclId,
+    #[serde(rename = "AclName", default, deserialize_with = "nullable")]
+    pub name: String,
     pub status: Option<String>,
     #[serde(default, deserialize_with = "tags")]
     pub tags: Tags,
@@ -187,7 +192,7 @@ pub struct Acl {
     pub entries: Vec<AclEntry>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct AclEntry {
     pub entry: String,

@@ -40,6 +40,9 @@ pub const VENDOR_CLUSTER_ID: &str = "cce-abc12345";
 pub const POOL: &str = "east";
 pub const POOL_LABEL: &str = "apps.openyurt.io/nodepool";
 pub const POOL_SELECTOR: &str = "service.openyurt.io/nodepool-labelselector";
+/// Where VKE's controller notes the instance that it made for a Service.
+pub const VKE_CREATED_ID: &str =
+    "service.beta.kubernetes.io/system-volcengine-loadbalancer-create-response-id";
 /// The types of a Service's conditions.
 pub const READY: &str = "fairlead.dev/Ready";
 pub const ACCEPTED: &str = "fairlead.dev/Accepted";

@@ -11,8 +11,6 @@ use crate::Testbed;
 const SLB: Cloud = Cloud::AlibabaSlb;
 /// The vendor's controller registers it, and we do not.
 pub const CONTROL_PLANE_SERVER: &str = "i-control";
-/// We leave it to the health check, and the vendor's controller leaves it out.
-pub const UNREADY_SERVER: &str = "i-unready";
 
 /// With a provider and nodes, and no Service yet.
 pub async fn testbed() -> Result<Testbed> {

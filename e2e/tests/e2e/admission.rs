@@ -75,7 +75,7 @@ async fn denied(bed: &Testbed, verb: &str, services: Vec<Value>) -> Result<BTree
 fn samples(kind: &Kind) -> Vec<String> {
     const TEXTS: &[&str] = &[
         "lb-1", "clb-1", "lb-2", "clb-2", "web", "api", "elb.s1", "elb.s2", "/a", "/b", "10", "20", "a b\tc",
-        "负载",
+        "tls-1", "tls-2", "负载",
     ];
     let good = |kind: &Kind| {
         samples(kind).into_iter().filter(|text| kind.canonical(text).is_some()).collect::<Vec<_>>()

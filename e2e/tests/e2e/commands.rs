@@ -243,8 +243,7 @@ async fn orphans_are_listed_and_deleted_one_by_one() -> Result<()> {
     bed.add_provider(AlibabaSlb).await?;
 
     for name in Cloud::ALL.map(|cloud| Site::of(cloud).provider) {
-        bed.patch(&format!("service {name}"), json!({"metadata": {"finalizers": null}})).await?;
-        bed.kubectl(&format!("delete service {name}")).await?;
+        bed.erase(name).await?;
     }
     let kept = bed
         .kubectl("get lbbindings -o jsonpath={.items[?(@.spec.service.name=='kept')].status.instanceId}")
@@ -272,6 +271,37 @@ async fn orphans_are_listed_and_deleted_one_by_one() -> Result<()> {
     }
     let left = bed.until_cloud("only one instance is left", |cloud| cloud.instances.len() == 1).await?;
     assert_eq!((&left.instances[0].id, left.eips), (&kept, vec![]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_vanished_sharer_shows_in_the_metric_the_plan_and_the_list_of_orphans() -> Result<()> {
+    let bed = Testbed::on(AlibabaSlb).await?;
+    let member = |name, port| Testbed::service(AlibabaSlb, name).portable("share-group", "g").tcp(port);
+    bed.apply_all([member("web", 8080), member("api", 8081)]).await?;
+    let mut operator = bed.operator(&[]).await?;
+    bed.until_all_ready(2).await?;
+    operator.kill().await?;
+    bed.erase("api").await?;
+
+    let operator = bed.operator(&[]).await?;
+    let listener = format!("{}/8081/TCP", bed.cloud.snapshot().instances[0].id);
+    assert!(bed.until_event("slb", "Orphaned").await?.contains(&listener));
+    assert_eq!(operator.metric("fairlead_orphans", &[]).await?.to_string(), "2");
+    assert!(
+        fairlead(&bed, "plan", &[])
+            .await?
+            .text
+            .contains(&format!("listener {listener} (made for default/api)"))
+    );
+    fairlead(&bed, "orphans", &[]).await?.succeeds(&[
+        &listener,
+        "\tlistener\tdefault/api",
+        "\tgroup\tdefault/api",
+    ]);
+    fairlead(&bed, &format!("orphans --delete {listener}"), &[]).await?.succeeds(&["delete listener 8081"]);
+    let instance = &bed.cloud.snapshot().instances[0];
+    assert_eq!((instance.listeners.len(), instance.groups.len()), (1, 1));
     Ok(())
 }
 

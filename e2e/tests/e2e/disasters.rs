@@ -93,8 +93,7 @@ async fn a_restored_service_gets_its_address_back_only_when_it_asks() -> Result<
     let address = bed.until_ready("web").await?;
     let backup = bed.object("service", "web").await?;
     operator.kill().await?;
-    bed.patch("service web", json!({"metadata": {"finalizers": null}})).await?;
-    bed.kubectl("delete service web").await?;
+    bed.erase("web").await?;
     bed.take_writes();
 
     let operator = bed.operator(&[]).await?;

@@ -20,14 +20,7 @@ async fn twenty_services_are_adopted_and_released_with_no_failed_request() -> Re
     load.finish_without_failure(200).await?;
 
     let adoption: Vec<_> = adoption.iter().map(|(action, count)| (action.as_str(), *count)).collect();
-    assert_eq!(
-        adoption,
-        [
-            ("AddVServerGroupBackendServers", 17),
-            ("RemoveVServerGroupBackendServers", 21),
-            ("TagResources", 66)
-        ]
-    );
+    assert_eq!(adoption, [("RemoveVServerGroupBackendServers", 21), ("TagResources", 66)]);
     assert_eq!(Vec::from_iter(release), [("UntagResources".to_owned(), 66)]);
     Ok(())
 }

@@ -105,6 +105,7 @@ impl ServiceView for Service {
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub host: Arc<NodeHost>,
+    /// It is Ready, and has its network.
     pub ready: bool,
     pub cordoned: bool,
     /// It is being removed, or the cloud has not set it up yet.
@@ -117,8 +118,13 @@ impl Cached for Node {
     type Object = core::Node;
 
     fn prune(node: core::Node) -> Option<Self> {
-        const TRANSIT: [&str; 2] =
-            ["ToBeDeletedByClusterAutoscaler", "node.cloudprovider.kubernetes.io/uninitialized"];
+        const TRANSIT: [&str; 4] = [
+            "ToBeDeletedByClusterAutoscaler",
+            "karpenter.sh/disrupted",
+            // Karpenter's key before its release 1.0.
+            "karpenter.sh/disruption",
+            "node.cloudprovider.kubernetes.io/uninitialized",
+        ];
         let (meta, spec, status) =
             (node.metadata, node.spec.unwrap_or_default(), node.status.unwrap_or_default());
         let internal = status.addresses.iter().flatten().filter(|address| address.type_ == "InternalIP");
@@ -128,8 +134,10 @@ impl Cached for Node {
             .into_iter()
             .flatten()
             .filter(|(key, value)| key.contains("autonomy") && value != "false");
+        let is =
+            |kind: &str| status.conditions.iter().flatten().any(|c| c.type_ == kind && c.status == "True");
         Some(Self {
-            ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
+            ready: is("Ready") && !is("NetworkUnavailable"),
             cordoned: spec.unschedulable.unwrap_or_default(),
             in_transit: spec.taints.iter().flatten().any(|taint| TRANSIT.contains(&taint.key.as_str())),
             autonomy: autonomy.map(|(key, _)| key).collect(),

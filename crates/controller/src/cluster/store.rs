@@ -5,6 +5,7 @@ use std::{
     fmt::{self, Debug},
     pin::pin,
     sync::Arc,
+    time::Duration,
 };
 
 use futures::StreamExt;
@@ -12,14 +13,14 @@ use kube::{
     Api, Resource,
     api::ObjectMeta,
     core::DeserializeGuard,
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event},
-    },
+    runtime::watcher::{self, Event},
 };
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ObjectKey {
@@ -81,6 +82,11 @@ const PINNED: u64 = u64::MAX;
 const WATCH_SECONDS: u32 = 60;
 /// Small pages keep the peak of memory low, since a Node can be large before it is pruned.
 const PAGE_SIZE: u32 = 100;
+
+/// The client sets no deadline of its own.
+const PAGE_DEADLINE: Duration = Duration::from_mins(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(800);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
@@ -165,7 +171,8 @@ impl<T: Cached> Store<T> {
         let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
         config.field_selector = name.map(|name| format!("metadata.name={name}"));
         let kind = api.resource_url().to_owned();
-        let mut events = pin!(watcher::watcher(api, config).default_backoff());
+        let start = || watcher::watcher(api.clone(), config.clone());
+        let mut events = pin!(start());
         let mut unlisted = BTreeSet::new();
         let apply = |object: DeserializeGuard<T::Object>, present: bool, listed: bool| {
             let (key, version) = identify(object.meta());
@@ -184,17 +191,34 @@ impl<T: Cached> Store<T> {
                 changed(None);
             }
         };
-        while let Some(event) = events.next().await {
+        // The watcher's own back-off starts afresh with each attempt at a list, so it would never grow.
+        let (mut pause, mut is_listing, mut failed_at) = (FIRST_PAUSE, false, Instant::now());
+        loop {
+            let event = if is_listing {
+                timeout(PAGE_DEADLINE, events.next()).await
+            } else {
+                Ok(events.next().await)
+            };
+            let Ok(Some(event)) = event else {
+                tracing::warn!(%kind, "the list did not end, and will be retried");
+                events.set(start());
+                continue;
+            };
+            let has_failed = event.is_err();
             match event {
                 Ok(Event::Apply(object)) => drop(apply(object, true, false)),
                 Ok(Event::Delete(object)) => drop(apply(object, false, false)),
-                Ok(Event::Init) => unlisted = self.objects.read().keys().cloned().collect(),
+                Ok(Event::Init) => {
+                    unlisted = self.objects.read().keys().cloned().collect();
+                    is_listing = true;
+                }
                 Ok(Event::InitApply(object)) => drop(unlisted.remove(&apply(object, true, true))),
                 Ok(Event::InitDone) => {
                     let gone = std::mem::take(&mut unlisted).into_iter();
                     gone.filter_map(|key| self.set(key, 0, None, |held| held != Some(PINNED)))
                         .for_each(|u| changed(Some(u)));
                     reach(Fill::Full);
+                    is_listing = false;
                 }
                 Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
                     if *self.fill.borrow() != Fill::NoSuchKind {
@@ -204,6 +228,14 @@ impl<T: Cached> Store<T> {
                 }
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
                 Err(error) => tracing::warn!(%kind, %error, "the watch failed, and will be retried"),
+            }
+            if has_failed {
+                // Only a watch that has run for a while shows that the trouble had ended.
+                if !is_listing && failed_at.elapsed() > LONGEST_PAUSE {
+                    pause = FIRST_PAUSE;
+                }
+                sleep(pause.mul_f64(1.0 + fastrand::f64() / 4.0)).await;
+                (pause, failed_at) = (LONGEST_PAUSE.min(pause * 2), Instant::now());
             }
         }
     }

@@ -29,11 +29,9 @@ impl Pass<'_> {
             step.change,
             Change::DeleteInstance { .. } | Change::UnbindAddress(_) | Change::DeleteAddress { .. }
         );
-        for ask in asks.filter(|ask| ask.who.mark == by.who.mark || (ends_it && ask.home == by.home)) {
-            if (confirmed.insert(ask.who.mark) || ends_it)
-                && self.has_left(ask).await? != (ask.goal == Goal::Leave)
-            {
-                return Err(Error::Outdated);
+        for ask in asks.filter(|ask| ask.who.mark == by.who.mark || ends_it) {
+            if confirmed.insert(ask.who.mark) || ends_it {
+                self.confirm_ask(ask).await?;
             }
         }
         if ends_it && by.seat.placement.share_group.is_some() && self.has_unseen_member(by).await? {
@@ -42,15 +40,44 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn has_left(&self, ask: &Ask) -> Result<bool, Error> {
-        let client = || self.context.cluster.client.clone();
-        let services: Api<Service> = Api::namespaced(client(), &ask.who.namespace);
-        let service = self.context.cluster.read_live("read a Service", &services, &ask.who.name).await?;
-        let Some(service) = service.filter(|s| s.metadata.uid.as_ref() == Some(&ask.who.uid) && s.is_live())
-        else {
-            return Ok(true);
+    async fn confirm_ask(&self, ask: &Ask) -> Result<(), Error> {
+        let cluster = &self.context.cluster;
+        let services: Api<Service> = Api::namespaced(cluster.client.clone(), &ask.who.namespace);
+        let service = cluster.read_live("read a Service", &services, &ask.who.name).await?;
+        let is_confirmed = match service.filter(|service| service.metadata.uid.as_ref() == Some(&ask.who.uid))
+        {
+            None => ask.goal == Goal::Leave,
+            Some(service) if ask.goal != Goal::Leave => service.is_live(),
+            Some(service) => {
+                self.has_left(ask, &service).await? && self.has_the_same_terms(ask, &service).await?
+            }
         };
-        if ask.seat.pool.is_none() || ask.goal != Goal::Leave {
+        if is_confirmed { Ok(()) } else { Err(Error::Outdated) }
+    }
+
+    /// `retain`, `paused` or `release` may have been set a moment ago, on the Service or on its PoolService.
+    async fn has_the_same_terms(&self, ask: &Ask, service: &Service) -> Result<bool, Error> {
+        let cluster = &self.context.cluster;
+        let pool_service =
+            ask.seat.pool.as_ref().and_then(|pool| self.context.pool_service(service, pool).ok()?);
+        if let Some(pool_service) = pool_service {
+            cluster.reread(&*pool_service).await?;
+        }
+        let (_, sites) = self.context.decide(service)?;
+        let is_same =
+            sites.iter().filter_map(|site| site.slot.as_ref()).any(|now| now.ask.has_the_terms_of(ask));
+        if !is_same {
+            self.context.services.add(ask.service());
+        }
+        Ok(is_same)
+    }
+
+    async fn has_left(&self, ask: &Ask, service: &Service) -> Result<bool, Error> {
+        let client = || self.context.cluster.client.clone();
+        if !service.is_live() {
+            return Ok(true);
+        }
+        if ask.seat.pool.is_none() {
             return Ok(false);
         }
         let crds = Api::all(client());
@@ -70,7 +97,7 @@ impl Pass<'_> {
             return Ok(false);
         }
         let bound = Bound::of(&service.metadata).unwrap_or_default();
-        Ok(Pools { all, crd_uid: before.uid }.deselect(&service, &bound, &ask.seat))
+        Ok(Pools { all, crd_uid: before.uid }.deselect(service, &bound, &ask.seat))
     }
 
     async fn has_unseen_member(&self, leaver: &Ask) -> Result<bool, Error> {

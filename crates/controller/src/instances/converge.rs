@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use fairlead_model::{Change, CloudError, Desired, Fault, Mark, Observed, Plan, Problem, Step, plan};
+use fairlead_model::{
+    Change, CloudError, CloudResult, Desired, Fault, GroupId, Mark, Observed, Plan, Problem, Step, plan,
+};
 use tokio::time::Instant;
 
 use super::{Pass, observe::Cache};
-use crate::{Error, ledger::InstanceKey};
+use crate::{Error, ledger::InstanceKey, steps};
 
 /// Why a pass ended early.
 pub enum Halt {
@@ -41,7 +43,14 @@ struct Progress {
     /// Each step that was tried, and how often.
     tried: Vec<(Step, u8)>,
     refusal: Option<Problem>,
+    /// The groups that were given a member.
+    filled: BTreeSet<GroupId>,
+    /// The instance was retained or released, and is no longer the one for its mark.
+    handed_over: bool,
 }
+
+/// With fewer members left than this, those may all have been removed in the console.
+const FEW_MEMBERS: usize = 4;
 
 /// A step that comes up more often in one pass does not stick.
 const MOST_TRIES: u8 = 3;
@@ -58,6 +67,9 @@ impl Pass<'_> {
             };
             self.update(desired, &cache);
             let plan = plan(desired, &cache.observed, &self.memory.setbacks);
+            if let Some(until) = cache.second_look {
+                return Err(Halt::Unsettled { until, refusal: progress.refusal });
+            }
             if self.rests_on_absence(&plan, &cache) && !cache.settled {
                 match self.settles_at().filter(|at| *at > Instant::now()) {
                     Some(until) => return Err(Halt::Unsettled { until, refusal: progress.refusal }),
@@ -65,10 +77,11 @@ impl Pass<'_> {
                 }
             }
             if plan.steps.is_empty() {
-                self.memory.cache = cache.pack();
+                self.memory.cache = if progress.handed_over { None } else { cache.pack() };
                 return Ok((plan, cache.observed));
             }
-            // Members are cheap to get wrong and change often, and a delete reads the mark itself.
+            // Backend changes and deletes may run on cached state: the first are frequent and easy to
+            // repair, and a delete reads the mark again.
             let routine = |step: &Step| step.change.is_about_members() || self.deletes_own(&step.change);
             if (cache.fresh || plan.steps.iter().all(routine))
                 && self.apply_all(&plan, &mut cache, &mut progress).await?
@@ -116,6 +129,9 @@ impl Pass<'_> {
                 return Err(Halt::Superseded);
             }
             self.confirm(step, &mut progress.confirmed).await?;
+            if !cache.fresh && !self.leaves_a_backend(step, &mut cache.observed, progress).await? {
+                return Ok(false);
+            }
             let tries = progress.count(step);
             let result = if tries > MOST_TRIES {
                 Err(CloudError::new(
@@ -127,6 +143,9 @@ impl Pass<'_> {
             } else {
                 self.apply(step, cache).await
             };
+            if result.is_ok() {
+                progress.note(step);
+            }
             match result {
                 Ok(()) if step.change.creates() => break,
                 Ok(()) => {}
@@ -149,6 +168,33 @@ impl Pass<'_> {
         Ok(true)
     }
 
+    /// Before a removal that leaves few members, makes sure that the group is as we last saw it.
+    async fn leaves_a_backend(
+        &self,
+        step: &Step,
+        observed: &mut Observed,
+        progress: &Progress,
+    ) -> CloudResult<bool> {
+        let (Change::RemoveMembers { group: id, members }, Some(instance)) =
+            (&step.change, &mut observed.instance)
+        else {
+            return Ok(true);
+        };
+        let Some(group) = instance.group(id).filter(|_| !progress.filled.contains(id)) else {
+            return Ok(true);
+        };
+        let staying = group.members.keys().filter(|member| !members.contains(member)).count();
+        if staying == 0 || staying >= FEW_MEMBERS {
+            return Ok(true);
+        }
+        let actual = self.link.cloud.members(instance, group).await?;
+        let is_unchanged = actual.keys().eq(group.members.keys());
+        if let Some(group) = instance.groups.iter_mut().find(|group| group.id == *id) {
+            group.members = actual;
+        }
+        Ok(is_unchanged)
+    }
+
     async fn apply(&mut self, step: &Step, cache: &mut Cache) -> Result<(), CloudError> {
         let link = self.link.clone();
         let reservation = matches!(step.change, Change::CreateInstance(_))
@@ -156,14 +202,17 @@ impl Pass<'_> {
         if let Some(None) = reservation {
             return Ok(());
         }
-        let result = link.cloud.apply(step, &cache.observed).await;
+        self.memory.setbacks.begin(step);
+        let result = steps::take(&*link.cloud, step, &mut cache.observed).await;
         if step.change.creates_apart() {
             self.memory.unsettled_until = Some(Instant::now() + link.dialect.settle);
             let is_hollow =
                 |error: &CloudError| matches!(error.fault, Fault::Busy | Fault::NotFound | Fault::Conflict);
             self.memory.hollow_creates += u32::from(result.as_ref().is_err_and(is_hollow));
         }
-        cache.observed.record(step, result?);
+        result?;
+        self.memory.setbacks.succeed(step);
+        self.note_holdings(cache);
         let instance = cache.observed.instance.as_ref();
         tracing::info!(service = %step.by, instance = instance.map(|instance| instance.id.as_str()), %step, "applied");
         if self.checking {
@@ -173,9 +222,14 @@ impl Pass<'_> {
             (Change::CreateInstance(_) | Change::MarkInstance(_), Some(instance)) => {
                 link.inventory.note(&instance.id, instance.holder.mark());
                 self.memory.known = instance.holder.mark().map(|_| instance.id.clone());
+                if self.memory.known.is_none() {
+                    // The next create needs another token, or the cloud would answer with this instance.
+                    self.memory.dead = Some(instance.id.clone());
+                }
             }
             (Change::DeleteInstance { id, .. }, _) => {
                 link.inventory.note(id, None);
+                link.holdings.forget_instance(id);
                 if instance.is_none() {
                     (self.memory.known, self.memory.dead, cache.settled) = (None, Some(id.clone()), true);
                 }
@@ -187,6 +241,14 @@ impl Pass<'_> {
 }
 
 impl Progress {
+    fn note(&mut self, done: &Step) {
+        match &done.change {
+            Change::AddMembers { group, .. } => drop(self.filled.insert(group.clone())),
+            Change::MarkInstance(holder) => self.handed_over = holder.mark().is_none(),
+            _ => {}
+        }
+    }
+
     fn count(&mut self, step: &Step) -> u8 {
         if let Some((_, tries)) = self.tried.iter_mut().find(|(tried, _)| tried == step) {
             *tries = tries.saturating_add(1);

@@ -1,14 +1,18 @@
 //! Joins the asks with the cluster's nodes and endpoints.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use fairlead_model::{Claim, Desired, Host, Layout, Member, Port, Quotas, Tags, Wanted};
+use fairlead_model::{Claim, Desired, Host, Layout, Member, Port, Problem, Quotas, ServerId, Tags, Wanted};
 
 use super::{Pass, converge::Halt};
 use crate::{
-    backends::{Backend, Scene},
+    backends::{Backend, Scene, Standing},
     cluster::Node,
     ledger::{Ask, InstanceKey},
+    policy_flaws,
 };
 
 impl Pass<'_> {
@@ -25,14 +29,13 @@ impl Pass<'_> {
                 goal: ask.goal,
                 held: ask.held || !self.is_own(ask),
                 access: ask.access,
+                named: ask.named.clone(),
                 history: slot.history.clone(),
                 backends: self.backends(ask, &nodes).await?,
             });
         }
         if dialect.layout == Layout::OneList && matches!(self.key, InstanceKey::Existing { .. }) {
-            let hosts: Vec<_> = nodes.iter().map(|node| Host::Node(node.host.clone())).collect();
-            let servers = self.link.cloud.locate(&hosts).await?.into_iter().flatten();
-            self.memory.servers.extend(servers.map(|server| server.id));
+            self.memory.servers.extend(self.servers_of(&nodes).await?);
         }
         let limits = self.provider.spec.quotas();
         Ok(Desired {
@@ -43,10 +46,20 @@ impl Pass<'_> {
                 listeners: limits.listeners_per_instance.map(usize::from),
                 backends: limits.backends_per_instance.map(usize::from),
             },
+            policy_flaw: policy_flaws(dialect, &self.provider.spec).next().map(|flaw| {
+                let Problem { reason, message } = flaw.into();
+                reason
+                    .because(format!("nothing is added until provider {} is mended: {message}", self.name()))
+            }),
             tags: if dialect.tags { self.provider.spec.tags.clone() } else { Tags::new() },
             cluster_servers: self.memory.servers.clone(),
             token_seed: String::new(),
         })
+    }
+
+    async fn servers_of(&self, nodes: &[Arc<Node>]) -> Result<BTreeSet<ServerId>, Halt> {
+        let hosts: Vec<_> = nodes.iter().map(|node| Host::Node(node.host.clone())).collect();
+        Ok(self.link.cloud.locate(&hosts).await?.into_iter().flatten().map(|server| server.id).collect())
     }
 
     async fn backends(
@@ -56,7 +69,7 @@ impl Pass<'_> {
     ) -> Result<BTreeMap<Port, Wanted>, Halt> {
         let slices = self.context.cluster.slices_of(&ask.service());
         let (intent, pool) = (&*ask.intent, ask.who.pool.as_deref());
-        let none = std::collections::BTreeSet::new();
+        let none = BTreeSet::new();
         let scene = Scene { dialect: self.link.dialect, intent, pool, nodes, slices: &slices, gated: &none };
         let gated = self.find_gated(ask, &scene).await?;
         if !ask.goal.stays() {
@@ -74,6 +87,9 @@ impl Pass<'_> {
         for listener in &intent.listeners {
             let mut wanted = self.locate(scene.backends(listener)).await?;
             wanted.unknown.extend(stranded.iter().cloned());
+            if wanted.members.is_empty() && scene.may_have_lost_nodes() {
+                wanted.known_nodes = Some(self.servers_of(nodes).await?);
+            }
             ports.insert(listener.key(), wanted);
         }
         Ok(ports)
@@ -82,11 +98,19 @@ impl Pass<'_> {
     async fn locate(&self, backends: Vec<Backend>) -> Result<Wanted, Halt> {
         let hosts: Vec<_> = backends.iter().map(|backend| backend.host.clone()).collect();
         let mut wanted = Wanted::default();
-        for (Backend { host, port, weight }, located) in
+        for (Backend { host, port, weight, standing }, located) in
             backends.into_iter().zip(self.link.cloud.locate(&hosts).await?)
         {
             match (located, host) {
-                (Ok(server), _) => drop(wanted.members.insert(Member { server, port }, weight)),
+                (Ok(server), _) => {
+                    let member = Member { server, port };
+                    match standing {
+                        Standing::Ready => drop(wanted.members.insert(member, weight)),
+                        Standing::Tolerated => drop(wanted.tolerated.insert(member, weight)),
+                        Standing::LastResort => drop(wanted.last_resort.insert(member)),
+                    }
+                }
+                (Err(_), _) if standing != Standing::Ready => {}
                 (Err(why), Host::Node(node)) => {
                     wanted.unknown.push((None, format!("node {} cannot be a backend: {why}", node.name)));
                 }

@@ -1,5 +1,6 @@
 //! One pass over one instance: all its claims are planned together, one write at a time.
 
+mod absence;
 mod confirm;
 mod converge;
 mod desired;
@@ -8,6 +9,7 @@ mod observe;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use absence::Missing;
 use converge::Halt;
 use fairlead_api::LoadBalancerProvider;
 use fairlead_cloud_client::in_background;
@@ -34,6 +36,8 @@ pub struct Memory {
     setbacks: Setbacks,
     /// Until then, something that was created may still be invisible.
     unsettled_until: Option<Instant>,
+    /// What the last read lacked, of the things that were known to exist.
+    missing: Option<Missing>,
     /// The instance that was last seen or made.
     known: Option<InstanceId>,
     /// The last instance that went, whose ID an idempotency token could bring back.
@@ -123,10 +127,14 @@ impl Memory {
     fn begin(&mut self, context: &Context, key: &InstanceKey, slots: &[Slot]) -> bool {
         let now = Instant::now();
         let edited = !self.asks.iter().eq(slots.iter().map(|slot| &slot.ask));
+        for slot in slots.iter().filter(|slot| !self.asks.contains(&slot.ask)) {
+            self.setbacks.note_edit(slot.ask.who.mark);
+        }
         self.asks = slots.iter().map(|slot| slot.ask.clone()).collect();
         let checking = self.resync.is_some_and(|at| at <= now);
         if checking || self.retry.is_some_and(|(at, _)| edited || at <= now) {
-            (self.cache, self.setbacks) = Default::default();
+            self.cache = None;
+            self.setbacks.retry();
         }
         self.retry.take_if(|_| edited);
         self.resync = context.config.resync.map(|period| match self.resync {

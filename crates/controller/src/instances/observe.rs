@@ -2,12 +2,14 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use fairlead_model::{CloudResult, Holder, Instance, InstanceId, Mark, Observed, Shown};
+use fairlead_model::{
+    CloudResult, DeletionPolicy, Goal, Holder, Instance, InstanceId, Mark, Observed, Shown,
+};
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::Pass;
-use crate::ledger::InstanceKey;
+use crate::ledger::{Ask, InstanceKey};
 
 pub struct Cache {
     pub observed: Observed,
@@ -16,6 +18,17 @@ pub struct Cache {
     pub settled: bool,
     /// All of it was read in this pass.
     pub fresh: bool,
+    /// It lacks something that is known to exist, and must be read again at that time.
+    pub second_look: Option<Instant>,
+}
+
+/// What a look for the instance found.
+struct Heads {
+    found: Vec<Instance>,
+    /// The known instances that were not found, or not with their mark.
+    missing: Vec<InstanceId>,
+    /// None of them comes from an earlier listing.
+    fresh: bool,
 }
 
 /// A cache between passes. As bytes it takes a tenth of the memory, and it is most of what an instance costs.
@@ -42,6 +55,11 @@ impl Cache {
         Some(PackedCache { observed, scope: self.scope.clone(), settled: self.settled })
     }
 
+    /// The marks whose addresses or ACLs were read.
+    pub fn owners(&self) -> impl Iterator<Item = Mark> {
+        self.scope.addresses.iter().map(|(home, _)| *home).chain(self.scope.acls.iter().copied())
+    }
+
     /// Whether things apart from the instance could exist for it.
     pub fn has_parts_apart(&self) -> bool {
         !(self.scope.addresses.is_empty() && self.scope.acls.is_empty())
@@ -53,10 +71,13 @@ impl Pass<'_> {
         let asks = || self.slots.iter().map(|slot| &*slot.ask);
         let has_address = |shown| self.link.dialect.separate_address || shown == Shown::Bound;
         let addresses = asks().filter(|ask| has_address(ask.intent.publish.addresses));
+        // A take-over may find an ACL that we made before a release.
+        let has_acls = self.link.dialect.acl_entries > 0;
+        let may_have_acl = |ask: &&Ask| has_acls && (ask.seat.acl || ask.intent.take_over);
         Scope {
             through: self.provider.metadata.uid.clone(),
             addresses: addresses.map(|ask| (ask.home, ask.intent.requested_address)).collect(),
-            acls: asks().filter(|ask| ask.seat.acl).map(|ask| ask.who.mark).collect(),
+            acls: asks().filter(may_have_acl).map(|ask| ask.who.mark).collect(),
             predecessors: asks().any(|ask| ask.intent.take_over),
         }
     }
@@ -71,36 +92,46 @@ impl Pass<'_> {
         };
         let PackedCache { observed, settled, .. } =
             self.memory.cache.take().filter(|cache| covers(&cache.scope))?;
-        Some(Cache { observed: postcard::from_bytes(&observed).ok()?, scope, settled, fresh: false })
+        Some(Cache {
+            observed: postcard::from_bytes(&observed).ok()?,
+            scope,
+            settled,
+            fresh: false,
+            second_look: None,
+        })
     }
 
     /// When all that this process or an earlier leader created has become visible.
     pub(super) fn settles_at(&self) -> Option<Instant> {
         let inherited = self.slots.iter().any(|slot| slot.inherited) && self.context.writes();
         let handover =
-            self.context.leading_since().filter(|_| inherited).map(|since| since + self.link.dialect.settle);
+            self.link.inventory.first_listed().filter(|_| inherited).map(|at| at + self.link.dialect.settle);
         handover.max(self.memory.unsettled_until)
     }
 
     pub(super) async fn observe(&mut self) -> CloudResult<Cache> {
         let (cloud, scope) = (self.link.cloud.clone(), self.scope());
         let settles_at = self.settles_at();
-        let settled = settles_at.is_none_or(|at| at <= Instant::now());
-        let mut fresh = true;
-        let mut heads = self.heads(&mut fresh).await?;
+        let began = Instant::now();
+        let settled = settles_at.is_none_or(|at| at <= began);
+        let mut heads = self.heads().await?;
         // A listing from before the settle time proves no absence.
-        if let Some(since) = settles_at.filter(|_| settled && !heads.iter().any(|head| self.is_home(head))) {
+        if let Some(since) =
+            settles_at.filter(|_| settled && !heads.found.iter().any(|head| self.is_home(head)))
+        {
             self.link.inventory.refresh(&*cloud, self.link.dialect.settle, since).await?;
-            heads = self.heads(&mut fresh).await?;
+            heads = self.heads().await?;
         }
         // Some marks of a vendor's controller can be told only by looking for the Service.
-        if heads.iter().all(|head| head.holder == Holder::Nobody) {
+        if heads.found.iter().all(|head| head.holder == Holder::Nobody) {
             let inherited = self.predecessors().await?;
             if !inherited.is_empty() {
-                heads = inherited;
+                heads.found = inherited;
             }
         }
-        let mut found = try_join_all(heads.into_iter().map(|head| cloud.complete(head))).await?;
+        let owners: Vec<_> = self.slots.iter().map(|slot| slot.ask.who.clone()).collect();
+        let mut found =
+            try_join_all(heads.found.into_iter().map(|head| cloud.complete(head, &owners))).await?;
         let shown =
             |id: &InstanceId| self.slots.iter().any(|slot| slot.history.instance.as_ref() == Some(id));
         found.sort_by_key(|instance| {
@@ -119,15 +150,33 @@ impl Pass<'_> {
             observed.addresses.retain(|old| addresses.iter().all(|address| address.id != old.id));
             observed.addresses.extend(addresses);
         }
-        for owner in &scope.acls {
-            observed.acls.extend(cloud.acls(*owner).await?);
+        for owner in owners.iter().filter(|owner| scope.acls.contains(&owner.mark)) {
+            observed.acls.extend(cloud.acls(owner).await?);
         }
-        match &observed.instance {
+        // A take-over writes the tags that are missing. Otherwise the name must do.
+        for slot in
+            self.slots.iter().filter(|slot| !(slot.ask.intent.take_over && slot.ask.goal == Goal::Serve))
+        {
+            observed.trust_names(slot.ask.who.mark);
+        }
+        let mut cache = Cache { observed, scope, settled, fresh: heads.fresh, second_look: None };
+        cache.second_look = self.second_look(&cache, &heads.missing, began);
+        if cache.second_look.is_none() {
+            self.believe(&cache, &heads.missing);
+        }
+        Ok(cache)
+    }
+
+    fn believe(&mut self, cache: &Cache, missing: &[InstanceId]) {
+        self.note_holdings(cache);
+        match &cache.observed.instance {
             Some(instance) => self.memory.known = Some(instance.id.clone()),
-            None if settled => self.memory.dead = self.memory.known.take().or(self.memory.dead.take()),
+            None if cache.settled => self.memory.dead = self.memory.known.take().or(self.memory.dead.take()),
             None => {}
         }
-        Ok(Cache { observed, scope, settled, fresh })
+        for id in missing.iter().filter(|id| cache.settled && cache.observed.instance_by_id(id).is_none()) {
+            self.link.holdings.forget_instance(id);
+        }
     }
 
     fn is_home(&self, instance: &Instance) -> bool {
@@ -137,32 +186,56 @@ impl Pass<'_> {
         }
     }
 
-    async fn heads(&self, fresh: &mut bool) -> CloudResult<Vec<Instance>> {
+    async fn heads(&self) -> CloudResult<Heads> {
+        let InstanceKey::Existing { id, .. } = self.key else { return self.marked_heads().await };
+        if let Some(head) = self.link.cloud.find(id).await? {
+            return Ok(Heads { found: vec![head], missing: Vec::new(), fresh: true });
+        }
+        // A new instance may have been made in the place of one that was taken over by its ID.
+        let mut heads = self.marked_heads().await?;
+        heads.missing.retain(|missing| missing != id);
+        heads.missing.extend((heads.found.is_empty() && self.is_missed()).then(|| id.clone()));
+        Ok(heads)
+    }
+
+    /// Whether any of the Services has been on an instance.
+    fn is_missed(&self) -> bool {
+        self.slots.iter().any(|slot| !slot.history.is_empty() || !slot.ask.goal.stays())
+    }
+
+    async fn marked_heads(&self) -> CloudResult<Heads> {
         let (cloud, inventory) = (&self.link.cloud, &self.link.inventory);
-        let home = match self.key {
-            InstanceKey::Existing { id, .. } => return Ok(Vec::from_iter(cloud.find(id).await?)),
-            InstanceKey::Marked { mark, .. } => *mark,
-        };
-        let listed =
-            inventory.marked(|mark| mark == home || home.succeeds(mark)).into_iter().map(|(id, _)| id);
+        let is_for_us =
+            |mark| self.slots.iter().any(|slot| slot.ask.home == mark || slot.ask.home.succeeds(mark));
+        let marked = inventory.candidates(is_for_us);
         let shown = self.slots.iter().filter_map(|slot| slot.history.instance.clone());
-        let mut heads = Vec::new();
-        for id in listed.chain(shown).chain(self.memory.known.clone()).collect::<BTreeSet<_>>() {
+        let mut heads = Heads { found: Vec::new(), missing: Vec::new(), fresh: true };
+        for id in
+            marked.iter().cloned().chain(shown).chain(self.memory.known.clone()).collect::<BTreeSet<_>>()
+        {
             let listed = inventory.take_head(&id);
-            *fresh &= listed.is_none();
-            heads.extend(match listed {
+            heads.fresh &= listed.is_none();
+            let head = match listed {
                 Some(head) => Some(head),
                 None => cloud.find(&id).await?,
-            });
+            };
+            if head.as_ref().is_none_or(|head| marked.contains(&id) && head.holder.cluster().is_none()) {
+                heads.missing.push(id);
+            }
+            heads.found.extend(head);
         }
-        // One that has lost our mark stays in the picture, unless the Services want a new one.
+        // One that has lost our mark stays in the picture, unless the Services want a new one. Nor does it
+        // concern Services that were never on it, which would not even find it after a restart.
         let replaceable = self.slots.iter().any(|slot| slot.ask.intent.recreate_if_lost);
-        // Nor does it concern Services that were never on it, which would not even find it after a restart.
-        let is_missed = self.slots.iter().any(|slot| !slot.history.is_empty() || !slot.ask.goal.stays());
-        heads.retain(|head| match head.holder {
-            Holder::Nobody => is_missed && !replaceable,
-            Holder::Vendor(_) => is_missed,
-            Holder::Fairlead(_) | Holder::Retained { .. } => true,
+        let may_return =
+            |ask: &Ask| ask.home == ask.who.mark || ask.intent.deletion_policy == DeletionPolicy::Retain;
+        heads.found.retain(|head| match head.holder {
+            Holder::Nobody | Holder::Untagged(_) => self.is_missed() && !replaceable,
+            Holder::Vendor(_) => self.is_missed(),
+            Holder::Retained { .. } => {
+                self.is_missed() || self.slots.iter().any(|slot| may_return(&slot.ask))
+            }
+            Holder::Fairlead(_) => true,
         });
         Ok(heads)
     }
@@ -170,16 +243,13 @@ impl Pass<'_> {
     /// A Service that already shows an address got it from someone. Where the vendor's controller
     /// leaves no finalizer, so may any other.
     async fn predecessors(&self) -> CloudResult<Vec<Instance>> {
-        let alone = self
-            .slots
-            .first()
-            .filter(|slot| slot.ask.home == slot.ask.who.mark && slot.ask.seat.placement.id.is_none());
         let leaves_no_trace = self.link.dialect.predecessor.finalizers.is_empty();
-        match alone.filter(|slot| {
+        let seeker = self.slots.iter().filter(|slot| slot.ask.seat.placement.id.is_none()).find(|slot| {
             let served_before = leaves_no_trace || !slot.history.is_empty() || !slot.ask.bound;
             slot.ask.intent.take_over || (slot.ask.goal.stays() && served_before)
-        }) {
-            Some(slot) => self.link.cloud.predecessors(&slot.ask.who, &slot.ask.intent).await,
+        });
+        match seeker.map(|slot| &slot.ask) {
+            Some(ask) => self.link.cloud.predecessors(&ask.who, ask.home, &ask.intent).await,
             None => Ok(Vec::new()),
         }
     }

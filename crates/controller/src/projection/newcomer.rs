@@ -28,6 +28,7 @@ impl Projector<'_> {
             placement: intent.instance.clone(),
             acl: !intent.source_ranges.is_empty(),
             retain: out.asks_to_retain(&intent).unwrap_or_default(),
+            creation_defaults: Some(case.creation_defaults.clone()),
             epoch: case.published.map_or_else(
                 || self.service.resource_version().unwrap_or_default(),
                 |slot| slot.ask.seat.epoch.clone(),

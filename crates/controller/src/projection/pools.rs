@@ -63,7 +63,7 @@ impl Context {
     }
 
     /// The Service's PoolService in a pool. The error: another has its name.
-    pub(super) fn pool_service(
+    pub(crate) fn pool_service(
         &self,
         service: &Service,
         pool: &str,

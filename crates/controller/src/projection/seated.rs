@@ -28,6 +28,7 @@ impl Projector<'_> {
             out.blind = blind;
         }
         intent.instance = seat.placement.clone();
+        seat.creation_defaults = Some(case.creation_defaults.clone());
         seat.acl |= !intent.source_ranges.is_empty();
         seat.pool_crd = case.site.pool_crd.clone().or(seat.pool_crd);
         seat.retain = out.asks_to_retain(&intent).unwrap_or(seat.retain);

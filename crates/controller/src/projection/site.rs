@@ -2,10 +2,13 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PoolService, Seat, names::yurt};
+use fairlead_api::{
+    LoadBalancerBinding, LoadBalancerProvider, PoolService, Seat,
+    names::{self, yurt},
+};
 use fairlead_model::{
-    Claimant, DeletionPolicy, Dialect, Goal, History, Intent, Mark, Policy, Problem, Reading, Reason,
-    ServiceFacts, read,
+    Annotations, Claimant, DeletionPolicy, Dialect, Goal, History, Intent, Mark, Policy, Problem, Reading,
+    Reason, ServiceFacts, creation_defaults, read,
 };
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
 use kube::ResourceExt;
@@ -66,6 +69,7 @@ pub(super) struct Case<'a> {
     pub site: &'a Site,
     pub provider: Arc<LoadBalancerProvider>,
     pub dialect: &'static Dialect,
+    pub creation_defaults: Annotations,
     pub reading: Reading,
     pub who: Arc<Claimant>,
     pub published: Option<&'a Slot>,
@@ -121,17 +125,40 @@ impl Projector<'_> {
         let dialect = driver
             .map_err(|problem| Reason::ProviderNotReady.because(format!("provider {name}: {problem}")))?
             .dialect;
+        let (key, uid) = (ObjectKey::of(&self.service.metadata), self.service.uid().unwrap_or_default());
+        let who = Claimant::new(
+            self.context.identity().digest,
+            &key.namespace,
+            &key.name,
+            &uid,
+            site.pool.as_deref(),
+        );
+        let published = self.slots.iter().find(|slot| slot.ask.who.mark == who.mark);
+        let tables: Vec<_> = self.context.drivers.iter().map(|driver| driver.dialect.table).collect();
+        let current = |service: &Annotations| {
+            creation_defaults(&dialect.table, &tables, &provider.spec.defaults, service)
+        };
+        let is_yet_to_be_made =
+            published.is_some_and(|slot| slot.ask.goal.stays() && slot.history.is_empty());
+        let creation_defaults = match &site.seat {
+            // A record of release 0.1.0 has none, and its instance was made without regard to other vendors' keys.
+            Some(seat) if !is_yet_to_be_made => {
+                seat.creation_defaults.clone().unwrap_or_else(|| current(&Annotations::new()))
+            }
+            _ => current(&self.facts.annotations),
+        };
         let none = Policy::default();
         let policy = Policy {
             defaults: &provider.spec.defaults,
+            creation_defaults: Some(&creation_defaults),
+            other_vendors: &tables,
+            spans_clouds: self.service.class() == Some(names::POOLS_CLASS),
             enforce: &provider.spec.enforce,
             pool: site.pool.as_deref(),
             site: site.node_pool.as_ref().map_or(none.site, |pool| &pool.annotations),
             overrides: out.pool_service.as_ref().map_or(none.overrides, |found| found.annotations()),
         };
         let reading = read(dialect, &self.facts, policy);
-        let (key, uid) = (ObjectKey::of(&self.service.metadata), self.service.uid().unwrap_or_default());
-        let who = Claimant::new(self.context.identity().digest, &key.namespace, &key.name, &uid, policy.pool);
         let mut finalizers = self
             .service
             .finalizers()
@@ -145,7 +172,8 @@ impl Projector<'_> {
         Ok(Case {
             vendor_holds: has_trace
                 || finalizers.any(|finalizer| dialect.predecessor.finalizers.contains(&finalizer.as_str())),
-            published: self.slots.iter().find(|slot| slot.ask.who.mark == who.mark),
+            published,
+            creation_defaults,
             who: Arc::new(who),
             site,
             provider,
@@ -171,6 +199,7 @@ impl Projector<'_> {
             bound: true,
             held: intent.paused || spec.paused || !self.context.writes(),
             access: choice::access(spec, &intent, &self.namespace.labels),
+            named: case.reading.named_instance.clone(),
             created: self.service.metadata.creation_timestamp.as_ref().map(|time| time.0),
             intent: Arc::new(intent),
             seat,

@@ -75,6 +75,7 @@ impl Context {
             placement: placement.clone(),
             acl: !spec.intent.source_ranges.is_empty(),
             retain: false,
+            creation_defaults: None,
             epoch: binding.uid().unwrap_or_default(),
         }
     }

@@ -19,12 +19,26 @@ pub struct Inventory {
 struct State {
     /// When the last listing began.
     listed: Option<Instant>,
-    /// `None` for an instance that we have deleted or let go. With the time that we learnt it.
-    marks: BTreeMap<InstanceId, (Option<Mark>, Instant)>,
+    first_listed: Option<Instant>,
+    entries: BTreeMap<InstanceId, Entry>,
     /// From the first listing, to save each instance's first read a call.
     heads: BTreeMap<InstanceId, Instance>,
     /// Instances that are being created.
     reserved: usize,
+}
+
+struct Entry {
+    /// `None` for an instance that we have deleted or let go.
+    mark: Option<Mark>,
+    learnt: Instant,
+    /// The last listing lacked it. One listing can be wrong, so it is still looked for.
+    missed: bool,
+}
+
+impl State {
+    fn count(&self) -> usize {
+        self.reserved + self.entries.values().filter(|entry| entry.mark.is_some() && !entry.missed).count()
+    }
 }
 
 const HEAD_LIFE: Duration = Duration::from_mins(2);
@@ -32,6 +46,10 @@ const HEAD_LIFE: Duration = Duration::from_mins(2);
 impl Inventory {
     pub fn listed(&self) -> Option<Instant> {
         self.state.lock().listed
+    }
+
+    pub fn first_listed(&self) -> Option<Instant> {
+        self.state.lock().first_listed
     }
 
     /// Makes sure of a listing that began at `since` or later. Concurrent callers share one.
@@ -53,27 +71,45 @@ impl Inventory {
         let heads = provider.list().await?;
         let mut state = self.state.lock();
         // What we did just before or during the listing may not show in it.
-        state.marks.retain(|_, (_, learnt)| *learnt + settle > start);
-        for head in &heads {
-            let long_ago = start.checked_sub(settle).unwrap_or(start);
-            state.marks.entry(head.id.clone()).or_insert((head.holder.mark(), long_ago));
+        let is_too_new = |entry: &Entry| entry.learnt + settle > start;
+        state.entries.retain(|_, entry| is_too_new(entry) || (entry.mark.is_some() && !entry.missed));
+        for entry in state.entries.values_mut().filter(|entry| !is_too_new(entry)) {
+            (entry.missed, entry.learnt) = (true, start);
         }
+        let long_ago = start.checked_sub(settle).unwrap_or(start);
+        for head in &heads {
+            if state.entries.get(&head.id).is_none_or(|entry| entry.missed) {
+                state.entries.insert(
+                    head.id.clone(),
+                    Entry { mark: head.holder.mark(), learnt: long_ago, missed: false },
+                );
+            }
+        }
+        state.first_listed.get_or_insert(start);
         let first = state.listed.replace(start).is_none();
         state.heads = heads.into_iter().filter(|_| first).map(|head| (head.id.clone(), head)).collect();
         Ok(())
     }
 
     pub fn note(&self, id: &InstanceId, mark: Option<Mark>) {
-        self.state.lock().marks.insert(id.clone(), (mark, Instant::now()));
+        self.state.lock().entries.insert(id.clone(), Entry { mark, learnt: Instant::now(), missed: false });
     }
 
-    pub fn marked(&self, wanted: impl Fn(Mark) -> bool) -> Vec<(InstanceId, Mark)> {
+    /// The instances that may bear a wanted mark, those that the last listing missed too.
+    pub fn candidates(&self, wanted: impl Fn(Mark) -> bool) -> Vec<InstanceId> {
         let state = self.state.lock();
         state
-            .marks
+            .entries
             .iter()
-            .filter_map(|(id, (mark, _))| mark.filter(|mark| wanted(*mark)).map(|mark| (id.clone(), mark)))
+            .filter(|(_, entry)| entry.mark.is_some_and(&wanted))
+            .map(|(id, _)| id.clone())
             .collect()
+    }
+
+    pub fn marked(&self) -> Vec<(Mark, InstanceId)> {
+        let state = self.state.lock();
+        let listed = state.entries.iter().filter(|(_, entry)| !entry.missed);
+        listed.filter_map(|(id, entry)| Some((entry.mark?, id.clone()))).collect()
     }
 
     pub fn take_head(&self, id: &InstanceId) -> Option<Instance> {
@@ -82,15 +118,13 @@ impl Inventory {
     }
 
     pub fn count(&self) -> usize {
-        let state = self.state.lock();
-        state.reserved + state.marks.values().filter(|(mark, _)| mark.is_some()).count()
+        self.state.lock().count()
     }
 
     /// Counts an instance from before its create call, so that concurrent creates keep to a quota.
     pub fn reserve(&self, quota: Option<usize>) -> Option<Reservation<'_>> {
         let mut state = self.state.lock();
-        let used = || state.reserved + state.marks.values().filter(|(mark, _)| mark.is_some()).count();
-        if quota.is_some_and(|quota| used() >= quota) {
+        if quota.is_some_and(|quota| state.count() >= quota) {
             return None;
         }
         state.reserved += 1;

@@ -1,6 +1,7 @@
 //! Keeps each provider connected, and its status and finalizer current.
 
 mod connect;
+mod holdings;
 mod inventory;
 mod policy;
 mod settings;
@@ -10,6 +11,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use connect::Basis;
 use fairlead_api::{LoadBalancerProvider, names};
 use fairlead_model::{AccountId, CloudError, Dialect, Problem, Provider, Reason, some_of};
+pub use holdings::Holdings;
 pub use inventory::Inventory;
 use kube::ResourceExt;
 use parking_lot::Mutex;
@@ -19,9 +21,10 @@ pub use settings::settings_flaws;
 use tokio::time::Instant;
 
 use crate::{
-    Error, Mode,
+    Error, Mode, Orphan,
     conditions::{self, State},
     operator::Context,
+    orphans::Sweeps,
     queue::{Again, Priority},
 };
 
@@ -30,6 +33,8 @@ pub struct Link {
     pub cloud: Arc<dyn Provider>,
     pub dialect: &'static Dialect,
     pub inventory: Arc<Inventory>,
+    pub holdings: Arc<Holdings>,
+    pub sweeps: Mutex<Sweeps>,
     pub account: AccountId,
     basis: Basis,
 }
@@ -95,11 +100,15 @@ pub async fn reconcile(context: Arc<Context>, name: String) -> Result<Again, Err
         Err(problem) if matches!(problem.reason, Reason::InvalidProvider | Reason::SecretMissing) => Ok(None),
         Err(problem) => Err(problem.into()),
         Ok(link) => {
+            // Last, since no traffic waits for it.
+            let sweep_again = context.sweep(&name, &link).await;
+            context.write_provider_status(&name, &Ok(link.clone())).await?;
             let listed = link.inventory.listed().unwrap_or_else(Instant::now);
             let doubted =
                 context.links.edit(&provider, |health| health.doubted.is_some_and(|at| at > listed));
             let pause = if doubted { Some(DOUBT_PAUSE) } else { context.config.resync };
-            Ok(pause.map(|pause| (listed + pause, Priority::Change)))
+            let next = pause.map(|pause| listed + pause).into_iter().chain(sweep_again).min();
+            Ok(next.map(|at| (at, Priority::Change)))
         }
     }
 }
@@ -161,9 +170,10 @@ impl Context {
             );
             return Err(Reason::WrongAccount.because(message));
         }
-        let inventory =
-            old.filter(|old| old.account == account).map(|old| old.inventory.clone()).unwrap_or_default();
-        Ok(Link { cloud, dialect, inventory, account, basis })
+        let same_account = old.filter(|old| old.account == account);
+        let (inventory, holdings) =
+            same_account.map(|old| (old.inventory.clone(), old.holdings.clone())).unwrap_or_default();
+        Ok(Link { cloud, dialect, inventory, holdings, sweeps: Mutex::default(), account, basis })
     }
 
     /// Under another ID, a teardown or a release would find nothing, and leave all behind.
@@ -233,12 +243,18 @@ impl Context {
         let changed = conditions::set(&mut status.conditions, names::READY, &state, old.metadata.generation);
         let mut found = None;
         if let Ok(link) = checked {
-            let orphans: Vec<_> = self.orphans(name).into_iter().map(|orphan| orphan.id).take(100).collect();
-            let unheard = some_of(orphans.iter().filter(|id| !status.orphans.contains(id)));
-            found = (!unheard.is_empty())
-                .then(|| format!("these instances bear this cluster's mark and have no Service: {unheard}"));
-            (status.account, status.orphans) = (Some(link.account.clone()), orphans);
+            status.account = Some(link.account.clone());
             status.cluster_id = Some(self.identity().id.clone());
+        }
+        if checked.as_ref().is_ok_and(|link| !link.sweeps.lock().is_under_way()) {
+            let orphans: Vec<_> = self.orphans(name).into_iter().take(100).collect();
+            let unheard = some_of(orphans.iter().filter(|orphan| !status.orphans.contains(&orphan.id())));
+            found = (!unheard.is_empty())
+                .then(|| format!("these bear this cluster's mark and have no Service: {unheard}"));
+            status.orphans = orphans.iter().map(Orphan::id).collect();
+            let named =
+                orphans.iter().filter_map(|orphan| Some((orphan.id(), orphan.service.as_ref()?.to_string())));
+            status.orphan_services = named.collect();
         }
         if new.status != old.status {
             self.cluster.replace_status(&new).await?;

@@ -7,7 +7,7 @@ use fairlead_model::{
 };
 use kube::core::Selector;
 
-/// A mistake in the provider's policy. It does not stop the work for Services that it leaves valid.
+/// A mistake in the provider's policy. Until it is mended, what exists is kept up, and nothing is added.
 #[derive(Debug)]
 pub struct PolicyFlaw {
     /// Of the spec.

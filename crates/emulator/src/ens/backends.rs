@@ -83,7 +83,8 @@ type Edit = fn(&mut Draft, &Entry, &Context) -> Result<Option<Member>>;
 
 fn run_batch(ens: &mut Ens, edit: Edit, params: &Params, cx: &mut Context) -> Reply {
     let fields = ["ServerId", "Type", "Ip", "Port", "Weight"];
-    let items = params.json_objects("BackendServers", cx.members_per_call(20), &fields)?;
+    let most = cx.members_per_call(if cx.is_on(Switch::ElbSmallBatches) { 19 } else { 20 });
+    let items = params.json_objects("BackendServers", most, &fields)?;
     let entries =
         params.non_empty("BackendServers", items.iter().map(Entry::read).collect::<Result<_>>()?)?;
     ens.change_elb(params, cx, |elb, cx| {
@@ -135,6 +136,9 @@ fn reweigh(draft: &mut Draft, entry: &Entry, _: &Context) -> Result<Option<Membe
 }
 
 fn remove(draft: &mut Draft, entry: &Entry, cx: &Context) -> Result<Option<Member>> {
+    if cx.is_on(Switch::ElbRemovalNeedsWeight) {
+        entry.params.required("Weight")?;
+    }
     match draft.members.iter().position(|member| entry.names(member)) {
         Some(index) => Ok(Some(draft.members.remove(index))),
         None => redundant(entry, "not a backend", cx),

@@ -30,6 +30,8 @@ const SPEC: Rule = Rule::OneOf(&[
     "slb.s3.small",
     "slb.s3.medium",
     "slb.s3.large",
+    "slb.s4.large",
+    "slb.lcu.elastic",
 ]);
 const INSTANCE_CHARGE: Rule = Rule::OneOf(&["PayBySpec", "PayByCLCU"]);
 const INTERNET_CHARGE: Rule = Rule::OneOf(&["paybytraffic", "paybybandwidth"]);
@@ -59,6 +61,9 @@ pub(super) fn check_order(attributes: &mut Attributes, params: &Params, cx: &Con
         attributes.set("InstanceChargeType", "PayByCLCU");
     }
     if attributes.is("InstanceChargeType", "PayBySpec") {
+        if cx.is_on(Switch::SlbPayBySpecOffSale) && !cx.is_console() {
+            return Err(refused("InvalidChargeType", "PayBySpec instances are no longer sold."));
+        }
         if attributes.get("LoadBalancerSpec").is_none() {
             return Err(refused(
                 "ShareSlbHaltSales",

@@ -143,6 +143,12 @@ fn place(attributes: &mut Attributes, slb: &Slb, params: &Params, cx: &Context) 
     if attributes.is("AddressIPVersion", "ipv6") && attributes.is("AddressType", "intranet") {
         return Err(params.invalid("AddressIPVersion", "ipv4 for an intranet instance"));
     }
+    for field in ["MasterZoneId", "SlaveZoneId"] {
+        let letter = params.get(field).map(|zone| zone.strip_prefix(&region).unwrap_or_default());
+        if letter.is_some_and(|letter| !matches!(letter.trim_start_matches('-').as_bytes(), [b'a'..=b'z'])) {
+            return Err(params.invalid(field, format!("a zone of {region}")));
+        }
+    }
     attributes.0.entry("MasterZoneId".into()).or_insert(zone);
     attributes.0.entry("SlaveZoneId".into()).or_insert_with(|| format!("{region}-b"));
     attributes.set("NetworkType", network_type);

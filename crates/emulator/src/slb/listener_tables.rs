@@ -31,6 +31,15 @@ const CHECK_URI: Rule = Rule::Check(
 const CHECK_DOMAIN: Rule =
     Rule::Check(|name| name == "$_ip" || Text::of(1, 80, ".-").allows(name), "$_ip or a domain name");
 
+const TLS_POLICY: Rule = Rule::Check(
+    |id| {
+        let preset = id.strip_prefix("tls_cipher_policy_");
+        id.starts_with("tls-")
+            || matches!(preset, Some("1_0" | "1_1" | "1_2" | "1_2_strict" | "1_2_strict_with_1_3"))
+    },
+    "a preset policy, or the ID of a custom one",
+);
+
 const ALL: &[Attribute] = &[
     Attribute::new("Description", Text::of(1, 256, "-/._").rule()),
     Attribute::new("VServerGroupId", Rule::Any),
@@ -84,7 +93,7 @@ const L7: &[Attribute] = &[
     Attribute::new("StickySession", Rule::ON_OFF).or("off"),
     Attribute::new("StickySessionType", Rule::OneOf(&["insert", "server"])),
     Attribute::new("CookieTimeout", Rule::Int(1, 86_400)),
-    Attribute::new("Cookie", Text::of(1, 200, "").rule()),
+    Attribute::new("Cookie", Text::of(1, 200, "-").rule()),
     Attribute::new("Gzip", Rule::ON_OFF).or("on"),
     Attribute::new("XForwardedFor", Rule::ON_OFF).or("on"),
     Attribute::new("XForwardedFor_proto", Rule::ON_OFF).or("off"),
@@ -98,17 +107,7 @@ const REDIRECT: &[Attribute] =
 const HTTPS: &[Attribute] = &[
     Attribute::new("ServerCertificateId", Rule::Any).required(),
     Attribute::new("EnableHttp2", Rule::ON_OFF).or("on"),
-    Attribute::new(
-        "TLSCipherPolicy",
-        Rule::OneOf(&[
-            "tls_cipher_policy_1_0",
-            "tls_cipher_policy_1_1",
-            "tls_cipher_policy_1_2",
-            "tls_cipher_policy_1_2_strict",
-            "tls_cipher_policy_1_2_strict_with_1_3",
-        ]),
-    )
-    .or("tls_cipher_policy_1_0"),
+    Attribute::new("TLSCipherPolicy", TLS_POLICY).or("tls_cipher_policy_1_0"),
 ];
 
 /// While the first field has this value, the last must be set.

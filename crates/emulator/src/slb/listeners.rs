@@ -123,6 +123,9 @@ fn check(listener: &mut Listener, instance_id: &str, slb: &Slb, params: &Params,
     if listener.attributes.is("StickySession", "off") {
         listener.attributes.remove("StickySessionType");
     }
+    if cx.is_on(Switch::SlbRefusesIpAsDomain) && params.get("HealthCheckDomain") == Some("$_ip") {
+        return Err(params.invalid("HealthCheckDomain", "a domain name"));
+    }
     for (field, value, needed) in DEPENDENCIES {
         if listener.attributes.is(field, value) && listener.attributes.get(needed).is_none() {
             return Err(params.missing(needed));

@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 
 use super::errors::{check_quota, conflict, not_found, refused};
 use super::listeners::Listener;
-use super::{
-    Clb, DESCRIPTION, NAME, Record, Status, gateway, listing, listing_filter, tags, with_empty_lists,
-};
+use super::{Clb, DESCRIPTION, NAME, Record, Status, gateway, listing, listing_filter, tags};
 use crate::kit::{Action, Api, Attribute, Attributes, Context, Params, Reply, Result, Rule, Staged, Tables};
 use crate::kit::{View, wire};
 use crate::{Cloud, Quota, snapshot};
@@ -170,7 +168,7 @@ fn list(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
             clb.acl_users(&acl.record.id).map(|listener| listener.record.id.as_str()).collect();
         acl.to_json(json!({"AclEntryCount": acl.entries.len(), "Listeners": users}), cx)
     };
-    listing("Acls", found, summary, params, cx)
+    listing("Acls", found, summary, params)
 }
 
 fn describe(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
@@ -178,7 +176,7 @@ fn describe(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
     let entries = acl.entries.iter().map(|(block, text)| json!({"Entry": block, "Description": text}));
     let users = clb.acl_users(&acl.record.id).map(Listener::brief);
     let detail = json!({"AclEntries": entries.collect::<Value>(), "Listeners": users.collect::<Value>()});
-    Ok(with_empty_lists(acl.to_json(detail, cx), cx))
+    Ok(acl.to_json(detail, cx))
 }
 
 fn delete(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {

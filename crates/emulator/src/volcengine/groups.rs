@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::errors::{check_quota, forbidden, not_found, refused};
 use super::instances::Instance;
 use super::members::{self, Member};
+use super::tags;
 use super::{Clb, DESCRIPTION, NAME, Record, check_name_is_free, listing, listing_filter, modified};
-use super::{tags, with_empty_lists};
 use crate::kit::{
     Action, Api, Attribute, Attributes, Context, Params, Reply, Result, Rule, Tables, View, wire,
 };
@@ -134,7 +134,7 @@ fn list(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
     let is_listed = listing_filter(params, "ServerGroup", 100, cx)?;
     let all = clb.listed(params, cx).into_iter().flat_map(|lb| lb.groups.values()).map(|group| &group.record);
     let found = all.filter(|record| is_listed(record) && params.admits("Type", record.text("Type")));
-    listing("ServerGroups", found, |record| record.to_json("ServerGroupId", ALL), params, cx)
+    listing("ServerGroups", found, |record| record.to_json("ServerGroupId", ALL), params)
 }
 
 fn describe(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
@@ -146,7 +146,7 @@ fn describe(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
         "Listeners": users.map(|listener| listener.record.id.as_str()).collect::<Value>(),
         "Servers": group.present(&cx.view()).map(|member| json!(member)).collect::<Value>(),
     });
-    Ok(with_empty_lists(wire::merge(detail, group.record.attributes.to_json(ALL)), cx))
+    Ok(wire::merge(detail, group.record.attributes.to_json(ALL)))
 }
 
 fn modify(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {

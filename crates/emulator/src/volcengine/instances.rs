@@ -11,8 +11,8 @@ use super::errors::{check_quota, not_found, refused};
 use super::groups::Group;
 use super::listeners::Listener;
 use super::placement::{EIP, Placement};
+use super::tags;
 use super::{Clb, DESCRIPTION, NAME, Record, Status, gateway, is_label, listing, listing_filter, modified};
-use super::{tags, with_empty_lists};
 use crate::kit::{Action, Api, ApiError, Attribute, Attributes, Context, Deadline, Params, Replay, Reply};
 use crate::kit::{Result, Rule, Staged, Tables, Text, View, wire};
 use crate::{Cloud, Quota, Switch, snapshot};
@@ -301,7 +301,7 @@ fn list(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
                 .get("EipAddress")
                 .is_none_or(|wanted| eip.iter().any(|e| wanted.parse() == Ok(e.address)))
     };
-    listing("LoadBalancers", clb.visible(cx).filter(matches), |lb| lb.summary(cx), params, cx)
+    listing("LoadBalancers", clb.visible(cx).filter(matches), |lb| lb.summary(cx), params)
 }
 
 fn describe(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
@@ -318,7 +318,7 @@ fn describe(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
         "Enabled": true, "Listeners": listeners.collect::<Value>(), "ServerGroups": groups.collect::<Value>(),
         "Eip": eip.map(|eip| wire::merge(json!({"EipAddress": eip.address}), eip.attributes.to_json(&[EIP]))),
     });
-    Ok(with_empty_lists(wire::merge(lb.summary(cx), detail), cx))
+    Ok(wire::merge(lb.summary(cx), detail))
 }
 
 fn modify(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {

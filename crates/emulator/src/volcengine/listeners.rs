@@ -9,8 +9,8 @@ use super::acls::Acl;
 use super::errors::{check_quota, conflict, not_found, refused};
 use super::instances::Instance;
 use super::members::Member;
+use super::tags;
 use super::{Clb, Record, Status, check_name_is_free, listener_settings, listing, listing_filter};
-use super::{tags, with_empty_lists};
 use crate::kit::{Action, Api, Context, Health, Params, Reply, Result, Rule, Staged, View, wire};
 use crate::snapshot::{self, Access, Protocol};
 use crate::{Quota, Switch};
@@ -238,12 +238,12 @@ fn list(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
             && is_listed(&listener.record)
             && protocol.is_none_or(|p| p == listener.protocol)
     });
-    listing("Listeners", found, |(lb, listener)| listener.to_json(lb, cx), params, cx)
+    listing("Listeners", found, |(lb, listener)| listener.to_json(lb, cx), params)
 }
 
 fn describe(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
     let (lb, listener) = clb.listener(params, cx)?;
-    Ok(with_empty_lists(listener.to_json(lb, cx), cx))
+    Ok(listener.to_json(lb, cx))
 }
 
 /// A member is `Down` until it has passed a check. With checks off, none is reported.
@@ -265,7 +265,6 @@ fn health(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
         _ => "Error",
     };
     let shown = members.into_iter().filter(|(_, is_up)| !(only_down && *is_up));
-    let page =
-        listing("Results", shown, |(m, is_up)| m.health_report(listener.group_id(), *is_up), params, cx)?;
+    let page = listing("Results", shown, |(m, is_up)| m.health_report(listener.group_id(), *is_up), params)?;
     Ok(wire::merge(page, json!({"Status": status, "UnHealthyCount": down})))
 }

@@ -164,31 +164,10 @@ fn listing<T>(
     all: impl IntoIterator<Item = T>,
     describe: impl Fn(&T) -> Value,
     params: &Params,
-    cx: &Context,
 ) -> Reply {
     let page = params.page(all, 10, 1..=100)?;
     let items: Vec<_> = page.items.iter().map(describe).collect();
-    Ok(with_empty_lists(page.around(json!({field: items})), cx))
-}
-
-/// Writes a reply's empty lists as the switches say.
-fn with_empty_lists(mut reply: Value, cx: &Context) -> Value {
-    fn blank(value: &mut Value, leave_out: bool) {
-        match value {
-            Value::Array(items) if items.is_empty() => *value = Value::Null,
-            Value::Array(items) => items.iter_mut().for_each(|item| blank(item, leave_out)),
-            Value::Object(fields) => fields.retain(|_, field| {
-                blank(field, leave_out);
-                !(leave_out && field.is_null())
-            }),
-            _ => {}
-        }
-    }
-    let leave_out = cx.is_on(Switch::ClbEmptyListsAbsent);
-    if leave_out || cx.is_on(Switch::ClbEmptyListsNull) {
-        blank(&mut reply, leave_out);
-    }
-    reply
+    Ok(page.around(json!({field: items})))
 }
 
 /// What a modify call makes of `attributes`.

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::errors::{conflict, forbidden, not_found, refused};
 use super::placement::Eip;
-use super::{Clb, Status, gateway, with_empty_lists};
+use super::{Clb, Status, gateway};
 use crate::kit::{Action, Api, Attributes, Context, Params, Reply, Result, Rule, cidr_contains};
 use crate::{Switch, Vpc};
 
@@ -124,10 +124,7 @@ fn list_interfaces(params: &Params, cx: &Context) -> Reply {
     });
     let page = params.page_from("NextToken", params.number("MaxResults", 1..=100)?.unwrap_or(10), found)?;
     let sets: Value = page.items.iter().map(|(id, interface)| interface.to_json(id)).collect();
-    Ok(with_empty_lists(
-        json!({"NetworkInterfaceSets": sets, "NextToken": page.next.unwrap_or_default()}),
-        cx,
-    ))
+    Ok(json!({"NetworkInterfaceSets": sets, "NextToken": page.next.unwrap_or_default()}))
 }
 
 fn describe_subnet(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {

@@ -59,8 +59,7 @@ async fn busy_states() {
 
 #[tokio::test(start_paused = true)]
 async fn reads() {
-    for (switch, blank) in
-        [(Switch::ClbEmptyListsNull, Some(Value::Null)), (Switch::ClbEmptyListsAbsent, None)]
+    for (switch, blank) in [(Switch::ClbEmptyListsNull, Some(Value::Null)), (Switch::ClbSparseReplies, None)]
     {
         let seen = off_and_on(switch, async |clb, lb, _| {
             clb.read("DescribeListeners", lb).await.get("Listeners").cloned()

@@ -8,7 +8,7 @@ use fairlead_api::{
 };
 use fairlead_controller::{Choice, ServiceView, choose, policy_flaws, service_facts};
 use fairlead_model::{
-    Complaint, Dialect, Policy, Selector,
+    Complaint, Dialect, Policy, Selector, creation_defaults,
     options::{PORT_KEY_INFIX, PORTABLE, Role, pairs},
     read,
 };
@@ -55,17 +55,18 @@ impl Checker {
             Choice::ByPool | Choice::NotOurs(_) => None,
         };
         let spec = provider.map(|provider| &provider.spec);
-        let mut dialects =
-            match spec.and_then(|spec| dialect_named(&spec.kind)).or(by_class).or(self.fallback) {
-                Some(dialect) => vec![dialect],
-                None => case.carried_dialects(),
-            };
+        let stated = spec.and_then(|spec| dialect_named(&spec.kind)).or(by_class).or(self.fallback);
+        let mut dialects = stated.map_or_else(|| case.carried_dialects(), |dialect| vec![dialect]);
         if dialects.is_empty() {
             dialects.push(&ANY_CLOUD);
         }
         let mut findings = Vec::from_iter(case.selector_flaw(&dialects));
         for dialect in dialects {
-            findings.extend(case.read(dialect, spec.filter(|spec| spec.kind == dialect.name)));
+            findings.extend(case.read(
+                dialect,
+                spec.filter(|spec| spec.kind == dialect.name),
+                stated.is_some(),
+            ));
         }
         Some(findings)
     }
@@ -129,7 +130,8 @@ impl Case<'_> {
         Some(self.error(POOL_SELECTOR, flaw))
     }
 
-    fn read(&self, dialect: &Dialect, spec: Option<&ProviderSpec>) -> Vec<Finding> {
+    /// Unless the provider's type `is_certain`, no key can be called another vendor's.
+    fn read(&self, dialect: &Dialect, spec: Option<&ProviderSpec>, is_certain: bool) -> Vec<Finding> {
         let mut service = self.service.clone();
         assign_node_ports(&mut service);
         let mut facts = service_facts(&service);
@@ -142,6 +144,13 @@ impl Case<'_> {
         let mut policy = Policy { pool: self.some_pool(), ..Policy::default() };
         if let Some(spec) = spec {
             (policy.defaults, policy.enforce) = (&spec.defaults, &spec.enforce);
+        }
+        let tables: Vec<_> = dialects().map(|dialect| dialect.table).collect();
+        let fixed = creation_defaults(&dialect.table, &tables, policy.defaults, &facts.annotations);
+        if is_certain {
+            policy.other_vendors = &tables;
+            policy.creation_defaults = Some(&fixed);
+            policy.spans_clouds = service.class() == Some(names::POOLS_CLASS);
         }
         let reading = read(dialect, &facts, policy);
         let providers_keys: Vec<_> = spec

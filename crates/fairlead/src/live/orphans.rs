@@ -5,7 +5,6 @@ use std::{net::IpAddr, process::ExitCode};
 use anyhow::Context;
 use clap::Args;
 use fairlead_controller::{Orphan, Survey};
-use fairlead_model::InstanceId;
 use tokio::time::timeout;
 
 use super::{Assume, LiveArgs};
@@ -15,7 +14,7 @@ use crate::cli::{exit_code, print};
 pub struct OrphansArgs {
     #[command(flatten)]
     live: LiveArgs,
-    /// Delete this orphan, with its listeners, public address and ACLs
+    /// Delete this orphan, with all else that bears its mark
     #[arg(long, value_name = "ID")]
     delete: Option<String>,
 }
@@ -30,7 +29,7 @@ impl OrphansArgs {
                 complete = false;
             }
         }
-        let Some(id) = self.delete.as_deref().map(InstanceId::from) else {
+        let Some(id) = self.delete.as_deref() else {
             if complete && orphans(&survey).next().is_none() {
                 eprintln!("There are no orphans.");
             }
@@ -40,10 +39,10 @@ impl OrphansArgs {
             return Ok(exit_code(complete));
         };
         let (provider, _) = orphans(&survey)
-            .find(|(_, orphan)| orphan.id == id)
+            .find(|(_, orphan)| orphan.id() == id)
             .with_context(|| format!("{id} is not among the orphans; nothing was deleted"))?;
         // A closed pipe is no reason to stop halfway.
-        let deletion = operator.delete_orphan(provider, &id, |step| drop(print(&format!("done: {step}\n"))));
+        let deletion = operator.delete_orphan(provider, id, |step| drop(print(&format!("done: {step}\n"))));
         timeout(self.live.patience(), deletion)
             .await
             .context("the delete has not ended; see --timeout")??;
@@ -59,7 +58,10 @@ fn orphans(survey: &Survey) -> impl Iterator<Item = (&str, &Orphan)> {
 }
 
 fn line(provider: &str, orphan: &Orphan, addresses: &[IpAddr]) -> String {
-    let heir = orphan.heir.as_ref().map(|heir| format!("\tmade for an earlier {heir}; take-over adopts it"));
+    let heir =
+        orphan.heir.as_ref().map(|heir| format!("\tmade for an earlier Service {heir}; take-over adopts it"));
     let addresses = addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(",");
-    format!("{}\t{provider}\t{addresses}\t{}{}\n", orphan.id, orphan.mark, heir.unwrap_or_default())
+    let service = orphan.service.as_ref().map_or_else(|| "-".to_owned(), ToString::to_string);
+    let (id, mark, kind) = (orphan.id(), orphan.mark, orphan.resource.kind());
+    format!("{id}\t{provider}\t{addresses}\t{mark}\t{kind}\t{service}{}\n", heir.unwrap_or_default())
 }

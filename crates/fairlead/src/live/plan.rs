@@ -48,9 +48,7 @@ fn provider(provider: &ProviderSurvey) -> Vec<String> {
         });
     }
     let orphans = provider.orphans.iter();
-    lines.extend(
-        orphans.map(|orphan| format!("warning: {} has no Service; see `fairlead orphans`", orphan.id)),
-    );
+    lines.extend(orphans.map(|orphan| format!("warning: {orphan} has no Service; see `fairlead orphans`")));
     lines.extend(provider.problem.iter().map(|problem| format!("problem: {problem}")));
     if lines.len() == 1 {
         lines.push("the cloud accepts the credentials".into());

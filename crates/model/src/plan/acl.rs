@@ -5,9 +5,63 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::Planner;
-use crate::{Acl, AclId, Change, Claim, Holder};
+use crate::{Acl, AclId, AclKind, Change, Claim, Holder, Listener, ListenerIntent};
+
+/// What keeps the clients outside a Service's source ranges off one of its ports.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Guard {
+    /// There are no ranges, or an allow list of the user's own stands in for them.
+    NotNeeded,
+    Acl(AclId),
+    /// The cloud has no ACLs, or has refused ours. The port must not be open.
+    Missing,
+}
+
+impl Guard {
+    pub fn acl(&self) -> Option<AclId> {
+        if let Self::Acl(id) = self { Some(id.clone()) } else { None }
+    }
+}
 
 impl Planner<'_> {
+    pub(super) fn guard(&self, claim: &Claim, listener: &ListenerIntent) -> Guard {
+        if claim.intent.source_ranges.is_empty() {
+            return Guard::NotNeeded;
+        }
+        match self.dialect.traits(listener).own_acl {
+            Some(AclKind::AllowList) => Guard::NotNeeded,
+            Some(AclKind::BlockList) => Guard::Missing,
+            None => self.acl_in_force(claim).map_or(Guard::Missing, Guard::Acl),
+        }
+    }
+
+    /// A port that admits clients outside the source ranges, after all that could be tried, is closed.
+    pub(super) fn close_unguarded_ports(&mut self, claim: &Claim) {
+        self.delete_listeners(claim, |planner, listener| {
+            let Some(wanted) = claim.intent.listener(listener.key()) else { return false };
+            listener.holder.is(claim.who.mark)
+                && match planner.guard(claim, wanted) {
+                    Guard::NotNeeded => false,
+                    Guard::Acl(acl) => listener.acl != Some(acl),
+                    Guard::Missing => true,
+                }
+        });
+    }
+
+    /// Whether the listener has an ACL that we made for source ranges.
+    pub(super) fn has_managed_acl(&self, listener: &Listener) -> bool {
+        self.cloud.acls.iter().any(|acl| listener.acl.as_ref() == Some(&acl.id))
+    }
+
+    fn needs_acl(&self, claim: &Claim) -> bool {
+        let takes_ours =
+            |it: &ListenerIntent| self.manages(claim, it) && self.dialect.traits(it).own_acl.is_none();
+        claim.goal.stays()
+            && !claim.intent.source_ranges.is_empty()
+            && self.dialect.acl_entries > 0
+            && claim.intent.listeners.iter().any(takes_ours)
+    }
+
     fn is_attached(&self, acl: &AclId) -> bool {
         self.instance().listeners.iter().any(|listener| listener.acl.as_ref() == Some(acl))
     }
@@ -23,10 +77,10 @@ impl Planner<'_> {
         for acl in inherited {
             self.take(claim, Change::MarkAcl { acl: acl.id, holder: Holder::Fairlead(claim.who.mark) });
         }
-        let wanted: BTreeSet<IpNet> = claim.intent.source_ranges.iter().copied().collect();
-        if wanted.is_empty() {
+        if !self.needs_acl(claim) {
             return;
         }
+        let wanted: BTreeSet<IpNet> = claim.intent.source_ranges.iter().copied().collect();
         if self.own_acl(claim).is_none() {
             self.take(claim, Change::CreateAcl { tags: self.desired.tags.clone() });
         }
@@ -48,14 +102,14 @@ impl Planner<'_> {
     }
 
     /// The claim's ACL, once it admits someone and no more than the Service allows.
-    pub(super) fn acl_in_force(&self, claim: &Claim) -> Option<AclId> {
+    fn acl_in_force(&self, claim: &Claim) -> Option<AclId> {
         let acl = self.own_acl(claim)?;
         let within = acl.ranges.iter().all(|range| claim.intent.source_ranges.contains(range));
         (within && !acl.ranges.is_empty()).then(|| acl.id.clone())
     }
 
     pub(super) fn drop_acls(&mut self, claim: &Claim) {
-        let needed = claim.goal.stays() && !claim.intent.source_ranges.is_empty();
+        let needed = self.needs_acl(claim);
         let keep = self.own_acl(claim).filter(|_| needed).map(|acl| acl.id.clone());
         let mut spare = self.cloud.acls.clone();
         spare.retain(|acl| {

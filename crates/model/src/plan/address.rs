@@ -1,12 +1,13 @@
 //! The public address, where it is a resource of its own.
 
-use super::{Planner, preceded};
+use super::Planner;
 use crate::{Access, Address, Change, Claim, Exposure, Holder, NewAddress, Reason, options::Part, some_of};
 
 impl Planner<'_> {
     pub(super) fn ensure_address(&mut self, claim: &Claim, serving: &[&Claim]) {
         if self.dialect.separate_address && self.owns_instance(claim) {
-            self.adopt_addresses(claim);
+            self.adopt_inherited_addresses(claim);
+            self.take_back_retained_addresses(claim);
             if self.cloud.bound_addresses().next().is_none() && self.is_to_be_public(claim, serving) {
                 self.bind_address(claim, serving);
             }
@@ -28,13 +29,20 @@ impl Planner<'_> {
         }
     }
 
-    pub(super) fn adopt_addresses(&mut self, claim: &Claim) {
-        let mut inherited = self.cloud.addresses.clone();
-        let returns = |address: &Address| {
-            address.holder == claim.home.retained() && address.bound_to.as_ref() == Some(&self.instance().id)
-        };
-        inherited.retain(|address| preceded(claim.home, claim, &address.holder) || returns(address));
-        for address in inherited {
+    pub(super) fn adopt_inherited_addresses(&mut self, claim: &Claim) {
+        self.adopt_addresses(claim, |address| address.holder.precedes(claim.home, &claim.who));
+    }
+
+    /// For a Service that came back while its address was being retained.
+    fn take_back_retained_addresses(&mut self, claim: &Claim) {
+        let instance = self.instance().id.clone();
+        self.adopt_addresses(claim, |it| {
+            it.holder == claim.home.retained() && it.bound_to.as_ref() == Some(&instance)
+        });
+    }
+
+    fn adopt_addresses(&mut self, claim: &Claim, chosen: impl Fn(&Address) -> bool) {
+        for address in self.cloud.addresses.clone().into_iter().filter(chosen) {
             self.take(claim, Change::MarkAddress { id: address.id, holder: Holder::Fairlead(claim.home) });
         }
     }
@@ -58,6 +66,9 @@ impl Planner<'_> {
     }
 
     fn bind_address(&mut self, claim: &Claim, serving: &[&Claim]) {
+        if !self.may_grow(claim) {
+            return;
+        }
         let shown: Vec<_> = serving.iter().flat_map(|other| &other.history.addresses).collect();
         let id = if let Some(ip) = claim.intent.requested_address {
             let free = |a: &&Address| a.ip == ip && a.bound_to.is_none() && may_bind(claim, &a.holder);
@@ -135,7 +146,7 @@ fn may_bind(claim: &Claim, holder: &Holder) -> bool {
     match holder {
         Holder::Fairlead(mark) => *mark == claim.home,
         Holder::Retained { .. } if *holder != claim.home.retained() => claim.access >= Access::Granted,
-        Holder::Retained { .. } | Holder::Nobody => claim.access >= Access::Basic,
+        Holder::Retained { .. } | Holder::Nobody | Holder::Untagged(_) => claim.access >= Access::Basic,
         Holder::Vendor(_) => false,
     }
 }

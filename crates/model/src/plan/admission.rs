@@ -1,6 +1,6 @@
 //! Who may use the instance, and on what terms.
 
-use super::{Planner, preceded};
+use super::Planner;
 use crate::{
     Access, Change, Claim, Goal, Holder, Layout, Member, Options, Problem, Reason, Reuse,
     options::{Mutability, Part},
@@ -56,16 +56,17 @@ impl<'a> Planner<'a> {
         let by_grant = matches!(holder, Holder::Nobody | Holder::Vendor(_))
             && !matches!(self.instance().reuse, Reuse::Refused(_))
             && intent.instance.inherited
-            && claim.access == Access::Named;
+            && claim.access == Access::Named
+            && !self.serves_other_owners(claim);
         let returns = holder == claim.home.retained() && intent.instance.id.is_none();
-        if returns || (intent.take_over && (by_grant || preceded(claim.home, claim, &holder))) {
+        if returns || (intent.take_over && (by_grant || holder.precedes(claim.home, &claim.who))) {
             self.mark_adoption(claim, &holder);
             self.take(claim, Change::MarkInstance(Holder::Fairlead(claim.home)));
         }
     }
 
     pub(super) fn mark_adoption(&mut self, claim: &Claim, from: &Holder) {
-        if claim.intent.take_over && matches!(from, Holder::Vendor(_) | Holder::Nobody) && !claim.held {
+        if claim.intent.take_over && from.cluster().is_none() && !claim.held {
             self.adopting.insert(claim.who.mark);
         }
     }
@@ -81,13 +82,13 @@ impl<'a> Planner<'a> {
         };
         match holder {
             _ if self.owns_instance(claim) => return Ok(()),
-            Holder::Fairlead(_) if preceded(claim.home, claim, holder) => {
+            Holder::Fairlead(_) if holder.precedes(claim.home, &claim.who) => {
                 let message = format!(
                     "instance {id} was made for an earlier owner of this name; once that is gone, set fairlead.dev/take-over"
                 );
                 return Err(Reason::PreviousOwner.because(message));
             }
-            Holder::Vendor(_) if preceded(claim.home, claim, holder) => {
+            Holder::Vendor(_) if holder.precedes(claim.home, &claim.who) => {
                 let message = format!(
                     "the vendor's controller made instance {id}; set fairlead.dev/take-over to adopt it"
                 );
@@ -100,10 +101,14 @@ impl<'a> Planner<'a> {
             Holder::Fairlead(_) | Holder::Vendor(_) => {
                 return refuse("a controller made it, and still holds it");
             }
-            Holder::Retained { .. } if *holder != claim.home.retained() && claim.access < Access::Granted => {
+            Holder::Retained { .. }
+                if *holder != claim.home.retained()
+                    && claim.access < Access::Granted
+                    && !self.holds_anything(claim) =>
+            {
                 return forbid(&format!("instance {id}, which another Service retained"));
             }
-            Holder::Retained { .. } | Holder::Nobody => {}
+            Holder::Retained { .. } | Holder::Nobody | Holder::Untagged(_) => {}
         }
         match &instance.reuse {
             _ if claim.access == Access::Denied => forbid(&format!("instance {id} to this namespace")),
@@ -138,7 +143,8 @@ impl<'a> Planner<'a> {
     }
 
     fn agrees(&self, claim: &Claim, earlier: &[&Claim]) -> Result<(), Problem> {
-        match earlier.iter().find_map(|other| Some((other, self.disagreement(claim, other)?))) {
+        let on_terms = earlier.iter().find_map(|other| Some((*other, self.disagreement(claim, other)?)));
+        match on_terms.or_else(|| self.disagreement_on_deletion(claim, earlier)) {
             Some((other, what)) => Err(Reason::OptionConflict
                 .because(format!("cannot share the instance with {}: {what}", other.who))),
             None => Ok(()),
@@ -178,10 +184,23 @@ impl<'a> Planner<'a> {
         if self.holds_anything(claim) {
             return None;
         }
-        if ours.exposure.zip(theirs.exposure).is_some_and(|(ours, theirs)| ours != theirs) {
-            return Some("their exposures differ".into());
+        let differ = ours.exposure.zip(theirs.exposure).is_some_and(|(ours, theirs)| ours != theirs);
+        differ.then(|| "their exposures differ".into())
+    }
+
+    /// A newcomer to a share group must have the deletion policy of its members, of refused ones too.
+    fn disagreement_on_deletion<'c>(
+        &'c self,
+        claim: &Claim,
+        earlier: &[&'c Claim],
+    ) -> Option<(&'c Claim, String)> {
+        if self.holds_anything(claim) || !self.owns_instance(claim) {
+            return None;
         }
-        let policies_differ = self.owns_instance(claim) && ours.deletion_policy != theirs.deletion_policy;
-        policies_differ.then(|| "their deletion policies differ".into())
+        let members =
+            self.desired.claims.iter().filter(|other| other.goal.stays() && self.holds_anything(other));
+        let mut others = earlier.iter().copied().chain(members).filter(|other| other.home == claim.home);
+        let other = others.find(|other| other.intent.deletion_policy != claim.intent.deletion_policy)?;
+        Some((other, "their deletion policies differ".into()))
     }
 }

@@ -1,27 +1,87 @@
 //! Which backend group stands behind each port.
 
+use std::collections::BTreeSet;
+
 use super::Planner;
 use crate::{
     Access, BackendMode, Change, Claim, Group, GroupId, GroupLabel, Holder, Layout, Listener, ListenerIntent,
-    NewGroup, Reason, Transport,
+    NewGroup, Reason, ServerKind, Transport,
 };
+
+/// The port that a listener's backends are on, as the Service states it.
+fn target(claim: &Claim, listener: &ListenerIntent) -> String {
+    match claim.intent.backends.mode {
+        BackendMode::Nodes => listener.node_port.unwrap_or_default().to_string(),
+        BackendMode::Pods => listener.target_port.clone(),
+    }
+}
+
+/// Ports with one target share a group, unless their pods answer on different ports. That happens where a
+/// person writes the EndpointSlices, which need not agree with `targetPort`.
+fn shared_label(claim: &Claim, listener: &ListenerIntent) -> GroupLabel {
+    let pod_ports = |listener: &ListenerIntent| -> BTreeSet<u16> {
+        let members =
+            claim.backends.get(&listener.key()).into_iter().flat_map(|wanted| wanted.members.keys());
+        members
+            .filter(|member| member.server.kind == ServerKind::Pod)
+            .filter_map(|member| member.port)
+            .collect()
+    };
+    let stated = target(claim, listener);
+    let mut sharers = claim
+        .intent
+        .listeners
+        .iter()
+        .filter(|other| other.key() != listener.key() && target(claim, other) == stated);
+    let disagree = sharers.any(|other| {
+        let theirs = pod_ports(other);
+        !theirs.is_empty() && theirs != pod_ports(listener)
+    });
+    if disagree
+        && let Some(actual) = pod_ports(listener).first()
+        && actual.to_string() != stated
+    {
+        return format!("{stated}-{actual}").into();
+    }
+    stated.into()
+}
 
 impl Planner<'_> {
     fn label(&self, claim: &Claim, listener: &ListenerIntent) -> GroupLabel {
-        let (mode, target) = match claim.intent.backends.mode {
-            BackendMode::Nodes => ("nodes", listener.node_port.unwrap_or_default().to_string()),
-            BackendMode::Pods => ("pods", listener.target_port.clone()),
-        };
         if self.dialect.layout == Layout::GroupPerTarget {
-            return target.into();
+            return shared_label(claim, listener);
         }
         let port = listener.key();
         let transport = if port.transport == Transport::Udp { "udp" } else { "tcp" };
         match claim.intent.backends.mode {
-            BackendMode::Nodes => format!("{transport}-{}-{mode}-{target}", port.number).into(),
+            BackendMode::Nodes => {
+                format!("{transport}-{}-nodes-{}", port.number, target(claim, listener)).into()
+            }
             // Pod members carry their port, so the group outlives a change of it.
-            BackendMode::Pods => format!("{transport}-{}-{mode}", port.number).into(),
+            BackendMode::Pods => format!("{transport}-{}-pods", port.number).into(),
         }
+    }
+
+    /// The same for those of a claim's ports that share a group.
+    pub(super) fn group_key(
+        &self,
+        claim: &Claim,
+        listener: &ListenerIntent,
+    ) -> (Option<GroupId>, GroupLabel) {
+        (listener.join_group.clone(), self.label(claim, listener))
+    }
+
+    /// The group that the port's members are in, or are moving to.
+    pub(super) fn current_group(&self, claim: &Claim, listener: &ListenerIntent) -> Option<&Group> {
+        let instance = self.instance();
+        if let Some(id) = self.groups.get(&(claim.who.mark, listener.key())).or(listener.join_group.as_ref())
+        {
+            return instance.group(id);
+        }
+        let label = self.label(claim, listener);
+        let labelled =
+            instance.groups.iter().find(|group| group.holder.is(claim.who.mark) && group.label == label);
+        labelled.or_else(|| instance.group(&self.group_in_use(claim, listener)?))
     }
 
     /// The group that the port's listener is to use, with its members up to date.
@@ -47,32 +107,50 @@ impl Planner<'_> {
             .any(|((mark, _), group)| group == id && (*mark == claim.who.mark || fills_for_all(*mark)));
         self.groups.insert((claim.who.mark, listener.key()), id.clone());
         if let Some(wanted) = claim.backends.get(&listener.key()).filter(|_| !filled) {
-            // Ports that share a group can disagree while an edit has reached only the EndpointSlices.
-            let (mut wanted, label) = (wanted.clone(), self.label(claim, listener));
-            let shares = |other: &&ListenerIntent| {
-                other.join_group == listener.join_group && self.label(claim, other) == label
-            };
+            // Of the ports that share a group, the EndpointSlices may not have the newest yet.
+            let (mut wanted, key) = (wanted.clone(), self.group_key(claim, listener));
+            let shares = |other: &&ListenerIntent| self.group_key(claim, other) == key;
             let sharers = claim.intent.listeners.iter().filter(|other| other.key() != listener.key());
             for other in sharers.filter(shares).filter_map(|other| claim.backends.get(&other.key())) {
                 wanted.members.extend(other.members.clone());
             }
-            self.sync_members(claim, listener.key(), id, &wanted);
+            self.sync_members(claim, listener, id, &wanted);
         }
     }
 
-    /// A claim that is not served still has its backends followed, in the groups that it has.
-    pub(super) fn maintain(&mut self, claim: &Claim) {
-        let owns_list = self.dialect.layout == Layout::OneList && self.owns_instance(claim);
-        let list = self.instance().groups.first().filter(|_| owns_list).map(|group| group.id.clone());
-        for listener in claim.intent.listeners.iter().filter(|listener| listener.join_group.is_none()) {
-            let own = list.clone().or_else(|| self.own_group(claim, listener));
-            if let Some(id) = own.or_else(|| self.group_in_use(claim, listener)) {
-                self.fill(claim, listener, &id);
+    /// As `ensure_group`, for a claim that is refused: only a port that it already has gets a group.
+    pub(super) fn maintain_group(
+        &mut self,
+        claim: &Claim,
+        listener: &ListenerIntent,
+        serving: &[&Claim],
+    ) -> Option<GroupId> {
+        let is_open = self.own_listener(claim, listener.key()).is_some();
+        let id = match (&listener.join_group, self.dialect.layout) {
+            (Some(id), _) => {
+                self.instance().group(id).filter(|group| group.has_members_of(claim.who.mark))?.id.clone()
             }
-        }
+            // The single list is for the claims that are served, if there are any.
+            (None, Layout::OneList) if !serving.is_empty() => {
+                return Some(self.instance().groups.first()?.id.clone());
+            }
+            (None, Layout::OneList) if is_open || self.owns_instance(claim) => {
+                self.instance().groups.first()?.id.clone()
+            }
+            (None, Layout::OneList) => return None,
+            (None, _) => match self.own_group(claim, listener).or_else(|| self.group_in_use(claim, listener))
+            {
+                Some(id) => id,
+                None if is_open => self.create_group(claim, listener)?,
+                None => return None,
+            },
+        };
+        self.fill(claim, listener, &id);
+        Some(id)
     }
 
     fn joined_group(&mut self, claim: &Claim, id: &GroupId) -> Option<GroupId> {
+        let has_joined = self.instance().group(id).is_some_and(|group| group.has_members_of(claim.who.mark));
         let problem = match self.instance().group(id) {
             _ if claim.access < Access::Granted => Reason::NotPermitted
                 .because(format!("joining group {id} needs a grant in the provider's reuse list")),
@@ -83,7 +161,8 @@ impl Planner<'_> {
             Some(_) => return Some(id.clone()),
         };
         self.report(claim, problem);
-        None
+        // Its members there still get traffic, so they must go on following its pods and nodes.
+        has_joined.then(|| id.clone())
     }
 
     fn group_in_use(&self, claim: &Claim, listener: &ListenerIntent) -> Option<GroupId> {
@@ -142,7 +221,8 @@ impl Planner<'_> {
             claim.backends.get(&listener.key()).map(|wanted| self.missing(claim, &Group::default(), wanted));
         let trusted =
             wanted.into_iter().flatten().filter(|(member, _)| !self.setbacks.suspects.contains(member));
-        let members = trusted.take(self.dialect.batch.min(self.room())).collect();
+        let most = self.dialect.batch.min(self.room()).min(self.rest_of_share(claim, listener));
+        let members = trusted.take(most).collect();
         let (label, mode) = (self.label(claim, listener), claim.intent.backends.mode);
         self.take(
             claim,
@@ -163,8 +243,8 @@ impl Planner<'_> {
             let Some(group) = instance.group(&id) else { continue };
             let mut users = instance.listeners.iter().filter(|listener| listener.group.as_ref() == Some(&id));
             let inherited = claim.goal.stays() && self.inherits(claim, &group.holder);
-            if users.any(|listener| listener.holder.is(mark)) {
-                // Its listener could not be switched yet.
+            if users.any(|listener| listener.holder.is(mark)) || self.serves_a_refused_port(claim, group) {
+                // Its port could not be switched to another group yet.
             } else if (group.holder.is(mark) || inherited) && !instance.uses(&id) {
                 self.take(claim, Change::DeleteGroup(id));
             } else if group.holder.is(mark) {
@@ -175,6 +255,15 @@ impl Planner<'_> {
                 self.empty(claim, &id);
             }
         }
+    }
+
+    /// Whether a user's listener sends the group the traffic of a port whose new group was refused.
+    fn serves_a_refused_port(&self, claim: &Claim, group: &Group) -> bool {
+        let mut refused =
+            claim.backends.iter().filter(|(port, _)| !self.groups.contains_key(&(claim.who.mark, **port)));
+        self.instance().uses(&group.id)
+            && refused
+                .any(|(_, wanted)| wanted.members.keys().any(|member| group.members.contains_key(member)))
     }
 
     pub(super) fn unmark_group(&mut self, claim: &Claim, id: GroupId) {

@@ -43,7 +43,10 @@ impl Planner<'_> {
     }
 
     fn create_instance(&mut self, staying: &[&Claim]) -> Option<Problem> {
-        if let Some(id) = &staying.first()?.intent.instance.id {
+        let was_made_for_it = |claim: &&Claim| claim.has_noted_id() && claim.history.instance.is_some();
+        if let Some(id) = &staying.first()?.intent.instance.id
+            && !staying.iter().all(was_made_for_it)
+        {
             return Some(
                 Reason::InstanceNotFound
                     .because(format!("there is no instance {id} in this account and region")),
@@ -56,6 +59,9 @@ impl Planner<'_> {
                 which.unwrap_or_else(|| format!("the instance at {}", some_of(&lost.history.addresses)));
             let advice = "set fairlead.dev/recreate-if-lost to get a new one, with a new address";
             return Some(Reason::InstanceLost.because(format!("{which} is gone; {advice}")));
+        }
+        if let Some(flaw) = &self.desired.policy_flaw {
+            return Some(flaw.clone());
         }
         if self.desired.quotas.instances_used_up {
             return Some(self.dialect.over_quota(Quota::Instances, "the provider's limits"));

@@ -1,105 +1,19 @@
-//! Who gets which port, and the listeners on them.
+//! Opens, edits and closes the listeners of one claim.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use super::Planner;
+use super::{Planner, acl::Guard};
 use crate::{
-    Access, BackendMode, Change, Claim, Exposure, GroupId, Holder, Layout, Listener, ListenerIntent, Member,
-    Port, Quota, Reason, ServerKind, options::Part,
+    BackendMode, Change, Claim, Exposure, GroupId, Holder, Layout, Listener, ListenerIntent, Options, Port,
+    Quota, options::Part,
 };
 
 impl Planner<'_> {
-    /// The ports that each claim may have, or `None` for a newcomer that cannot have them all.
-    pub(super) fn allot_ports(&mut self, serving: &[&Claim]) -> Vec<Option<BTreeSet<Port>>> {
-        let mut by_age = serving.to_vec();
-        by_age.sort_by_key(|claim| {
-            self.desired.claims.iter().position(|other| other.who.mark == claim.who.mark)
-        });
-        let mut promised: BTreeMap<Port, &Claim> = BTreeMap::new();
-        let mut allotted = BTreeMap::new();
-        for claim in by_age {
-            let mut ports = BTreeSet::new();
-            for listener in &claim.intent.listeners {
-                match self.rival(claim, listener, &promised) {
-                    Some(rival) => self.report(
-                        claim,
-                        Reason::PortConflict.because(format!("port {} is {rival}", listener.key())),
-                    ),
-                    None => drop(ports.insert(listener.key())),
-                }
-            }
-            if ports.len() == claim.intent.listeners.len() || self.holds_anything(claim) {
-                let managed = claim.intent.listeners.iter().filter(|listener| self.manages(claim, listener));
-                promised.extend(
-                    managed
-                        .map(ListenerIntent::key)
-                        .filter(|port| ports.contains(port))
-                        .map(|port| (port, claim)),
-                );
-                allotted.insert(claim.who.mark, ports);
-            }
-        }
-        serving.iter().map(|claim| allotted.remove(&claim.who.mark)).collect()
+    pub(super) fn own_listeners(&self, claim: &Claim) -> impl Iterator<Item = &Listener> {
+        let mark = claim.who.mark;
+        self.instance().listeners.iter().filter(move |listener| listener.holder.is(mark))
     }
 
-    pub(super) fn manages(&self, claim: &Claim, listener: &ListenerIntent) -> bool {
-        self.dialect.manages(&claim.intent, listener)
-            || (self.owns_instance(claim) && listener.join_group.is_none())
-    }
-
-    /// What keeps the claim off a port, as the end of "port 80/TCP is ...".
-    fn rival(
-        &self,
-        claim: &Claim,
-        wanted: &ListenerIntent,
-        promised: &BTreeMap<Port, &Claim>,
-    ) -> Option<String> {
-        let (port, mark) = (wanted.key(), claim.who.mark);
-        let existing = self.instance().listener(port);
-        if !self.manages(claim, wanted) || existing.is_some_and(|listener| listener.holder.is(mark)) {
-            return None;
-        }
-        let clashes = |other: Port| {
-            other == port || (self.dialect.ports_clash_by_number && other.number == port.number)
-        };
-        let mut others = self.instance().listeners.iter().filter(|l| clashes(l.key()) && !l.holder.is(mark));
-        if let Some(listener) = others.find(|listener| !self.may_take(claim, listener)) {
-            let holder = self.desired.claims.iter().find(|other| listener.holder.is(other.who.mark));
-            return Some(match (holder, &listener.holder) {
-                (Some(other), _) => format!("held by {}", other.who),
-                (None, Holder::Nobody) if claim.intent.force_override => {
-                    "held by a listener that no controller made; overriding it needs a grant in the provider's reuse list".into()
-                }
-                (None, Holder::Nobody) => "held by a listener that no controller made".into(),
-                (None, holder) => format!("held by {holder}"),
-            });
-        }
-        promised.iter().find(|(other, _)| clashes(**other)).map(|(_, other)| format!("held by {}", other.who))
-    }
-
-    fn may_take(&self, claim: &Claim, listener: &Listener) -> bool {
-        let Some(wanted) = claim.intent.listener(listener.key()) else { return false };
-        match &listener.holder {
-            Holder::Nobody => {
-                self.instance().holder.is(claim.who.mark)
-                    || (claim.intent.force_override && claim.access >= Access::Granted)
-                    || self.was_made_for(claim, wanted, listener)
-            }
-            holder => self.inherits(claim, holder),
-        }
-    }
-
-    /// Some controllers mark no listener. One that leads to the Service's own backends is the Service's.
-    /// A nodePort proves that, but a tenant can list any pod in an EndpointSlice.
-    pub(super) fn was_made_for(&self, claim: &Claim, wanted: &ListenerIntent, listener: &Listener) -> bool {
-        let group = listener.group.as_ref().and_then(|id| self.instance().group(id));
-        let backends = claim.backends.get(&wanted.key());
-        let leads_here = group.zip(backends).is_some_and(|(group, backends)| {
-            let proves =
-                |member: &&Member| member.server.kind == ServerKind::Node || self.may_configure(claim);
-            group.members.keys().filter(proves).any(|member| backends.members.contains_key(member))
-        });
-        claim.intent.take_over && leads_here && listener.backend_port == self.backend_port(claim, wanted)
+    pub(super) fn own_listener(&self, claim: &Claim, port: Port) -> Option<&Listener> {
+        self.instance().listener(port).filter(|listener| listener.holder.is(claim.who.mark))
     }
 
     pub(super) fn backend_port(&self, claim: &Claim, listener: &ListenerIntent) -> Option<u16> {
@@ -122,123 +36,167 @@ impl Planner<'_> {
         );
     }
 
-    /// Deletes the claim's listeners that it no longer wants; redirects go before their targets.
-    pub(super) fn drop_listeners(&mut self, claim: &Claim) {
-        let stays =
-            |listener: &Listener| claim.goal.stays() && claim.intent.listener(listener.key()).is_some();
-        let inherited = |listener: &Listener| claim.goal.stays() && self.inherits(claim, &listener.holder);
-        let mut unwanted = self.instance().listeners.clone();
-        unwanted.retain(|listener| {
-            (listener.holder.is(claim.who.mark) || inherited(listener)) && !stays(listener)
-        });
-        unwanted.sort_by_key(|listener| listener.redirect_to.is_none());
-        for listener in unwanted {
-            self.mark_adoption(claim, &listener.holder);
-            self.delete_listener(claim, listener, None);
-        }
-    }
-
-    fn delete_listener(&mut self, claim: &Claim, listener: Listener, successor: Option<Listener>) -> bool {
-        let mut redirects = self.instance().listeners.clone();
-        redirects.retain(|other| other.redirect_to == Some(listener.port) && other.holder.is(claim.who.mark));
-        for redirect in redirects.into_iter().filter(|_| listener.protocol.is_l7()) {
-            self.push(claim, Change::DeleteListener { listener: redirect, successor: None }, true);
-        }
-        self.instance().listener(listener.key()).is_none()
-            || self.push(claim, Change::DeleteListener { listener, successor: successor.map(Box::new) }, true)
-    }
-
     pub(super) fn ensure_listener(&mut self, claim: &Claim, wanted: &ListenerIntent, group: &GroupId) {
-        if !self.manages(claim, wanted) {
+        let existing = self.instance().listener(wanted.key()).cloned();
+        if !self.manages(claim, wanted) || existing.as_ref().is_some_and(|old| !old.holder.is(claim.who.mark))
+        {
             return;
         }
-        let acl = self.acl_in_force(claim);
-        let guarded = claim.intent.source_ranges.is_empty() || acl.is_some();
-        let part = Part::Listener(wanted.protocol);
-        let mut fresh = Listener {
-            running: !self.dialect.listeners_start_stopped,
+        let is_guarded = self.guard(claim, wanted) != Guard::Missing;
+        let has_target = wanted
+            .redirect_to
+            .is_none_or(|to| self.own_listener(claim, Port::new(to, wanted.protocol)).is_some());
+        let can_be_made = is_guarded && has_target;
+        let fresh = self.as_asked(claim, wanted, group);
+        match existing {
+            None if can_be_made => self.open_port(claim, fresh),
+            None => {}
+            Some(old) if (old.protocol, old.redirect_to) == (fresh.protocol, fresh.redirect_to) => {
+                self.follow(claim, wanted, group);
+                self.update_options(claim, wanted);
+            }
+            Some(old) => {
+                let is_replaced = can_be_made && self.change_kind(claim, old, fresh);
+                if !is_replaced {
+                    self.follow(claim, wanted, group);
+                }
+            }
+        }
+        self.start_listener(claim, wanted);
+    }
+
+    /// A new listener for the port, with the Service's options and the defaults of the rest.
+    fn as_asked(&self, claim: &Claim, wanted: &ListenerIntent, group: &GroupId) -> Listener {
+        let options = self.dialect.table.with_defaults(Part::Listener(wanted.protocol), &wanted.options);
+        self.to_create(Listener {
             group: Some(group.clone()),
             backend_port: self.backend_port(claim, wanted),
             redirect_to: wanted.redirect_to,
-            acl,
+            acl: self.guard(claim, wanted).acl(),
+            options,
             ..Listener::new(wanted.port, wanted.protocol, Holder::Fairlead(claim.who.mark))
-        };
-        if wanted.redirect_to.is_none() {
-            fresh.options = self.dialect.table.with_defaults(part, &wanted.options);
-        }
-        match self.instance().listener(wanted.key()).cloned() {
-            Some(old) if !old.holder.is(claim.who.mark) => return,
-            Some(old) if !self.must_replace(&old, &fresh) => self.update_listener(claim, wanted, &old, fresh),
-            _ if !guarded => return,
-            Some(old) => {
-                if self.delete_listener(claim, old, Some(fresh.clone())) {
-                    self.create_listener(claim, fresh);
-                }
+        })
+    }
+
+    /// The listener as a create call leaves it. No option applies to a redirect.
+    fn to_create(&self, like: Listener) -> Listener {
+        let options = if like.redirect_to.is_some() { Options::new() } else { like.options };
+        Listener { running: !self.dialect.listeners_start_stopped, handle: None, options, ..like }
+    }
+
+    fn open_port(&mut self, claim: &Claim, fresh: Listener) {
+        let Some(replaced) = self.setbacks.replaced(claim.who.mark, fresh.key()) else {
+            if !self.is_overexposed(claim) && self.may_grow(claim) {
+                self.create_listener(claim, fresh);
             }
-            None if self.is_overexposed(claim) => return,
-            None => self.create_listener(claim, fresh),
-        }
-        if let Some(stopped) =
-            self.instance().listener(wanted.key()).filter(|l| !l.running && guarded).cloned()
-        {
-            self.take(claim, Change::StartListener(stopped));
+            return;
+        };
+        // We closed this port for a successor. If the cloud refuses that, the old listener comes back.
+        if !self.create_listener(claim, fresh.clone()) {
+            let Listener { protocol, redirect_to, options, .. } = replaced.clone();
+            self.create_listener(claim, self.to_create(Listener { protocol, redirect_to, options, ..fresh }));
         }
     }
 
-    pub(super) fn is_overexposed(&self, claim: &Claim) -> bool {
+    fn is_overexposed(&self, claim: &Claim) -> bool {
         claim.intent.exposure == Some(Exposure::Private)
             && self.cloud.exposure(self.dialect.separate_address) == Exposure::Public
     }
 
-    fn must_replace(&self, old: &Listener, fresh: &Listener) -> bool {
-        // Nothing on a redirect can be edited.
-        let managed = self.cloud.acls.iter().any(|acl| old.acl.as_ref() == Some(&acl.id));
-        let acl_differs = old.acl != fresh.acl && (managed || fresh.acl.is_some());
-        let redirect_differs = acl_differs || (old.group.is_some() && old.group != fresh.group);
-        (old.protocol, old.redirect_to) != (fresh.protocol, fresh.redirect_to)
-            || (old.redirect_to.is_some() && redirect_differs)
-            || (self.dialect.layout == Layout::OneList && old.backend_port != fresh.backend_port)
+    /// The stated quota of listeners, if it is used up.
+    pub(super) fn full_listener_quota(&self) -> Option<usize> {
+        self.desired.quotas.listeners.filter(|most| self.instance().listeners.len() >= *most)
     }
 
-    fn create_listener(&mut self, claim: &Claim, listener: Listener) {
-        if let Some(most) =
-            self.desired.quotas.listeners.filter(|most| self.instance().listeners.len() >= *most)
-        {
+    fn create_listener(&mut self, claim: &Claim, listener: Listener) -> bool {
+        if let Some(most) = self.full_listener_quota() {
             let evidence = format!("the provider's limits allow {most}");
-            return self.report(claim, self.dialect.over_quota(Quota::ListenersPerInstance, &evidence));
+            self.report(claim, self.dialect.over_quota(Quota::ListenersPerInstance, &evidence));
+            return false;
         }
-        self.take(claim, Change::CreateListener { listener, tags: self.desired.tags.clone() });
+        self.take(claim, Change::CreateListener { listener, tags: self.desired.tags.clone() })
     }
 
-    /// The target, the ACL and the options change in separate steps, so that a refused option
-    /// holds up neither of the others.
-    fn update_listener(&mut self, claim: &Claim, wanted: &ListenerIntent, old: &Listener, fresh: Listener) {
+    fn start_listener(&mut self, claim: &Claim, wanted: &ListenerIntent) {
+        let Some(stopped) = self.own_listener(claim, wanted.key()).filter(|listener| !listener.running)
+        else {
+            return;
+        };
+        let is_guarded = match self.guard(claim, wanted) {
+            Guard::NotNeeded => true,
+            Guard::Acl(acl) => stopped.acl == Some(acl),
+            Guard::Missing => false,
+        };
+        if is_guarded {
+            self.take(claim, Change::StartListener(stopped.clone()));
+        }
+    }
+
+    /// Replaces a listener that works by one with another protocol or redirect.
+    fn change_kind(&mut self, claim: &Claim, old: Listener, fresh: Listener) -> bool {
+        if let Some(refusal) = self.setbacks.refusal_of_successor(claim.who.mark, &fresh) {
+            self.report(claim, refusal.clone());
+            return false;
+        }
+        self.replace(claim, old, fresh)
+    }
+
+    /// Says whether the old listener went.
+    fn replace(&mut self, claim: &Claim, old: Listener, like: Listener) -> bool {
+        let fresh = self.to_create(like);
+        let is_gone = self.delete_listener(claim, old, Some(fresh.clone()));
+        if is_gone && self.create_listener(claim, fresh.clone()) && !fresh.running {
+            self.take(claim, Change::StartListener(fresh));
+        }
+        is_gone
+    }
+
+    /// Points the port's listener at its group and its ACL, and leaves its protocol and options as they are.
+    /// Each takes a step of its own, so that a refusal of one does not hold up the other.
+    pub(super) fn follow(&mut self, claim: &Claim, wanted: &ListenerIntent, group: &GroupId) {
+        let Some(old) = self.own_listener(claim, wanted.key()).cloned() else { return };
+        let guard = self.guard(claim, wanted);
+        let acl = guard.acl().or(old.acl.clone());
+        let moved = Listener {
+            group: Some(group.clone()),
+            backend_port: self.backend_port(claim, wanted),
+            ..old.clone()
+        };
+        if old.redirect_to.is_some() || self.dialect.layout == Layout::OneList {
+            // Nothing on a redirect can be edited, and neither can the backend port beside a single list.
+            let leaves_its_group = old.group.is_some() && old.group != moved.group;
+            let differs = leaves_its_group || old.backend_port != moved.backend_port || old.acl != acl;
+            if differs && guard != Guard::Missing {
+                self.replace(claim, old, Listener { acl, ..moved });
+            }
+        } else {
+            let update = |listener| Change::UpdateListener { listener, changes: Options::new() };
+            if moved != old && self.may_switch(claim, &old, &moved) {
+                let gap = old.group.is_some() && self.dialect.layout == Layout::GroupPerListener;
+                self.push(claim, update(moved), gap || self.adopting.contains(&claim.who.mark));
+            }
+            if let Some(now) = self.own_listener(claim, old.key()).filter(|now| now.acl != acl) {
+                self.push(claim, update(Listener { acl, ..now.clone() }), true);
+            }
+        }
+        self.start_listener(claim, wanted);
+    }
+
+    /// The ACL of removed source ranges goes in the same step, since an option may put another in its place.
+    fn update_options(&mut self, claim: &Claim, wanted: &ListenerIntent) {
+        let Some(old) = self.own_listener(claim, wanted.key()).cloned() else { return };
+        let lifts_acl = claim.intent.source_ranges.is_empty() && self.has_managed_acl(&old);
+        let mut listener = old.clone();
+        listener.acl.take_if(|_| lifts_acl);
         if old.redirect_to.is_some() {
+            if lifts_acl {
+                self.replace(claim, old, listener);
+            }
             return;
         }
-        let current = |planner: &Self| planner.instance().listener(old.key()).unwrap_or(old).clone();
-        let update = |listener| Change::UpdateListener { listener, changes: crate::Options::new() };
-        if (&old.group, old.backend_port) != (&fresh.group, fresh.backend_port)
-            && self.may_switch(claim, old, &fresh)
-        {
-            let gap = old.group.is_some() && self.dialect.layout == Layout::GroupPerListener;
-            let switched = Listener { group: fresh.group, backend_port: fresh.backend_port, ..old.clone() };
-            self.push(claim, update(switched), gap || self.adopting.contains(&claim.who.mark));
-        }
-        if fresh.acl.is_some() && old.acl != fresh.acl {
-            self.push(claim, update(Listener { acl: fresh.acl, ..current(self) }), true);
-        }
-        let mut listener = current(self);
-        let changes = self.dialect.table.changes(
-            Part::Listener(old.protocol),
-            &wanted.options,
-            &wanted.reset,
-            &old.options,
-        );
-        let lifts_acl = claim.intent.source_ranges.is_empty()
-            && self.cloud.acls.iter().any(|acl| old.acl.as_ref() == Some(&acl.id));
+        let part = Part::Listener(old.protocol);
+        let changes = self.dialect.table.changes(part, &wanted.options, &wanted.reset, &old.options);
         if lifts_acl || !changes.is_empty() {
-            listener.acl.take_if(|_| lifts_acl);
             listener.options.extend(changes.clone());
             self.take(claim, Change::UpdateListener { listener, changes });
         }
@@ -257,4 +215,68 @@ impl Planner<'_> {
             || !filled(old)
             || claim.backends.get(&old.key()).is_none_or(|wanted| wanted.count() == 0)
     }
+
+    /// Deletes the listeners that the vendor's controller, or an earlier owner, left on ports that the
+    /// Service does not have.
+    pub(super) fn drop_inherited_listeners(&mut self, claim: &Claim) {
+        let is_stale = |planner: &Self, listener: &Listener| {
+            planner.inherits(claim, &listener.holder) && claim.intent.listener(listener.key()).is_none()
+        };
+        if let Some(stale) = self.instance().listeners.iter().find(|listener| is_stale(self, listener)) {
+            self.mark_adoption(claim, &stale.holder.clone());
+        }
+        self.delete_listeners(claim, is_stale);
+    }
+
+    /// Deletes the claim's listeners on the ports that it no longer has, but for the targets of redirects
+    /// that stay. Those go last, when the redirect has had the chance to move.
+    pub(super) fn close_removed_ports(&mut self, claim: &Claim) {
+        self.delete_listeners(claim, |planner, listener| {
+            is_removed(claim, listener)
+                && planner.redirects_to(claim, listener).iter().all(|it| is_removed(claim, it))
+        });
+    }
+
+    /// A redirect whose target goes, and that has no other yet, serves plain HTTP so that its port stays open.
+    pub(super) fn close_redirect_targets(&mut self, claim: &Claim) {
+        let targets = self.own_listeners(claim).filter(|listener| is_removed(claim, listener));
+        let redirects: Vec<_> = targets.flat_map(|target| self.redirects_to(claim, target)).collect();
+        for redirect in redirects {
+            let Some(group) = self.groups.get(&(claim.who.mark, redirect.key())).cloned() else { continue };
+            let options =
+                self.dialect.table.with_defaults(Part::Listener(redirect.protocol), &Options::new());
+            let plain = Listener { redirect_to: None, group: Some(group), options, ..redirect.clone() };
+            self.replace(claim, redirect, plain);
+        }
+        self.delete_listeners(claim, |_, listener| is_removed(claim, listener));
+    }
+
+    fn redirects_to(&self, claim: &Claim, target: &Listener) -> Vec<Listener> {
+        let points_here =
+            |other: &&Listener| target.protocol.is_l7() && other.redirect_to == Some(target.port);
+        self.own_listeners(claim).filter(points_here).cloned().collect()
+    }
+
+    pub(super) fn delete_listeners(&mut self, claim: &Claim, chosen: impl Fn(&Self, &Listener) -> bool) {
+        let mut listeners: Vec<_> =
+            self.instance().listeners.iter().filter(|listener| chosen(self, listener)).cloned().collect();
+        listeners.sort_by_key(|listener| listener.redirect_to.is_none());
+        for listener in listeners {
+            self.delete_listener(claim, listener, None);
+        }
+    }
+
+    /// The cloud refuses to delete the target of a redirect, so the redirect goes first.
+    fn delete_listener(&mut self, claim: &Claim, listener: Listener, successor: Option<Listener>) -> bool {
+        for redirect in self.redirects_to(claim, &listener) {
+            self.push(claim, Change::DeleteListener { listener: redirect, successor: None }, true);
+        }
+        self.instance().listener(listener.key()).is_none()
+            || self.push(claim, Change::DeleteListener { listener, successor: successor.map(Box::new) }, true)
+    }
+}
+
+fn is_removed(claim: &Claim, listener: &Listener) -> bool {
+    listener.holder.is(claim.who.mark)
+        && !(claim.goal.stays() && claim.intent.listener(listener.key()).is_some())
 }

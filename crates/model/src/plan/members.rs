@@ -1,15 +1,21 @@
 //! The members of one group: add, then weigh, then remove.
 
-use super::{Planner, preceded};
+use super::Planner;
 use crate::{
-    BackendMode, Change, Claim, Group, GroupId, Holder, Layout, Member, Members, Port, Quota, Reason,
-    Registration, ServerKind, Wanted, some_of,
+    BackendMode, Change, Claim, Group, GroupId, Holder, Layout, ListenerIntent, Member, Members, Port, Quota,
+    Reason, Registration, ServerKind, Wanted, some_of,
 };
 
 impl Planner<'_> {
-    pub(super) fn sync_members(&mut self, claim: &Claim, port: Port, id: &GroupId, wanted: &Wanted) {
-        self.add_members(claim, port, id, wanted);
-        self.report_missing(claim, id, wanted);
+    pub(super) fn sync_members(
+        &mut self,
+        claim: &Claim,
+        listener: &ListenerIntent,
+        id: &GroupId,
+        wanted: &Wanted,
+    ) {
+        self.add_members(claim, listener, id, wanted);
+        self.report_missing(claim, listener, id, wanted);
         let Some(group) = self.instance().group(id) else { return };
         let outdated = |(member, weight): &(&Member, &u8)| {
             group
@@ -32,15 +38,19 @@ impl Planner<'_> {
         self.remove_members(claim, id, &surplus);
     }
 
-    fn add_members(&mut self, claim: &Claim, port: Port, id: &GroupId, wanted: &Wanted) {
+    fn add_members(&mut self, claim: &Claim, listener: &ListenerIntent, id: &GroupId, wanted: &Wanted) {
         let Some(group) = self.instance().group(id) else { return };
         let (suspects, trusted): (Vec<_>, Vec<_>) = self
             .missing(claim, group, wanted)
             .into_iter()
+            .take(self.rest_of_share(claim, listener))
             .partition(|(m, _)| self.setbacks.suspects.contains(m));
         for (mut queue, batch) in [(&trusted[..], self.dialect.batch), (&suspects[..], 1)] {
             while !queue.is_empty() {
-                if self.room() == 0 && !self.make_room(claim, port, id, wanted, queue.len()) {
+                let has_room = self.room() > 0
+                    || self.make_room(claim, listener.key(), id, wanted, queue.len())
+                    || (self.is_open(claim, listener) && self.take_back_excess(queue.len()));
+                if !has_room {
                     return;
                 }
                 let (members, rest) = queue.split_at(queue.len().min(batch).min(self.room()));
@@ -67,15 +77,6 @@ impl Planner<'_> {
             .take(most)
             .map(|(m, weight)| (m.clone(), *weight))
             .collect()
-    }
-
-    fn capacity(&self) -> Option<usize> {
-        let learnt = self.setbacks.capacity.as_ref().map(|(most, _)| *most);
-        learnt.into_iter().chain(self.desired.quotas.backends).min()
-    }
-
-    pub(super) fn room(&self) -> usize {
-        self.capacity().map_or(usize::MAX, |most| most.saturating_sub(self.instance().member_count()))
     }
 
     /// On a full instance, frees a few places by removing members that are on their way out anyway.
@@ -112,12 +113,13 @@ impl Planner<'_> {
         }
     }
 
-    fn report_missing(&mut self, claim: &Claim, id: &GroupId, wanted: &Wanted) {
+    fn report_missing(&mut self, claim: &Claim, listener: &ListenerIntent, id: &GroupId, wanted: &Wanted) {
         let Some(group) = self.instance().group(id) else { return };
         let absent = wanted.members.keys().filter(|member| !group.members.contains_key(member));
         let refused: Vec<_> =
             absent.filter_map(|member| self.setbacks.refused_members.get_key_value(member)).collect();
-        let problem = if self.room() == 0 && !self.missing(claim, group, wanted).is_empty() {
+        let is_full = self.room() == 0 || self.rest_of_share(claim, listener) == 0;
+        let problem = if is_full && !self.missing(claim, group, wanted).is_empty() {
             let stated = || self.dialect.over_quota(Quota::BackendsPerInstance, "the provider's limits");
             self.setbacks.capacity.as_ref().map_or_else(stated, |(_, problem)| problem.clone())
         } else if let Some((_, first)) = refused.first() {
@@ -152,8 +154,9 @@ impl Planner<'_> {
         if self.dialect.layout == Layout::OneList {
             return self.owns_instance(claim) || self.desired.cluster_servers.contains(&member.server.id);
         }
-        let added_it =
-            |holder: &Holder| holder.is(mark) || (claim.intent.take_over && preceded(mark, claim, holder));
+        let added_it = |holder: &Holder| {
+            holder.is(mark) || (claim.intent.take_over && holder.precedes(mark, &claim.who))
+        };
         group.holder.is(mark) || now.holder.as_deref().is_some_and(added_it)
     }
 
@@ -169,7 +172,7 @@ impl Planner<'_> {
         instance.uses(id) && instance.group(id).is_some_and(|group| group.members.len() == leaving.len())
     }
 
-    fn remove_members(&mut self, claim: &Claim, id: &GroupId, members: &[Member]) -> bool {
+    pub(super) fn remove_members(&mut self, claim: &Claim, id: &GroupId, members: &[Member]) -> bool {
         members.chunks(self.dialect.batch).all(|batch| {
             let last = self.starves_a_listener(id, batch);
             self.push(

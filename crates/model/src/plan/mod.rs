@@ -8,10 +8,14 @@
 mod acl;
 mod address;
 mod admission;
+mod fate;
 mod groups;
 mod instance;
 mod listeners;
 mod members;
+mod not_ready;
+mod ports;
+mod quota;
 mod setbacks;
 mod teardown;
 #[cfg(test)]
@@ -36,6 +40,7 @@ pub struct Plan {
 }
 
 pub fn plan(desired: &Desired, observed: &Observed, setbacks: &Setbacks) -> Plan {
+    let desired = &*not_ready::keep_registered(desired, observed);
     let mut barred = BTreeMap::new();
     loop {
         let mut planner = Planner::new(desired, observed, setbacks, &barred);
@@ -63,6 +68,8 @@ struct Planner<'a> {
     adopting: BTreeSet<Mark>,
     /// The group behind each port of each claim.
     groups: BTreeMap<(Mark, Port), GroupId>,
+    /// Each backend group's part of the instance's quota, if that is known and too small for all.
+    shares: Vec<quota::Share<'a>>,
 }
 
 impl<'a> Planner<'a> {
@@ -83,6 +90,7 @@ impl<'a> Planner<'a> {
             admitted: BTreeSet::new(),
             adopting: BTreeSet::new(),
             groups: BTreeMap::new(),
+            shares: Vec::new(),
         }
     }
 
@@ -91,19 +99,24 @@ impl<'a> Planner<'a> {
         self.tear_down();
         let mut staying: Vec<_> = self.desired.claims.iter().filter(|claim| claim.goal.stays()).collect();
         staying.retain(|claim| !self.barred.contains_key(&claim.who.mark));
+        staying.retain(|claim| !self.waits_for_a_retaining_member(claim));
         if !self.ensure_instance(&staying) {
             return;
         }
         staying.sort_by_cached_key(|claim| self.seniority(claim));
         let (serving, kept) = self.admit(&staying);
-        for claim in kept {
-            self.maintain(claim);
-        }
         self.start_instance(&serving);
         for claim in &serving {
-            self.drop_listeners(claim);
+            self.drop_inherited_listeners(claim);
+        }
+        for claim in serving.iter().chain(&kept) {
+            self.close_removed_ports(claim);
         }
         let allotted = self.allot_ports(&serving);
+        self.divide_quota(&kept, &serving, &allotted);
+        for claim in kept {
+            self.maintain(claim, &serving);
+        }
         for (claim, ports) in serving.iter().zip(allotted) {
             if let Some(ports) = ports {
                 self.serve(claim, &ports, &serving);
@@ -128,10 +141,30 @@ impl<'a> Planner<'a> {
                 self.ensure_listener(claim, listener, &group);
             }
         }
-        self.drop_groups(claim);
-        self.drop_acls(claim);
+        self.narrow_and_tidy(claim);
         self.update_instance(claim, serving);
         self.ensure_address(claim, serving);
+    }
+
+    /// A claim that is refused keeps the ports that it has open. They follow its backends and its source
+    /// ranges, and no other edit applies.
+    fn maintain(&mut self, claim: &Claim, serving: &[&Claim]) {
+        if self.own_listeners(claim).next().is_some() {
+            self.ensure_acl(claim);
+        }
+        for listener in &claim.intent.listeners {
+            if let Some(group) = self.maintain_group(claim, listener, serving) {
+                self.follow(claim, listener, &group);
+            }
+        }
+        self.narrow_and_tidy(claim);
+    }
+
+    fn narrow_and_tidy(&mut self, claim: &Claim) {
+        self.close_unguarded_ports(claim);
+        self.close_redirect_targets(claim);
+        self.drop_groups(claim);
+        self.drop_acls(claim);
     }
 
     /// Adds a step, unless it may not be taken.
@@ -176,18 +209,21 @@ impl<'a> Planner<'a> {
 
     fn holds_anything(&self, claim: &Claim) -> bool {
         let (instance, mark) = (self.instance(), claim.who.mark);
-        let in_group = |group: &crate::Group| {
-            group.holder.is(mark)
-                || group.members.values().any(|member| member.holder.iter().any(|h| h.is(mark)))
-        };
         instance.holder.is(mark)
             || instance.listeners.iter().any(|listener| listener.holder.is(mark))
-            || instance.groups.iter().any(in_group)
+            || instance.groups.iter().any(|group| group.holder.is(mark) || group.has_members_of(mark))
+    }
+
+    /// Whether the provider's policy lets the claim have something new.
+    fn may_grow(&mut self, claim: &Claim) -> bool {
+        let Some(flaw) = &self.desired.policy_flaw else { return true };
+        self.report(claim, flaw.clone());
+        false
     }
 
     /// Whether the claim may re-mark a thing that was made for the same Service by someone else.
     fn inherits(&self, claim: &Claim, holder: &Holder) -> bool {
-        (claim.intent.take_over || self.owns_instance(claim)) && preceded(claim.who.mark, claim, holder)
+        (claim.intent.take_over || self.owns_instance(claim)) && holder.precedes(claim.who.mark, &claim.who)
     }
 
     fn is_changeable(&self) -> bool {
@@ -217,14 +253,5 @@ impl<'a> Planner<'a> {
 
     fn claims(&self, goal: Goal) -> impl Iterator<Item = &'a Claim> + use<'a> {
         self.desired.claims.iter().filter(move |claim| claim.goal == goal)
-    }
-}
-
-/// Whether `holder` made a thing in the place of `mark`: for an earlier owner, or as the vendor's controller.
-fn preceded(mark: Mark, claim: &Claim, holder: &Holder) -> bool {
-    match holder {
-        Holder::Fairlead(earlier) => mark.succeeds(*earlier),
-        Holder::Vendor(vendor) => mark == claim.who.mark && vendor.names(&claim.who),
-        Holder::Nobody | Holder::Retained { .. } => false,
     }
 }

@@ -1,12 +1,11 @@
 //! Claims that leave, or are released.
 
-use super::{Planner, preceded};
+use super::{Planner, fate::Fate};
 use crate::{
-    Change, Claim, DeletionPolicy, Goal, Holder, InstanceState, Layout, Listener, Options, Reason, Reuse,
-    options::Part,
+    Change, Claim, Goal, Holder, InstanceState, Layout, Listener, Options, Reason, Reuse, options::Part,
 };
 
-impl<'a> Planner<'a> {
+impl Planner<'_> {
     /// A twin from a repeated create goes while it is unused, or with its owner.
     pub(super) fn delete_duplicates(&mut self) {
         for twin in self.cloud.duplicates.clone() {
@@ -22,7 +21,8 @@ impl<'a> Planner<'a> {
 
     pub(super) fn tear_down(&mut self) {
         let parting: Vec<_> = self.claims(Goal::Leave).chain(self.claims(Goal::Release)).collect();
-        for &claim in &parting {
+        let fates: Vec<_> = parting.iter().map(|claim| self.fate(claim)).collect();
+        for (&claim, fate) in parting.iter().zip(fates) {
             if self.instance().state == InstanceState::Pending {
                 self.report(
                     claim,
@@ -31,11 +31,8 @@ impl<'a> Planner<'a> {
                 continue;
             }
             self.finish_take_over(claim);
-            let household = self.household(claim);
-            let last = household.iter().all(|other| !other.goal.stays() && !other.held);
-            let fate = self.fate(claim, &household).filter(|_| last);
             let is_home = self.owns_instance(claim) || self.cloud.instance.is_none();
-            if last && is_home && fate.is_none() {
+            if is_home && fate == Fate::Deleted {
                 self.demolish(claim);
                 continue;
             }
@@ -45,10 +42,12 @@ impl<'a> Planner<'a> {
                 self.release(claim);
             }
             // The mark goes last, since it is how the instance is found again after a crash.
-            let cleared = household
-                .iter()
-                .all(|other| !self.problems.contains_key(&other.who.mark) && !self.holds_parts(other));
-            if let Some(holder) = fate.filter(|_| is_home && cleared)
+            let mut leaving = parting.iter().filter(|other| other.home == claim.home);
+            let cleared =
+                leaving.all(|other| !self.problems.contains_key(&other.who.mark) && !self.holds_parts(other));
+            if let Fate::HandedOver(holder) = fate
+                && is_home
+                && cleared
                 && self.mark_addresses(claim, &holder)
                 && self.owns_instance(claim)
                 && (holder == Holder::Nobody || self.lift_protections(claim))
@@ -72,21 +71,15 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The claims for which the same instance is, or would be, made. One that may not join, and has
-    /// not, gets no say.
-    fn household(&self, claim: &Claim) -> Vec<&'a Claim> {
-        let belongs = |other: &Claim| {
-            other.who == claim.who || other.goal != Goal::Maintain || self.holds_anything(other)
-        };
-        self.desired.claims.iter().filter(|other| other.home == claim.home && belongs(other)).collect()
-    }
-
     /// A Service that goes in the middle of a take-over has no other controller left to clean up.
     fn finish_take_over(&mut self, claim: &Claim) {
         let holder = &self.instance().holder;
-        let theirs = matches!(holder, Holder::Vendor(_)) && preceded(claim.home, claim, holder);
-        if theirs && claim.goal == Goal::Leave && claim.intent.take_over {
-            self.adopt_addresses(claim);
+        let theirs = holder.cluster().is_none() && holder.precedes(claim.home, &claim.who);
+        let adopts = theirs && claim.intent.take_over;
+        if claim.goal == Goal::Leave && (adopts || self.owns_instance(claim)) {
+            self.adopt_inherited_addresses(claim);
+        }
+        if claim.goal == Goal::Leave && adopts {
             self.take(claim, Change::MarkInstance(Holder::Fairlead(claim.home)));
         }
     }
@@ -95,22 +88,6 @@ impl<'a> Planner<'a> {
         let (instance, mark) = (self.instance(), claim.who.mark);
         instance.listeners.iter().any(|l| l.holder.is(mark))
             || instance.groups.iter().any(|g| g.holder.is(mark))
-    }
-
-    /// Whose the instance becomes after its last claim; `None` if it is to be deleted.
-    fn fate(&self, claim: &Claim, household: &[&Claim]) -> Option<Holder> {
-        // A released member's listeners still carry traffic.
-        let in_use = claim.intent.instance.share_group.is_some()
-            && self.instance().listeners.iter().any(|listener| listener.holder.mark().is_none());
-        if household.iter().any(|other| other.goal == Goal::Release) {
-            Some(Holder::Nobody)
-        } else if in_use
-            || household.iter().any(|other| other.intent.deletion_policy == DeletionPolicy::Retain)
-        {
-            Some(claim.home.retained())
-        } else {
-            None
-        }
     }
 
     /// A protection that the Service has off, and the cloud has on, is someone else's and stays.
@@ -127,12 +104,15 @@ impl<'a> Planner<'a> {
 
     fn demolish(&mut self, claim: &Claim) {
         let id = self.instance().id.clone();
-        if self.instance().delete_locked {
+        let is_locked = |address: &&crate::Address| address.delete_locked && address.holder.is(claim.home);
+        let locked_address =
+            self.cloud.addresses.iter().find(is_locked).map(|address| format!("EIP {}", address.ip));
+        if let Some(locked) =
+            self.instance().delete_locked.then(|| format!("instance {id}")).or(locked_address)
+        {
             let advice = "turn it off, or set fairlead.dev/deletion-policy to retain";
-            return self.report(
-                claim,
-                Reason::DeleteProtected.because(format!("instance {id} has delete protection; {advice}")),
-            );
+            let message = format!("{locked} has delete protection; {advice}");
+            return self.report(claim, Reason::DeleteProtected.because(message));
         }
         if !self.delete_addresses(claim) {
             return;
@@ -157,7 +137,7 @@ impl<'a> Planner<'a> {
         if let Some(problem) = self.unchangeable().filter(|_| self.holds_anything(claim)) {
             return self.report(claim, problem);
         }
-        self.drop_listeners(claim);
+        self.close_removed_ports(claim);
         self.drop_groups(claim);
         let idle = self.instance().listeners.is_empty()
             && !self.desired.claims.iter().any(|other| other.goal.stays());

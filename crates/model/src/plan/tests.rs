@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    Access, Claimant, Digest, History, Layout, Member, Quotas, Server, ServerKind, ServiceFacts, Wanted,
+    Access, Claimant, Digest, History, Layout, Member, Server, ServerKind, ServiceFacts, Wanted,
     testing::{CLOUD, reading, service},
 };
 
@@ -13,7 +13,7 @@ fn claim(dialect: &Dialect, name: &str, service: &ServiceFacts, nodes: &[u8]) ->
         let port = listener.node_port.filter(|_| dialect.layout == Layout::GroupPerTarget);
         let server = |number| Server { kind: ServerKind::Node, id: format!("n{number}").into(), ip: None };
         let members = nodes.iter().map(|number| (Member { server: server(number), port }, 100)).collect();
-        (listener.key(), Wanted { members, unknown: Vec::new() })
+        (listener.key(), Wanted { members, ..Wanted::default() })
     });
     Claim {
         home: who.mark,
@@ -23,13 +23,9 @@ fn claim(dialect: &Dialect, name: &str, service: &ServiceFacts, nodes: &[u8]) ->
         goal: Goal::Serve,
         held: false,
         access: Access::Basic,
+        named: None,
         history: History::default(),
     }
-}
-
-fn desired(dialect: &'static Dialect, claims: Vec<Claim>) -> Desired {
-    let (tags, cluster_servers, token_seed) = Default::default();
-    Desired { dialect, claims, quotas: Quotas::default(), tags, cluster_servers, token_seed }
 }
 
 /// Takes the steps as a pass does, and returns them in words.
@@ -49,7 +45,7 @@ fn converge(desired: &Desired, cloud: &mut Observed) -> Vec<String> {
 }
 
 fn edit(cloud: &mut Observed, service: &ServiceFacts, nodes: &[u8]) -> Vec<String> {
-    converge(&desired(&CLOUD, vec![claim(&CLOUD, "web", service, nodes)]), cloud)
+    converge(&Desired::new(&CLOUD, vec![claim(&CLOUD, "web", service, nodes)]), cloud)
 }
 
 #[test]
@@ -99,7 +95,7 @@ fn a_removed_option_is_reset_once_unless_it_is_to_be_kept() {
     let mut successor = claim(&CLOUD, "web", &bare, &[1]);
     Arc::make_mut(&mut successor.intent).succeed(&reading(&annotated).intent);
     assert_eq!(
-        converge(&desired(&CLOUD, vec![successor]), cloud),
+        converge(&Desired::new(&CLOUD, vec![successor]), cloud),
         [r#"update listener 80/HTTP: scheduler="rr""#]
     );
 }
@@ -134,7 +130,7 @@ fn a_whole_plan_leaves_nothing_for_a_second() {
                 );
                 Claim { home, goal: if rng.u8(..5) == 0 { Goal::Leave } else { Goal::Serve }, ..claim }
             };
-            let desired = desired(dialect, ["a", "b", "c"].map(member).into());
+            let desired = Desired::new(dialect, ["a", "b", "c"].map(member).into());
             let mut foreseen = cloud.clone();
             for step in plan(&desired, cloud, &Setbacks::default()).steps {
                 foreseen.record(&step, Effect::AsPlanned);

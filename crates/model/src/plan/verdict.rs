@@ -28,7 +28,7 @@ impl Planner<'_> {
         let mark = claim.who.mark;
         // A pending instance may be on its way out, and a newcomer must not take it for its own, lost one.
         let on_it = self.instance().state != InstanceState::Pending
-            && (self.admitted.contains(&mark) || self.owns_instance(claim) || self.holds_anything(claim));
+            && (self.admitted.contains(&mark) || self.holds_anything(claim));
         let own_groups = self.groups.iter().filter(|((owner, _), _)| *owner == mark);
         let groups: BTreeMap<_, _> = own_groups.map(|((_, port), id)| (*port, id.clone())).collect();
         let counts = claim.backends.iter().map(|(port, wanted)| {

@@ -2,7 +2,7 @@
 
 use ipnet::IpNet;
 
-use crate::{Intent, ListenerIntent};
+use crate::{Intent, ListenerIntent, Port};
 
 impl Intent {
     /// The last valid intent, moved along with the parts of `broken` that are safe to follow.
@@ -13,6 +13,10 @@ impl Intent {
                 name: new.name.clone(),
                 node_port: new.node_port.or(old.node_port),
                 target_port: new.target_port.clone(),
+                // Without its target a redirect cannot exist, and its port must stay open.
+                redirect_to: old
+                    .redirect_to
+                    .filter(|to| broken.listener(Port::new(*to, old.protocol)).is_some()),
                 ..old.clone()
             })
         });

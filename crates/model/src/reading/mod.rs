@@ -1,5 +1,6 @@
 //! From a Service's annotations and fields to its [`Intent`], with every complaint on the way.
 
+mod creation;
 mod fallback;
 mod listeners;
 mod rules;
@@ -9,14 +10,15 @@ mod tests;
 
 use std::{collections::BTreeMap, fmt};
 
+pub use creation::creation_defaults;
 use ipnet::IpNet;
 pub use rules::Rules;
 use settings::Settings;
 
 use crate::{
-    BackendMode, BackendRule, DeletionPolicy, Dialect, Exposure, Intent, IpFamily, IpMode, Layout, Placement,
-    Problem, Publish, Reason, Shown, Transport, Weights,
-    options::{Part, Role, pairs},
+    BackendMode, BackendRule, DeletionPolicy, Dialect, Exposure, Holder, InstanceId, Intent, IpFamily,
+    IpMode, Layout, Placement, Problem, Publish, Reason, Shown, Transport, Weights,
+    options::{Part, Role, Scope, Table, pairs},
     problem::quoted,
 };
 
@@ -58,7 +60,13 @@ pub struct ServicePort {
 #[derive(Clone, Copy, Debug)]
 pub struct Policy<'a> {
     pub defaults: &'a Annotations,
+    /// The [`creation_defaults`] that the Service's instance was made with. They replace those in `defaults`.
+    pub creation_defaults: Option<&'a Annotations>,
     pub enforce: &'a Annotations,
+    /// The annotations of all providers, for a warning about those that this one does not read.
+    pub other_vendors: &'a [Table],
+    /// Each of the Service's pools names its own provider, so the keys of several vendors are in order.
+    pub spans_clouds: bool,
     pub pool: Option<&'a str>,
     /// The NodePool's annotations.
     pub site: &'a Annotations,
@@ -69,7 +77,16 @@ pub struct Policy<'a> {
 impl Default for Policy<'_> {
     fn default() -> Self {
         const NONE: &Annotations = &Annotations::new();
-        Self { defaults: NONE, enforce: NONE, pool: None, site: NONE, overrides: NONE }
+        Self {
+            defaults: NONE,
+            creation_defaults: None,
+            enforce: NONE,
+            other_vendors: &[],
+            spans_clouds: false,
+            pool: None,
+            site: NONE,
+            overrides: NONE,
+        }
     }
 }
 
@@ -93,6 +110,8 @@ pub struct Reading {
     pub intent: Intent,
     /// The instance is the user's, and no ID names it yet.
     pub awaits_id: bool,
+    /// The instance that the Service asks for by its ID. An ID that a controller noted is no such request.
+    pub named_instance: Option<InstanceId>,
     pub errors: Vec<Complaint>,
     pub warnings: Vec<Complaint>,
 }
@@ -135,6 +154,7 @@ pub fn read(dialect: &Dialect, service: &ServiceFacts, policy: Policy<'_>) -> Re
     reader.source_ranges();
     reader.other_fields();
     reader.ip_mode();
+    reader.foreign_keys(policy);
     let mut reading = reader.reading;
     (dialect.rules)(&mut Rules::new(&dialect.table, &settings, &mut reading));
     reading
@@ -231,6 +251,8 @@ impl Reader<'_> {
             }
         }
         self.reading.awaits_id = id.is_none() && settings.value(Role::UserManaged) == Some("true");
+        let is_note = self.dialect.predecessor.id_annotation == Some(&id_key);
+        self.reading.named_instance = id.filter(|_| !is_note).map(Into::into);
         self.reading.intent.instance = Placement {
             id: id.or(inherited).map(Into::into),
             share_group: share_group.map(str::to_owned),
@@ -245,6 +267,39 @@ impl Reader<'_> {
             for (key, why) in idle {
                 self.reading.warn(&key, why);
             }
+        }
+        // A take-over finds a released instance by its name, so a guest must not plant such a name.
+        let intent = &self.reading.intent;
+        let planted = intent.options.iter().find(|(_, value)| Holder::parse(value).is_some());
+        if let Some((name, value)) = planted.filter(|_| intent.instance.id.is_some()) {
+            let message =
+                format!("{value:?} would mark an existing instance as Fairlead's; use another name");
+            self.reading.refuse(Reason::InvalidAnnotation, &self.dialect.table.key(name), message);
+        }
+    }
+
+    fn foreign_keys(&mut self, policy: Policy<'_>) {
+        let (table, provider) = (&self.dialect.table, self.dialect.name);
+        let is_private = self.reading.intent.exposure == Some(Exposure::Private);
+        for (key, value) in &self.service.annotations {
+            let Some(other) =
+                policy.other_vendors.iter().find(|other| creation::is_foreign(table, other, key))
+            else {
+                continue;
+            };
+            if policy.spans_clouds || other.rows_for(key).any(|row| row.scope == Scope::Bookkeeping) {
+                continue;
+            }
+            let wants_privacy =
+                creation::is_foreign_wish_for_privacy(table, policy.other_vendors, key, value);
+            let message = if wants_privacy && is_private {
+                format!(
+                    "is another vendor's key, which keeps the address private on {provider} too; say so with fairlead.dev/exposure"
+                )
+            } else {
+                format!("has no effect: it is another vendor's key, and the provider is {provider}")
+            };
+            self.reading.warn(key, message);
         }
     }
 
@@ -269,16 +324,21 @@ impl Reader<'_> {
         }
         let intent = &self.reading.intent;
         if most == 0 {
-            self.unsupported(KEY, "restrict clients, since it has no ACLs");
+            self.unsupported(
+                KEY,
+                "restrict clients, since it has no ACLs; no port is open while there are ranges",
+            );
         } else if texts.len() > most {
             self.unsupported(KEY, &format!("hold more than {most} ranges"));
         } else if intent.listeners.iter().any(|listener| !self.dialect.manages(intent, listener)) {
             self.unsupported(KEY, "restrict clients on listeners that are the user's");
-        } else {
-            ranges.sort();
-            ranges.dedup();
-            self.reading.intent.source_ranges = ranges;
         }
+        // An invalid Service is narrowed too, to as many of its ranges as can be expressed.
+        ranges.truncate(most.max(1));
+        ranges.sort();
+        ranges.dedup();
+        self.reading.intent.source_ranges =
+            if ranges.is_empty() { vec![IpFamily::IPv4.nobody()] } else { ranges };
     }
 
     fn other_fields(&mut self) {

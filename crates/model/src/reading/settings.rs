@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use super::{Annotations, Policy, Reading, ServicePort};
+use super::{Annotations, Policy, Reading, ServicePort, creation::is_fixed};
 use crate::{
     Options, Reason,
     options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Part, Role, Row, Scope, Table},
@@ -55,7 +55,12 @@ impl Settings {
                 forbid(setting, rule, reading);
             }
         }
-        Self { asked, enforced, defaults: Layer::read(table, policy.defaults, reading) }
+        let mut defaults = policy.defaults.clone();
+        if let Some(pinned) = policy.creation_defaults {
+            defaults.retain(|key, _| !is_fixed(table, key));
+            defaults.extend(pinned.clone().into_iter().filter(|(key, _)| is_fixed(table, key)));
+        }
+        Self { asked, enforced, defaults: Layer::read(table, &defaults, reading) }
     }
 
     fn layers(&self) -> [&Layer; 3] {
@@ -182,14 +187,8 @@ impl Layer {
         match row.scope {
             Scope::Bookkeeping => {}
             Scope::Ignored => reading.warn(key, format!("has no effect: {}", row.help)),
-            Scope::Core(role, meanings) => {
-                let translate = |value: String| {
-                    meanings
-                        .iter()
-                        .find(|(theirs, _)| *theirs == value)
-                        .map_or(value, |(_, ours)| (*ours).to_owned())
-                };
-                let value = check(row, &setting, reading).map(translate);
+            Scope::Core(role, _) => {
+                let value = check(row, &setting, reading).and_then(|value| role_value(row, &value));
                 self.add_role(role, value.map(|value| Setting { value, ..setting }), reading);
             }
             _ if row.from_pool => reading.warn(key, "has no effect here: it belongs on the NodePool"),
@@ -276,6 +275,13 @@ impl ServicePort {
 fn winner(table: &Table, row: &Row, annotations: &Annotations) -> Option<Setting> {
     let (key, value) = table.keys(row).iter().find_map(|key| annotations.get_key_value(key))?;
     (!value.trim().is_empty()).then(|| Setting { key: key.clone(), value: value.clone() })
+}
+
+/// A valid value of a core option, translated from the vendor's word to the role's.
+pub(super) fn role_value(row: &Row, text: &str) -> Option<String> {
+    let value = row.canonical(text)?;
+    let Scope::Core(_, meanings) = row.scope else { return Some(value) };
+    Some(meanings.iter().find(|(theirs, _)| *theirs == value).map_or(value, |(_, ours)| (*ours).to_owned()))
 }
 
 pub(super) fn check(row: &Row, setting: &Setting, reading: &mut Reading) -> Option<String> {

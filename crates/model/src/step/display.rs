@@ -69,7 +69,7 @@ fn verb(holder: &Holder) -> &'static str {
     match holder {
         Holder::Fairlead(_) => "adopt",
         Holder::Retained { .. } => "retain",
-        Holder::Nobody | Holder::Vendor(_) => "release",
+        Holder::Nobody | Holder::Vendor(_) | Holder::Untagged(_) => "release",
     }
 }
 

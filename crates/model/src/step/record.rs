@@ -50,6 +50,7 @@ impl Observed {
                 ip: UNKNOWN_IP,
                 bound_to: None,
                 unusable: None,
+                delete_locked: false,
                 options: new.options.clone(),
             }),
             Change::UpdateAddress { id, changes } => {

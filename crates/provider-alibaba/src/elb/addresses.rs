@@ -44,9 +44,21 @@ impl Elb {
                 Params::new().set("AssociatedInstanceId", id).set("AssociatedInstanceType", INSTANCE_TYPE);
             found.extend(self.all(LIST_EIPS, filter).await?);
         }
-        let moving =
-            |eip: &wire::Eip| LIST_EIPS.error(Fault::Busy, "Changing", format!("{} is changing", eip.id));
-        found.iter().map(|eip| self.at_rest(eip).ok_or_else(|| moving(eip))).collect()
+        found.iter().map(|eip| self.settled(eip)).collect()
+    }
+
+    pub(super) async fn all_addresses(&self) -> CloudResult<Vec<Address>> {
+        let eips: Vec<wire::Eip> = self.all(LIST_EIPS, Params::new()).await?;
+        Ok(eips.iter().filter_map(|eip| self.at_rest(eip)).collect())
+    }
+
+    pub(super) async fn address(&self, id: &AddressId) -> CloudResult<Option<Address>> {
+        self.eip(id).await?.map(|eip| self.settled(&eip)).transpose()
+    }
+
+    fn settled(&self, eip: &wire::Eip) -> CloudResult<Address> {
+        self.at_rest(eip)
+            .ok_or_else(|| LIST_EIPS.error(Fault::Busy, "Changing", format!("{} is changing", eip.id)))
     }
 
     fn holder(&self, eip: &wire::Eip) -> Holder {
@@ -67,6 +79,7 @@ impl Elb {
                 _ => return None,
             },
             unusable: None,
+            delete_locked: false,
             options: TABLE.observe(Part::Address, field),
         })
     }
@@ -115,29 +128,12 @@ impl Elb {
         self.wait_until_bound(id, Some(instance)).await.map(drop)
     }
 
-    /// The call names no instance, so it would cut an EIP that has moved from its new one.
-    pub(super) async fn unbind_eip(&self, id: &AddressId, from: Option<&Instance>) -> CloudResult<()> {
-        let now = self.eip(id).await?.and_then(|eip| self.at_rest(&eip)?.bound_to);
-        if now.is_none() || now.as_ref() != from.map(|instance| &instance.id) {
-            return Err(UNBIND_EIP.error(
-                Fault::Conflict,
-                "Moved",
-                format!("{id} is no longer bound to the instance"),
-            ));
-        }
+    pub(super) async fn unbind_eip(&self, id: &AddressId) -> CloudResult<()> {
         self.api.write(UNBIND_EIP, &allocation(id)).await?;
         self.wait_until_bound(id, None).await.map(drop)
     }
 
-    pub(super) async fn delete_eip(&self, id: &AddressId, mark: Mark) -> CloudResult<()> {
-        let Some(eip) = self.eip(id).await? else { return Ok(()) };
-        if !self.at_rest(&eip).is_some_and(|address| address.holder.is(mark) && address.bound_to.is_none()) {
-            return Err(DELETE_EIP.error(
-                Fault::Conflict,
-                "MarkChanged",
-                format!("{id} is in use, or not ours"),
-            ));
-        }
+    pub(super) async fn delete_eip(&self, id: &AddressId) -> CloudResult<()> {
         unless_gone(self.api.write(DELETE_EIP, &Params::new().set("InstanceId", id)).await)?;
         poll(&format!("{id} to go"), || async { Ok(self.eip(id).await?.is_none().then_some(())) }).await
     }

@@ -14,14 +14,18 @@ impl Elb {
             Change::CreateInstance(new) => return self.create_instance(new).await,
             Change::StartInstance => self.start_instance(&instance()?.id).await,
             Change::MarkInstance(holder) => self.mark_instance(&instance()?.id, holder, by).await,
-            Change::DeleteInstance { id, mark, .. } => self.delete_instance(id, *mark).await,
+            Change::DeleteInstance { id, .. } => {
+                let doomed =
+                    observed.instance_by_id(id).ok_or_else(|| unexpected("there is no such instance"))?;
+                self.delete_instance(doomed).await
+            }
 
             Change::CreateAddress(new) => return self.create_eip(instance()?, new).await,
             Change::UpdateAddress { id, changes } => self.update_eip(id, changes).await,
             Change::MarkAddress { id, holder } => self.mark_eip(id, holder, by).await,
             Change::BindAddress(id) => self.bind_eip(id, &instance()?.id).await,
-            Change::UnbindAddress(id) => self.unbind_eip(id, observed.instance.as_ref()).await,
-            Change::DeleteAddress { id, mark } => self.delete_eip(id, *mark).await,
+            Change::UnbindAddress(id) => self.unbind_eip(id).await,
+            Change::DeleteAddress { id, .. } => self.delete_eip(id).await,
 
             Change::AddMembers { members, .. } => self.add_backends(&instance()?.id, members).await,
             Change::WeighMembers { members, .. } => self.weigh_backends(&instance()?.id, members).await,
@@ -38,7 +42,19 @@ impl Elb {
             }
             Change::StartListener(listener) => self.start_listener(&instance()?.id, listener).await,
             Change::DeleteListener { listener, .. } => self.delete_listener(&instance()?.id, listener).await,
-            _ => Err(unexpected("ELB has no such step")),
+
+            Change::UpdateInstance(_)
+            | Change::TagInstance { .. }
+            | Change::FlagReuse(_)
+            | Change::DeleteMark(_)
+            | Change::CreateAcl { .. }
+            | Change::AddRanges { .. }
+            | Change::RemoveRanges { .. }
+            | Change::MarkAcl { .. }
+            | Change::DeleteAcl(_)
+            | Change::CreateGroup(_)
+            | Change::MarkGroup { .. }
+            | Change::DeleteGroup(_) => Err(unexpected("ELB has no such step")),
         }?;
         Ok(Effect::AsPlanned)
     }

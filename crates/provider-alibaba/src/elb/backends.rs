@@ -69,11 +69,14 @@ impl Elb {
         members: &BTreeSet<Member>,
     ) -> CloudResult<()> {
         let item = |member: &Member| {
-            let handle = instance.groups.iter().find_map(|list| list.members.get(member)?.handle.as_deref());
+            let registration = instance.groups.iter().find_map(|list| list.members.get(member));
+            let handle = registration.and_then(|known| known.handle.as_deref());
             let mut item: Map<_, _> =
                 handle.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
             item.retain(|_, value| !value.is_null());
             item.insert("ServerId".into(), member.server.id.as_str().into());
+            // The reference calls it optional, but all of Alibaba's own clients send it.
+            item.insert("Weight".into(), registration.map_or(0, |known| known.weight).into());
             item
         };
         self.edit_backends(REMOVE_BACKENDS, &instance.id, members.iter().map(item).collect()).await

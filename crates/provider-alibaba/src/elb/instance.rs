@@ -2,8 +2,7 @@
 
 use fairlead_cloud_client::{poll, wire::Params};
 use fairlead_model::{
-    Claimant, CloudResult, Effect, Fault, Holder, Instance, InstanceId, InstanceState, Mark, NewInstance,
-    options::Part,
+    Claimant, CloudResult, Effect, Holder, Instance, InstanceId, InstanceState, NewInstance, options::Part,
 };
 
 use super::{
@@ -50,13 +49,9 @@ impl Elb {
             .await
     }
 
-    /// The call releases anything by its ID, servers too; this one was just described as our ELB.
-    pub(super) async fn delete_instance(&self, id: &InstanceId, mark: Mark) -> CloudResult<()> {
-        let Some(instance) = self.describe(id).await? else { return Ok(()) };
-        if !instance.holder.is(mark) {
-            let message = format!("{id} is now held by {}", instance.holder);
-            return Err(RELEASE_INSTANCE.error(Fault::Conflict, "MarkChanged", message));
-        }
+    /// The call releases anything by its ID, servers too. The core has just read this one as our ELB.
+    pub(super) async fn delete_instance(&self, instance: &Instance) -> CloudResult<()> {
+        let id = &instance.id;
         // By some accounts, a listener blocks the release.
         for listener in &instance.listeners {
             self.delete_listener(id, listener).await?;

@@ -76,7 +76,8 @@ impl Elb {
         self.api.call(action, &at_port(id, listener)).await
     }
 
-    /// Adds the state and the options. `None`: it has gone since. An HTTP listener is only ever a rival.
+    /// Adds the mark, the backend port, the state and the options. `None`: it has gone since. An HTTP listener
+    /// is only ever a rival.
     pub(super) async fn detailed(
         &self,
         id: &InstanceId,
@@ -95,6 +96,8 @@ impl Elb {
         };
         let options = TABLE.observe(Part::Listener(listener.protocol), |name| read.fields.get(name));
         Ok((state != State::Gone).then_some(Listener {
+            holder: self.marks.described(&read.description),
+            backend_port: read.backend_server_port,
             running: state == State::Running,
             options,
             ..listener
@@ -180,11 +183,12 @@ impl Elb {
         if listener.protocol.is_l7() {
             return Ok(());
         }
-        let (part, now) = (Part::Listener(listener.protocol), self.attributes(id, listener).await?.fields);
+        let (part, read) = (Part::Listener(listener.protocol), self.attributes(id, listener).await?);
+        let now = &read.fields;
         let names = TABLE.of(part).map(|row| row.field).chain(OTHER_FIELDS);
         let kept = names.filter_map(|name| Some((name, now.get(name)?)));
         // An unset port reads as the backend's, or as 0.
-        let unset = |port: &String| port == "0" || Some(port) == now.get("BackendServerPort").as_ref();
+        let unset = |port: &String| port == "0" || port.parse().ok() == read.backend_server_port;
         let check_port = now.get(CHECK_PORT).filter(|port| !unset(port));
         let params = at_port(id, listener)
             .all(kept)

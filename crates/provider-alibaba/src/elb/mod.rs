@@ -13,13 +13,14 @@ mod options;
 mod rules;
 mod wire;
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, Driver, SettingsError, wire::Params};
 use fairlead_model::{
-    AccountId, Address, AddressId, Claimant, CloudResult, Dialect, Digest, Effect, Host, Instance,
-    InstanceId, Intent, Layout, Located, Mark, Observed, Predecessor, Provider, Step,
+    AccountId, Address, AddressId, Claimant, CloudResult, Dialect, Digest, Effect, Group, Host, Instance,
+    InstanceId, Intent, Layout, Located, Mark, Member, Observed, Predecessor, Provider, Registration, Step,
+    Sweep,
 };
 
 use crate::gateway::{Api, Gateway};
@@ -32,7 +33,8 @@ static DIALECT: Dialect = Dialect {
     table: options::TABLE,
     rules: rules::check,
     layout: Layout::OneList,
-    batch: 20,
+    // The reference allows 20, but Alibaba's own clients stop short of it.
+    batch: 19,
     settle: Duration::from_secs(30),
     listeners_start_stopped: true,
     separate_address: true,
@@ -85,7 +87,12 @@ impl Provider for Elb {
         self.describe(id).await
     }
 
-    async fn predecessors(&self, who: &Claimant, intent: &Intent) -> CloudResult<Vec<Instance>> {
+    async fn sweep(&self) -> CloudResult<Sweep> {
+        let instances = self.heads(Params::new()).await?;
+        Ok(Sweep { instances, addresses: self.all_addresses().await?, acls: Vec::new() })
+    }
+
+    async fn predecessors(&self, who: &Claimant, _: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
         self.vendor_heads(who, intent).await
     }
 
@@ -93,8 +100,17 @@ impl Provider for Elb {
         self.clusters_of(who, intent).await
     }
 
-    async fn complete(&self, head: Instance) -> CloudResult<Instance> {
+    async fn complete(&self, head: Instance, _: &[Arc<Claimant>]) -> CloudResult<Instance> {
         self.whole(head).await
+    }
+
+    async fn members(&self, instance: &Instance, _: &Group) -> CloudResult<BTreeMap<Member, Registration>> {
+        let lists = self.describe(&instance.id).await?.into_iter().flat_map(|instance| instance.groups);
+        Ok(lists.flat_map(|list| list.members).collect())
+    }
+
+    async fn find_address(&self, id: &AddressId) -> CloudResult<Option<Address>> {
+        self.address(id).await
     }
 
     async fn addresses(

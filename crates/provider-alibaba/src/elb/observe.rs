@@ -46,11 +46,7 @@ impl Elb {
     /// No filter is sure to match the beginning of a name, so the whole account is read.
     pub(super) async fn marked_heads(&self) -> CloudResult<Vec<Instance>> {
         let mut heads = self.heads(Params::new()).await?;
-        heads.retain(|head| match head.holder {
-            Holder::Fairlead(mark) => mark.cluster == self.cluster,
-            Holder::Retained { cluster, .. } => cluster == self.cluster,
-            Holder::Nobody | Holder::Vendor(_) => false,
-        });
+        heads.retain(|head| head.holder.cluster() == Some(self.cluster));
         Ok(heads)
     }
 
@@ -88,7 +84,7 @@ impl Elb {
         self.instance_polls.get(id.clone(), fetch).await
     }
 
-    async fn heads(&self, filter: Params) -> CloudResult<Vec<Instance>> {
+    pub(super) async fn heads(&self, filter: Params) -> CloudResult<Vec<Instance>> {
         let items: Vec<wire::LoadBalancer> = self.all(LIST_INSTANCES, filter).await?;
         Ok(items.into_iter().map(|item| self.to_head(item.id, &item.fields)).collect())
     }
@@ -108,19 +104,18 @@ impl Elb {
         }
     }
 
-    /// The instance with its backends, and its listeners without their state and options.
+    /// The instance with its backends, and the ports of its listeners.
     pub(super) async fn describe(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
         let reply: wire::Description = match self.api.call(DESCRIBE_INSTANCE, &about(id)).await {
             Err(error) if error.fault == Fault::NotFound => return Ok(None),
             reply => reply?,
         };
-        if reply.fields.get("LoadBalancerId").is_none() {
+        if reply.fields.get("LoadBalancerId").as_deref() != Some(id.as_str()) {
             return self.confirm_absence(id).await.map(|()| None);
         }
         let list = backends::list(id, &reply.backend_servers);
         let listener = |item: &wire::ListenerSummary| Listener {
             group: Some(list.id.clone()),
-            backend_port: item.backend_server_port,
             ..Listener::new(item.port, item.protocol, self.marks.described(&item.description))
         };
         let listeners = reply.listener_ports_and_protocols.iter().map(listener).collect();

@@ -104,6 +104,17 @@ const EIP: &[Row] = &[
     .immutable(),
 ];
 
+const fn check_interval(on: &'static [Protocol]) -> Row {
+    Row::listener(CHECK_INTERVAL, on, Kind::int(1, 50), "Seconds between health checks.")
+        .aliases(&["health-check-interval"])
+        .field("HealthCheckInterval")
+}
+
+const fn check_timeout(on: &'static [Protocol]) -> Row {
+    let help = "Seconds that a health check may take. The interval counts if it is longer.";
+    Row::listener(CHECK_TIMEOUT, on, Kind::int(1, 300), help).field("HealthCheckConnectTimeout")
+}
+
 const LISTENER: &[Row] = &[
     Row::listener(SCHEDULER, BOTH, Kind::Choice(&["rr", "wrr", "wlc", "sch", "qch", "iqch"]), "How a node is picked: in turn, by weight, by fewest connections, or by a hash of the client's address, QUIC ID or iQUIC CID.")
         .field("Scheduler")
@@ -120,13 +131,10 @@ const LISTENER: &[Row] = &[
     Row::listener("unhealthy-threshold", BOTH, Kind::int(2, 10), "Failed checks in a row that make a node unhealthy.")
         .field("UnhealthyThreshold")
         .default("3"),
-    Row::listener(CHECK_INTERVAL, BOTH, Kind::int(1, 50), "Seconds between health checks.")
-        .aliases(&["health-check-interval"])
-        .field("HealthCheckInterval")
-        .default("2"),
-    Row::listener(CHECK_TIMEOUT, BOTH, Kind::int(1, 300), "Seconds that a health check may take. The interval counts if it is longer.")
-        .field("HealthCheckConnectTimeout")
-        .default("5"),
+    check_interval(&[Tcp]).default("2"),
+    check_interval(&[Udp]).default("5"),
+    check_timeout(&[Tcp]).default("5"),
+    check_timeout(&[Udp]).default("10"),
 ];
 
 const SERVICE: &[Row] = &[

@@ -1,6 +1,6 @@
 //! Replies. ENS may leave out an empty list, so it is a page's count that must be there.
 
-use fairlead_cloud_client::wire::{loose, nullable};
+use fairlead_cloud_client::wire::{id, loose, nullable};
 use fairlead_model::{AddressId, InstanceId, Protocol, ServerId};
 use serde::Deserialize;
 
@@ -19,7 +19,7 @@ pub struct Page<T> {
 /// An item of the list, or the reply to a create.
 #[derive(Deserialize)]
 pub struct LoadBalancer {
-    #[serde(rename = "LoadBalancerId")]
+    #[serde(rename = "LoadBalancerId", deserialize_with = "id")]
     pub id: InstanceId,
     #[serde(flatten)]
     pub fields: Fields,
@@ -44,8 +44,7 @@ pub struct ListenerSummary {
     pub port: u16,
     #[serde(rename = "ListenerProtocol", alias = "Protocol", deserialize_with = "protocol")]
     pub protocol: Protocol,
-    #[serde(default, deserialize_with = "loose")]
-    pub backend_server_port: Option<u16>,
+    /// Used only for HTTP and HTTPS listeners, whose attributes are not read. No other client relies on it.
     #[serde(default, deserialize_with = "nullable")]
     pub description: String,
     /// Only in the list of listeners.
@@ -57,6 +56,10 @@ pub struct ListenerSummary {
 #[serde(rename_all = "PascalCase")]
 pub struct ListenerAttributes {
     pub status: String,
+    #[serde(default, deserialize_with = "loose")]
+    pub backend_server_port: Option<u16>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub description: String,
     #[serde(flatten)]
     pub fields: Fields,
 }
@@ -74,7 +77,7 @@ pub struct Backend {
 /// An item of the list, or the reply to a create.
 #[derive(Clone, Deserialize)]
 pub struct Eip {
-    #[serde(rename = "AllocationId")]
+    #[serde(rename = "AllocationId", deserialize_with = "id")]
     pub id: AddressId,
     #[serde(flatten)]
     pub fields: Fields,

@@ -1,23 +1,36 @@
 //! The error envelope, and the codes that mean the same for every product.
 
-use fairlead_cloud_client::{Action, Response};
+use fairlead_cloud_client::{
+    Action, Response,
+    wire::{loose, nullable, unreadable},
+};
 use fairlead_model::{CloudResult, Fault};
 use serde::Deserialize;
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Debug, Default)]
 pub struct Refusal {
-    #[serde(skip)]
     pub action: &'static str,
-    #[serde(skip)]
     pub status: u16,
     pub code: String,
-    #[serde(default)]
     pub message: String,
 }
 
+/// What every reply has besides its result.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Envelope {
+    request_id: Option<String>,
+    #[serde(default, deserialize_with = "loose")]
+    code: Option<String>,
+    #[serde(default, deserialize_with = "nullable")]
+    message: String,
+}
+
+/// Some actions of ENS put a code in every reply.
+const SUCCESS_CODES: [&str; 4] = ["0", "200", "OK", "Success"];
+
 /// Knows one product's own codes. It is asked after the gateway's codes are ruled out. With `None`,
-/// a server error is `Uncertain` and any other is `Refused`.
+/// the status decides: a client error is `Refused`, and any other is `Uncertain`.
 pub type Classify = fn(&Refusal) -> Option<Fault>;
 
 /// A missing permission is not among these: the keys are good, and its message says what to grant.
@@ -41,23 +54,35 @@ impl Refusal {
             // Something on the way sent the request twice.
             Fault::Uncertain
         } else {
-            classify(self).unwrap_or(if self.status >= 500 { Fault::Uncertain } else { Fault::Refused })
+            classify(self).unwrap_or(if (400..500).contains(&self.status) {
+                Fault::Refused
+            } else {
+                Fault::Uncertain
+            })
         }
     }
 }
 
+/// Passes a reply only if it is the gateway's own and has no error code, whatever its status says. Its
+/// fields may then be left out without the result being in doubt.
 pub fn check(action: Action, reply: &Response, classify: Classify) -> CloudResult<()> {
-    if reply.status().is_success() {
-        return Ok(());
-    }
-    let status = reply.status().as_u16();
-    let Ok(refusal) = serde_json::from_slice(reply.body()) else {
+    let status = reply.status();
+    let Envelope { request_id, code, message } = serde_json::from_slice(reply.body()).unwrap_or_default();
+    match code.filter(|code| !SUCCESS_CODES.iter().any(|success| success.eq_ignore_ascii_case(code))) {
+        Some(code) => {
+            let refusal = Refusal { action: action.name, status: status.as_u16(), code, message };
+            Err(action.error(refusal.fault(classify), &refusal.code, &refusal.message))
+        }
+        None if status.is_success() && request_id.is_some() => Ok(()),
+        None if status == http::StatusCode::TOO_MANY_REQUESTS => {
+            Err(action.error(Fault::Throttled, status.as_str(), "too many requests"))
+        }
         // A proxy's page says nothing about the resource, even with status 404.
-        let fault = if status == 429 { Fault::Throttled } else { Fault::Uncertain };
-        return Err(action.error(fault, "UnreadableReply", format!("HTTP {status} with no error code")));
-    };
-    let refusal = Refusal { action: action.name, status, ..refusal };
-    Err(action.error(refusal.fault(classify), &refusal.code, &refusal.message))
+        None => Err(unreadable(
+            action,
+            format!("HTTP {} with neither a result nor an error code", status.as_u16()),
+        )),
+    }
 }
 
 #[cfg(test)]
@@ -74,6 +99,9 @@ mod tests {
             (403, r#"{"Code":"Forbidden.RAM"}"#, Fault::Refused),
             (500, r#"{"Code":"InternalError"}"#, Fault::Uncertain),
             (404, "<html>NotFound</html>", Fault::Uncertain),
+            (200, r#"{"RequestId":"1","Code":"Throttling.User"}"#, Fault::Throttled),
+            (200, r#"{"RequestId":"1","Code":50010}"#, Fault::Uncertain),
+            (200, "{}", Fault::Uncertain),
         ] {
             let reply = http::Response::builder().status(status).body(body.into()).unwrap();
             assert_eq!(check(Action::read("Look"), &reply, missing).unwrap_err().fault, fault, "{body}");

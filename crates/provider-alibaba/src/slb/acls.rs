@@ -5,17 +5,14 @@ use std::{
     net::IpAddr,
 };
 
-use fairlead_cloud_client::{
-    Action,
-    wire::{numbered_pages, unreadable},
-};
+use fairlead_cloud_client::wire::{Params, numbered_pages, pages, unreadable};
 use fairlead_model::{Acl, AclId, Claimant, CloudResult, Effect, Holder, Instance, IpNet, Mark, Tags};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{
     Slb,
-    api::{CREATE_ACL, DESCRIBE_ACL, DESCRIBE_ACLS},
+    api::{ADD_ACL_ENTRIES, CREATE_ACL, DESCRIBE_ACL, DESCRIBE_ACLS, REMOVE_ACL_ENTRIES},
     apply::with_marks,
     marks,
     observe::vanished,
@@ -26,40 +23,51 @@ use super::{
 const PAGE_SIZE: usize = 50;
 
 impl Slb {
-    /// A region holds few ACLs, so one list of the cluster's serves all who ask at once.
-    pub(super) async fn acls_of(&self, owner: Mark) -> CloudResult<Vec<Acl>> {
-        let cluster = Tags::from([(marks::CLUSTER.into(), self.marks.cluster.to_string())]);
-        let page = |number| {
-            let params =
-                self.params().tags("Tag", &cluster).set("PageNumber", number).set("PageSize", PAGE_SIZE);
-            async move {
-                let page: wire::Acls = self.api.call(DESCRIBE_ACLS, &params).await?;
-                Ok((page.acls.items, page.total_count))
-            }
+    /// All of the region's, without their ranges. It holds few, so one list serves all who ask at once.
+    pub(super) async fn all_acls(&self) -> CloudResult<Vec<Acl>> {
+        let page = |number| async move {
+            let params = self.params().set("PageNumber", number).set("PageSize", PAGE_SIZE);
+            let page: wire::Acls = self.api.call(DESCRIBE_ACLS, &params).await?;
+            let acl = |item: wire::Acl| {
+                let holder = marks::acl_holder(&wire::tags(&item.tags), &item.name);
+                Acl { id: item.id, holder, ranges: BTreeSet::new() }
+            };
+            Ok((page.acls.into_iter().map(acl).collect(), page.total_count))
         };
-        let fetch =
-            |_| async { Ok(BTreeMap::from([((), numbered_pages(DESCRIBE_ACLS, page).await?.into())])) };
-        let all = self.acl_reads.get((), fetch).await?.unwrap_or_default();
-        let marked =
-            all.iter().filter_map(|item| Some((&item.acl_id, marks::ours(&wire::tags(&item.tags))?.mark()?)));
-        let own = marked.filter(|(_, mark)| *mark == owner || owner.succeeds(*mark));
-        try_join_all(own.map(|(id, mark)| self.acl(id, mark))).await
+        let fetch = |_| async { Ok(BTreeMap::from([((), numbered_pages(DESCRIBE_ACLS, page).await?)])) };
+        Ok(self.acl_reads.get((), fetch).await?.unwrap_or_default())
     }
 
-    async fn acl(&self, id: &AclId, mark: Mark) -> CloudResult<Acl> {
-        let page = |number| async move {
+    pub(super) async fn acls_of(&self, owner: Mark) -> CloudResult<Vec<Acl>> {
+        let is_its = |acl: &Acl| match acl.holder {
+            Holder::Fairlead(mark) | Holder::Untagged(mark) => mark == owner || owner.succeeds(mark),
+            Holder::Nobody | Holder::Retained { .. } | Holder::Vendor(_) => false,
+        };
+        try_join_all(self.all_acls().await?.into_iter().filter(is_its).map(|acl| self.with_ranges(acl))).await
+    }
+
+    async fn with_ranges(&self, acl: Acl) -> CloudResult<Acl> {
+        let id = &acl.id;
+        let page = |number: Option<String>| async move {
+            let number = number.and_then(|number| number.parse().ok()).unwrap_or(1);
             let params = self.params().set("AclId", id).set("Page", number).set("PageSize", PAGE_SIZE);
             let page: wire::AclEntries = self.api.call(DESCRIBE_ACL, &params).await.map_err(vanished)?;
-            Ok((page.acl_entrys, page.total_acl_entry))
+            let next = match page.total_acl_entry {
+                Some(total) => number * PAGE_SIZE < total,
+                None => page.acl_entrys.len() == PAGE_SIZE,
+            };
+            if page.acl_entrys.is_empty() && page.total_acl_entry.is_some_and(|total| total > 0) {
+                return Err(unreadable(DESCRIBE_ACL, "the list is shorter than its count"));
+            }
+            Ok((page.acl_entrys, next.then(|| (number + 1).to_string())))
         };
         let range = |entry: &wire::AclEntry| {
             let range =
                 entry.range.parse::<IpNet>().or_else(|_| entry.range.parse::<IpAddr>().map(IpNet::from));
             range.map_err(|_| unreadable(DESCRIBE_ACL, format!("{id} has an entry that is not a range")))
         };
-        let ranges =
-            numbered_pages(DESCRIBE_ACL, page).await?.iter().map(range).collect::<CloudResult<_>>()?;
-        Ok(Acl { id: id.clone(), holder: Holder::Fairlead(mark), ranges })
+        let ranges = pages(DESCRIBE_ACL, page).await?.iter().map(range).collect::<CloudResult<_>>()?;
+        Ok(Acl { ranges, ..acl })
     }
 
     pub(super) async fn create_acl(
@@ -69,23 +77,29 @@ impl Slb {
         by: &Claimant,
     ) -> CloudResult<Effect> {
         let tags = with_marks(CREATE_ACL, tags, self.marks.listed(&Holder::Fairlead(by.mark)))?;
-        // Names are unique in a region, and a released ACL keeps its own.
         let params = self
             .params()
-            .set("AclName", format!("{}-{:08x}", by.mark, fastrand::u32(..)))
+            .set("AclName", marks::acl_name(by.mark))
             .maybe("AddressIPVersion", instance.options.get(IP_VERSION))
             .tags("Tag", &tags);
         let created: wire::Acl = self.api.call(CREATE_ACL, &params).await?;
-        Ok(Effect::Named(created.acl_id.to_string()))
+        Ok(Effect::Named(created.id.to_string()))
     }
 
-    pub(super) async fn edit_acl(
-        &self,
-        action: Action,
-        id: &AclId,
-        ranges: &BTreeSet<IpNet>,
-    ) -> CloudResult<()> {
+    pub(super) async fn add_ranges(&self, id: &AclId, ranges: &BTreeSet<IpNet>) -> CloudResult<()> {
+        self.api.write(ADD_ACL_ENTRIES, &self.about_ranges(id, ranges)).await
+    }
+
+    pub(super) async fn remove_ranges(&self, id: &AclId, ranges: &BTreeSet<IpNet>) -> CloudResult<()> {
+        match self.api.write(REMOVE_ACL_ENTRIES, &self.about_ranges(id, ranges)).await {
+            // None of them is there any more.
+            Err(error) if error.code == "AclEntryEmpty" => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn about_ranges(&self, id: &AclId, ranges: &BTreeSet<IpNet>) -> Params {
         let entries: Value = ranges.iter().map(|range| json!({"entry": range})).collect();
-        self.api.write(action, &self.params().set("AclId", id).set("AclEntrys", entries)).await
+        self.params().set("AclId", id).set("AclEntrys", entries)
     }
 }

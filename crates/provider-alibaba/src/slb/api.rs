@@ -87,7 +87,11 @@ pub fn classify(refusal: &Refusal) -> Option<Fault> {
     let says = |text: &str| refusal.message.contains(text);
     let adds_members = is(ADD_MEMBERS) || is(CREATE_GROUP);
     Some(match refusal.code.as_str() {
-        "BackendServer.configuring"
+        // For a moment after its last listener has left it, a group can still count as used.
+        "RspoolVipExist"
+        | "AclEntryProcessing"
+        | "BackendServer.configuring"
+        | "DomainExtensionProcessing"
         | "OperationBusy"
         | "OperationFailed.ListenerStatusNotSupport"
         | "ServiceIsConfiguring"
@@ -105,15 +109,19 @@ pub fn classify(refusal: &Refusal) -> Option<Fault> {
         // To a listener, an ACL is only something that it refers to.
         "AclNotExist" if refusal.action.contains("AccessControlList") => Fault::NotFound,
 
-        "ListenerAlreadyExists" | "LX_REQUEST_TOKEN_CONFLICT" | "RspoolVipExist" => Fault::Conflict,
+        "ListenerAlreadyExists" | "LX_REQUEST_TOKEN_CONFLICT" => Fault::Conflict,
         "InvalidParameter" if says("resource already exists") => Fault::Conflict,
         "OperationDenied.DeleteProtectionIsOn" => Fault::Protected,
 
-        "OverQuota" | "ORDER.QUANTITY_INVALID" | "ORDER.QUOTA_EXCEEDED" if is(CREATE_INSTANCE) => {
+        "InsufficientCapacity" | "OverQuota" | "ORDER.QUANTITY_INVALID" | "ORDER.QUOTA_EXCEEDED"
+            if is(CREATE_INSTANCE) =>
+        {
             Fault::Quota(Quota::Instances)
         }
-        "ListenerNumberOverLimit" => Fault::Quota(Quota::ListenersPerInstance),
-        "TagCountLimit" | "SizeLimitExceeded.Tag" => Fault::Quota(Quota::Other),
+        "ListenerNumberOverLimit" | "VipTooManyListeners" => Fault::Quota(Quota::ListenersPerInstance),
+        "InsufficientCapacity" | "SizeLimitExceeded.Tag" | "TagCountLimit" | "TagCreateCountLimit" => {
+            Fault::Quota(Quota::Other)
+        }
         code if code.contains(INSTANCE_FULL) || says(INSTANCE_FULL) => {
             Fault::Quota(Quota::BackendsPerInstance)
         }
@@ -161,6 +169,12 @@ mod tests {
             (DELETE_ACL, 400, "AclNotExist", "", Fault::NotFound),
             (SET_TCP_LISTENER, 400, "AclNotExist", "", Fault::Refused),
             (DELETE_GROUP, 400, "RspoolRuleExist", "", Fault::Refused),
+            (DELETE_GROUP, 400, "RspoolVipExist", "", Fault::Busy),
+            (ADD_ACL_ENTRIES, 400, "AclEntryProcessing", "", Fault::Busy),
+            (CREATE_DOMAIN, 400, "DomainExtensionProcessing", "", Fault::Busy),
+            (CREATE_INSTANCE, 400, "InsufficientCapacity", "", Fault::Quota(Quota::Instances)),
+            (CREATE_TCP_LISTENER, 400, "VipTooManyListeners", "", Fault::Quota(Quota::ListenersPerInstance)),
+            (TAG, 400, "TagCreateCountLimit", "", Fault::Quota(Quota::Other)),
         ] {
             let refusal = Refusal { action: action.name, status, code: code.into(), message: message.into() };
             assert_eq!(refusal.fault(classify), fault, "{refusal:?}");

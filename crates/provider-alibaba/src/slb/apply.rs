@@ -7,7 +7,7 @@ use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Holder, Obs
 
 use super::{
     Slb,
-    api::{ADD_ACL_ENTRIES, DELETE_ACL, DELETE_GROUP, REMOVE_ACL_ENTRIES, SET_STATUS, TAG, UNTAG},
+    api::{DELETE_ACL, DELETE_GROUP, SET_STATUS, TAG, UNTAG},
     marks,
 };
 
@@ -27,11 +27,15 @@ impl Slb {
             Change::UpdateInstance(changes) => self.update_instance(instance()?, changes, by).await,
             Change::TagInstance { set, remove } => self.tag_instance(&instance()?.id, set, remove).await,
             Change::MarkInstance(holder) => self.mark_instance(instance()?, holder, by).await,
-            Change::DeleteInstance { id, mark, options } => self.delete_instance(id, *mark, options).await,
+            Change::DeleteInstance { id, options, .. } => {
+                let doomed =
+                    observed.instance_by_id(id).ok_or_else(|| unexpected("there is no such instance"))?;
+                self.delete_instance(doomed, options).await
+            }
 
             Change::CreateAcl { tags } => return self.create_acl(instance()?, tags, by).await,
-            Change::AddRanges { acl, ranges } => self.edit_acl(ADD_ACL_ENTRIES, acl, ranges).await,
-            Change::RemoveRanges { acl, ranges } => self.edit_acl(REMOVE_ACL_ENTRIES, acl, ranges).await,
+            Change::AddRanges { acl, ranges } => self.add_ranges(acl, ranges).await,
+            Change::RemoveRanges { acl, ranges } => self.remove_ranges(acl, ranges).await,
             Change::MarkAcl { acl, holder } => self.mark_listed(self.resource("acl", acl), holder).await,
             Change::DeleteAcl(acl) => self.api.write(DELETE_ACL, &self.params().set("AclId", acl)).await,
 
@@ -55,7 +59,15 @@ impl Slb {
             Change::DeleteListener { listener, successor } => {
                 self.delete_listener(&instance()?.id, listener, successor.as_deref()).await
             }
-            _ => Err(unexpected("SLB has no such step")),
+
+            Change::FlagReuse(_)
+            | Change::DeleteMark(_)
+            | Change::CreateAddress(_)
+            | Change::UpdateAddress { .. }
+            | Change::MarkAddress { .. }
+            | Change::BindAddress(_)
+            | Change::UnbindAddress(_)
+            | Change::DeleteAddress { .. } => Err(unexpected("SLB has no such step")),
         }?;
         Ok(Effect::AsPlanned)
     }

@@ -18,7 +18,7 @@ impl Slb {
         let params = self.params().set("ServerCertificateId", id);
         let reply: wire::Certificates = self.api.call(DESCRIBE_CERTIFICATES, &params).await?;
         let past = 1..jiff::Timestamp::now().as_millisecond();
-        let flaw = match reply.server_certificates.items.iter().find(|certificate| certificate.id == id) {
+        let flaw = match reply.server_certificates.iter().find(|certificate| certificate.id == id) {
             None => "does not exist",
             Some(found) if found.expires_millis.is_some_and(|end| past.contains(&end)) => "has expired",
             Some(_) => return Ok(()),
@@ -32,7 +32,7 @@ impl Slb {
 
     async fn domains(&self, instance: &InstanceId, port: u16) -> CloudResult<Vec<wire::Domain>> {
         let reply: wire::Domains = self.api.call(DESCRIBE_DOMAINS, &self.about_port(instance, port)).await?;
-        Ok(reply.domain_extensions.items)
+        Ok(reply.domain_extensions)
     }
 
     /// A listener's domains, written as the annotation would have them.

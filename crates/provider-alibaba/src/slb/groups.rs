@@ -1,11 +1,14 @@
 //! Reads and writes VServer groups and their members.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
     Claimant, CloudError, CloudResult, Effect, Fault, Group, GroupId, GroupLabel, Holder, Instance,
-    InstanceId, Listener, Member, Members, NewGroup, Registration, Server, ServerKind,
+    InstanceId, Listener, Member, Members, NewGroup, Registration, Server, ServerKind, ServiceName,
 };
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -27,17 +30,28 @@ impl Slb {
         self.params().set("VServerGroupId", id)
     }
 
-    pub(super) async fn groups(&self, instance: &InstanceId) -> CloudResult<Vec<Group>> {
+    /// Each with the Service that its name mentions.
+    pub(super) async fn groups(
+        &self,
+        instance: &InstanceId,
+        owners: &[Arc<Claimant>],
+    ) -> CloudResult<Vec<(Group, Option<ServiceName>)>> {
         let reply: wire::Groups = self.api.call(DESCRIBE_GROUPS, &self.about(instance)).await?;
-        try_join_all(reply.groups.items.into_iter().map(|item| self.group(item))).await
+        let read = |item: wire::Group| async move {
+            let holder = self.marks.holder(&wire::tags(&item.tags), &item.name, owners);
+            let label = if holder == Holder::Nobody { "" } else { marks::group_label(&item.name) };
+            let group = Group { id: item.id, holder, label: label.into(), ..Group::default() };
+            Ok((Group { members: self.members_of(&group).await?, ..group }, marks::mentioned(&item.name)))
+        };
+        try_join_all(reply.groups.into_iter().map(read)).await
     }
 
-    async fn group(&self, item: wire::Group) -> CloudResult<Group> {
+    pub(super) async fn members_of(&self, group: &Group) -> CloudResult<BTreeMap<Member, Registration>> {
         let reply: wire::Backends =
-            self.api.call(DESCRIBE_GROUP, &self.about_group(&item.id)).await.map_err(vanished)?;
-        let holder = self.marks.holder(&wire::tags(&item.tags), &item.name);
-        let members = reply.backend_servers.items.into_iter().map(|backend| {
-            let added_by = (holder == Holder::Nobody).then(|| self.marks.member_holder(&backend.description));
+            self.api.call(DESCRIBE_GROUP, &self.about_group(&group.id)).await.map_err(vanished)?;
+        let members = reply.backend_servers.into_iter().map(|backend| {
+            let added_by =
+                (group.holder == Holder::Nobody).then(|| self.marks.member_holder(&backend.description));
             let added_by = added_by.filter(|holder| *holder != Holder::Nobody).map(Box::new);
             let (kind, ip) = match backend.kind.as_str() {
                 "eni" | "eci" => (ServerKind::Pod, backend.server_ip),
@@ -47,9 +61,7 @@ impl Slb {
                 Member { server: Server { kind, id: backend.server_id, ip }, port: Some(backend.port) };
             (member, Registration { weight: backend.weight.unwrap_or(100), holder: added_by, handle: None })
         });
-        let members = members.collect();
-        let label = if holder == Holder::Nobody { "" } else { marks::group_label(&item.name) };
-        Ok(Group { id: item.id, holder, label: label.into(), members })
+        Ok(members.collect())
     }
 
     pub(super) async fn healthy_members(
@@ -66,7 +78,7 @@ impl Slb {
         let reply: wire::Backends =
             self.api.call(DESCRIBE_HEALTH, &self.about_listener(&instance.id, listener)).await?;
         let passes = |member: &&Member| {
-            reply.backend_servers.items.iter().any(|backend| {
+            reply.backend_servers.iter().any(|backend| {
                 (&backend.server_id, Some(backend.port)) == (&member.server.id, member.port)
                     && member.server.ip.is_none_or(|ip| backend.server_ip == Some(ip))
                     && backend.server_health_status == "normal"

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
-    Claimant, CloudResult, Digest, Effect, Exposure, Fault, Holder, Instance, InstanceId, Mark, NewInstance,
+    Claimant, CloudResult, Digest, Effect, Exposure, Fault, Holder, Instance, InstanceId, NewInstance,
     Options, Tags, options::Part,
 };
 
@@ -16,7 +16,7 @@ use super::{
     },
     apply::with_marks,
     marks,
-    observe::{PATIENTLY, addressed},
+    observe::addressed,
     options::{CHARGE_TYPE, DELETE_PROTECTION, MODIFICATION_PROTECTION, NAME, NETWORK_TYPE, TABLE, VSWITCH},
     rules::is,
     wire,
@@ -141,23 +141,14 @@ impl Slb {
         self.mark_listed(resource, holder).await
     }
 
-    pub(super) async fn delete_instance(
-        &self,
-        id: &InstanceId,
-        mark: Mark,
-        options: &Options,
-    ) -> CloudResult<()> {
-        let refuse = |fault, code, what| DELETE_INSTANCE.error(fault, code, format!("instance {id} {what}"));
-        // It may be too new to be listed, so whether it is gone is for the core to judge.
-        let fresh = self.head(id, PATIENTLY).await?;
-        let fresh = fresh.ok_or_else(|| refuse(Fault::NotFound, "NotListed", "is not listed"))?;
-        if !fresh.holder.is(mark) {
-            return Err(refuse(Fault::Conflict, "MarkChanged", "no longer bears its mark"));
-        }
-        if is(&fresh.options, DELETE_PROTECTION, "on") {
+    /// `options` are the Service's, and tell whether a delete protection is ours to lift.
+    pub(super) async fn delete_instance(&self, instance: &Instance, options: &Options) -> CloudResult<()> {
+        let id = &instance.id;
+        if is(&instance.options, DELETE_PROTECTION, "on") {
             if is(options, DELETE_PROTECTION, "off") {
                 let what = "has a delete protection that the Service did not ask for; turn it off, or set fairlead.dev/deletion-policy to retain";
-                return Err(refuse(Fault::Protected, "DeleteProtectionIsOn", what));
+                let message = format!("instance {id} {what}");
+                return Err(DELETE_INSTANCE.error(Fault::Protected, "DeleteProtectionIsOn", message));
             }
             self.set_delete_protection(id, "off").await?;
         }

@@ -1,14 +1,14 @@
 //! Reads and writes listeners.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fairlead_cloud_client::{
     Action,
-    wire::{Params, pages},
+    wire::{Params, pages, unreadable},
 };
 use fairlead_model::{
     Acl, AclId, Claimant, CloudResult, Fault, Holder, Instance, InstanceId, Listener, Options, Protocol,
-    Tags, options::Part,
+    ServiceName, Tags, options::Part,
 };
 use futures::future::try_join_all;
 
@@ -17,26 +17,33 @@ use super::{
     apply::with_marks,
     marks,
     observe::{or_alone, vanished},
-    options::{ACL_ID, ACL_STATUS, ACL_TYPE, BACKEND_PORT, CERTIFICATE, CHECK_PORT, DOMAINS, DRAIN, TABLE},
+    options::{
+        ACL_ID, ACL_STATUS, ACL_TYPE, BACKEND_ADDRESS, BACKEND_PORT, CERTIFICATE, CHECK_DOMAIN, CHECK_PORT,
+        DOMAINS, DRAIN, TABLE,
+    },
     rules::is,
     wire,
 };
 
 impl Slb {
+    /// Each with the Service that its description mentions.
     pub(super) async fn listeners(
         &self,
         instance: &InstanceId,
+        owners: &[Arc<Claimant>],
         needed: impl Future<Output = ()>,
-    ) -> CloudResult<Vec<Listener>> {
-        let with_domains = |mut listener: Listener| async move {
+    ) -> CloudResult<Vec<(Listener, Option<ServiceName>)>> {
+        let read = |item: wire::Listener| async move {
+            let description = item.get("Description").unwrap_or_default();
+            let mut listener =
+                to_listener(&item, self.marks.holder(&wire::tags(&item.tags), &description, owners));
             if listener.protocol == Protocol::Https && listener.holder != Holder::Nobody {
                 let domains = self.domain_option(instance, listener.port).await.map_err(vanished)?;
                 listener.options.insert(DOMAINS.into(), domains);
             }
-            Ok(listener)
+            Ok((listener, marks::mentioned(&description)))
         };
-        let items = self.listener_items(instance, needed).await?;
-        try_join_all(items.iter().map(|item| self.to_listener(item)).map(with_domains)).await
+        try_join_all(self.listener_items(instance, needed).await?.into_iter().map(read)).await
     }
 
     async fn listener_items(
@@ -53,7 +60,13 @@ impl Slb {
                     .maybe("NextToken", token);
                 async move {
                     let page: wire::Listeners = self.api.call(api::DESCRIBE_LISTENERS, &params).await?;
-                    Ok((page.listeners, page.next_token))
+                    if page.items.is_empty() && page.total_count.is_some_and(|total| total > 0) {
+                        return Err(unreadable(
+                            api::DESCRIBE_LISTENERS,
+                            "the list is shorter than its count",
+                        ));
+                    }
+                    Ok((page.items, page.next_token))
                 }
             };
             let mut by_instance = BTreeMap::<_, Vec<_>>::new();
@@ -64,22 +77,6 @@ impl Slb {
         };
         let shared = self.listener_reads.get_by(needed, instance.clone(), fetch).await;
         Ok(or_alone(shared, instance, fetch).await?.unwrap_or_default())
-    }
-
-    fn to_listener(&self, item: &wire::Listener) -> Listener {
-        let holder = self.marks.holder(&wire::tags(&item.tags), &item.get("Description").unwrap_or_default());
-        let options = reported_options(item);
-        let redirects = item.get("ListenerForward").is_some_and(|forward| forward == "on");
-        let allow_list =
-            options.get(ACL_ID).filter(|ids| is(&options, ACL_TYPE, "white") && !ids.contains(','));
-        Listener {
-            running: !matches!(item.get("Status").as_deref(), Some("stopped" | "stopping")),
-            group: item.get("VServerGroupId").map(Into::into),
-            redirect_to: item.get("ForwardPort").filter(|_| redirects).and_then(|port| port.parse().ok()),
-            acl: allow_list.map(|id| id.as_str().into()),
-            options,
-            ..Listener::new(item.port, item.protocol, holder)
-        }
     }
 
     pub(super) async fn create_listener(
@@ -165,6 +162,11 @@ impl Slb {
             return Err(action.error(Fault::NotFound, "NotListed", format!("{listener} is not listed")));
         };
         let mut options = reported_options(now);
+        let mut changes = changes.clone();
+        // A check that is being turned on starts from its defaults, of which the domain needs no saying.
+        if now.get("HealthCheckDomain").is_none_or(|domain| domain == BACKEND_ADDRESS) {
+            changes.retain(|name, value| name != CHECK_DOMAIN || value != BACKEND_ADDRESS);
+        }
         options.extend(changes.clone());
         let options = TABLE.with_defaults(Part::Listener(protocol), &options);
         let kept =
@@ -172,7 +174,7 @@ impl Slb {
         let params = self
             .about_port(instance, listener.port)
             .all(kept)
-            .all(fields(protocol, &options, changes))
+            .all(fields(protocol, &options, &changes))
             .maybe("VServerGroup", listener.group.as_ref().map(|_| "on"))
             .maybe("VServerGroupId", listener.group.as_ref());
         self.api.write(action, &params).await
@@ -209,6 +211,20 @@ impl Slb {
     }
 }
 
+fn to_listener(item: &wire::Listener, holder: Holder) -> Listener {
+    let options = reported_options(item);
+    let redirects = item.get("ListenerForward").is_some_and(|forward| forward == "on");
+    let allow_list = options.get(ACL_ID).filter(|ids| is(&options, ACL_TYPE, "white") && !ids.contains(','));
+    Listener {
+        running: !matches!(item.get("Status").as_deref(), Some("stopped" | "stopping")),
+        group: item.get("VServerGroupId").map(Into::into),
+        redirect_to: item.get("ForwardPort").filter(|_| redirects).and_then(|port| port.parse().ok()),
+        acl: allow_list.map(|id| id.as_str().into()),
+        options,
+        ..Listener::new(item.port, item.protocol, holder)
+    }
+}
+
 /// To create a listener, and to edit one.
 fn actions(protocol: Protocol) -> (Action, Action) {
     match protocol {
@@ -239,13 +255,15 @@ fn reported_options(item: &wire::Listener) -> Options {
     TABLE.with_defaults(part, &reported)
 }
 
-/// The request's fields. Two defaults are missing from the API reference, and go only to undo a setting.
+/// The request's fields. The sources disagree on whether the cloud takes three of the defaults, so those are
+/// sent only to undo a setting.
 fn fields(protocol: Protocol, options: &Options, changes: &Options) -> Vec<(&'static str, String)> {
     let mut sent = options.clone();
     sent.retain(|name, value| {
-        let undocumented = (name == CHECK_PORT && value == BACKEND_PORT)
+        let is_doubtful = (name == CHECK_PORT && value == BACKEND_PORT)
+            || (name == CHECK_DOMAIN && value == BACKEND_ADDRESS)
             || (name == DRAIN && value == "off" && protocol == Protocol::Udp);
-        !undocumented || changes.contains_key(name)
+        !is_doubtful || changes.contains_key(name)
     });
     let spell = |(field, value): (&'static str, &str)| match field {
         "ProxyProtocolV2Enabled" => (field, (value == "on").to_string()),

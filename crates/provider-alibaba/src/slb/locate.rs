@@ -44,7 +44,7 @@ impl Slb {
                 self.params().set("VpcId", &self.vpc_id).set("Status", "InUse").list(filter, addresses);
             let params = params.set("MaxResults", ADDRESSES_PER_READ).maybe("NextToken", token);
             let page: wire::Interfaces = self.ecs.call(ECS_DESCRIBE_INTERFACES, &params).await?;
-            Ok((page.network_interface_sets.items, page.next_token))
+            Ok((page.network_interface_sets, page.next_token))
         };
         pages(ECS_DESCRIBE_INTERFACES, page).await
     }

@@ -1,7 +1,9 @@
 //! Ownership marks: ours, and those of Alibaba's controller. Their formats can never change.
 
+use std::sync::Arc;
+
 use fairlead_cloud_client::SettingsError;
-use fairlead_model::{Claimant, Digest, Holder, Mark, Tags, VendorMark};
+use fairlead_model::{Claimant, Digest, Holder, Mark, ServiceName, Tags, VendorMark};
 
 pub const OWNER: &str = "fairlead.dev/owner";
 pub const CLUSTER: &str = "fairlead.dev/cluster";
@@ -50,14 +52,25 @@ impl Marks {
         format!("k8s/{port}/{}/{}/{}", who.name, who.namespace, self.vendor_cluster)
     }
 
-    /// A group's name, and the description of its members. Cutting it short spares the label.
+    /// A group's name, and the description of its members. One that must be cut short keeps its label, and
+    /// ends in a hash that tells it from another Service's.
     pub fn group_name(&self, label: impl std::fmt::Display, who: &Claimant) -> String {
-        self.description(label, who).chars().take(LONGEST_NAME).collect()
+        let whole = self.description(label, who);
+        if whole.len() <= LONGEST_NAME {
+            return whole;
+        }
+        let end = format!("-{}", Digest::of(&[&whole]));
+        whole.chars().take(LONGEST_NAME - end.len()).chain(end.chars()).collect()
     }
 
     /// The holder of a listener or a group, by its tags and its description or name.
-    pub fn holder(&self, tags: &Tags, text: &str) -> Holder {
-        ours(tags).unwrap_or_else(|| match text.split('/').collect::<Vec<_>>()[..] {
+    pub fn holder(&self, tags: &Tags, text: &str, owners: &[Arc<Claimant>]) -> Holder {
+        let label = group_label(text);
+        let is_named_for = |who: &&Arc<Claimant>| {
+            text == self.description(label, who) || text == self.group_name(label, who)
+        };
+        let untagged = || owners.iter().find(is_named_for).map(|who| Holder::Untagged(who.mark));
+        ours(tags).or_else(untagged).unwrap_or_else(|| match text.split('/').collect::<Vec<_>>()[..] {
             ["k8s", _, name, namespace, cluster] if cluster == self.vendor_cluster => {
                 Holder::Vendor(VendorMark::Name { namespace: namespace.into(), name: name.into() })
             }
@@ -67,12 +80,30 @@ impl Marks {
     }
 
     pub fn member_holder(&self, description: &str) -> Holder {
-        Holder::parse(description).unwrap_or_else(|| self.holder(&Tags::new(), description))
+        Holder::parse(description).unwrap_or_else(|| self.holder(&Tags::new(), description, &[]))
     }
 }
 
 pub fn ours(tags: &Tags) -> Option<Holder> {
     Holder::parse(tags.get(OWNER)?)
+}
+
+/// The Service in a listener's description or a group's name.
+pub fn mentioned(text: &str) -> Option<ServiceName> {
+    match text.split('/').collect::<Vec<_>>()[..] {
+        ["k8s", _, name, namespace, _] => Some(ServiceName::new(namespace, name)),
+        _ => None,
+    }
+}
+
+/// Names are unique in a region, and a released ACL keeps its own.
+pub fn acl_name(mark: Mark) -> String {
+    format!("{mark}-{:08x}", fastrand::u32(..))
+}
+
+pub fn acl_holder(tags: &Tags, name: &str) -> Holder {
+    let untagged = || Holder::parse(name.rsplit_once('-')?.0)?.mark().map(Holder::Untagged);
+    ours(tags).or_else(untagged).unwrap_or_default()
 }
 
 pub fn owner_tag(mark: Mark) -> Tags {

@@ -15,13 +15,18 @@ mod options;
 mod rules;
 mod wire;
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, Driver, LookupCache, SettingsError, wire::Params};
 use fairlead_model::{
-    AccountId, Acl, Address, Claimant, CloudResult, Dialect, Effect, Host, Instance, InstanceId, Intent,
-    Layout, Listener, Located, Mark, Member, Observed, PodHost, Predecessor, Provider, Quota, ServerId, Step,
+    AccountId, Acl, Address, Claimant, CloudResult, Dialect, Effect, Group, Host, Instance, InstanceId,
+    Intent, Layout, Listener, Located, Mark, Member, Observed, PodHost, Predecessor, Provider, Quota,
+    Registration, ServerId, Step, Sweep,
 };
 
 use crate::gateway::{Api, Gateway};
@@ -71,7 +76,7 @@ struct Slb {
     marks: marks::Marks,
     head_reads: Batcher<InstanceId, Instance>,
     listener_reads: Batcher<InstanceId, Vec<wire::Listener>>,
-    acl_reads: Batcher<(), Arc<[wire::Acl]>>,
+    acl_reads: Batcher<(), Vec<Acl>>,
     interfaces: LookupCache<PodHost, ServerId>,
     pending_billing: billing::Pending,
 }
@@ -120,12 +125,34 @@ impl Provider for Slb {
         self.head(id, observe::BRIEFLY).await
     }
 
-    async fn predecessors(&self, who: &Claimant, intent: &Intent) -> CloudResult<Vec<Instance>> {
-        self.vendor_heads(who, intent.take_over).await
+    async fn find_before_delete(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
+        self.head(id, observe::PATIENTLY).await
     }
 
-    async fn complete(&self, head: Instance) -> CloudResult<Instance> {
-        self.whole(head).await
+    async fn sweep(&self) -> CloudResult<Sweep> {
+        Ok(Sweep {
+            instances: self.heads(self.params()).await?,
+            addresses: Vec::new(),
+            acls: self.all_acls().await?,
+        })
+    }
+
+    async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
+        if marks::vendor_could_serve(home, who) {
+            self.vendor_heads(who, intent.take_over).await
+        } else if intent.take_over {
+            self.released_heads(home).await
+        } else {
+            Ok(Vec::new())
+        }
+    }
+
+    async fn complete(&self, head: Instance, owners: &[Arc<Claimant>]) -> CloudResult<Instance> {
+        self.whole(head, owners).await
+    }
+
+    async fn members(&self, _: &Instance, group: &Group) -> CloudResult<BTreeMap<Member, Registration>> {
+        self.members_of(group).await
     }
 
     async fn addresses(
@@ -141,8 +168,8 @@ impl Provider for Slb {
         }
     }
 
-    async fn acls(&self, owner: Mark) -> CloudResult<Vec<Acl>> {
-        self.acls_of(owner).await
+    async fn acls(&self, owner: &Claimant) -> CloudResult<Vec<Acl>> {
+        self.acls_of(owner.mark).await
     }
 
     async fn locate(&self, hosts: &[Host]) -> CloudResult<Vec<Located>> {

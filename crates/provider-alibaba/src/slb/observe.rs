@@ -1,11 +1,11 @@
 //! Finds instances, and reads all that is on them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use fairlead_cloud_client::wire::{Params, numbered_pages};
+use fairlead_cloud_client::wire::{Params, numbered_pages, unreadable};
 use fairlead_model::{
-    Address, Claimant, CloudError, CloudResult, Fault, Holder, Instance, InstanceId, InstanceState, Options,
-    Reuse, options::Part,
+    Address, Claimant, CloudError, CloudResult, Fault, Holder, Instance, InstanceId, InstanceState, Mark,
+    Options, Reuse, options::Part,
 };
 use futures::{FutureExt, future::try_join};
 use serde_json::json;
@@ -13,7 +13,7 @@ use tokio::{sync::Notify, time::sleep};
 
 use super::{
     Slb,
-    api::{DESCRIBE_INSTANCES, VPC_DESCRIBE_EIPS},
+    api::{DESCRIBE_GROUPS, DESCRIBE_INSTANCES, VPC_DESCRIBE_EIPS},
     marks,
     options::{NAME, TABLE},
     wire,
@@ -27,29 +27,32 @@ pub const PATIENTLY: Duration = Duration::from_millis(500);
 impl Slb {
     pub(super) async fn marked_heads(&self) -> CloudResult<Vec<Instance>> {
         let mut heads = self.heads_tagged(marks::CLUSTER, &self.marks.cluster.to_string()).await?;
-        heads.retain(|head| match head.holder {
-            Holder::Fairlead(mark) => mark.cluster == self.marks.cluster,
-            Holder::Retained { cluster, .. } => cluster == self.marks.cluster,
-            Holder::Nobody | Holder::Vendor(_) => false,
-        });
+        heads.retain(|head| head.holder.cluster() == Some(self.marks.cluster));
         Ok(heads)
+    }
+
+    /// An instance of a share group or a pool has none of the vendor's marks, but its name is ours.
+    pub(super) async fn released_heads(&self, home: Mark) -> CloudResult<Vec<Instance>> {
+        self.untagged_heads(&home.to_string(), &Holder::Untagged(home)).await
+    }
+
+    /// The instances with this name and no mark, which the name gives to `holder`.
+    async fn untagged_heads(&self, name: &str, holder: &Holder) -> CloudResult<Vec<Instance>> {
+        let mut heads = self.heads(self.params().set("LoadBalancerName", name)).await?;
+        heads.retain(|head| {
+            head.holder == Holder::Nobody && head.options.get(NAME).is_some_and(|it| it == name)
+        });
+        Ok(heads.into_iter().map(|head| Instance { holder: holder.clone(), ..head }).collect())
     }
 
     /// Looks as the vendor's controller does: by tag, and then, for a take-over, by the name that
     /// instances older than the tag have.
     pub(super) async fn vendor_heads(&self, who: &Claimant, take_over: bool) -> CloudResult<Vec<Instance>> {
-        if !marks::vendor_could_serve(who.mark, who) {
-            return Ok(Vec::new());
-        }
         let name = marks::vendor_name(who);
         let vendor = marks::named_by_vendor(&name);
         let mut heads = self.heads_tagged(marks::VENDOR_OWNER, &name).await?;
         if heads.is_empty() && take_over {
-            heads = self.heads(self.params().set("LoadBalancerName", &name)).await?;
-            let untagged = heads.iter_mut().filter(|head| head.holder == Holder::Nobody);
-            for head in untagged.filter(|head| head.options.get(NAME) == Some(&name)) {
-                head.holder = vendor.clone();
-            }
+            return self.untagged_heads(&name, &vendor).await;
         }
         heads.retain(|head| head.holder == vendor);
         Ok(heads)
@@ -66,18 +69,25 @@ impl Slb {
     }
 
     async fn heads_tagged(&self, key: &str, value: &str) -> CloudResult<Vec<Instance>> {
-        self.heads(self.params().set("Tags", json!([{"TagKey": key, "TagValue": value}]))).await
+        let items = self
+            .instance_items(self.params().set("Tags", json!([{"TagKey": key, "TagValue": value}])))
+            .await?;
+        if items.iter().any(|item| item.tags.is_empty()) {
+            return Err(unreadable(DESCRIBE_INSTANCES, "an instance that was found by a tag shows none"));
+        }
+        Ok(items.iter().map(|item| self.to_head(item)).collect())
     }
 
-    async fn heads(&self, filter: Params) -> CloudResult<Vec<Instance>> {
+    pub(super) async fn heads(&self, filter: Params) -> CloudResult<Vec<Instance>> {
+        Ok(self.instance_items(filter).await?.iter().map(|item| self.to_head(item)).collect())
+    }
+
+    async fn instance_items(&self, filter: Params) -> CloudResult<Vec<wire::LoadBalancer>> {
         let page = |number| {
             let params = filter.clone().set("PageNumber", number).set("PageSize", 100);
             async move {
                 let page: wire::LoadBalancers = self.api.call(DESCRIBE_INSTANCES, &params).await?;
-                Ok((
-                    page.load_balancers.items.iter().map(|item| self.to_head(item)).collect(),
-                    page.total_count,
-                ))
+                Ok((page.load_balancers, page.total_count))
             }
         };
         numbered_pages(DESCRIBE_INSTANCES, page).await
@@ -114,11 +124,25 @@ impl Slb {
     }
 
     /// Groups take a call each. Meanwhile, the read of the listeners waits to be shared.
-    pub(super) async fn whole(&self, head: Instance) -> CloudResult<Instance> {
+    pub(super) async fn whole(&self, head: Instance, owners: &[Arc<Claimant>]) -> CloudResult<Instance> {
         let groups_read = Notify::new();
-        let groups = self.groups(&head.id).inspect(|_| groups_read.notify_one());
-        let (listeners, groups) = try_join(self.listeners(&head.id, groups_read.notified()), groups).await?;
-        Ok(Instance { listeners, groups, ..head })
+        let groups = self.groups(&head.id, owners).inspect(|_| groups_read.notify_one());
+        let (listeners, groups) =
+            try_join(self.listeners(&head.id, owners, groups_read.notified()), groups).await?;
+        let (listeners, by_listeners): (Vec<_>, Vec<_>) = listeners.into_iter().unzip();
+        let (groups, by_groups): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
+        let mentions = by_listeners.into_iter().chain(by_groups).flatten().collect();
+        let instance = Instance { listeners, groups, mentions, ..head };
+        // The list of groups has no count, so only the listeners can show that it is not whole.
+        let mut used = instance.listeners.iter().filter_map(|listener| listener.group.as_ref());
+        match used.find(|id| instance.group(id).is_none()) {
+            Some(id) => Err(DESCRIBE_GROUPS.error(
+                Fault::Busy,
+                "ListChanged",
+                format!("{id} is used, but not listed"),
+            )),
+            None => Ok(instance),
+        }
     }
 
     pub(super) async fn bound_eips(&self, instance: &InstanceId) -> CloudResult<Vec<Address>> {
@@ -127,7 +151,7 @@ impl Slb {
             let params =
                 params.set("AssociatedInstanceId", instance).set("PageNumber", number).set("PageSize", 50);
             let page: wire::Eips = self.vpc.call(VPC_DESCRIBE_EIPS, &params).await?;
-            Ok((page.eip_addresses.items, page.total_count))
+            Ok((page.eip_addresses, page.total_count))
         };
         let bound = |eip: wire::Eip| match eip.status.as_str() {
             "Associating" | "Unassociating" => Err(VPC_DESCRIBE_EIPS.error(
@@ -141,6 +165,7 @@ impl Slb {
                 ip: eip.ip_address,
                 bound_to: Some(instance.clone()),
                 unusable: None,
+                delete_locked: false,
                 options: Options::new(),
             }),
         };

@@ -1,15 +1,15 @@
 //! What must hold between options.
 
 use fairlead_model::{
-    BackendMode, Exposure, IpFamily, ListenerTraits, Options, Protocol, Rules, Tags,
+    AclKind, BackendMode, Exposure, IpFamily, ListenerTraits, Options, Protocol, Rules, Tags,
     options::{Role, items},
 };
 
 use super::{
     marks,
     options::{
-        ACL_STATUS, BANDWIDTH, CHARGE_TYPE, CHECK_FLAG, CHECK_SWITCH, INSTANCE_CHARGE_TYPE, IP, IP_VERSION,
-        NAME, NETWORK_TYPE, PROXY_PROTOCOL, TABLE, VSWITCH,
+        ACL_STATUS, ACL_TYPE, BANDWIDTH, CHARGE_TYPE, CHECK_FLAG, CHECK_SWITCH, INSTANCE_CHARGE_TYPE, IP,
+        IP_VERSION, NAME, NETWORK_TYPE, PROXY_PROTOCOL, TABLE, VSWITCH,
     },
 };
 
@@ -18,6 +18,8 @@ pub fn listener_traits(protocol: Protocol, options: &Options) -> ListenerTraits 
     ListenerTraits {
         health_checked: is(options, check, "on"),
         proxy_protocol: is(options, PROXY_PROTOCOL, "on"),
+        own_acl: is(options, ACL_STATUS, "on")
+            .then(|| if is(options, ACL_TYPE, "white") { AclKind::AllowList } else { AclKind::BlockList }),
     }
 }
 
@@ -145,7 +147,12 @@ fn source_ranges(rules: &mut Rules<'_>) {
         rules.refuse(ACL_STATUS, format!("cannot be combined with {KEY}; remove one of them"));
     } else if ranges.is_empty() {
         rules.refuse(IP_VERSION, format!("the address is {family:?}, but {KEY} has no {family:?} range"));
-    } else if ranges.iter().all(|range| range.prefix_len() > 0) {
+    }
+    // A Service that is invalid for one of those reasons is narrowed all the same.
+    if ranges.is_empty() {
+        ranges.push(family.nobody());
+    }
+    if ranges.iter().all(|range| range.prefix_len() > 0) {
         rules.intent_mut().source_ranges = ranges;
     }
 }

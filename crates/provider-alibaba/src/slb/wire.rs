@@ -1,28 +1,12 @@
-//! Replies. A list that a reply must have is not optional here, so its absence is an error.
+//! Replies. An empty list may be left out, so where a reply has a count, that tells whether it is whole.
 
 use std::net::IpAddr;
 
-use fairlead_cloud_client::wire::{loose, nullable, scalar};
+use fairlead_cloud_client::wire::{id, loose, nullable, scalar};
 use fairlead_model::{AclId, AddressId, GroupId, InstanceId, Protocol, ServerId, Tags};
 use serde::Deserialize;
 
 use crate::gateway::reply::{Fields, number, optional, protocol};
-
-/// A plural object around a singular array.
-#[derive(Clone, Deserialize)]
-pub struct List<T> {
-    #[serde(
-        rename = "LoadBalancer",
-        alias = "Acl",
-        alias = "BackendServer",
-        alias = "DomainExtension",
-        alias = "EipAddress",
-        alias = "NetworkInterfaceSet",
-        alias = "ServerCertificate",
-        alias = "VServerGroup"
-    )]
-    pub items: Vec<T>,
-}
 
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -39,7 +23,8 @@ pub fn tags(list: &[Tag]) -> Tags {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct LoadBalancers {
-    pub load_balancers: List<LoadBalancer>,
+    #[serde(default, deserialize_with = "optional")]
+    pub load_balancers: Vec<LoadBalancer>,
     #[serde(deserialize_with = "number")]
     pub total_count: usize,
 }
@@ -48,7 +33,7 @@ pub struct LoadBalancers {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct LoadBalancer {
-    #[serde(rename = "LoadBalancerId")]
+    #[serde(rename = "LoadBalancerId", deserialize_with = "id")]
     pub id: InstanceId,
     #[serde(default, deserialize_with = "optional")]
     pub tags: Vec<Tag>,
@@ -59,7 +44,10 @@ pub struct LoadBalancer {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Listeners {
-    pub listeners: Vec<Listener>,
+    #[serde(default, deserialize_with = "nullable", rename = "Listeners")]
+    pub items: Vec<Listener>,
+    #[serde(default, deserialize_with = "loose")]
+    pub total_count: Option<usize>,
     #[serde(default, deserialize_with = "loose")]
     pub next_token: Option<String>,
 }
@@ -67,6 +55,7 @@ pub struct Listeners {
 #[derive(Clone, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Listener {
+    #[serde(deserialize_with = "id")]
     pub load_balancer_id: InstanceId,
     #[serde(rename = "ListenerPort", deserialize_with = "number")]
     pub port: u16,
@@ -97,14 +86,14 @@ impl Listener {
 
 #[derive(Deserialize)]
 pub struct Groups {
-    #[serde(rename = "VServerGroups")]
-    pub groups: List<Group>,
+    #[serde(rename = "VServerGroups", default, deserialize_with = "optional")]
+    pub groups: Vec<Group>,
 }
 
 /// An item of the list, or the reply to a create.
 #[derive(Deserialize)]
 pub struct Group {
-    #[serde(rename = "VServerGroupId")]
+    #[serde(rename = "VServerGroupId", deserialize_with = "id")]
     pub id: GroupId,
     #[serde(rename = "VServerGroupName", default, deserialize_with = "nullable")]
     pub name: String,
@@ -116,7 +105,8 @@ pub struct Group {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Backends {
-    pub backend_servers: List<Backend>,
+    #[serde(default, deserialize_with = "optional")]
+    pub backend_servers: Vec<Backend>,
 }
 
 #[derive(Deserialize)]
@@ -140,7 +130,8 @@ pub struct Backend {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Domains {
-    pub domain_extensions: List<Domain>,
+    #[serde(default, deserialize_with = "optional")]
+    pub domain_extensions: Vec<Domain>,
 }
 
 #[derive(Deserialize)]
@@ -156,7 +147,8 @@ pub struct Domain {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Certificates {
-    pub server_certificates: List<Certificate>,
+    #[serde(default, deserialize_with = "optional")]
+    pub server_certificates: Vec<Certificate>,
 }
 
 #[derive(Deserialize)]
@@ -170,7 +162,8 @@ pub struct Certificate {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Acls {
-    pub acls: List<Acl>,
+    #[serde(default, deserialize_with = "optional")]
+    pub acls: Vec<Acl>,
     #[serde(deserialize_with = "number")]
     pub total_count: usize,
 }
@@ -179,7 +172,10 @@ pub struct Acls {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Acl {
-    pub acl_id: AclId,
+    #[serde(deserialize_with = "id", rename = "AclId")]
+    pub id: AclId,
+    #[serde(default, deserialize_with = "nullable", rename = "AclName")]
+    pub name: String,
     #[serde(default, deserialize_with = "optional")]
     pub tags: Vec<Tag>,
 }
@@ -189,8 +185,8 @@ pub struct Acl {
 pub struct AclEntries {
     #[serde(default, deserialize_with = "optional")]
     pub acl_entrys: Vec<AclEntry>,
-    #[serde(deserialize_with = "number")]
-    pub total_acl_entry: usize,
+    #[serde(default, deserialize_with = "loose")]
+    pub total_acl_entry: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -202,7 +198,8 @@ pub struct AclEntry {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Interfaces {
-    pub network_interface_sets: List<Interface>,
+    #[serde(default, deserialize_with = "optional")]
+    pub network_interface_sets: Vec<Interface>,
     #[serde(default, deserialize_with = "loose")]
     pub next_token: Option<String>,
 }
@@ -227,7 +224,8 @@ pub struct InterfaceAddress {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Eips {
-    pub eip_addresses: List<Eip>,
+    #[serde(default, deserialize_with = "optional")]
+    pub eip_addresses: Vec<Eip>,
     #[serde(deserialize_with = "number")]
     pub total_count: usize,
 }
@@ -248,11 +246,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_missing_list_is_not_an_empty_one() {
-        assert!(from_value::<Groups>(json!({"VServerGroups": {"VServerGroup": []}})).is_ok());
-        for reply in [json!({"RequestId": "1"}), json!({"VServerGroups": {}}), json!({"VServerGroups": null})]
-        {
-            assert!(from_value::<Groups>(reply).is_err());
+    fn an_empty_list_may_be_left_out_but_not_garbled() {
+        for list in [json!({"VServerGroup": []}), json!({}), json!(null)] {
+            assert!(from_value::<Groups>(json!({"VServerGroups": list})).unwrap().groups.is_empty());
+        }
+        for list in [json!(""), json!({"VServerGroup": 0}), json!({"VServerGroup": [{}]})] {
+            assert!(from_value::<Groups>(json!({"VServerGroups": list})).is_err());
         }
     }
 }

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    net::IpAddr,
 };
 
 use fairlead_emulator::{
@@ -13,10 +12,9 @@ use fairlead_emulator::{
 use serde_json::Value;
 
 use super::marks::{Mark, Marked};
-use crate::{Cluster, Json, Kind, Object, POOL_LABEL, POOL_SELECTOR, Site};
+use crate::{Cluster, Json, Kind, Object, POOL_SELECTOR, Site, VKE_CREATED_ID};
 
 pub type Port = (Protocol, u16);
-pub type Target = (IpAddr, u16);
 
 /// A Service's need for an instance, in one pool or in none.
 #[derive(Clone, Debug)]
@@ -80,6 +78,7 @@ pub struct View {
     pub slices: Vec<Object>,
     pub bindings: Vec<Object>,
     pub pools: Vec<Object>,
+    providers: Vec<Object>,
     namespaces: Vec<Object>,
     site: &'static Site,
 }
@@ -93,6 +92,7 @@ impl View {
             slices: cluster.list(Kind::EndpointSlice),
             bindings: cluster.list(Kind::LoadBalancerBinding),
             pools: cluster.list(Kind::NodePool),
+            providers: cluster.list(Kind::LoadBalancerProvider),
             namespaces: cluster.list(Kind::Namespace),
             site,
         };
@@ -124,6 +124,13 @@ impl View {
         self.claims.iter().find(|claim| claim.mark == *mark)
     }
 
+    /// Whether the provider has a reuse list that does not name the claim's instance.
+    pub fn forbids(&self, claim: &Claim) -> bool {
+        let Home::Existing(id) = &claim.home else { return false };
+        let mut lists = self.providers.iter().filter_map(|provider| provider["spec"]["reuse"].as_array());
+        lists.any(|grants| !grants.iter().flat_map(|grant| grant["instanceIds"].items()).any(|it| it == id))
+    }
+
     /// An invalid Service whose binding is gone has no valid options left, and is not written for.
     pub fn is_frozen(&self, claim: &Claim) -> bool {
         let is_its = |binding: &Object| {
@@ -151,30 +158,12 @@ pub fn is_invalid(service: &Value) -> bool {
     service.annotation("fairlead.dev/ip-mode").is_some_and(|mode| !["VIP", "Proxy"].contains(&mode))
 }
 
-/// The backends of one port. The manual leaves some cases open, such as a NotReady node.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Wanted {
-    pub required: BTreeSet<Target>,
-    pub allowed: BTreeSet<Target>,
-}
-
-impl Wanted {
-    pub fn is_met_by(&self, actual: &BTreeSet<Target>) -> bool {
-        self.required.is_subset(actual) && actual.is_subset(&self.allowed)
-    }
-}
-
-/// Where a listener sends traffic now.
-pub fn targets(listener: &Listener) -> BTreeSet<Target> {
-    let live = listener.backends.iter().filter(|backend| listener.running && backend.weight > 0);
-    live.map(|backend| (backend.ip, backend.port)).collect()
-}
-
 impl Claim {
     fn new(service: &Object, pool: Option<&str>, namespace_uid: &str, site: &Site) -> Self {
         let (namespace, in_pool) = (service["metadata"]["namespace"].text(), pool.unwrap_or_default());
         let mark = Mark::new(&["service", namespace, service.name(), in_pool], service.uid());
-        let home = if let Some(id) = service.annotation("fairlead.dev/instance-id") {
+        let id = service.annotation("fairlead.dev/instance-id").or(service.annotation(VKE_CREATED_ID));
+        let home = if let Some(id) = id {
             Home::Existing(id.to_owned())
         } else if let Some(group) = service.annotation("fairlead.dev/share-group") {
             Home::Made(Mark::new(&["group", site.provider, namespace, group, in_pool], namespace_uid))
@@ -206,77 +195,6 @@ impl Claim {
     pub fn listener<'a>(&self, instance: &'a Instance, (protocol, port): Port) -> Option<&'a Listener> {
         instance.listener(protocol, port).filter(|listener| listener.bears(&self.mark))
     }
-
-    pub fn wanted(&self, entry: &Value, mode: Backends, nodes: &[Object], slices: &[Object]) -> Wanted {
-        let in_pool = |node: &&Object| {
-            self.pool.as_ref().is_none_or(|pool| node["metadata"]["labels"][POOL_LABEL] == **pool)
-        };
-        let nodes: Vec<_> = nodes.iter().filter(in_pool).collect();
-        let node_of = |endpoint: &Value| nodes.iter().find(|node| endpoint["nodeName"] == node.name());
-        let mut endpoints = self.endpoints(entry, slices);
-        let mut wanted = Wanted::default();
-        let mut add = |address: &Value, port: Option<u16>, required: bool| {
-            let target = address.text().parse().ok().zip(port);
-            wanted.allowed.extend(target);
-            wanted.required.extend(target.filter(|_| required));
-        };
-        if mode == Backends::Pods {
-            endpoints.retain(|(endpoint, _)| self.pool.is_none() || node_of(endpoint).is_some());
-            for (endpoint, port) in serving(endpoints) {
-                add(&endpoint["addresses"][0], port, true);
-            }
-        } else {
-            endpoints.retain(|(endpoint, _)| node_of(endpoint).is_some_and(|node| is_eligible(node)));
-            let is_ready = |node: &Value| node["status"]["conditions"][0]["status"] == "True";
-            // If the NotReady nodes are left out, terminating pods on the others may have to serve.
-            let mut stand_ins = endpoints.clone();
-            stand_ins.retain(|(endpoint, _)| node_of(endpoint).is_some_and(|node| is_ready(node)));
-            let (hosts, stand_ins) = (serving(endpoints), serving(stand_ins));
-            let is_local = self.service["spec"]["externalTrafficPolicy"] == "Local";
-            for node in nodes.iter().filter(|node| is_eligible(node)) {
-                let runs =
-                    |pods: &[Endpoint]| pods.iter().any(|(endpoint, _)| endpoint["nodeName"] == node.name());
-                let is_chosen = !is_local || runs(&hosts);
-                if is_chosen || runs(&stand_ins) {
-                    let address = &node["status"]["addresses"][0]["address"];
-                    add(address, entry["nodePort"].port(), is_chosen && is_ready(node));
-                }
-            }
-        }
-        wanted
-    }
-
-    fn endpoints<'a>(&self, entry: &Value, slices: &'a [Object]) -> Vec<Endpoint<'a>> {
-        let is_own = |slice: &&Object| slice["metadata"]["ownerReferences"][0]["uid"] == self.service.uid();
-        let with_port = |slice: &'a Object| {
-            let port = slice["ports"].items().iter().find(|port| port["name"] == entry["name"]);
-            let number = port.and_then(|port| port["port"].port());
-            slice["endpoints"]
-                .items()
-                .iter()
-                .filter(move |_| number.is_some())
-                .map(move |endpoint| (endpoint, number))
-        };
-        slices.iter().filter(is_own).flat_map(with_port).collect()
-    }
-}
-
-type Endpoint<'a> = (&'a Value, Option<u16>);
-
-/// The ready ones, else those that serve while they terminate.
-fn serving(mut endpoints: Vec<Endpoint>) -> Vec<Endpoint> {
-    let any_ready = endpoints.iter().any(|(endpoint, _)| endpoint["conditions"]["ready"] == true);
-    endpoints
-        .retain(|(endpoint, _)| endpoint["conditions"][if any_ready { "ready" } else { "serving" }] == true);
-    endpoints
-}
-
-fn is_eligible(node: &Value) -> bool {
-    node["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"].is_null()
-        && !node["spec"]["taints"]
-            .items()
-            .iter()
-            .any(|taint| taint["key"] == "ToBeDeletedByClusterAutoscaler")
 }
 
 impl fmt::Display for Claim {

@@ -5,6 +5,7 @@
 //! mix of the states that Services, Nodes, NodePools and EndpointSlices have had since the last rest, and is a
 //! violation only if none of them calls for it. At rest there is one state, and the cloud must match it.
 
+mod backends;
 mod claims;
 mod marks;
 mod rest;
@@ -13,13 +14,14 @@ mod writes;
 
 use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
+use backends::Hosts;
 use claims::{Backends, Claim, Home, Port, ValidModes, View};
-use fairlead_emulator::{Emulator, Quota, Snapshot, Switch, snapshot::Instance};
+use fairlead_emulator::{Emulator, Quota, Settings, Snapshot, Switch, snapshot::Instance};
 use marks::{Mark, Marked};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{Cluster, Json, Site, World};
+use crate::{Cluster, Json, Kind, Object, Site, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Guarantee {
@@ -67,6 +69,8 @@ pub(crate) struct Checker(Arc<Mutex<Ledger>>);
 struct Ledger {
     site: &'static Site,
     switches: BTreeSet<Switch>,
+    /// The quota of backends on an instance that holds at rest too.
+    backend_quota: Option<usize>,
     /// What people made.
     foreign: Snapshot,
     /// The cloud at the last look.
@@ -81,6 +85,7 @@ struct Ledger {
     valid_modes: ValidModes,
     /// One form of every claim that there has been.
     past_claims: Vec<Claim>,
+    past_nodes: Vec<Object>,
     /// The subjects of the instances that are retained, or that a Service has asked to retain since the last rest.
     retainable: BTreeSet<String>,
     first_violation: Option<(Instant, Violation)>,
@@ -107,13 +112,14 @@ struct Window {
 }
 
 impl Checker {
-    pub fn watch(world: &World, switches: BTreeSet<Switch>) -> Self {
+    pub fn watch(world: &World, settings: &Settings) -> Self {
         let (site, cloud) = (world.site, world.snapshot());
         let window =
             Window { views: vec![View::of(&world.cluster, site, &ValidModes::new())], ..Window::default() };
         let ledger = Ledger {
             site,
-            switches,
+            switches: settings.switches.clone(),
+            backend_quota: settings.quota_overrides.get(&Quota::BackendsPerInstance).copied().flatten(),
             foreign: cloud.clone(),
             cloud,
             window,
@@ -122,6 +128,7 @@ impl Checker {
             valid_modes: ValidModes::new(),
             unmarked: Vec::new(),
             past_claims: Vec::new(),
+            past_nodes: world.cluster.list(Kind::Node),
             retainable: BTreeSet::new(),
             first_violation: None,
         };
@@ -181,7 +188,9 @@ impl Checker {
     pub fn expects_refusals(&self) -> bool {
         let ledger = self.0.lock();
         let rest = &ledger.window.views[0];
-        rest.claims.iter().any(|claim| ledger.is_cause("CloudRefused", claim, rest))
+        let is_refused =
+            |claim| ["CloudRefused", "QuotaExceeded"].iter().any(|cause| ledger.is_cause(cause, claim, rest));
+        rest.claims.iter().any(is_refused)
             || rest.services.iter().any(|service| ledger.is_held_by_its_acl(service))
     }
 
@@ -239,6 +248,11 @@ impl Ledger {
                 self.past_claims.push(claim.clone());
             }
         }
+        for node in &view.nodes {
+            if !self.past_nodes.iter().any(|past| past.name() == node.name()) {
+                self.past_nodes.push(node.clone());
+            }
+        }
         for service in &view.services {
             if !claims::is_invalid(service) {
                 self.valid_modes.entry(service.uid().to_owned()).or_default().insert(Backends::of(service));
@@ -274,6 +288,14 @@ impl Ledger {
                 self.window.served.extend(instance.addresses().map(|address| (mark.clone(), address, port)));
             }
         }
+    }
+
+    fn hosts<'a>(&'a self, nodes: &'a [Object], slices: &'a [Object]) -> Hosts<'a> {
+        Hosts { nodes, past_nodes: &self.past_nodes, slices }
+    }
+
+    fn had_backend_quota(&self) -> bool {
+        self.window.had_backend_quota || self.backend_quota.is_some()
     }
 
     fn has_lost(&self, claim: &Claim) -> bool {

@@ -10,14 +10,16 @@ use serde_json::Value;
 
 use super::{
     Ledger, Verdict, Violation,
-    claims::{Claim, Home, Port, View, is_balanced, is_invalid, retains, targets},
+    backends::{Target, Wanted, targets},
+    claims::{Claim, Home, Port, View, is_balanced, is_invalid, retains},
     marks::{Mark, Marked},
     require, violated,
 };
 use crate::{ACCEPTED, Json, READY, Report, world::addresses};
 
 /// The reasons for which a valid Service may stay unready.
-const CAUSES: [&str; 4] = ["PortConflict", "OptionConflict", "CloudRefused", "InstanceLost"];
+const CAUSES: [&str; 6] =
+    ["PortConflict", "OptionConflict", "CloudRefused", "InstanceLost", "NotPermitted", "QuotaExceeded"];
 
 impl Ledger {
     /// Returns the claims that are ready.
@@ -137,6 +139,8 @@ impl Ledger {
                     && self.switches.contains(&Switch::BlbOneProtocolPerPort);
                 is_picky && numbers.len() < claim.ports().count()
             }
+            "NotPermitted" => view.forbids(claim),
+            "QuotaExceeded" => instance.is_some_and(|instance| self.is_full(instance)),
             // Without our tags, the name that we gave it reads as that of the vendor's controller.
             "InstanceLost" | "VendorControlled" => self.has_lost(claim),
             _ => false,
@@ -154,12 +158,12 @@ impl Ledger {
             let wishes: Vec<_> = claim
                 .modes
                 .iter()
-                .map(|mode| claim.wanted(entry, *mode, &view.nodes, &view.slices))
+                .map(|mode| claim.wanted(entry, *mode, self.hosts(&view.nodes, &view.slices)))
                 .collect();
-            let is_met =
-                wishes.iter().any(|wish| wish.is_met_by(&has)) && listener.running && instance.serving;
+            let is_content = |wish: &Wanted| wish.is_met_by(&has) || self.is_fair_share(instance, wish, &has);
+            let is_met = wishes.iter().any(is_content) && listener.running && instance.serving;
             require!(is_met, Converges, "listener {number} of {claim} leads to {has:?}, not to {wishes:?}");
-            self.check_options(claim, listener)?;
+            self.check_options(claim, listener, view)?;
         }
         for group in instance.groups.iter().filter(|group| group.bears(&claim.mark)) {
             let in_use =
@@ -178,6 +182,20 @@ impl Ledger {
         Ok(())
     }
 
+    fn is_full(&self, instance: &Instance) -> bool {
+        let members: usize = instance.groups.iter().map(|group| group.members.len()).sum();
+        self.backend_quota.is_some_and(|quota| members >= quota)
+    }
+
+    /// On a full instance, a listener that lacks backends has about as many as any other of ours.
+    fn is_fair_share(&self, instance: &Instance, wish: &Wanted, has: &BTreeSet<Target>) -> bool {
+        let mut ours =
+            instance.groups.iter().filter(|group| group.mark().is_some() || group.id == instance.id);
+        self.is_full(instance)
+            && has.is_subset(&wish.allowed)
+            && ours.all(|group| group.members.len() <= has.len() + 1)
+    }
+
     /// The members of a reused ELB bear no mark, so one that is no node of the cluster may be anybody's.
     fn may_be_the_users(&self, instance: &Instance, ip: IpAddr, view: &View) -> bool {
         let is_node =
@@ -185,19 +203,20 @@ impl Ledger {
         instance.cloud == Cloud::AlibabaElb && self.foreign.instance(&instance.id).is_some() && !is_node
     }
 
-    fn check_options(&self, claim: &Claim, listener: &Listener) -> Verdict {
+    fn check_options(&self, claim: &Claim, listener: &Listener, view: &View) -> Verdict {
         let admitted = match &listener.access {
             Access::Everyone => Some(BTreeSet::new()),
             Access::Only(ranges) if !ranges.is_empty() => Some(ranges.iter().map(String::as_str).collect()),
             Access::Only(_) | Access::AllBut(_) => None,
         };
         let asked = claim.source_ranges();
-        if is_invalid(&claim.service) {
+        // A Service that is refused follows no edit but those that narrow it.
+        if is_invalid(&claim.service) || view.forbids(claim) {
             let is_within = admitted.is_some_and(|ranges| !ranges.is_empty() && ranges.is_subset(&asked));
             require!(
                 asked.is_empty() || is_within,
                 Converges,
-                "{claim} is invalid, and admits {:?}",
+                "{claim} is refused, and admits {:?}",
                 listener.access
             );
             return Ok(());

@@ -1,6 +1,6 @@
 //! What must hold after every write to the cloud.
 
-use std::{collections::BTreeSet, fmt::Debug};
+use std::{collections::BTreeSet, fmt::Debug, net::IpAddr};
 
 use fairlead_emulator::{
     Cloud, Snapshot, Switch,
@@ -9,11 +9,12 @@ use fairlead_emulator::{
 
 use super::{
     Ledger, Verdict,
-    claims::{Backends, Claim, Port, Wanted, retains, targets},
-    marks::Marked,
+    backends::{Wanted, targets},
+    claims::{Backends, Claim, Port, retains},
+    marks::{Mark, Marked},
     require, violated,
 };
-use crate::{Json, Object};
+use crate::{Json, Object, VKE_CREATED_ID};
 
 impl Ledger {
     pub(super) fn check_change(&self, before: &Snapshot) -> Verdict {
@@ -30,13 +31,14 @@ impl Ledger {
         }
         self.cloud.instances.iter().try_for_each(|instance| {
             self.check_twins(instance)?;
+            self.check_newcomers(before.instance(&instance.id), instance)?;
             self.check_new_listeners(before.instance(&instance.id), instance)
         })
     }
 
     /// G4: all that people made is as they left it.
     fn check_foreign(&self) -> Verdict {
-        for made in &self.foreign.instances {
+        for made in self.foreign.instances.iter().filter(|made| !self.may_be_taken_over(made)) {
             let id = &made.id;
             let Some(now) = self.cloud.instance(id) else {
                 return violated!(HandsOff, "the user's instance {id} was deleted");
@@ -73,6 +75,12 @@ impl Ledger {
         Ok(())
     }
 
+    /// Whether a Service has asked for an instance as its own, and a person has nothing on it.
+    fn may_be_taken_over(&self, made: &Instance) -> bool {
+        let asks = |claim: &Claim| claim.service.annotation(VKE_CREATED_ID) == Some(&made.id);
+        made.listeners.is_empty() && self.past_claims.iter().any(asks)
+    }
+
     /// G2: of the instances with one mark, only one has listeners.
     fn check_twins(&self, instance: &Instance) -> Verdict {
         let Some(mark) = instance.mark().filter(|mark| !mark.is_retained()) else { return Ok(()) };
@@ -105,7 +113,11 @@ impl Ledger {
             );
             let showed =
                 |claim: &&Claim| self.window.shown.contains(&(address, claim.service.uid().to_owned()));
-            let users: Vec<_> = self.window.all_claims().filter(|claim| claim.home.is(old)).collect();
+            let users: Vec<_> = self
+                .window
+                .all_claims()
+                .filter(|claim| claim.home.is(old) && self.has_served(claim))
+                .collect();
             for claim in users.iter().copied().filter(showed) {
                 let lasts = self.window.versions(&claim.mark).is_some();
                 require!(!lasts, StableAddress, "{address} was released while {claim} used it");
@@ -119,12 +131,48 @@ impl Ledger {
         Ok(())
     }
 
+    fn has_served(&self, claim: &Claim) -> bool {
+        self.window.held.contains(&claim.mark)
+            || self.window.served.iter().any(|(mark, ..)| *mark == claim.mark)
+    }
+
+    /// G5: an instance that all its Services retain does not pass to one that would delete it.
+    fn check_newcomers(&self, old: Option<&Instance>, new: &Instance) -> Verdict {
+        let Some(old) = old.filter(|old| old.listeners.len() < new.listeners.len()) else { return Ok(()) };
+        let on_it =
+            self.window.all_claims().filter(|claim| claim.home.mark().is_some() && claim.home.is(old));
+        let (members, newcomers): (Vec<_>, Vec<_>) =
+            on_it.partition(|claim| self.window.held.contains(&claim.mark));
+        let is_theirs = |(mark, address, _): &(Mark, IpAddr, Port)| {
+            members.iter().any(|claim| claim.mark == *mark) && old.addresses().any(|own| own == *address)
+        };
+        if !self.window.served.iter().any(is_theirs)
+            || !self.always_retained(&members)
+            || self.window.tampered.contains(&new.id)
+        {
+            return Ok(());
+        }
+        let has_listener = |claim: &Claim| new.listeners.iter().any(|listener| listener.bears(&claim.mark));
+        let never_retains = |claim: &Claim| self.forms_of(&[claim]).all(|service| !retains(service));
+        let heir = newcomers.into_iter().find(|claim| has_listener(claim) && never_retains(claim));
+        require!(
+            heir.is_none(),
+            StableAddress,
+            "{} is to be retained, and passed to {:?}",
+            new.id,
+            heir.map(Claim::to_string)
+        );
+        Ok(())
+    }
+
     /// A Service can be edited after its claim has ended.
     fn always_retained(&self, users: &[&Claim]) -> bool {
+        self.forms_of(users).all(|service| retains(service))
+    }
+
+    fn forms_of(&self, claims: &[&Claim]) -> impl Iterator<Item = &Object> {
         let services = self.window.views.iter().flat_map(|view| &view.services);
-        let mut forms =
-            services.filter(|service| users.iter().any(|claim| claim.service.uid() == service.uid()));
-        forms.all(|service| retains(service))
+        services.filter(|service| claims.iter().any(|claim| claim.service.uid() == service.uid()))
     }
 
     /// G6 and G7: a listener keeps what its Service has wanted all along.
@@ -137,10 +185,15 @@ impl Ledger {
         let claim = versions[0];
         let (had, has) = (targets(old), now.map(targets).unwrap_or_default());
 
+        if now.zip(new).is_some_and(|(now, new)| self.gave_way(new, old, now)) {
+            return Ok(());
+        }
         let unedited = versions.iter().all(|version| same_request(version, claim));
         let undisturbed = wishes.iter().all(|wish| *wish == wishes[0] && wish.required == wish.allowed);
         if unedited && undisturbed && self.window.settled.contains(&claim.mark) {
-            let kept = has == had && now.is_some_and(|now| same_settings(old, now));
+            let is_refilled =
+                self.had_backend_quota() && had.is_subset(&has) && has.is_subset(&wishes[0].required);
+            let kept = (has == had || is_refilled) && now.is_some_and(|now| same_settings(old, now));
             require!(
                 kept,
                 Isolation,
@@ -160,11 +213,11 @@ impl Ledger {
             old.port
         );
         let made_room =
-            self.window.had_backend_quota && old.backends.iter().all(|it| leads_nowhere(it, &versions, port));
+            self.had_backend_quota() && old.backends.iter().all(|it| leads_nowhere(it, &versions, port));
         let starved = has.is_empty()
             && !had.is_empty()
             && !made_room
-            && wishes.iter().all(|wish| !wish.required.is_empty());
+            && wishes.iter().all(|wish| wish.forbids_emptying(&had));
         require!(
             !starved,
             MakeBeforeBreak,
@@ -172,6 +225,15 @@ impl Ledger {
             old.port
         );
         Ok(())
+    }
+
+    /// At a backend quota, a listener may lose backends to another that has no more than it keeps.
+    fn gave_way(&self, instance: &Instance, old: &Listener, now: &Listener) -> bool {
+        let mut others = instance.groups.iter().filter(|group| Some(&group.id) != now.group_id.as_ref());
+        self.had_backend_quota()
+            && same_settings(old, now)
+            && now.backends.iter().all(|backend| old.backends.contains(backend))
+            && others.any(|group| group.mark().is_some() && group.members.len() < now.backends.len())
     }
 
     /// What a port may have been seen to want, or `None` if it may have been seen as removed.
@@ -187,7 +249,9 @@ impl Ledger {
             for (mode, nodes) in
                 claim.modes.iter().flat_map(|mode| node_lists.iter().map(move |nodes| (*mode, nodes)))
             {
-                wishes.extend(slice_lists.iter().map(|slices| claim.wanted(entry, mode, nodes, slices)));
+                wishes.extend(
+                    slice_lists.iter().map(|slices| claim.wanted(entry, mode, self.hosts(nodes, slices))),
+                );
             }
         }
         Some(wishes)

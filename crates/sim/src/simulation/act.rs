@@ -21,6 +21,10 @@ pub enum Act {
     MarkNode(Name, NodeState),
     /// Adds the second pool, or removes it.
     TogglePool,
+    /// Gives the provider a reuse list, which names the existing instance or another.
+    Grant {
+        names_existing: bool,
+    },
     /// Deletes the n-th binding or PoolService.
     DeleteProjection(Kind, usize),
     /// An edit in the console, to the n-th instance that Fairlead made.
@@ -76,6 +80,8 @@ pub enum Placement {
     ShareGroup,
     /// The instance that a person made before the history began.
     Existing,
+    /// That instance too, which it takes over by the ID that VKE noted.
+    Inherited,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

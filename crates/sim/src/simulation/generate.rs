@@ -52,7 +52,7 @@ impl Scenario {
         acts.extend([Act::Recheck, dice.fault(), dice.fault()]);
         acts.extend(SERVICES.map(Act::Delete));
         acts.push(Act::Wait(dice.millis(40_000)));
-        let users_port = dice.pick(&[6443, 6443, 6443, 8443]);
+        let users_port = Some(dice.pick(&[6443, 6443, 6443, 8443]));
         Self { seed, cloud, settings, users_port, acts }
     }
 }

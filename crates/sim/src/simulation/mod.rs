@@ -18,9 +18,10 @@ pub struct Scenario {
     /// Decides the cluster's UIDs and the operator's jitter.
     pub seed: u64,
     pub cloud: Cloud,
+    /// Its quotas hold at rest too, unlike those of an [`Act::Quota`].
     pub settings: Settings,
-    /// Where the listener is on the instance that a person made.
-    pub users_port: u16,
+    /// Where the listener is on the instance that a person made, if it has one.
+    pub users_port: Option<u16>,
     /// A rest and a recheck follow the last.
     pub acts: Vec<Act>,
 }
@@ -60,7 +61,7 @@ impl fmt::Debug for Failure {
 impl Scenario {
     /// A history written by hand.
     pub fn new(cloud: Cloud, acts: Vec<Act>) -> Self {
-        Self { seed: 0, cloud, settings: Settings::default(), users_port: 6443, acts }
+        Self { seed: 0, cloud, settings: Settings::default(), users_port: Some(6443), acts }
     }
 
     pub fn run(&self) -> Result<Outcome, Failure> {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
 
 use fairlead_cloud_client::Driver;
-use fairlead_emulator::{Fault, Server};
+use fairlead_emulator::{Fault, Quota, Server};
 use serde_json::{Value, json};
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
     act::{Act, Name, NodeState, Placement, Spec, Tampering, WatchFault},
 };
 use crate::{
-    Json, Kind, POOL, Setup, World,
+    Json, Kind, POOL, Setup, VKE_CREATED_ID, World,
     check::{Checker, violated},
 };
 
@@ -25,6 +25,7 @@ pub(super) struct Stage {
     pub checker: Checker,
     specs: BTreeMap<Name, Spec>,
     existing: String,
+    lasting_quotas: BTreeMap<Quota, Option<usize>>,
     /// Nothing has happened since the last rest.
     is_quiet: bool,
 }
@@ -45,12 +46,15 @@ impl Stage {
         let existing = console.create_instance().expect("the cloud is empty");
         let stranger = Server::new("i-stranger", Ipv4Addr::new(10, 9, 9, 9).into(), world.site.vpc);
         world.emulator.add_server(stranger.clone());
-        console.create_listener(&existing, scenario.users_port).expect("the instance is new");
-        console.create_group(&existing, &stranger).expect("the server exists");
+        if let Some(port) = scenario.users_port {
+            console.create_listener(&existing, port).expect("the instance is new");
+            console.create_group(&existing, &stranger).expect("the server exists");
+        }
         world.wait(Duration::from_secs(20)).await;
 
-        let checker = Checker::watch(&world, scenario.settings.switches.clone());
-        Self { world, checker, specs: BTreeMap::new(), existing, is_quiet: true }
+        let checker = Checker::watch(&world, &scenario.settings);
+        let lasting_quotas = scenario.settings.quota_overrides.clone();
+        Self { world, checker, specs: BTreeMap::new(), existing, lasting_quotas, is_quiet: true }
     }
 
     pub async fn play(&mut self, act: &Act) {
@@ -124,6 +128,10 @@ impl Stage {
                 world.remove(Kind::NodePool, SECOND_POOL);
             }
             Act::TogglePool => world.add_pool(SECOND_POOL, world.site.cloud),
+            Act::Grant { names_existing } => {
+                let id = if names_existing { &self.existing } else { "lb-other" };
+                world.edit_provider(json!({"reuse": [{"instanceIds": [id]}]}));
+            }
             Act::DeleteProjection(kind, index) => {
                 if let Some(object) = world.cluster.list(kind).iter().cycle().nth(index) {
                     world.remove(
@@ -142,6 +150,11 @@ impl Stage {
             Placement::Own => self.world.service(name),
             Placement::ShareGroup => self.world.service(name).portable("share-group", "all"),
             Placement::Existing => self.world.service(name).reusing(&self.existing),
+            Placement::Inherited => self
+                .world
+                .service(name)
+                .annotate(VKE_CREATED_ID, &self.existing)
+                .portable("take-over", "true"),
         };
         for port in &spec.ports {
             service = service.port(json!({
@@ -205,7 +218,7 @@ impl Stage {
         world.set_trap(None);
         world.cluster.clear_faults();
         world.emulator.clear_faults();
-        world.emulator.configure(|settings| settings.quota_overrides.clear());
+        world.emulator.configure(|settings| settings.quota_overrides.clone_from(&self.lasting_quotas));
         world.start_operator();
         let mut settled = world.try_settle().await;
         if self.checker.needs_resync() {

@@ -5,7 +5,7 @@
 use serde_json::{Value, json};
 
 use super::World;
-use crate::{Key, Kind, Object, Service, cluster::Answer, json::overlay};
+use crate::{Json, Key, Kind, Object, Service, cluster::Answer, json::overlay};
 
 impl World {
     /// A manifest for the world's first provider, with no port yet. Here and elsewhere, `name` is
@@ -49,6 +49,20 @@ impl World {
 
     pub fn delete(&self, service: &str) {
         self.remove(Kind::Service, service);
+    }
+
+    /// Stops the operator and makes a Service vanish with all that it owns, as a restore from an older backup does.
+    pub fn erase(&self, service: &str) {
+        self.stop();
+        let uid = self.object(Kind::Service, service).uid().to_owned();
+        for kind in [Kind::LoadBalancerBinding, Kind::PoolService, Kind::Service] {
+            for object in self.cluster.list(kind).iter().filter(|object| object.to_string().contains(&uid)) {
+                let name = format!("{}/{}", object["metadata"]["namespace"].text(), object.name());
+                self.patch(kind, &name, json!({"metadata": {"finalizers": null}}));
+                // Losing its finalizers may have been enough.
+                let _ = self.cluster.delete(&kind.key(&name));
+            }
+        }
     }
 
     pub fn create(&self, kind: Kind, name: &str, object: Value) -> Object {

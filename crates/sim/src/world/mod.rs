@@ -3,6 +3,7 @@
 //! Tests need `#[tokio::test(start_paused = true)]`. Nothing happens until the test waits. A test
 //! that fails prints the end of the world's history.
 
+mod commands;
 mod edits;
 mod history;
 mod nodes;
@@ -14,7 +15,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fairlead_cloud_client::Driver;
 use fairlead_controller::{Config, PoolMode};
-use fairlead_emulator::{ACCESS_KEY_ID, Cloud, Emulator, SECRET_ACCESS_KEY, Settings};
+use fairlead_emulator::{ACCESS_KEY_ID, Cloud, Emulator, SECRET_ACCESS_KEY, Settings, Switch};
 use futures::FutureExt;
 use nodes::Network;
 use parking_lot::Mutex;
@@ -32,6 +33,9 @@ use crate::{Cluster, Console, Key, Kind, Site, Trap, wiring::Tripwire};
 /// Longer than the operator's slowest retry, and than a watch can be silent.
 const QUIET: Duration = Duration::from_secs(330);
 const PATIENCE: Duration = Duration::from_hours(2);
+/// A story gets the replies that are hardest to read. Random histories try both kinds.
+const SPARSE_REPLIES: [Switch; 4] =
+    [Switch::SlbSparseReplies, Switch::ElbSparseReplies, Switch::ClbSparseReplies, Switch::BlbSparseReplies];
 
 #[derive(Clone)]
 pub struct Setup {
@@ -52,7 +56,7 @@ impl Setup {
     pub fn new(cloud: Cloud) -> Self {
         Self {
             cloud,
-            settings: Settings::default(),
+            settings: Settings { switches: SPARSE_REPLIES.into(), ..Settings::default() },
             emulator: None,
             seed: 0,
             nodes: 3,

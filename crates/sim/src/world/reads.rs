@@ -73,6 +73,14 @@ impl World {
             .unwrap_or_default()
     }
 
+    /// The IDs in the status of the world's first provider, each with its Service's name if that is known.
+    pub fn orphans(&self) -> Vec<(String, String)> {
+        let status = &self.object(Kind::LoadBalancerProvider, self.site.provider)["status"];
+        let named =
+            |id: &Value| (id.text().to_owned(), status["orphanServices"][id.text()].text().to_owned());
+        status["orphans"].items().iter().map(named).collect()
+    }
+
     #[track_caller]
     pub fn assert_ready(&self, service: &str) {
         let (ready, accepted) = (self.ready(service), self.accepted(service));

@@ -89,12 +89,12 @@ async fn each_phase_of_the_benchmark_costs_what_is_documented() {
     costs.push(("delete", reads_and_writes(&world, &workload).await));
 
     let documented = [
-        ("create", (2, 1800)),
+        ("create", (4, 1800)),
         ("a node joins", (0, 200)),
         ("one Local pod moves", (0, 4)),
         ("a pod moves in every Cluster Service", (0, 0)),
         ("heartbeats and unrelated Services", (0, 0)),
-        ("restart", (623, 0)),
+        ("restart", (626, 0)),
         ("delete", (20, 400)),
     ];
     assert_eq!(costs, documented);

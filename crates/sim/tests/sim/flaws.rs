@@ -1,12 +1,16 @@
 //! The checker can fail: each provider is wrapped in a deliberate flaw, and random histories must expose it.
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use fairlead_cloud_client::{Connection, Driver, SettingsError};
 use fairlead_model::{
-    AccountId, Acl, Address, Change, Claimant, CloudResult, Effect, Holder, Host, Instance, InstanceId,
-    Intent, Listener, Located, Mark, Member, Observed, Provider, Step,
+    AccountId, Acl, Address, AddressId, Change, Claimant, CloudResult, Effect, Group, Holder, Host, Instance,
+    InstanceId, Intent, Listener, Located, Mark, Member, Observed, Provider, Registration, Step, Sweep,
 };
 use fairlead_sim::{Guarantee, simulation::Scenario};
 use parking_lot::Mutex;
@@ -80,8 +84,8 @@ impl Provider for Flawed {
         if self.flaw == NO_LOOK_UP { Ok(Vec::new()) } else { self.real.list().await }
     }
 
-    async fn complete(&self, head: Instance) -> CloudResult<Instance> {
-        let mut instance = self.real.complete(head).await?;
+    async fn complete(&self, head: Instance, owners: &[Arc<Claimant>]) -> CloudResult<Instance> {
+        let mut instance = self.real.complete(head, owners).await?;
         if let Some(mark) = self.last_writer.lock().filter(|_| self.flaw == NO_OWNERSHIP_TEST) {
             let unmarked = instance.listeners.iter_mut().filter(|listener| listener.holder == Holder::Nobody);
             unmarked.for_each(|listener| listener.holder = Holder::Fairlead(mark));
@@ -129,8 +133,24 @@ impl Provider for Flawed {
         self.real.find(id).await
     }
 
-    async fn predecessors(&self, who: &Claimant, intent: &Intent) -> CloudResult<Vec<Instance>> {
-        self.real.predecessors(who, intent).await
+    async fn sweep(&self) -> CloudResult<Sweep> {
+        self.real.sweep().await
+    }
+
+    async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
+        self.real.predecessors(who, home, intent).await
+    }
+
+    async fn members(
+        &self,
+        instance: &Instance,
+        group: &Group,
+    ) -> CloudResult<BTreeMap<Member, Registration>> {
+        self.real.members(instance, group).await
+    }
+
+    async fn find_address(&self, id: &AddressId) -> CloudResult<Option<Address>> {
+        self.real.find_address(id).await
     }
 
     async fn addresses(
@@ -142,7 +162,7 @@ impl Provider for Flawed {
         self.real.addresses(home, instance, requested).await
     }
 
-    async fn acls(&self, owner: Mark) -> CloudResult<Vec<Acl>> {
+    async fn acls(&self, owner: &Claimant) -> CloudResult<Vec<Acl>> {
         self.real.acls(owner).await
     }
 

@@ -8,7 +8,8 @@ use fairlead_cloud_client::{
 };
 use fairlead_emulator::{ACCESS_KEY_ID, Cloud, Emulator, SECRET_ACCESS_KEY};
 use fairlead_model::{
-    Digest, MAX_PORTS, Policy, Reason, ServiceFacts, ServicePort, Transport::Tcp, options::PORTABLE, read,
+    Digest, InstanceId, MAX_PORTS, Policy, Reason, ServiceFacts, ServicePort, Transport::Tcp,
+    options::PORTABLE, read,
 };
 use fairlead_sim::{Setup, World, on_clouds};
 use fastrand::Rng;
@@ -118,6 +119,8 @@ fn oversized_input_is_refused_in_a_short_message() {
 struct Vandal {
     emulator: Emulator,
     damage: Mutex<Damage>,
+    /// The JSON of the values that were replaced.
+    spoilt: Mutex<Vec<String>>,
 }
 
 enum Damage {
@@ -133,14 +136,15 @@ impl Transport for Vandal {
             Damage::Body(text) => (*text).into(),
             Damage::OneValue(rng) => {
                 let mut value = serde_json::from_slice(&body).unwrap_or_default();
-                spoil(&mut value, rng);
+                self.spoilt.lock().push(spoil(&mut value, rng).to_string());
                 value.to_string().into()
             }
         }))
     }
 }
 
-fn spoil(value: &mut Value, rng: &mut Rng) {
+/// Returns the value that it replaced.
+fn spoil(value: &mut Value, rng: &mut Rng) -> Value {
     let mut parts: Vec<_> = match value {
         Value::Object(fields) => fields.values_mut().collect(),
         Value::Array(items) => items.iter_mut().collect(),
@@ -161,7 +165,7 @@ fn spoil(value: &mut Value, rng: &mut Rng) {
         json!("负\0"),
         json!(""),
     ];
-    *value = junk[rng.usize(..junk.len())].clone();
+    std::mem::replace(value, junk[rng.usize(..junk.len())].clone())
 }
 
 async fn no_reply_panics_a_provider_or_reads_as_an_empty_cloud(cloud: Cloud) {
@@ -171,7 +175,8 @@ async fn no_reply_panics_a_provider_or_reads_as_an_empty_cloud(cloud: Cloud) {
     world.apply(world.service("web").tcp(80).udp(53));
     world.settle().await;
     world.stop();
-    let vandal = Arc::new(Vandal { emulator: world.emulator.clone(), damage: Mutex::new(Damage::Body("")) });
+    let (emulator, damage) = (world.emulator.clone(), Mutex::new(Damage::Body("")));
+    let vandal = Arc::new(Vandal { emulator, damage, spoilt: Mutex::default() });
     let metrics = CallMetrics::register(&prometheus::Registry::new()).unwrap();
     let driver =
         fairlead::DRIVERS.iter().find(|driver| driver.dialect.name == world.site.provider_type).unwrap();
@@ -191,17 +196,32 @@ async fn no_reply_panics_a_provider_or_reads_as_an_empty_cloud(cloud: Cloud) {
     })
     .unwrap();
 
+    let id: InstanceId = world.instance("web").id.into();
     for body in ["", "{}", "null", "[]", "<html>Bad Gateway</html>", "{\"RequestId\":"] {
         *vandal.damage.lock() = Damage::Body(body);
         assert!(provider.list().await.is_err(), "{body:?} was read as a list");
+        assert!(provider.find(&id).await.is_err(), "{body:?} was read as an answer");
     }
     *vandal.damage.lock() = Damage::OneValue(Rng::with_seed(3));
-    let (id, mut read_whole) = (world.instance("web").id.into(), 0);
-    for _ in 0..100 {
-        let _ = provider.list().await;
-        if let Ok(Some(head)) = provider.find(&id).await {
-            read_whole += usize::from(provider.complete(head).await.is_ok());
+    let mut read_whole = 0;
+    for _ in 0..300 {
+        let listed = provider.list().await;
+        let spoilt = std::mem::take(&mut *vandal.spoilt.lock());
+        // An instance whose mark alone was replaced is a well-formed instance of somebody else's.
+        let is_mark =
+            |old: &String| (old.contains("fl1-") || old.contains("fairlead")) && !old.contains(id.as_str());
+        // Baidu's lists have no count, so an emptied one is well formed too. Only `find` can tell.
+        let is_uncounted_list = |old: &String| cloud == Cloud::BaiduBlb && old.starts_with("[{");
+        let is_missed = listed.is_ok_and(|heads| heads.iter().all(|head| head.id != id));
+        let is_excused = spoilt.iter().any(|old| is_mark(old) || is_uncounted_list(old));
+        assert!(!is_missed || is_excused, "not listed, after damage to {spoilt:?}");
+
+        match provider.find(&id).await {
+            Ok(Some(head)) => read_whole += usize::from(provider.complete(head, &[]).await.is_ok()),
+            Ok(None) => panic!("read as absent, after damage to {:?}", vandal.spoilt.lock()),
+            Err(_) => {}
         }
+        vandal.spoilt.lock().clear();
     }
-    assert!((1..100).contains(&read_whole), "{read_whole} of 100 damaged reads succeeded");
+    assert!((1..300).contains(&read_whole), "{read_whole} of 300 damaged reads succeeded");
 }

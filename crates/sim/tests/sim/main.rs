@@ -12,6 +12,7 @@ mod contract;
 mod crash_points;
 mod field_cases;
 mod flaws;
+mod histories;
 mod hostile;
 mod pools;
 mod seeds;

@@ -18,6 +18,8 @@ const SPECS: Kind = Kind::Choice(&[
     "slb.s3.small",
     "slb.s3.medium",
     "slb.s3.large",
+    "slb.s4.large",
+    "slb.lcu.elastic",
 ]);
 const TAG: Kind = Kind::text(
     r"[^=\x00-\x1f\x7f]{1,64}(=[^\x00-\x1f\x7f]{0,128})?",
@@ -53,8 +55,9 @@ pub const ROWS: &[Row] = &[
     Row::instance("resource-group-id", Kind::ID, "The resource group that the instance is created in.")
         .field("ResourceGroupId")
         .immutable(),
-    Row::instance(INSTANCE_CHARGE_TYPE, Kind::Choice(&["PayByCLCU", "PayBySpec"]), "Billing by use or by size. The cloud may refuse the way back to PayBySpec.")
+    Row::instance(INSTANCE_CHARGE_TYPE, Kind::Choice(&["PayByCLCU", "PayBySpec"]), "Billing by use or by size. PayBySpec is off sale since June 2025: the cloud may refuse it for a new instance, and an instance that leaves it cannot go back.")
         .default("PayByCLCU")
+        .keep_on_removal()
         .field("InstanceChargeType"),
     Row::instance(SPEC, SPECS, "The size of the instance.")
         .default("slb.s1.small")

@@ -6,8 +6,8 @@ use fairlead_model::{
 };
 
 use super::{
-    ACL_ID, ACL_STATUS, ACL_TYPE, BACKEND_PORT, CERTIFICATE, CHECK_FLAG, CHECK_PORT, CHECK_SWITCH, DOMAINS,
-    DRAIN, PROXY_PROTOCOL,
+    ACL_ID, ACL_STATUS, ACL_TYPE, BACKEND_ADDRESS, BACKEND_PORT, CERTIFICATE, CHECK_DOMAIN, CHECK_FLAG,
+    CHECK_PORT, CHECK_SWITCH, DOMAINS, DRAIN, PROXY_PROTOCOL,
 };
 
 const ALL: &[Protocol] = Protocol::ALL;
@@ -20,13 +20,18 @@ const ON: &[&str] = &["on"];
 
 const COOKIE: Kind = Kind::text("[A-Za-z0-9_.-]{1,200}", "1 to 200 letters, digits and _.-");
 const DOMAIN: Kind = Kind::text(r"(\*\.)?[A-Za-z0-9][A-Za-z0-9.-]{0,252}", "a domain name, perhaps after *.");
-const TLS_POLICIES: Kind = Kind::Choice(&[
-    "tls_cipher_policy_1_0",
-    "tls_cipher_policy_1_1",
-    "tls_cipher_policy_1_2",
-    "tls_cipher_policy_1_2_strict",
-    "tls_cipher_policy_1_2_strict_with_1_3",
-]);
+const TLS_POLICIES: Kind = Kind::text(
+    "tls_cipher_policy_1_(0|1|2|2_strict|2_strict_with_1_3)|tls-[A-Za-z0-9]{1,64}",
+    "tls_cipher_policy_ and 1_0, 1_1, 1_2, 1_2_strict or 1_2_strict_with_1_3, or the ID of a custom policy, tls-...",
+);
+/// Each stands for itself, so that letter case is forgiven as in any choice of words.
+const PRESET_TLS_POLICIES: &[(&str, &str)] = &[
+    ("tls_cipher_policy_1_0", "tls_cipher_policy_1_0"),
+    ("tls_cipher_policy_1_1", "tls_cipher_policy_1_1"),
+    ("tls_cipher_policy_1_2", "tls_cipher_policy_1_2"),
+    ("tls_cipher_policy_1_2_strict", "tls_cipher_policy_1_2_strict"),
+    ("tls_cipher_policy_1_2_strict_with_1_3", "tls_cipher_policy_1_2_strict_with_1_3"),
+];
 
 const fn scheduler(on: &'static [Protocol], choices: &'static [&'static str]) -> Row {
     Row::listener("scheduler", on, Kind::Choice(choices), "How a backend is picked. Weights count under wrr and wlc. By its API reference, the cloud refuses a later change to or from a hash (sch, tch, qch), which shows as CloudRefused.")
@@ -156,6 +161,7 @@ pub const ROWS: &[Row] = &[
         TLS_POLICIES,
         "The TLS versions and ciphers that clients may use.",
     )
+    .synonyms(PRESET_TLS_POLICIES)
     .default("tls_cipher_policy_1_0")
     .field("TLSCipherPolicy"),
     switch("http2-enabled", HTTPS, "EnableHttp2", "Offer HTTP/2 to clients.").default("on"),
@@ -176,6 +182,14 @@ const INTERVAL: Row =
     Row::listener("health-check-interval", &[], Kind::int(1, 50), "Seconds between checks.")
         .default("2")
         .field("HealthCheckInterval");
+const TIMEOUT: Row = Row::listener(
+    "health-check-connect-timeout",
+    &[],
+    Kind::int(1, 300),
+    "Seconds that a backend has to answer a check.",
+)
+.default("5")
+.field("HealthCheckConnectTimeout");
 const RISE: Row =
     Row::listener("healthy-threshold", &[], Kind::int(2, 10), "Passes in a row that make a backend healthy.")
         .default("3")
@@ -193,12 +207,12 @@ const URI: Row = Row::listener("health-check-uri", &[], PATH, "The path that an 
     .field("HealthCheckURI");
 const HOST_NAME: Kind = Kind::text(r"\$_ip|[A-Za-z0-9.-]{1,80}", "$_ip, or 1 to 80 letters, digits and .-");
 const HOST: Row = Row::listener(
-    "health-check-domain",
+    CHECK_DOMAIN,
     &[],
     HOST_NAME,
     "The Host header of an HTTP check; $_ip is the backend's address.",
 )
-.default("$_ip")
+.default(BACKEND_ADDRESS)
 .field("HealthCheckDomain");
 const CLASSES: Kind =
     Kind::List { of: &Kind::Choice(&["http_2xx", "http_3xx", "http_4xx", "http_5xx"]), max: 4 };
@@ -209,6 +223,15 @@ const CODES: Row =
 
 const fn on_l4(row: Row) -> Row {
     Row { scope: Scope::Listener(L4), ..row }.only_when(CHECK_SWITCH, ON)
+}
+
+const fn on_tcp(row: Row) -> Row {
+    Row { scope: Scope::Listener(TCP), ..on_l4(row) }
+}
+
+/// A UDP check waits for an error that may never come, and the cloud has timings of its own for that.
+const fn on_udp_with_no_default(row: Row) -> Row {
+    Row { scope: Scope::Listener(UDP), default: None, ..on_l4(row) }.keep_on_removal()
 }
 
 const fn on_tcp_with_http_check(row: Row) -> Row {
@@ -234,7 +257,8 @@ pub const HEALTH_CHECKS: &[Row] = &[
     .field("HealthCheckType"),
     on_l4(PORT),
     on_l7(PORT),
-    on_l4(INTERVAL),
+    on_tcp(INTERVAL),
+    on_udp_with_no_default(INTERVAL),
     on_l7(INTERVAL),
     on_l4(RISE),
     on_l7(RISE),
@@ -250,15 +274,8 @@ pub const HEALTH_CHECKS: &[Row] = &[
         .default("head")
         .only_when(CHECK_FLAG, ON)
         .field("HealthCheckMethod"),
-    Row::listener(
-        "health-check-connect-timeout",
-        L4,
-        Kind::int(1, 300),
-        "Seconds that a backend has to answer a check.",
-    )
-    .default("5")
-    .only_when(CHECK_SWITCH, ON)
-    .field("HealthCheckConnectTimeout"),
+    on_tcp(TIMEOUT),
+    on_udp_with_no_default(TIMEOUT),
     Row::listener(
         "health-check-timeout",
         L7,

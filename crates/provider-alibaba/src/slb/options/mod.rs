@@ -13,6 +13,7 @@ pub const ACL_TYPE: &str = "acl-type";
 pub const BANDWIDTH: &str = "bandwidth";
 pub const CERTIFICATE: &str = "cert-id";
 pub const CHARGE_TYPE: &str = "charge-type";
+pub const CHECK_DOMAIN: &str = "health-check-domain";
 pub const CHECK_FLAG: &str = "health-check-flag";
 pub const CHECK_PORT: &str = "health-check-connect-port";
 pub const CHECK_SWITCH: &str = "health-check-switch";
@@ -32,6 +33,8 @@ pub const VSWITCH: &str = "vswitch-id";
 
 /// The value of [`CHECK_PORT`] that stands for each backend's own port.
 pub const BACKEND_PORT: &str = "-520";
+/// The value of [`CHECK_DOMAIN`] that stands for each backend's own address.
+pub const BACKEND_ADDRESS: &str = "$_ip";
 
 pub const TABLE: Table = Table {
     prefixes: &[

@@ -68,7 +68,9 @@ async fn listener_options_are_set_edited_and_reset() {
         let (instance, fields) = (world.instance("web"), column(1, expected));
         assert_fields(&instance.listener(Protocol::Tcp, 80).unwrap().attributes, &fields);
         let udp = &instance.listener(Protocol::Udp, 80).unwrap().attributes;
-        assert_fields(udp, &[&fields[..1], &fields[3..]].concat());
+        let udp_timings = [("HealthCheckInterval", "5"), ("HealthCheckConnectTimeout", "10")];
+        let timings = if annotations.is_empty() { &udp_timings } else { &fields[5..] };
+        assert_fields(udp, &[&fields[..1], &fields[3..5], timings].concat());
         assert_at_rest(&world).await;
     }
 }

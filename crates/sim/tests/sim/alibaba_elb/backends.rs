@@ -1,7 +1,7 @@
 //! The one list of backends.
 
-use fairlead_emulator::Cloud;
-use fairlead_sim::{Kind, POOL_LABEL, World};
+use fairlead_emulator::{Cloud, Switch};
+use fairlead_sim::{Kind, POOL_LABEL, Setup, World};
 use serde_json::json;
 
 use super::{NODES, annotated, assert_at_rest, serve, with_web};
@@ -93,4 +93,17 @@ async fn a_service_that_lost_its_permission_still_follows_its_nodes() {
     world.settle().await;
     world.ready("web").assert("NotPermitted", &["namespaceSelector"]);
     assert_eq!(world.backends("web", 80).len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn many_nodes_come_and_go_in_batches_that_every_client_uses() {
+    let mut setup = Setup { nodes: 40, ..Setup::new(Cloud::AlibabaElb) };
+    setup.settings.switches.extend([Switch::ElbSmallBatches, Switch::ElbRemovalNeedsWeight]);
+    let world = World::start(setup);
+    serve(&world, &[]).await;
+    assert_eq!(world.backends("web", 80).len(), 40);
+    (2..=40).for_each(|number| world.remove(Kind::Node, &format!("node-{number}")));
+    world.settle().await;
+    assert_eq!(world.backends("web", 80), ["node-1"]);
+    assert!(world.emulator.calls().iter().all(|call| !call.is_write || call.took_effect));
 }

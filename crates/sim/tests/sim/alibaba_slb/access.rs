@@ -1,6 +1,6 @@
 //! Source ranges, and the user's own ACLs.
 
-use fairlead_emulator::snapshot::Access;
+use fairlead_emulator::{ApiError, Effect, Fault, snapshot::Access};
 use fairlead_sim::World;
 use serde_json::json;
 
@@ -108,4 +108,18 @@ async fn a_redirect_keeps_to_the_ranges_too() {
         assert_at_rest(&world).await;
     }
     assert!(world.snapshot().acls.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn removing_a_range_that_is_gone_already_counts_as_done() {
+    let world = world();
+    let with_ranges = |ranges: &[&str]| world.service("web").tcp(80).spec("loadBalancerSourceRanges", ranges);
+    world.apply(with_ranges(&["192.0.2.0/24", "198.51.100.0/24"]));
+    world.settle().await;
+    let gone = ApiError::new(400, "AclEntryEmpty", "The entry does not exist.");
+    world.emulator.inject(Fault::new(Effect::Error(gone)).action("RemoveAccessControlListEntry").times(1));
+    world.apply(with_ranges(&["192.0.2.0/24"]));
+    world.settle().await;
+    assert!(world.events("web").iter().all(|event| event.ok), "{:?}", world.events("web"));
+    assert!(!world.emulator.calls().iter().any(|call| call.action == "DeleteLoadBalancerListener"));
 }

@@ -50,7 +50,7 @@ async fn editable_options_arrive_follow_edits_and_are_reset() {
         (&[], "modification-protection", "ModificationProtectionStatus", ["ConsoleProtection", "NonProtection", "ConsoleProtection"]),
         (&[BY_SPEC], "spec", "LoadBalancerSpec", ["slb.s2.small", "slb.s3.large", "slb.s1.small"]),
         (&[BY_SPEC, BY_BANDWIDTH], "bandwidth", "Bandwidth", ["1", "5000", "5000"]),
-        (&[], "instance-charge-type", "InstanceChargeType", ["PayBySpec", "PayBySpec", "PayByCLCU"]),
+        (&[], "instance-charge-type", "InstanceChargeType", ["PayBySpec", "PayBySpec", "PayBySpec"]),
     ];
     for (needs, suffix, field, [first, second, reset]) in cases {
         let world = world();
@@ -121,7 +121,7 @@ async fn a_new_way_of_billing_is_ordered_once_although_it_shows_at_midnight() {
             &[("InternetChargeType", "paybybandwidth"), ("Bandwidth", "45")],
         ),
         (
-            &[],
+            &[("instance-charge-type", "PayByCLCU")],
             "ModifyLoadBalancerInstanceChargeType",
             &[("InternetChargeType", "paybytraffic"), ("InstanceChargeType", "PayByCLCU")],
         ),

@@ -50,9 +50,11 @@ const CASES: &[Case] = &[
     (&[Tcp], BY_HTTP, "health-check-httpcode", "HealthCheckHttpCode", ["http_3xx", "http_2xx,http_5xx", "http_2xx", "200"]),
     (L7, CHECKED, "health-check-httpcode", "HealthCheckHttpCode", ["http_4xx", "http_2xx,http_3xx", "http_2xx", "http_1xx"]),
     (L7, CHECKED, "health-check-method", "HealthCheckMethod", ["head", "get", "head", "post"]),
-    (L4, &[], "health-check-interval", "HealthCheckInterval", ["1", "50", "2", "51"]),
+    (&[Tcp], &[], "health-check-interval", "HealthCheckInterval", ["1", "50", "2", "51"]),
+    (&[Udp], &[], "health-check-interval", "HealthCheckInterval", ["1", "50", STAYS, "51"]),
     (L7, CHECKED, "health-check-interval", "HealthCheckInterval", ["1", "50", "2", "0"]),
-    (L4, &[], "health-check-connect-timeout", "HealthCheckConnectTimeout", ["1", "300", "5", "301"]),
+    (&[Tcp], &[], "health-check-connect-timeout", "HealthCheckConnectTimeout", ["1", "300", "5", "301"]),
+    (&[Udp], &[], "health-check-connect-timeout", "HealthCheckConnectTimeout", ["1", "300", STAYS, "301"]),
     (L7, CHECKED, "health-check-timeout", "HealthCheckTimeout", ["1", "300", "5", "301"]),
     (L4, &[], "healthy-threshold", "HealthyThreshold", ["2", "10", "3", "1"]),
     (L7, CHECKED, "healthy-threshold", "HealthyThreshold", ["2", "10", "3", "11"]),
@@ -112,6 +114,32 @@ async fn each_option_arrives_follows_edits_refuses_nonsense_and_is_reset() {
         expect(2);
         assert_at_rest(&world).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn defaults_that_the_sources_disagree_on_are_not_sent() {
+    let world = world();
+    apply(&world, "dns", Udp, &[]);
+    apply(&world, "web", Http, CHECKED);
+    world.settle().await;
+    let sent =
+        |action: &str| world.emulator.calls().into_iter().find(|call| call.action == action).unwrap().params;
+    let udp = sent("CreateLoadBalancerUDPListener");
+    assert!(
+        !udp.keys().any(|name| name.ends_with("Interval") || name.ends_with("ConnectTimeout")),
+        "{udp:?}"
+    );
+    assert!(!sent("CreateLoadBalancerHTTPListener").contains_key("HealthCheckDomain"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_custom_tls_policy_and_a_cookie_name_with_a_dash_arrive() {
+    let world = world();
+    let cookie = [STICKY, ("sticky-session-type", "server"), ("cookie", "session-id")];
+    apply(&world, "web", Https, &[&cookie[..], &[("tls-cipher-policy", "tls-bp1abc")]].concat());
+    world.settle().await;
+    let expected = [("TLSCipherPolicy", "tls-bp1abc"), ("Cookie", "session-id")];
+    assert_fields(&world.listener("web", 80).attributes, &expected);
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,6 +2,7 @@
 
 mod access;
 mod backends;
+mod billing;
 mod calls;
 mod credentials;
 mod instances;

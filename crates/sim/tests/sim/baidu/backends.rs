@@ -37,6 +37,44 @@ async fn pods_go_in_an_ip_group_and_follow_their_target_port() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_group_of_pods_says_that_they_are_in_the_vpc() {
+    let world = with_pods().await;
+    let calls = world.emulator.calls();
+    let create = calls.iter().find(|call| call.action == "CreateAppIpGroup").unwrap();
+    assert_eq!(create.params["groupTargetType"], "sameVpc");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_id_may_be_a_bare_instance_id() {
+    let world = super::with_web().await;
+    world.stop();
+    world.add_node("node-4");
+    world.patch(Kind::Node, "node-4", json!({"spec": {"providerID": "i-node-4"}}));
+    world.restart().await;
+    assert_eq!(world.backends("web", 80).len(), 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_not_ready_node_stays_only_behind_a_check_of_its_port() {
+    let world = super::world();
+    for name in ["checked", "unchecked"] {
+        world.apply(world.service(name).tcp(80));
+    }
+    world.apply(world.service("pinged").udp(80));
+    world.settle().await;
+    let (id, group) = (world.instance("unchecked").id, world.listener("unchecked", 80).group_id.unwrap());
+    let groups = super::console(&world, "DescribeAppServerGroup", &format!("blbId={id}"));
+    let port = groups["appServerGroupList"][0]["portList"][0]["id"].as_str().unwrap();
+    let turn_off = format!("blbId={id} sgId={group} portId={port} enableHealthCheck=false");
+    super::console(&world, "UpdateAppServerGroupPort", &turn_off);
+    world.resync().await;
+
+    world.set_node_ready("node-3", false);
+    world.settle().await;
+    assert_eq!(["checked", "unchecked", "pinged"].map(|name| world.backends(name, 80).len()), [3, 2, 2]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_listing_serves_the_removal_of_every_pod_that_it_showed() {
     let world = with_pods().await;
     let before = world.bookmark();

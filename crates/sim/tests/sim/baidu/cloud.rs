@@ -218,5 +218,5 @@ async fn a_services_life_takes_few_calls() {
     world.add_node("node-4");
     let join = calls().await;
     world.delete("web");
-    assert_eq!([create, join, calls().await], [13, 1, 16]);
+    assert_eq!([create, join, calls().await], [13, 1, 17]);
 }

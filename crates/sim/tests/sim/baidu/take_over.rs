@@ -54,6 +54,22 @@ fn routes(world: &World, id: &str) -> Vec<(u16, Option<String>, Vec<Backend>, St
     listeners.map(|l| (l.port, l.group_id, l.backends, l.attributes["scheduler"].clone())).collect()
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_blb_that_was_taken_over_is_made_again_on_request() {
+    let world = world();
+    let id = made_by_cce(&world, &[80]);
+    world.annotate("web", "fairlead.dev/take-over", "true");
+    world.restart().await;
+    world.console().delete_instance(&id).unwrap();
+    world.annotate("web", "fairlead.dev/recreate-if-lost", "true");
+    world.resync().await;
+    world.assert_ready("web");
+    assert_ne!(world.instance("web").id, id);
+    assert_at_rest(&world).await;
+    delete(&world, "web").await;
+    assert_eq!(world.snapshot().instances, []);
+}
+
 /// Nothing happens until the take-over, and that writes only marks.
 async fn assert_adopted_in_place(world: &World, id: &str) {
     let (found, before) = (routes(world, id), world.bookmark());

@@ -1,28 +1,23 @@
 //! An instance changes hands, and keeps serving.
 
 use fairlead_emulator::Cloud;
-use fairlead_sim::{Json, Kind, on_clouds};
+use fairlead_sim::{Json, Kind, World, on_clouds};
 use serde_json::json;
 
-use super::{NODES, Probe, assert_at_rest, with_web};
+use super::{NODES, Probe, assert_at_rest, has_acls, with_web};
 
 on_clouds! {
     all:
     a_restored_service_takes_over_on_request,
     a_released_instance_serves_on_without_marks,
+    what_was_released_is_taken_over_whole_and_deleted_whole,
 }
 
 async fn a_restored_service_takes_over_on_request(cloud: Cloud) {
     let world = with_web(cloud).await;
     let (addresses, probe) = (world.addresses("web"), Probe::start(&world, "web", 80));
     let port = json!({"name": "tcp-80", "port": 80, "nodePort": world.node_port("web", 80)});
-    world.stop();
-    for kind in [Kind::LoadBalancerBinding, Kind::PoolService, Kind::Service] {
-        for object in world.cluster.list(kind) {
-            world.patch(kind, object.name(), json!({"metadata": {"finalizers": null}}));
-            world.remove(kind, object.name());
-        }
-    }
+    world.erase("web");
     world.apply(world.service("web").port(port));
     let before = world.bookmark();
     world.restart().await;
@@ -35,6 +30,28 @@ async fn a_restored_service_takes_over_on_request(cloud: Cloud) {
     assert_eq!(world.addresses("web"), addresses);
     assert_eq!(world.backends("web", 80), NODES);
     assert_at_rest(&world).await;
+    probe.assert_no_gap();
+
+    world.delete("web");
+    world.settle().await;
+    world.assert_cloud_is_empty();
+}
+
+async fn what_was_released_is_taken_over_whole_and_deleted_whole(cloud: Cloud) {
+    let world = World::new(cloud);
+    let ranges: &[_] = if has_acls(cloud) { &["192.0.2.0/24"] } else { &[] };
+    let web = world.service("web").tcp(80).spec("loadBalancerSourceRanges", ranges);
+    world.apply(web.clone());
+    world.settle().await;
+    let (addresses, probe) = (world.addresses("web"), Probe::start(&world, "web", 80));
+    world.apply(web.clone().portable("release", "true"));
+    world.settle().await;
+
+    world.apply(web.portable("take-over", "true"));
+    world.restart().await;
+    world.assert_ready("web");
+    assert_eq!(world.addresses("web"), addresses);
+    assert_eq!(world.snapshot().acls.len(), ranges.len());
     probe.assert_no_gap();
 
     world.delete("web");

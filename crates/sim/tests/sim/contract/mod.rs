@@ -1,9 +1,14 @@
 //! What every provider must do. Each story is written once, and run for each cloud.
 
+mod bad_replies;
+mod dead_ports;
+mod deletes;
 mod edits;
+mod exposure;
 mod handover;
 mod lifecycle;
 mod neighbours;
+mod orphans;
 mod policy;
 mod sharing;
 
@@ -14,6 +19,10 @@ use fairlead_sim::World;
 use parking_lot::Mutex;
 
 pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
+
+fn has_acls(cloud: Cloud) -> bool {
+    matches!(cloud, Cloud::AlibabaSlb | Cloud::VolcengineClb)
+}
 
 /// A world in which `web` is ready on port 80, with a pod on `node-1`.
 pub async fn with_web(cloud: Cloud) -> World {

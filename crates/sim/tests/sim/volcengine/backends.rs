@@ -155,6 +155,8 @@ async fn many_pods_are_looked_up_and_registered_in_batches() {
 #[tokio::test(start_paused = true)]
 async fn a_member_change_costs_only_its_writes() {
     let world = world();
+    // A removal that leaves fewer than four members reads the group first.
+    world.add_node("node-5");
     serve(&world, web(&world, "")).await;
     let mut calls = Vec::new();
     for change in [World::add_node, |world: &World, name: &str| world.remove(Kind::Node, name)] {

@@ -1,7 +1,6 @@
 //! A bad value, or a bad combination, is refused by name and changes nothing.
 
 use fairlead_sim::Service;
-use serde_json::json;
 
 use super::{annotated, apply, four_protocols, listener_field, rows, serve, web, world};
 
@@ -124,14 +123,8 @@ async fn a_bad_combination_is_named() {
             (annotated(valid.clone(), annotations), words.split(' ').collect())
         };
         let tags: Vec<_> = (0..19).map(|n| format!("k{n}=v")).collect();
-        let with_acl = annotated(valid.clone(), "acl-status=on acl-type=black acl-id=acl-1");
-        let more = [
-            (valid.clone().vendor("additional-resource-tags", &tags.join(",")), vec!["19 tags", "18"]),
-            (
-                with_acl.spec("loadBalancerSourceRanges", json!(["192.0.2.0/24"])),
-                vec!["acl-status", "SourceRanges"],
-            ),
-        ];
+        let more =
+            [(valid.clone().vendor("additional-resource-tags", &tags.join(",")), vec!["19 tags", "18"])];
         rows(BAD_SETS).map(case).chain(more).collect()
     })
     .await;

@@ -4,7 +4,7 @@ use fairlead_emulator::Switch;
 use fairlead_sim::{Json, Kind, World};
 use serde_json::{Value, json};
 
-use super::{assert_at_rest, assert_leaves_nothing, console, make, serve, web, world};
+use super::{assert_at_rest, assert_leaves_nothing, console, listener_field, make, serve, web, world};
 
 const FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 const CREATED_ID: &str = "service.beta.kubernetes.io/system-volcengine-loadbalancer-create-response-id";
@@ -104,6 +104,46 @@ async fn a_grant_of_the_id_makes_any_instance_the_services_own() {
         assert_adopted(&world, &id, 3).await;
         assert_leaves_nothing(&world).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_that_was_adopted_by_its_id_is_made_again_on_request() {
+    let world = world();
+    let id = served_by_vke(&world, None).await;
+    take_over(&world).await;
+    world.console().delete_instance(&id).unwrap();
+    world.annotate("web", "fairlead.dev/recreate-if-lost", "true");
+    world.resync().await;
+    world.assert_ready("web");
+    assert_ne!(world.instance("web").id, id);
+    assert_at_rest(&world).await;
+    assert_leaves_nothing(&world).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_tag_of_vkes_keeps_a_guest_off_an_instance() {
+    for key in ["volc:vke:cluster-id", "volc:vke:used-by-vke-controller", "sys:vke:createdBy"] {
+        let world = world();
+        let id = world.console().create_instance().unwrap();
+        console(
+            &world,
+            "TagResources",
+            &format!("ResourceType=CLB ResourceIds.1={id} Tags.1.Key={key} Tags.1.Value=c1"),
+        );
+        super::apply(&world, web(&world, "").reusing(&id)).await;
+        world.ready("web").assert("ReuseRefused", &[&id]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_name_of_ours_reads_as_one_of_vkes() {
+    let world = world();
+    serve(&world, web(&world, "").spec("loadBalancerSourceRanges", json!(["192.0.2.0/24"]))).await;
+    let names = [listener_field(&world, 80, "ListenerName"), world.instance("web").groups.remove(0).name];
+    assert!(
+        names.iter().chain([&world.snapshot().acls[0].name]).all(|name| name.starts_with("flb_")),
+        "{names:?}"
+    );
 }
 
 async fn assert_not_adopted(world: &World, reason: &str, word: &str) {

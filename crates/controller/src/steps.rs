@@ -1,0 +1,98 @@
+//! Takes one step in the cloud. Every write goes through here, and so does the one check before a delete.
+
+use fairlead_model::{
+    Address, AddressId, Change, CloudError, CloudResult, Fault, Holder, InstanceId, Mark, Observed, Provider,
+    Step,
+};
+
+/// Writes the step through to `observed` if it succeeds.
+pub async fn take(cloud: &dyn Provider, step: &Step, observed: &mut Observed) -> CloudResult<()> {
+    check_ownership(cloud, step, observed).await?;
+    let effect = cloud.apply(step, observed).await?;
+    observed.record(step, effect);
+    Ok(())
+}
+
+/// An instance or an address cannot be had back, so it is read again just before it goes. A listener, a
+/// group or an ACL is deleted only in a pass that has read it.
+async fn check_ownership(cloud: &dyn Provider, step: &Step, observed: &mut Observed) -> CloudResult<()> {
+    let instance = observed.instance.as_ref();
+    let holder = match &step.change {
+        Change::DeleteInstance { id, mark, .. } => return check_instance(cloud, id, *mark, observed).await,
+        Change::DeleteAddress { id, mark } => {
+            let address = reread_address(cloud, id, observed).await?;
+            require(address.holder.is(*mark) && address.bound_to.is_none(), || {
+                format!("EIP {id} is in use, or no longer bears its mark")
+            })?;
+            return refuse_if_locked(address.delete_locked, || format!("EIP {id}"));
+        }
+        // The call names no instance, so it would cut an address that someone has moved from its new one.
+        Change::UnbindAddress(id) => {
+            let from = instance.map(|instance| instance.id.clone());
+            let address = reread_address(cloud, id, observed).await?;
+            return require(address.bound_to == from, || {
+                format!("EIP {id} is no longer bound to the instance")
+            });
+        }
+        Change::DeleteListener { listener, .. } => {
+            instance.and_then(|it| it.listener(listener.key())).map(|it| &it.holder)
+        }
+        Change::DeleteGroup(id) => instance.and_then(|it| it.group(id)).map(|it| &it.holder),
+        Change::DeleteAcl(id) => observed.acls.iter().find(|acl| acl.id == *id).map(|it| &it.holder),
+        _ => return Ok(()),
+    };
+    let is_its = |holder: &Holder| holder.is(step.by.mark) || holder.precedes(step.by.mark, &step.by);
+    require(holder.is_some_and(is_its), || format!("it was not made for {}", step.by))
+}
+
+async fn check_instance(
+    cloud: &dyn Provider,
+    id: &InstanceId,
+    mark: Mark,
+    observed: &mut Observed,
+) -> CloudResult<()> {
+    let head = cloud.find_before_delete(id).await?.ok_or_else(|| not_listed(&format!("instance {id}")))?;
+    require(head.holder.is(mark), || format!("instance {id} is now held by {}", head.holder))?;
+    refuse_if_locked(head.delete_locked, || format!("instance {id}"))?;
+    // A protection that the provider may lift is among the options.
+    let mut known = observed.instance.iter_mut().chain(&mut observed.duplicates);
+    if let Some(instance) = known.find(|instance| instance.id == *id) {
+        instance.options.extend(head.options);
+    }
+    Ok(())
+}
+
+async fn reread_address(
+    cloud: &dyn Provider,
+    id: &AddressId,
+    observed: &mut Observed,
+) -> CloudResult<Address> {
+    let address = cloud.find_address(id).await?.ok_or_else(|| not_listed(&format!("EIP {id}")))?;
+    if let Some(known) = observed.addresses.iter_mut().find(|known| known.id == *id) {
+        known.options.clone_from(&address.options);
+    }
+    Ok(address)
+}
+
+const CHECK: &str = "ownership check";
+
+/// One read cannot prove that something is gone, so this is no reason to count it as deleted.
+fn not_listed(what: &str) -> CloudError {
+    CloudError::new(Fault::NotFound, CHECK, "NotListed", format!("{what} is not listed"))
+}
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> CloudResult<()> {
+    if holds { Ok(()) } else { Err(CloudError::new(Fault::Conflict, CHECK, "ChangedMeanwhile", otherwise())) }
+}
+
+fn refuse_if_locked(is_locked: bool, what: impl FnOnce() -> String) -> CloudResult<()> {
+    if is_locked {
+        return Err(CloudError::new(
+            Fault::Protected,
+            CHECK,
+            "DeleteProtected",
+            format!("{} has delete protection", what()),
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! Where a port's traffic should go, worked out from the manual's rules alone.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use fairlead_emulator::snapshot::Listener;
+use serde_json::Value;
+
+use super::claims::{Backends, Claim};
+use crate::{Json, Object, POOL_LABEL};
+
+pub type Target = (IpAddr, u16);
+
+/// The backends of one port.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Wanted {
+    pub required: BTreeSet<Target>,
+    /// Also those that the manual leaves open, such as a NotReady node.
+    pub allowed: BTreeSet<Target>,
+    /// With none required: those on nodes that are NotReady or have vanished, which must not all go.
+    pub last_resort: BTreeSet<Target>,
+}
+
+impl Wanted {
+    pub fn is_met_by(&self, actual: &BTreeSet<Target>) -> bool {
+        self.required.is_subset(actual) && actual.is_subset(&self.allowed)
+    }
+
+    /// Whether a listener that has these backends must go on having some.
+    pub fn forbids_emptying(&self, actual: &BTreeSet<Target>) -> bool {
+        !self.required.is_empty() || !self.last_resort.is_disjoint(actual)
+    }
+}
+
+/// Where a listener sends traffic now.
+pub fn targets(listener: &Listener) -> BTreeSet<Target> {
+    let live = listener.backends.iter().filter(|backend| listener.running && backend.weight > 0);
+    live.map(|backend| (backend.ip, backend.port)).collect()
+}
+
+/// What backends are chosen from.
+#[derive(Clone, Copy)]
+pub struct Hosts<'a> {
+    pub nodes: &'a [Object],
+    /// One form of each node that there has ever been.
+    pub past_nodes: &'a [Object],
+    pub slices: &'a [Object],
+}
+
+impl<'a> Hosts<'a> {
+    fn node_of(&self, endpoint: &Value) -> Option<&'a Object> {
+        self.nodes.iter().find(|node| endpoint["nodeName"] == node.name())
+    }
+
+    fn vanished_nodes(&self) -> impl Iterator<Item = &'a Object> {
+        self.past_nodes.iter().filter(|past| self.nodes.iter().all(|node| node.name() != past.name()))
+    }
+}
+
+/// An entry of an EndpointSlice, with its port.
+type Endpoint<'a> = (&'a Value, u16);
+
+impl Claim {
+    /// `entry` is one of the Service's ports.
+    pub fn wanted(&self, entry: &Value, mode: Backends, hosts: Hosts<'_>) -> Wanted {
+        let endpoints = self.endpoints(entry, hosts.slices);
+        let mut wanted = match mode {
+            Backends::Pods => self.wanted_pods(&endpoints, hosts),
+            Backends::Nodes => self.wanted_nodes(entry, &endpoints, hosts),
+        };
+        if !wanted.required.is_empty() {
+            wanted.last_resort.clear();
+        }
+        wanted.allowed.extend(wanted.required.union(&wanted.last_resort));
+        wanted
+    }
+
+    fn wanted_pods(&self, endpoints: &[Endpoint<'_>], hosts: Hosts<'_>) -> Wanted {
+        let target = |(pod, port): Endpoint<'_>| Some((pod["addresses"][0].text().parse().ok()?, port));
+        let is_in_pool =
+            |pod: &Value| self.pool.is_none() || hosts.node_of(pod).is_some_and(|node| self.is_in_pool(node));
+        let is_cut_off = |(pod, _): &Endpoint<'_>| {
+            hosts.node_of(pod).is_none_or(|node| self.is_in_pool(node) && !is_ready(node))
+        };
+        Wanted {
+            required: serving(endpoints, is_in_pool).into_iter().filter_map(target).collect(),
+            allowed: BTreeSet::new(),
+            last_resort: endpoints.iter().copied().filter(is_cut_off).filter_map(target).collect(),
+        }
+    }
+
+    fn wanted_nodes(&self, entry: &Value, endpoints: &[Endpoint<'_>], hosts: Hosts<'_>) -> Wanted {
+        let is_local = self.service["spec"]["externalTrafficPolicy"] == "Local";
+        let runs = |node: &Value, pods: &[Endpoint<'_>]| {
+            !is_local || pods.iter().any(|(pod, _)| pod["nodeName"] == node.name())
+        };
+        let target = |node: &Value| {
+            node["status"]["addresses"][0]["address"].text().parse().ok().zip(entry["nodePort"].port())
+        };
+        let is_usable = |node: &Value| self.is_in_pool(node) && is_eligible(node);
+        let on_any = serving(endpoints, |pod| hosts.node_of(pod).is_some_and(|node| is_usable(node)));
+        // If the NotReady nodes are left out, terminating pods on the others may have to serve.
+        let on_ready = serving(endpoints, |pod| {
+            hosts.node_of(pod).is_some_and(|node| is_usable(node) && is_ready(node))
+        });
+        let mut wanted = Wanted::default();
+        for node in hosts.nodes.iter().filter(|node| is_usable(node)) {
+            if runs(node, &on_any) && is_ready(node) {
+                wanted.required.extend(target(node));
+            } else if runs(node, &on_any) || runs(node, &on_ready) {
+                wanted.allowed.extend(target(node));
+            }
+            if runs(node, endpoints) && !is_ready(node) {
+                wanted.last_resort.extend(target(node));
+            }
+        }
+        // Once its object is gone, nothing tells which node a backend was, and so whether a pod runs there.
+        let has_lost_a_node = !is_local || endpoints.iter().any(|(pod, _)| hosts.node_of(pod).is_none());
+        if wanted.required.is_empty() && has_lost_a_node {
+            for node in hosts.vanished_nodes() {
+                let set = if runs(node, endpoints) { &mut wanted.last_resort } else { &mut wanted.allowed };
+                set.extend(target(node));
+            }
+        }
+        wanted
+    }
+
+    fn is_in_pool(&self, node: &Value) -> bool {
+        self.pool.as_ref().is_none_or(|pool| node["metadata"]["labels"][POOL_LABEL] == **pool)
+    }
+
+    fn endpoints<'a>(&self, entry: &Value, slices: &'a [Object]) -> Vec<Endpoint<'a>> {
+        let is_own = |slice: &&Object| slice["metadata"]["ownerReferences"][0]["uid"] == self.service.uid();
+        let with_port = |slice: &'a Object| {
+            let port = slice["ports"].items().iter().find(|port| port["name"] == entry["name"]);
+            let number = port.and_then(|port| port["port"].port());
+            slice["endpoints"].items().iter().filter_map(move |endpoint| Some((endpoint, number?)))
+        };
+        slices.iter().filter(is_own).flat_map(with_port).collect()
+    }
+}
+
+/// Of the chosen endpoints, the ready ones, else those that serve while they terminate.
+fn serving<'a>(endpoints: &[Endpoint<'a>], chosen: impl Fn(&Value) -> bool) -> Vec<Endpoint<'a>> {
+    let mut endpoints: Vec<_> = endpoints.iter().copied().filter(|(pod, _)| chosen(pod)).collect();
+    let any_ready = endpoints.iter().any(|(pod, _)| pod["conditions"]["ready"] == true);
+    endpoints.retain(|(pod, _)| pod["conditions"][if any_ready { "ready" } else { "serving" }] == true);
+    endpoints
+}
+
+fn is_ready(node: &Value) -> bool {
+    node["status"]["conditions"][0]["status"] == "True"
+}
+
+fn is_eligible(node: &Value) -> bool {
+    let is_scaled_down = |taint: &Value| taint["key"] == "ToBeDeletedByClusterAutoscaler";
+    node["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"].is_null()
+        && !node["spec"]["taints"].items().iter().any(is_scaled_down)
+}
