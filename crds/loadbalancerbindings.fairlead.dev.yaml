@@ -53,10 +53,12 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "One Service's claim on one load balancer instance. The operator writes it: edit the Service instead."
+        description: >-
+          One Service's listeners on one load balancer instance. The operator writes one
+          for each LoadBalancer Service, and a person may write further ones.
         properties:
           spec:
-            description: The validated meaning of the Service's fields and annotations.
+            description: What is wanted.
             properties:
               backends:
                 default:
@@ -136,7 +138,7 @@ spec:
                 - retain
                 type: string
               droppedTags:
-                description: Tags that the Service no longer asks for, until they have been removed.
+                description: Written by release 0.1.0. The upgrade moves it to status.applied.undo.tags.
                 items:
                   type: string
                 type: array
@@ -159,6 +161,7 @@ spec:
                 properties:
                   id:
                     description: The ID of an existing instance.
+                    maxLength: 253
                     nullable: true
                     type: string
                   inherited:
@@ -166,6 +169,7 @@ spec:
                     type: boolean
                   shareGroup:
                     description: The group of Services that share one instance.
+                    maxLength: 253
                     nullable: true
                     type: string
                 type: object
@@ -173,19 +177,18 @@ spec:
                 - message: id and shareGroup exclude each other
                   rule: "!(has(self.id) && has(self.shareGroup))"
               listeners:
-                default: []
-                description: One listener for each port of the Service.
+                description: The ports to open.
                 items:
                   properties:
                     joinGroup:
-                      description: An existing backend group to join, in place of one of the Service's own.
+                      description: Only keep this existing backend group filled, and make no listener.
                       nullable: true
                       type: string
                     name:
-                      description: The name of the Service's port, by which EndpointSlices know it.
+                      description: "Set by the operator in place of servicePort: the name of the Service's port."
                       type: string
                     nodePort:
-                      description: The port of node backends.
+                      description: "Set by the operator in place of servicePort: the port of node backends."
                       format: uint16
                       maximum: 65535.0
                       minimum: 0.0
@@ -194,21 +197,26 @@ spec:
                     options:
                       additionalProperties:
                         type: string
-                      description: The vendor's options for this listener, in canonical form.
+                      description: >-
+                        The vendor's options for this listener, by their annotation keys without the
+                        vendor's prefix.
                       type: object
                     port:
-                      description: The port that clients connect to.
+                      description: "The port that clients connect to. Default: that of servicePort."
                       format: uint16
                       maximum: 65535.0
-                      minimum: 0.0
+                      minimum: 1.0
+                      nullable: true
                       type: integer
                     protocol:
-                      description: What the listener speaks.
+                      description: "What the listener speaks. Default: the protocol of servicePort."
                       enum:
                       - TCP
                       - UDP
                       - HTTPS
                       - HTTP
+                      - null
+                      nullable: true
                       type: string
                     redirectTo:
                       description: Answer with a redirect to the HTTPS listener on this port.
@@ -219,34 +227,120 @@ spec:
                       type: integer
                     reset:
                       description: >-
-                        Options whose annotation was removed, until they have been reset to their
-                        default.
+                        Written by release 0.1.0. The upgrade moves it to
+                        status.applied.undo.listenerOptions.
                       items:
                         type: string
                       type: array
+                    servicePort:
+                      description: "The port of the Service that gets the traffic: a number or a name."
+                      nullable: true
+                      x-kubernetes-int-or-string: true
                     targetPort:
-                      description: "The port of pod backends: a number or a name."
+                      description: "Set by the operator in place of servicePort: the port of pod backends."
+                      nullable: true
                       type: string
-                  required:
-                  - port
-                  - protocol
-                  - targetPort
                   type: object
+                  x-kubernetes-validations:
+                  - message: set servicePort, and not targetPort
+                    rule: has(self.servicePort) != has(self.targetPort)
+                maxItems: 200
                 type: array
+              makesListeners:
+                description: >-
+                  On an existing instance, make the listeners that join no group. Always so in a
+                  binding that a person writes.
+                type: boolean
               options:
                 additionalProperties:
                   type: string
-                description: The vendor's options for the instance and its address, in canonical form.
+                description: >-
+                  The vendor's options for the instance and its address, by their annotation keys
+                  without the vendor's prefix.
                 type: object
               paused:
                 description: Make no cloud write for this Service.
                 type: boolean
               pool:
-                description: The node pool, if the Service has an instance in each.
+                description: "The node pool whose nodes get the traffic. Default: the whole cluster."
+                maxLength: 253
                 nullable: true
                 type: string
+              projection:
+                description: What the operator knows of the Service, in a binding that it wrote.
+                nullable: true
+                properties:
+                  checksum:
+                    description: >-
+                      Of the spec and its generation. A spec that fails it was edited by someone
+                      else, and is not acted on.
+                    type: string
+                  creationDefaults:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The provider's defaults that the instance was made with, of the options that it
+                      cannot change.
+                    type: object
+                  error:
+                    description: Why the Service is not accepted. The spec has its last valid options.
+                    nullable: true
+                    properties:
+                      message:
+                        description: As in a condition.
+                        type: string
+                      reason:
+                        description: As in a condition.
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
+                  heldByVendor:
+                    description: >-
+                      The vendor's controller holds the Service, so a take-over is planned, but
+                      nothing is written.
+                    type: boolean
+                  namedInstance:
+                    description: The instance that the Service names by its ID, which is therefore never deleted.
+                    nullable: true
+                    type: string
+                  poolCrd:
+                    description: >-
+                      The UID of the CRD under which the pool was last seen. A pool that went with
+                      its CRD was not deleted.
+                    nullable: true
+                    type: string
+                  poolSelector:
+                    description: The last pool selector that matched the pool.
+                    nullable: true
+                    type: string
+                  retainedByPool:
+                    description: >-
+                      The PoolService asked to retain the instance. It may go before the teardown is
+                      done.
+                    type: boolean
+                  sourceHash:
+                    description: Of the Service and the PoolService that the spec was made from.
+                    type: string
+                  spansNamespaces:
+                    default: false
+                    description: The share group is one that the provider declares.
+                    type: boolean
+                    x-kubernetes-validations:
+                    - message: spansNamespaces is immutable
+                      rule: self == oldSelf
+                  warning:
+                    description: What has no effect on the Service.
+                    nullable: true
+                    type: string
+                required:
+                - checksum
+                - sourceHash
+                type: object
               provider:
                 description: The LoadBalancerProvider.
+                maxLength: 253
                 type: string
               publish:
                 default:
@@ -285,24 +379,32 @@ spec:
                 nullable: true
                 type: string
               reset:
-                description: >-
-                  Options whose annotation was removed, until they have been reset to their
-                  default.
+                description: Written by release 0.1.0. The upgrade moves it to status.applied.undo.options.
                 items:
                   type: string
                 type: array
               service:
-                description: The Service, in this namespace.
+                description: The Service whose nodes or pods get the traffic.
                 properties:
                   name:
-                    description: The Service's name.
+                    description: The name of a Service in this namespace.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  namespace:
+                    description: |-
+                      Set by the operator in a binding in its own namespace, which cleans up after a Service whose namespace
+                      is being deleted and takes no new object.
+                    maxLength: 63
+                    nullable: true
                     type: string
                   uid:
-                    description: The Service's UID.
+                    description: Set by the operator in its own bindings. Leave it out in yours.
+                    maxLength: 63
+                    nullable: true
                     type: string
                 required:
                 - name
-                - uid
                 type: object
               sourceRanges:
                 description: "The only clients that may connect. Empty: all."
@@ -321,6 +423,23 @@ spec:
             - provider
             - service
             type: object
+            x-kubernetes-validations:
+            - message: provider is immutable
+              rule: self.provider == oldSelf.provider
+            - message: pool is immutable
+              rule: "has(self.pool) ? has(oldSelf.pool) && self.pool == oldSelf.pool : !has(oldSelf.pool)"
+            - message: instance.id is immutable
+              rule: "has(self.instance.id) ? has(oldSelf.instance.id) && self.instance.id == oldSelf.instance.id : !has(oldSelf.instance.id)"
+            - message: instance.shareGroup is immutable
+              rule: "has(self.instance.shareGroup) ? has(oldSelf.instance.shareGroup) && self.instance.shareGroup == oldSelf.instance.shareGroup : !has(oldSelf.instance.shareGroup)"
+            - message: service.uid is immutable
+              rule: "has(self.service.uid) ? has(oldSelf.service.uid) && self.service.uid == oldSelf.service.uid : !has(oldSelf.service.uid)"
+            - message: service is immutable in a binding of the operator's
+              rule: "!has(self.service.uid) || self.service == oldSelf.service"
+            - message: projection and service.namespace are for the operator's bindings
+              rule: >-
+                has(self.service.uid) || !(has(self.projection) ||
+                has(self.service.__namespace__))
           status:
             description: What is in the cloud.
             nullable: true
@@ -330,6 +449,349 @@ spec:
                 items:
                   type: string
                 type: array
+              applied:
+                description: >-
+                  What has been sent to the cloud, so that what is later taken out of the spec
+                  can be undone.
+                nullable: true
+                properties:
+                  providerTags:
+                    additionalProperties:
+                      type: string
+                    description: The provider's tags at that time.
+                    type: object
+                  spec:
+                    description: The last valid spec that work began on, with the provider's defaults.
+                    properties:
+                      backends:
+                        default:
+                          family: IPv4
+                          mode: nodes
+                          weights: {}
+                        description: Where the traffic goes.
+                        properties:
+                          family:
+                            default: IPv4
+                            description: The IP family of the endpoints to use.
+                            enum:
+                            - IPv4
+                            - IPv6
+                            type: string
+                          local:
+                            description: Use only nodes that run one of the Service's pods.
+                            type: boolean
+                          maxNodes:
+                            description: Use at most this many nodes.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            nullable: true
+                            type: integer
+                          mode:
+                            default: nodes
+                            description: Whether traffic goes to nodes or straight to pods.
+                            enum:
+                            - nodes
+                            - pods
+                            type: string
+                          nodeLabels:
+                            additionalProperties:
+                              type: string
+                            description: Use only nodes that have all these labels.
+                            type: object
+                          removeCordoned:
+                            description: Leave out cordoned nodes.
+                            type: boolean
+                          weights:
+                            default: {}
+                            description: How traffic is divided.
+                            properties:
+                              byNode:
+                                additionalProperties:
+                                  format: uint8
+                                  maximum: 255.0
+                                  minimum: 0.0
+                                  type: integer
+                                description: The weights of single nodes.
+                                type: object
+                              each:
+                                description: "The weight of each backend. Unset: 100."
+                                format: uint8
+                                maximum: 255.0
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                              frozen:
+                                description: Leave a backend's weight alone once it is registered.
+                                type: boolean
+                              total:
+                                description: A weight to divide among all the backends.
+                                format: uint8
+                                maximum: 255.0
+                                minimum: 0.0
+                                nullable: true
+                                type: integer
+                            type: object
+                        type: object
+                      deletionPolicy:
+                        default: delete
+                        description: What becomes of an instance that was made for the Service when the Service goes.
+                        enum:
+                        - delete
+                        - retain
+                        type: string
+                      exposure:
+                        description: "Whether the address is on the internet. Unset: public for a new instance."
+                        enum:
+                        - public
+                        - private
+                        - null
+                        nullable: true
+                        type: string
+                      forceOverride:
+                        description: >-
+                          On an existing instance, manage listeners and take those that no controller
+                          holds.
+                        type: boolean
+                      instance:
+                        default: {}
+                        description: "Which instance to use. Empty: one that is made for this Service alone."
+                        properties:
+                          id:
+                            description: The ID of an existing instance.
+                            maxLength: 253
+                            nullable: true
+                            type: string
+                          inherited:
+                            description: The vendor's controller made the instance with this ID for the Service.
+                            type: boolean
+                          shareGroup:
+                            description: The group of Services that share one instance.
+                            maxLength: 253
+                            nullable: true
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - message: id and shareGroup exclude each other
+                          rule: "!(has(self.id) && has(self.shareGroup))"
+                      listeners:
+                        description: The ports to open.
+                        items:
+                          properties:
+                            joinGroup:
+                              description: An existing backend group to join, in place of one of the Service's own.
+                              nullable: true
+                              type: string
+                            name:
+                              description: The name of the Service's port, by which EndpointSlices know it.
+                              type: string
+                            nodePort:
+                              description: The port of node backends.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            options:
+                              additionalProperties:
+                                type: string
+                              description: The vendor's options for this listener, in canonical form.
+                              type: object
+                            port:
+                              description: The port that clients connect to.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              type: integer
+                            protocol:
+                              description: What the listener speaks.
+                              enum:
+                              - TCP
+                              - UDP
+                              - HTTPS
+                              - HTTP
+                              type: string
+                            redirectTo:
+                              description: Answer with a redirect to the HTTPS listener on this port.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            targetPort:
+                              description: "The port of pod backends: a number or a name."
+                              type: string
+                          required:
+                          - port
+                          - protocol
+                          - targetPort
+                          type: object
+                        maxItems: 200
+                        type: array
+                      makesListeners:
+                        description: >-
+                          On an existing instance, make the listeners that join no group. Always so in a
+                          binding that a person writes.
+                        type: boolean
+                      options:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          The vendor's options for the instance and its address, by their annotation keys
+                          without the vendor's prefix.
+                        type: object
+                      paused:
+                        description: Make no cloud write for this Service.
+                        type: boolean
+                      publish:
+                        default:
+                          addresses: main
+                          ipMode: VIP
+                        description: What the Service's status shows.
+                        properties:
+                          addresses:
+                            default: main
+                            description: "Which addresses: the main ones, all, or the separate public ones that are bound to the instance."
+                            enum:
+                            - main
+                            - all
+                            - bound
+                            type: string
+                          hostname:
+                            description: A host name to show in place of any address.
+                            nullable: true
+                            type: string
+                          ipMode:
+                            default: VIP
+                            description: With Proxy, calls from inside the cluster go through the load balancer too.
+                            enum:
+                            - VIP
+                            - Proxy
+                            type: string
+                        type: object
+                      recreateIfLost:
+                        description: Make a new instance, with a new address, if the old one vanished.
+                        type: boolean
+                      release:
+                        description: Remove Fairlead's marks and finalizer, and leave the instance serving.
+                        type: boolean
+                      requestedAddress:
+                        description: An existing public address to bind, from `loadBalancerIP`.
+                        nullable: true
+                        type: string
+                      sourceRanges:
+                        description: "The only clients that may connect. Empty: all."
+                        items:
+                          type: string
+                        type: array
+                      tags:
+                        additionalProperties:
+                          type: string
+                        description: The Service's own tags for the instance.
+                        type: object
+                      takeOver:
+                        description: Adopt what the vendor's controller, or an earlier Service of this name, made.
+                        type: boolean
+                    type: object
+                  undo:
+                    description: What earlier specs asked for, and is yet to be undone.
+                    properties:
+                      listenerOptions:
+                        additionalProperties:
+                          items:
+                            type: string
+                          type: array
+                        description: Options of each port, to reset to their default.
+                        type: object
+                      options:
+                        description: Options of the instance and its address, to reset to their default.
+                        items:
+                          type: string
+                        type: array
+                      replacedListeners:
+                        description: >-
+                          Listeners that are being replaced. One comes back if the cloud refuses its
+                          successor.
+                        items:
+                          properties:
+                            joinGroup:
+                              description: An existing backend group to join, in place of one of the Service's own.
+                              nullable: true
+                              type: string
+                            name:
+                              description: The name of the Service's port, by which EndpointSlices know it.
+                              type: string
+                            nodePort:
+                              description: The port of node backends.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            options:
+                              additionalProperties:
+                                type: string
+                              description: The vendor's options for this listener, in canonical form.
+                              type: object
+                            port:
+                              description: The port that clients connect to.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              type: integer
+                            protocol:
+                              description: What the listener speaks.
+                              enum:
+                              - TCP
+                              - UDP
+                              - HTTPS
+                              - HTTP
+                              type: string
+                            redirectTo:
+                              description: Answer with a redirect to the HTTPS listener on this port.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            targetPort:
+                              description: "The port of pod backends: a number or a name."
+                              type: string
+                          required:
+                          - port
+                          - protocol
+                          - targetPort
+                          type: object
+                        type: array
+                      sourceRanges:
+                        description: There were source ranges, so an ACL may be left.
+                        type: boolean
+                      tags:
+                        description: Tags to remove from the instance.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                required:
+                - spec
+                type: object
+              assignment:
+                description: "In a binding that a person wrote: what the provider said when the instance was chosen."
+                nullable: true
+                properties:
+                  creationDefaults:
+                    additionalProperties:
+                      type: string
+                    description: >-
+                      The provider's defaults that the instance was made with, of the options that it
+                      cannot change.
+                    type: object
+                  spansNamespaces:
+                    description: The share group is one that the provider declares.
+                    type: boolean
+                required:
+                - spansNamespaces
+                type: object
               backends:
                 description: The backends of the port that is worst off.
                 nullable: true
@@ -346,8 +808,14 @@ spec:
                 - registered
                 - wanted
                 type: object
+              bindingUid:
+                description: >-
+                  The UID of the binding that this status was written for. In a copy, as from a
+                  backup, it does not count.
+                nullable: true
+                type: string
               conditions:
-                description: "Accepted: the Service is valid. Ready: the cloud matches it."
+                description: "Accepted: the spec is valid and permitted. Ready: the cloud matches it."
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -412,6 +880,17 @@ spec:
                 description: The instance. It stays if the instance vanishes.
                 nullable: true
                 type: string
+              phase:
+                description: Unset until the cloud has been read.
+                enum:
+                - Unbound
+                - Adoptable
+                - Bound
+                - Deleting
+                - Deleted
+                - Released
+                nullable: true
+                type: string
               ports:
                 description: The listeners, for display.
                 type: string
@@ -420,6 +899,9 @@ spec:
         - spec
         title: LoadBalancerBinding
         type: object
+        x-kubernetes-validations:
+        - message: metadata.name may have at most 63 characters
+          rule: has(self.spec.service.uid) || size(self.metadata.name) <= 63
     served: true
     storage: true
     subresources:

@@ -30,10 +30,10 @@ crds:
   # Install NodePool and PoolService, for `pools: own` on a cluster without OpenYurt.
   openyurt: false
 
-# Check annotations when a Service is applied.
+# Check annotations when a Service is applied, and refuse edits to the operator's bindings.
 admission:
   enabled: true
-  # Warn or Deny.
+  # For annotations: Warn or Deny.
   action: Warn
 
 # Both need the Prometheus Operator, and the labels that your Prometheus selects.

@@ -88,10 +88,18 @@ impl Testbed {
         Ok(())
     }
 
-    /// Makes a Service vanish with no teardown. The operator must be stopped.
+    /// Makes a Service and its bindings vanish with no teardown. The operator must be stopped.
     pub async fn erase(&self, service: &str) -> Result<()> {
-        self.patch(&format!("service {service}"), json!({"metadata": {"finalizers": null}})).await?;
-        self.kubectl(&format!("delete service {service}")).await.map(drop)
+        let bindings = format!(
+            "get lbbindings -o jsonpath={{.items[?(@.spec.service.name=='{service}')].metadata.name}}"
+        );
+        let bindings = self.kubectl(&bindings).await?;
+        let bindings = bindings.split_whitespace().map(|name| format!("lbbinding {name}"));
+        for object in bindings.chain([format!("service {service}")]) {
+            self.patch(&object, json!({"metadata": {"finalizers": null}})).await?;
+            self.kubectl(&format!("delete {object}")).await?;
+        }
+        Ok(())
     }
 
     pub async fn apply_all(&self, objects: impl IntoIterator<Item = impl Into<Value>>) -> Result<()> {

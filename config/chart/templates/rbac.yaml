@@ -17,8 +17,13 @@ rules:
   - {apiGroups: [""], resources: [services/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [fairlead.dev], resources: [loadbalancerproviders], verbs: [list, watch, patch]}
-  - {apiGroups: [fairlead.dev], resources: [loadbalancerbindings], verbs: [list, watch, create, update, delete]}
+  - {apiGroups: [fairlead.dev], resources: [loadbalancerbindings], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [fairlead.dev], resources: [loadbalancerproviders/status, loadbalancerbindings/status], verbs: [update]}
+  # Bindings that go because their CRD does must not take their instances along.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [loadbalancerbindings.fairlead.dev]
+    verbs: [get, list, watch]
   # Readiness gates.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

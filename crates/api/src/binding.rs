@@ -1,20 +1,27 @@
-//! LoadBalancerBinding. The doc comments become the descriptions in its schema.
+//! LoadBalancerBinding and its spec. The doc comments become the descriptions in its schema.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{collections::BTreeSet, ops::Not};
 
-use fairlead_model::{GroupId, InstanceId, Intent};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::CustomResource;
+use fairlead_model::{
+    Annotations, Digest, GroupId, InstanceId, Intent, ListenerIntent, Options, Problem, Protocol, Reason,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use kube::{
+    CustomResource, KubeSchema,
+    core::{Message, Rule},
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The validated meaning of the Service's fields and annotations.
-#[derive(CustomResource, JsonSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+use crate::BindingStatus;
+
+/// What is wanted.
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "fairlead.dev",
     version = "v1alpha1",
     kind = "LoadBalancerBinding",
-    doc = "One Service's claim on one load balancer instance. The operator writes it: edit the Service instead.",
+    doc = "One Service's listeners on one load balancer instance. The operator writes one for each LoadBalancer Service, and a person may write further ones.",
     namespaced,
     shortname = "lbbindings",
     shortname = "lbbinding",
@@ -22,6 +29,7 @@ use serde::{Deserialize, Serialize};
     category = "fairlead",
     status = "BindingStatus",
     derive = "PartialEq",
+    validation = Rule::new("has(self.spec.service.uid) || size(self.metadata.name) <= 63").message("metadata.name may have at most 63 characters"),
     printcolumn(name = "Service", type_ = "string", json_path = ".spec.service.name"),
     printcolumn(name = "Provider", type_ = "string", json_path = ".spec.provider"),
     printcolumn(name = "Instance", type_ = "string", json_path = ".status.instanceId"),
@@ -51,72 +59,267 @@ use serde::{Deserialize, Serialize};
         priority = 1
     )
 )]
+#[x_kube(
+    validation = Rule::new("self.provider == oldSelf.provider").message("provider is immutable"),
+    validation = immutable("pool"),
+    validation = immutable("instance.id"),
+    validation = immutable("instance.shareGroup"),
+    validation = immutable("service.uid"),
+    validation = Rule::new("!has(self.service.uid) || self.service == oldSelf.service").message("service is immutable in a binding of the operator's"),
+    validation = Rule::new("has(self.service.uid) || !(has(self.projection) || has(self.service.__namespace__))").message("projection and service.namespace are for the operator's bindings")
+)]
 #[serde(rename_all = "camelCase")]
 pub struct BindingSpec {
-    /// The Service, in this namespace.
+    /// The Service whose nodes or pods get the traffic.
     pub service: ServiceRef,
-    /// The node pool, if the Service has an instance in each.
+    /// The node pool whose nodes get the traffic. Default: the whole cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
     pub pool: Option<String>,
     /// The LoadBalancerProvider.
+    #[schemars(length(max = 253))]
     pub provider: String,
     #[serde(flatten)]
-    pub intent: Intent,
+    pub intent: Intent<BindingListener>,
+    /// What the operator knows of the Service, in a binding that it wrote.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub projection: Option<Projection>,
+    /// Written by release 0.1.0. The upgrade moves it to status.applied.undo.options.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub reset: BTreeSet<String>,
+    /// Written by release 0.1.0. The upgrade moves it to status.applied.undo.tags.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub dropped_tags: BTreeSet<String>,
+}
+
+/// For an optional field: it may not be changed, set or unset.
+fn immutable(field: &str) -> Rule {
+    let rule = format!(
+        "has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
+    );
+    Rule::new(rule).message(Message::Message(format!("{field} is immutable")))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ServiceRef {
+    /// The name of a Service in this namespace.
+    #[schemars(length(min = 1, max = 63))]
+    pub name: String,
+    /// Set by the operator in its own bindings. Leave it out in yours.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub uid: Option<String>,
+    /// Set by the operator in a binding in its own namespace, which cleans up after a Service whose namespace
+    /// is being deleted and takes no new object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub namespace: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
+#[x_kube(validation = Rule::new("has(self.servicePort) != has(self.targetPort)").message("set servicePort, and not targetPort"))]
+#[serde(rename_all = "camelCase")]
+pub struct BindingListener {
+    /// The port of the Service that gets the traffic: a number or a name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_port: Option<IntOrString>,
+    /// The port that clients connect to. Default: that of servicePort.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub port: Option<u16>,
+    /// What the listener speaks. Default: the protocol of servicePort.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protocol: Option<Protocol>,
+    /// Answer with a redirect to the HTTPS listener on this port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub redirect_to: Option<u16>,
+    /// Only keep this existing backend group filled, and make no listener.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join_group: Option<GroupId>,
+    /// The vendor's options for this listener, by their annotation keys without the vendor's prefix.
+    #[serde(default, skip_serializing_if = "Options::is_empty")]
+    pub options: Options,
+    /// Set by the operator in place of servicePort: the name of the Service's port.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// Set by the operator in place of servicePort: the port of node backends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_port: Option<u16>,
+    /// Set by the operator in place of servicePort: the port of pod backends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target_port: Option<String>,
+    /// Written by release 0.1.0. The upgrade moves it to status.applied.undo.listenerOptions.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub reset: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Projection {
+    /// Of the spec and its generation. A spec that fails it was edited by someone else, and is not acted on.
+    pub checksum: String,
+    /// Of the Service and the PoolService that the spec was made from.
+    pub source_hash: String,
+    /// Why the Service is not accepted. The spec has its last valid options.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<ServiceError>,
+    /// What has no effect on the Service.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    /// The vendor's controller holds the Service, so a take-over is planned, but nothing is written.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub held_by_vendor: bool,
+    /// The instance that the Service names by its ID, which is therefore never deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub named_instance: Option<InstanceId>,
+    /// The share group is one that the provider declares.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "spansNamespaces is immutable"}]))]
+    pub spans_namespaces: bool,
+    /// The provider's defaults that the instance was made with, of the options that it cannot change.
+    #[serde(default, skip_serializing_if = "Annotations::is_empty")]
+    pub creation_defaults: Annotations,
+    /// The last pool selector that matched the pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool_selector: Option<String>,
+    /// The UID of the CRD under which the pool was last seen. A pool that went with its CRD was not deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool_crd: Option<String>,
+    /// The PoolService asked to retain the instance. It may go before the teardown is done.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub retained_by_pool: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ServiceError {
+    /// As in a condition.
+    pub reason: String,
+    /// As in a condition.
+    pub message: String,
+}
+
+impl From<Problem> for ServiceError {
+    fn from(Problem { reason, message }: Problem) -> Self {
+        Self { reason: reason.name().to_owned(), message }
+    }
+}
+
+impl From<&ServiceError> for Problem {
+    fn from(error: &ServiceError) -> Self {
+        Reason::named(&error.reason).unwrap_or(Reason::InvalidAnnotation).because(&error.message)
+    }
+}
+
+impl From<&ListenerIntent> for BindingListener {
+    fn from(listener: &ListenerIntent) -> Self {
+        let ListenerIntent { port, protocol, name, node_port, target_port, redirect_to, join_group, options } =
+            listener.clone();
+        let (port, protocol, target_port) = (Some(port), Some(protocol), Some(target_port));
+        Self {
+            port,
+            protocol,
+            redirect_to,
+            join_group,
+            options,
+            name,
+            node_port,
+            target_port,
+            ..Self::default()
+        }
+    }
+}
+
+impl BindingSpec {
+    pub fn new(service: ServiceRef, pool: Option<String>, provider: String, intent: Intent) -> Self {
+        let listeners = intent.listeners.iter().map(Into::into).collect();
+        let (reset, dropped_tags) = Default::default();
+        Self {
+            service,
+            pool,
+            provider,
+            intent: intent.with_listeners(listeners),
+            projection: None,
+            reset,
+            dropped_tags,
+        }
+    }
+
+    /// With the listeners that have their details, as all those of the operator's have.
+    pub fn resolved(&self) -> Intent {
+        let resolve = |listener: &BindingListener| {
+            let BindingListener { name, node_port, redirect_to, join_group, options, .. } = listener.clone();
+            let (port, protocol, target_port) =
+                (listener.port?, listener.protocol?, listener.target_port.clone()?);
+            Some(ListenerIntent {
+                port,
+                protocol,
+                name,
+                node_port,
+                target_port,
+                redirect_to,
+                join_group,
+                options,
+            })
+        };
+        self.intent.clone().with_listeners(self.intent.listeners.iter().filter_map(resolve).collect())
+    }
+
+    /// The spec as the operator writes it, to an object that will then have this generation.
+    pub fn sealed(mut self, generation: i64) -> Self {
+        self.projection.get_or_insert_default().checksum.clear();
+        let text = serde_json::to_string(&self).unwrap_or_default();
+        self.projection.get_or_insert_default().checksum = format!("{generation}-{}", Digest::of(&[&text]));
+        self
+    }
 }
 
 impl LoadBalancerBinding {
-    /// A Service's name has no dot, so no two claims share a name.
+    /// A Service's name has no dot, so no two of the operator's bindings share a name.
     pub fn name_for(service: &str, pool: Option<&str>) -> String {
         pool.map_or_else(|| service.to_owned(), |pool| format!("{service}.{pool}"))
     }
 
-    pub fn service_of(name: &str) -> &str {
-        name.split_once('.').map_or(name, |(service, _)| service)
+    /// Whether the operator wrote it for a Service. Otherwise a person did.
+    pub fn is_projected(&self) -> bool {
+        self.spec.service.uid.is_some()
     }
-}
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct ServiceRef {
-    /// The Service's name.
-    pub name: String,
-    /// The Service's UID.
-    pub uid: String,
-}
+    /// What users know it by: its Service, unless they wrote it themselves.
+    pub fn title(&self) -> String {
+        let (service, namespace) =
+            (&self.spec.service, self.metadata.namespace.as_deref().unwrap_or_default());
+        if self.is_projected() {
+            Self::title_for(
+                service.namespace.as_deref().unwrap_or(namespace),
+                &service.name,
+                self.spec.pool.as_deref(),
+            )
+        } else {
+            format!("LoadBalancerBinding {namespace}/{}", self.metadata.name.as_deref().unwrap_or_default())
+        }
+    }
 
-/// What is in the cloud.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct BindingStatus {
-    /// Accepted: the Service is valid. Ready: the cloud matches it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(schema_with = "crate::conditions")]
-    pub conditions: Vec<Condition>,
-    /// The instance. It stays if the instance vanishes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub instance_id: Option<InstanceId>,
-    /// The addresses that reach the Service.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "Vec<String>")]
-    pub addresses: Vec<IpAddr>,
-    /// The addresses that reached it, while none does.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "Vec<String>")]
-    pub former_addresses: Vec<IpAddr>,
-    /// The listeners, for display.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub ports: String,
-    /// The backend group of each port.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub groups: BTreeMap<String, GroupId>,
-    /// The backends of the port that is worst off.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub backends: Option<BackendCounts>,
-}
+    pub fn title_for(namespace: &str, service: &str, pool: Option<&str>) -> String {
+        format!(
+            "Service {namespace}/{service}{}",
+            pool.map(|pool| format!(" in pool {pool}")).unwrap_or_default()
+        )
+    }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct BackendCounts {
-    /// How many should be registered.
-    pub wanted: i32,
-    /// How many of those are.
-    pub registered: i32,
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// What the operator knows of the Service, unless someone else has edited the spec since.
+    pub fn intact_projection(&self) -> Option<&Projection> {
+        let projection = self.spec.projection.as_ref()?;
+        let sealed_at: i64 = projection.checksum.split_once('-')?.0.parse().ok()?;
+        // Deleting an object raises its generation too.
+        let edits = self.metadata.generation?.checked_sub(sealed_at)?;
+        let is_latest = edits == 0 || (edits == 1 && self.is_terminating());
+        (is_latest && self.spec.clone().sealed(sealed_at) == self.spec).then_some(projection)
+    }
 }

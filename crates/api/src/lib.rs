@@ -4,12 +4,14 @@
 #![expect(clippy::duplicated_attributes, reason = "it takes printer columns of one type for duplicates")]
 
 mod binding;
-mod bound;
+mod binding_status;
+mod hint;
 mod pools;
 mod provider;
 
-pub use binding::{BackendCounts, BindingSpec, BindingStatus, LoadBalancerBinding, ServiceRef};
-pub use bound::{Bound, Seat};
+pub use binding::{BindingListener, BindingSpec, LoadBalancerBinding, Projection, ServiceError, ServiceRef};
+pub use binding_status::{BackendCounts, BindingStatus, PersonsAssignment, Phase};
+pub use hint::{Assignment, Hint};
 pub use pools::{NodePool, NodePoolSpec, PoolService, PoolServiceSpec, PoolServiceStatus};
 pub use provider::{
     Credentials, Grant, InstanceRole, Limits, LoadBalancerProvider, Network, ProviderSpec, ProviderStatus,
@@ -18,10 +20,15 @@ pub use provider::{
 
 /// Names in Kubernetes objects.
 pub mod names {
-    /// On a Service that may have something in a cloud, and on a provider that Services use.
+    /// On a binding, on a Service that has one, and on a provider that bindings use.
     pub const FINALIZER: &str = "fairlead.dev/cleanup";
-    /// The annotation that holds a Service's [`Bound`](crate::Bound).
-    pub const BOUND: &str = "fairlead.dev/bound";
+    /// The annotation that holds a Service's [`Hint`](crate::Hint).
+    pub const HINT: &str = "fairlead.dev/bound";
+    /// The annotation in which a new binding gets the status of the one that it replaces.
+    pub const PREVIOUS_STATUS: &str = "fairlead.dev/previous-status";
+    pub const BINDING_CRD: &str = "loadbalancerbindings.fairlead.dev";
+    pub const TAKE_OVER: &str = "fairlead.dev/take-over";
+    pub const RELEASE: &str = "fairlead.dev/release";
     /// Names a provider, on a Service with no class or on a NodePool.
     pub const PROVIDER: &str = "fairlead.dev/provider";
     /// With a provider's name, a load balancer class.

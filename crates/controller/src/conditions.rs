@@ -18,6 +18,15 @@ impl State {
         Self { holds: true, reason, message: message.into() }
     }
 
+    /// The `Accepted` condition of a Service or a binding.
+    pub fn accepted(problem: Option<&Problem>, warning: Option<&str>) -> Self {
+        match (problem, warning) {
+            (Some(problem), _) => problem.clone().into(),
+            (None, Some(warning)) => Self::yes(Reason::Ignored, warning),
+            (None, None) => Self::yes(Reason::Accepted, "the Service is valid"),
+        }
+    }
+
     /// `None`: it is not worth an Event.
     pub fn event_type(&self) -> Option<EventType> {
         match self.reason {
@@ -28,13 +37,20 @@ impl State {
     }
 }
 
+impl From<&Condition> for State {
+    fn from(condition: &Condition) -> Self {
+        let reason = Reason::named(&condition.reason).unwrap_or(Reason::Provisioning);
+        Self { holds: condition.status == "True", reason, message: condition.message.clone() }
+    }
+}
+
 impl From<Problem> for State {
     fn from(problem: Problem) -> Self {
         Self { holds: false, reason: problem.reason, message: problem.message }
     }
 }
 
-const LONGEST_MESSAGE: usize = 4096;
+pub const LONGEST_MESSAGE: usize = 4096;
 
 /// Sets a condition, and says whether its content changed.
 pub fn set(conditions: &mut Vec<Condition>, kind: &str, state: &State, generation: Option<i64>) -> bool {
@@ -73,10 +89,6 @@ pub fn is_ours(condition: &Condition) -> bool {
     matches!(condition.type_.strip_prefix(CONDITION_PREFIX), Some(READY | ACCEPTED))
 }
 
-pub fn ready(conditions: &[Condition]) -> Option<&Condition> {
-    conditions.iter().find(|condition| condition.type_ == READY)
-}
-
-pub fn ready_on_service(conditions: &[Condition]) -> Option<&Condition> {
-    conditions.iter().find(|condition| condition.type_.strip_prefix(CONDITION_PREFIX) == Some(READY))
+pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == kind)
 }

@@ -11,7 +11,6 @@ pub struct Config {
     /// How often each instance is read in full. `None`: only at start.
     pub resync: Option<Duration>,
     pub pools: PoolMode,
-    pub mode: Mode,
     pub election: Option<Election>,
     /// Where projected ServiceAccount tokens are mounted.
     pub token_folder: PathBuf,
@@ -24,7 +23,6 @@ impl Default for Config {
             cluster_id: None,
             resync: Some(Duration::from_mins(10)),
             pools: PoolMode::Off,
-            mode: Mode::Run,
             election: None,
             token_folder: "/var/run/secrets/fairlead".into(),
         }
@@ -37,15 +35,6 @@ pub enum PoolMode {
     Off,
     Own,
     OpenYurt,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Run,
-    /// Writes nothing, to the cloud or to Kubernetes, and logs each plan.
-    DryRun,
-    /// Releases every Service, and binds none.
-    Release,
 }
 
 #[derive(Clone, Debug)]

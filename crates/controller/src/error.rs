@@ -1,4 +1,4 @@
-//! Failures outside the cloud.
+//! Why a pass failed.
 
 use fairlead_model::Problem;
 
@@ -11,7 +11,7 @@ pub enum Error {
     #[error("the cluster has moved on since it was cached")]
     Outdated,
     #[error(transparent)]
-    Cloud(#[from] Problem),
+    Problem(#[from] Problem),
     #[error("the lease was not renewed in time, so another replica may lead")]
     LostLeadership,
     #[error("cannot register metrics: {0}")]

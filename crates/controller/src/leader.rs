@@ -23,13 +23,13 @@ const RETRY: Duration = Duration::from_secs(2);
 const ATTEMPT: Duration = Duration::from_secs(4);
 
 /// A transport that sends nothing after the term, even if the process was frozen past its timers.
-pub struct Fence {
+pub struct LeaderOnly {
     inner: Arc<dyn Transport>,
     /// `None`: there is no election.
     term_ends: Mutex<Option<Instant>>,
 }
 
-impl Fence {
+impl LeaderOnly {
     pub fn new(inner: Arc<dyn Transport>, elected: bool) -> Self {
         Self { inner, term_ends: Mutex::new(elected.then(Instant::now)) }
     }
@@ -40,7 +40,7 @@ impl Fence {
 }
 
 #[async_trait]
-impl Transport for Fence {
+impl Transport for LeaderOnly {
     async fn send(&self, request: Request) -> Result<Response, TransportError> {
         if Instant::now() >= self.term_ends() {
             return Err(TransportError("this replica is not the leader".into()));
@@ -52,14 +52,14 @@ impl Transport for Fence {
 pub struct Candidate<'a> {
     api: Api<Lease>,
     identity: &'a str,
-    fence: &'a Fence,
+    transport: &'a LeaderOnly,
     /// The version of the lease that was last seen, and since when.
     seen: Option<(Option<String>, Instant)>,
 }
 
 impl<'a> Candidate<'a> {
-    pub fn new(client: Client, namespace: &str, election: &'a Election, fence: &'a Fence) -> Self {
-        Self { api: Api::namespaced(client, namespace), identity: &election.identity, fence, seen: None }
+    pub fn new(client: Client, namespace: &str, election: &'a Election, transport: &'a LeaderOnly) -> Self {
+        Self { api: Api::namespaced(client, namespace), identity: &election.identity, transport, seen: None }
     }
 
     pub async fn win(&mut self) {
@@ -72,7 +72,7 @@ impl<'a> Candidate<'a> {
     /// Renews until a term ends without a renewal.
     pub async fn hold(&mut self) -> Error {
         loop {
-            let end = self.fence.term_ends();
+            let end = self.transport.term_ends();
             tokio::select! {
                 biased;
                 () = sleep_until(end) => return Error::LostLeadership,
@@ -83,7 +83,7 @@ impl<'a> Candidate<'a> {
 
     /// Lets a standby start at once.
     pub async fn resign(&self) {
-        *self.fence.term_ends.lock() = Some(Instant::now());
+        *self.transport.term_ends.lock() = Some(Instant::now());
         let resignation = async {
             let mut lease = self.api.get(names::MANAGER).await?;
             let holder = &mut lease.spec.get_or_insert_default().holder_identity;
@@ -103,7 +103,7 @@ impl<'a> Candidate<'a> {
         match outcome.unwrap_or(Err(Error::Timeout { doing: "take or renew the lease" })) {
             Ok(won) => {
                 // A lease that is another's ends a term at once.
-                *self.fence.term_ends.lock() = Some(if won { start + TERM } else { start });
+                *self.transport.term_ends.lock() = Some(if won { start + TERM } else { start });
                 won
             }
             Err(error) => {

@@ -1,40 +1,46 @@
 //! The operator. It knows no vendor.
 //!
 //! ```text
-//! watches ─▶ cluster (caches) ─▶ projection ── asks ──▶ ledger ──▶ instances ─▶ cloud
-//!                    │               ▲                    │            │
-//!                    │               └───── reports ──────┘◀───────────┘
-//!                    └─▶ providers (credentials, inventory) ───────────▲
+//! Service ──────── service ────────────────────────▶ LoadBalancerBinding ─┐
+//! Service ─ service ─▶ PoolService ─ pool_service ─▶ LoadBalancerBinding ─┼─ load_balancer ─▶ the cloud
+//!                              written by a person:  LoadBalancerBinding ─┘
 //! ```
 //!
-//! Three queues run side by side. `projection` is keyed by Service, writes to Kubernetes and never
-//! calls a cloud. `instances` is keyed by instance, and does the reverse. `providers` keeps each
-//! account's connection. Only the projection of a Service is ever acted on: a binding is its record.
+//! The controllers `service`, `pool_service`, `load_balancer` and `provider` import none of each other, and meet
+//! only in the API server. They share the caches in `cluster` and the cloud clients in `clients`. `operator`
+//! wires them. `docs/architecture.md` follows a Service through them.
 
-mod backends;
+mod clients;
 mod cluster;
 mod conditions;
 mod config;
+mod dry_run;
 mod error;
-mod instances;
+mod gauges;
 mod leader;
-mod ledger;
+mod load_balancer;
 mod metrics;
-mod one_shot;
 mod operator;
 mod orphans;
+mod policy;
+mod pool_service;
 mod projection;
-mod providers;
+mod provider;
 mod queue;
+mod release;
+mod runner;
+mod service;
+mod signal;
 mod steps;
-mod survey;
-mod watches;
 
-pub use cluster::ServiceView;
-pub use config::{Config, Election, Mode, PoolMode};
+pub use clients::settings_flaws;
+pub use cluster::{Cluster, ServiceView, service_facts};
+pub use config::{Config, Election, PoolMode};
+pub use dry_run::{BindingReport, DryRun, ProviderReport, Report};
 pub use error::Error;
+pub use load_balancer::read_persons_spec;
 pub use operator::Operator;
-pub use orphans::Orphan;
-pub use projection::{Choice, choose, service_facts};
-pub use providers::{PolicyFlaw, policy_flaws, settings_flaws};
-pub use survey::{ClaimSurvey, ProviderSurvey, Survey};
+pub use orphans::{Orphan, Orphans};
+pub use policy::{PolicyFlaw, policy_flaws};
+pub use projection::{Choice, choose};
+pub use release::Held;

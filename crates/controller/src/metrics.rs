@@ -1,12 +1,16 @@
 //! The operator's metrics. No label takes a Service's name, so their number stays bounded.
 
+use std::fmt::Display;
+
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     core::Collector,
 };
+use tokio::time::Instant;
 
-use crate::{cluster::ServiceView, conditions, operator::Context};
+use crate::Error;
 
+#[derive(Clone)]
 pub struct Metrics {
     reconciles: IntCounterVec,
     reconcile_duration: HistogramVec,
@@ -15,20 +19,20 @@ pub struct Metrics {
     pub time_to_ready: HistogramVec,
     pub drift_repairs: IntCounterVec,
     pub leader: IntGauge,
-    bindings: IntGaugeVec,
-    services: IntGaugeVec,
-    provider_ready: IntGaugeVec,
-    orphans: IntGaugeVec,
-    quota_used: IntGaugeVec,
-    quota_limit: IntGaugeVec,
+    pub bindings: IntGaugeVec,
+    pub services: IntGaugeVec,
+    pub provider_ready: IntGaugeVec,
+    pub orphans: IntGaugeVec,
+    pub quota_used: IntGaugeVec,
+    pub quota_limit: IntGaugeVec,
 }
 
 pub struct QueueMetrics {
     pub controller: &'static str,
-    pub successes: IntCounter,
-    pub races: IntCounter,
-    pub errors: IntCounter,
-    pub duration: Histogram,
+    successes: IntCounter,
+    races: IntCounter,
+    errors: IntCounter,
+    duration: Histogram,
     pub depth: IntGauge,
     pub wait: Histogram,
 }
@@ -111,53 +115,18 @@ impl Metrics {
             wait: self.queue_wait.with_label_values(&[controller]),
         }
     }
+}
 
-    /// Counts what is in memory. Standbys report none of it, so sums over replicas are right.
-    pub fn take_stock(&self, context: &Context) {
-        let gauges = [
-            &self.bindings,
-            &self.services,
-            &self.provider_ready,
-            &self.orphans,
-            &self.quota_used,
-            &self.quota_limit,
-        ];
-        gauges.into_iter().for_each(IntGaugeVec::reset);
-        if self.leader.get() == 0 {
-            return;
-        }
-        let count = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
-        for service in context.cluster.services.all() {
-            if let Some(ready) = conditions::ready_on_service(service.conditions()) {
-                self.services.with_label_values(&[&ready.status, &ready.reason]).inc();
-            }
-        }
-        for provider in context.cluster.providers.all() {
-            let name = provider.metadata.name.as_deref().unwrap_or_default();
-            let link = context.links.ready(name).ok();
-            self.provider_ready.with_label_values(&[name]).set(link.is_some().into());
-            self.orphans.with_label_values(&[name]).set(count(context.orphans(name).len()));
-            // So that the first repair shows as an increase.
-            self.drift_repairs.with_label_values(&[name]);
-            let (limits, (listeners, backends)) = (provider.spec.quotas(), context.ledger.fullest(name));
-            for (quota, used, limit) in [
-                ("instances", link.map_or(0, |link| link.inventory.count()), limits.instances),
-                ("listenersPerInstance", listeners, limits.listeners_per_instance),
-                ("backendsPerInstance", backends, limits.backends_per_instance),
-            ] {
-                self.quota_used.with_label_values(&[name, quota]).set(count(used));
-                if let Some(limit) = limit {
-                    self.quota_limit.with_label_values(&[name, quota]).set(limit.into());
-                }
-            }
-        }
-        for binding in context.cluster.bindings.all() {
-            if let Some(ready) =
-                binding.status.as_ref().and_then(|status| conditions::ready(&status.conditions))
-            {
-                self.bindings
-                    .with_label_values(&[&binding.spec.provider, &ready.status, &ready.reason])
-                    .inc();
+impl QueueMetrics {
+    /// Logs the error too, unless the cache was merely behind.
+    pub fn count_pass(&self, key: &impl Display, started: Instant, error: Option<&Error>) {
+        self.duration.observe(started.elapsed().as_secs_f64());
+        match error {
+            None => self.successes.inc(),
+            Some(error) if error.is_race() => self.races.inc(),
+            Some(error) => {
+                self.errors.inc();
+                tracing::warn!(controller = self.controller, %key, %error, "will retry");
             }
         }
     }

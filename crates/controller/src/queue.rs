@@ -17,7 +17,7 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use crate::{Error, metrics::QueueMetrics};
+use crate::{Error, cluster::InstanceKey, metrics::QueueMetrics};
 
 pub trait Key: Ord + Clone + Display + Send + 'static {
     fn lane(&self) -> Option<&str> {
@@ -27,6 +27,15 @@ pub trait Key: Ord + Clone + Display + Send + 'static {
 
 impl Key for String {}
 
+impl Key for InstanceKey {
+    fn lane(&self) -> Option<&str> {
+        match self {
+            Self::Own { provider, .. } | Self::Shared { provider, .. } => Some(provider),
+            Self::Existing(_) => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     Change,
@@ -34,7 +43,7 @@ pub enum Priority {
 }
 
 /// When a key is to come up again without an event.
-pub type Again = Option<(Instant, Priority)>;
+pub type Requeue = Option<(Instant, Priority)>;
 
 pub struct Queue<K> {
     /// Workers in each lane. Periodic work gets three quarters of them at most.
@@ -50,6 +59,7 @@ struct State<K> {
     timers: BTreeMap<K, (Instant, Priority)>,
     alarms: BTreeSet<(Instant, K)>,
     failures: BTreeMap<K, u32>,
+    running: bool,
     closed: bool,
 }
 
@@ -63,6 +73,13 @@ struct Lane<K> {
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_mins(1);
 
+/// Counts a failure, and returns the pause before the next attempt.
+pub fn back_off(failures: &mut u32) -> Duration {
+    let pause = LONGEST_RETRY.min(FIRST_RETRY * (1 << (*failures).min(10)));
+    *failures += 1;
+    pause.mul_f64(1.0 + fastrand::f64() / 4.0)
+}
+
 impl<K: Key> Queue<K> {
     pub fn new(width: usize, metrics: QueueMetrics) -> Self {
         let state = State {
@@ -71,6 +88,7 @@ impl<K: Key> Queue<K> {
             timers: BTreeMap::new(),
             alarms: BTreeSet::new(),
             failures: BTreeMap::new(),
+            running: false,
             closed: false,
         };
         Self { width, state: Mutex::new(state), wake: Notify::new(), metrics }
@@ -90,6 +108,14 @@ impl<K: Key> Queue<K> {
         state.tickets.is_empty() && state.lanes.values().all(|lane| lane.running.is_empty())
     }
 
+    pub fn is_running(&self) -> bool {
+        self.state.lock().running
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.state.lock().closed
+    }
+
     /// Makes `run` return once the passes under way have ended.
     pub fn close(&self) {
         self.state.lock().closed = true;
@@ -99,8 +125,9 @@ impl<K: Key> Queue<K> {
     /// A failed pass is retried with growing pauses. Dropping the future aborts all passes.
     pub async fn run<F>(&self, pass: impl Fn(K, Priority) -> F)
     where
-        F: Future<Output = Result<Again, Error>> + Send + 'static,
+        F: Future<Output = Result<Requeue, Error>> + Send + 'static,
     {
+        self.state.lock().running = true;
         let mut passes = JoinSet::new();
         loop {
             for (key, (priority, since)) in self.start_due() {
@@ -119,7 +146,7 @@ impl<K: Key> Queue<K> {
             tokio::select! {
                 biased;
                 Some(ended) = passes.join_next() => match ended {
-                    Ok((key, started, result)) => self.finish(key, started, result),
+                    Ok((key, started, result)) => self.finish(key, started, &result),
                     Err(error) => std::panic::resume_unwind(error.into_panic()),
                 },
                 () = self.wake.notified() => {}
@@ -152,27 +179,15 @@ impl<K: Key> Queue<K> {
         started
     }
 
-    fn finish(&self, key: K, started: Instant, result: Result<Again, Error>) {
-        self.metrics.duration.observe(started.elapsed().as_secs_f64());
+    fn finish(&self, key: K, started: Instant, result: &Result<Requeue, Error>) {
+        self.metrics.count_pass(&key, started, result.as_ref().err());
         let mut state = self.state.lock();
-        let again = match result {
-            Ok(again) => {
-                self.metrics.successes.inc();
-                state.failures.remove(&key);
-                again
-            }
-            Err(error) => {
-                let failures = state.failures.entry(key.clone()).or_default();
-                let pause = LONGEST_RETRY.min(FIRST_RETRY * (1 << (*failures).min(10)));
-                *failures += 1;
-                if error.is_race() {
-                    self.metrics.races.inc();
-                } else {
-                    self.metrics.errors.inc();
-                    tracing::warn!(controller = self.metrics.controller, %key, %error, "will retry");
-                }
-                Some((Instant::now() + pause.mul_f64(1.0 + fastrand::f64() / 4.0), Priority::Change))
-            }
+        let again = if let Ok(again) = *result {
+            state.failures.remove(&key);
+            again
+        } else {
+            let pause = back_off(state.failures.entry(key.clone()).or_default());
+            Some((Instant::now() + pause, Priority::Change))
         };
         state.cancel_timer(&key);
         if let Some((at, priority)) = again {

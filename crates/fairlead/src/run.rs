@@ -9,7 +9,7 @@ use axum::{
     routing::get,
 };
 use clap::{ArgAction, Args, ValueEnum};
-use fairlead_controller::{Config, Election, Mode, Operator};
+use fairlead_controller::{Config, Election, Operator};
 use prometheus::{Registry, TextEncoder};
 use tokio::{
     net::TcpListener,
@@ -61,7 +61,6 @@ impl RunArgs {
         let identity = format!("{host}_{:08x}", fastrand::u32(..));
         let config = Config {
             resync: Some(self.resync).filter(|period| !period.is_zero()),
-            mode: if self.dry_run { Mode::DryRun } else { Mode::Run },
             election: (self.leader_elect && !self.dry_run).then_some(Election { identity }),
             ..self.cluster.config()
         };
@@ -73,8 +72,18 @@ impl RunArgs {
             .await
             .with_context(|| format!("cannot listen on {}", self.listen))?;
         tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, "starting");
+        let work = async {
+            if !self.dry_run {
+                return operator.run(stop).await;
+            }
+            let dry_run = operator.dry_run();
+            tokio::select! {
+                () = dry_run.follow() => Ok(()),
+                () = stop => Ok(()),
+            }
+        };
         tokio::select! {
-            result = operator.run(stop) => result?,
+            result = work => result?,
             result = axum::serve(listener, routes(operator.clone(), registry)).into_future() => result?,
         }
         Ok(ExitCode::SUCCESS)
@@ -105,7 +114,7 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 fn routes(operator: Operator, registry: Registry) -> Router {
     let probed = operator.clone();
     let ready = async move || {
-        if probed.is_ready() {
+        if probed.cluster().is_ready() {
             (StatusCode::OK, "ok")
         } else {
             (StatusCode::SERVICE_UNAVAILABLE, "the caches are filling")

@@ -6,7 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use crate::{Claimant, Dialect, InstanceId, Intent, Mark, Member, Members, Port, Problem, ServerId, Tags};
+use crate::{
+    Claimant, Dialect, InstanceId, Intent, Mark, Member, Members, Port, Problem, ServerId, Tags, Undo,
+};
 
 #[derive(Clone, Debug)]
 pub struct Desired {
@@ -46,6 +48,7 @@ pub struct Claim {
     /// The instance that the Service names by its ID, which is therefore never deleted.
     pub named: Option<InstanceId>,
     pub history: History,
+    pub undo: Undo,
     pub backends: BTreeMap<Port, Wanted>,
 }
 

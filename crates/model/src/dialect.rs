@@ -106,7 +106,8 @@ impl Dialect {
     /// Whether the listener is ours to make, rather than the user's.
     pub fn manages(&self, intent: &Intent, listener: &ListenerIntent) -> bool {
         let reuses = intent.instance.id.is_some() && !intent.instance.inherited;
-        intent.force_override || !(listener.join_group.is_some() || (reuses && self.reuse_needs_override))
+        let leaves_it_to_the_user = reuses && self.reuse_needs_override && !intent.makes_listeners;
+        intent.force_override || !(listener.join_group.is_some() || leaves_it_to_the_user)
     }
 
     /// Words a failed call for users.

@@ -1,8 +1,8 @@
-//! The validated meaning of a Service. It is stored as a binding's spec, and the doc comments
+//! What a Service or a binding asks of its load balancer. It is stored in the binding, and the doc comments
 //! become the descriptions in that schema.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     ops::Not,
 };
@@ -13,37 +13,34 @@ use serde::{Deserialize, Serialize};
 
 use crate::{GroupId, InstanceId, Options, Port, Protocol, Tags};
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+// In a binding's spec, `L` is a listener that may leave its details to the Service.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "each is an annotation of its own")]
-pub struct Intent {
+pub struct Intent<L = ListenerIntent> {
     /// Which instance to use. Empty: one that is made for this Service alone.
     #[serde(default)]
     pub instance: Placement,
     /// Whether the address is on the internet. Unset: public for a new instance.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exposure: Option<Exposure>,
-    /// The vendor's options for the instance and its address, in canonical form.
+    /// The vendor's options for the instance and its address, by their annotation keys without the vendor's prefix.
     #[serde(default, skip_serializing_if = "Options::is_empty")]
     pub options: Options,
-    /// Options whose annotation was removed, until they have been reset to their default.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    #[schemars(with = "Vec<String>")]
-    pub reset: BTreeSet<String>,
     /// The Service's own tags for the instance.
     #[serde(default, skip_serializing_if = "Tags::is_empty")]
     pub tags: Tags,
-    /// Tags that the Service no longer asks for, until they have been removed.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    #[schemars(with = "Vec<String>")]
-    pub dropped_tags: BTreeSet<String>,
     /// An existing public address to bind, from `loadBalancerIP`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub requested_address: Option<IpAddr>,
-    /// One listener for each port of the Service.
-    #[serde(default)]
-    pub listeners: Vec<ListenerIntent>,
+    /// The ports to open.
+    #[serde(default = "Vec::<L>::new")]
+    #[schemars(length(max = 200))]
+    pub listeners: Vec<L>,
+    /// On an existing instance, make the listeners that join no group. Always so in a binding that a person writes.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub makes_listeners: bool,
     /// On an existing instance, manage listeners and take those that no controller holds.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub force_override: bool,
@@ -74,34 +71,56 @@ pub struct Intent {
     pub recreate_if_lost: bool,
 }
 
-impl Intent {
-    /// Notes what `earlier` asked for and this does not, so that it is undone once.
-    pub fn succeed(&mut self, earlier: &Self) {
-        self.reset = dropped(&earlier.options, &earlier.reset, &self.options);
-        self.dropped_tags = dropped(&earlier.tags, &earlier.dropped_tags, &self.tags);
-        for listener in &mut self.listeners {
-            if let Some(old) = earlier.listener(listener.key()) {
-                listener.reset = dropped(&old.options, &old.reset, &listener.options);
-            }
+impl Default for Intent {
+    fn default() -> Self {
+        Self {
+            instance: Placement::default(),
+            exposure: None,
+            options: Options::new(),
+            tags: Tags::new(),
+            requested_address: None,
+            listeners: Vec::new(),
+            makes_listeners: false,
+            force_override: false,
+            backends: BackendRule::default(),
+            source_ranges: Vec::new(),
+            publish: Publish::default(),
+            deletion_policy: DeletionPolicy::default(),
+            paused: false,
+            take_over: false,
+            release: false,
+            recreate_if_lost: false,
         }
-    }
-
-    /// Forgets what was to be undone, now that it has been.
-    pub fn settle(&mut self) {
-        self.reset.clear();
-        self.dropped_tags.clear();
-        for listener in &mut self.listeners {
-            listener.reset.clear();
-        }
-    }
-
-    pub fn listener(&self, port: Port) -> Option<&ListenerIntent> {
-        self.listeners.iter().find(|listener| listener.key() == port)
     }
 }
 
-fn dropped(before: &Options, pending: &BTreeSet<String>, now: &Options) -> BTreeSet<String> {
-    before.keys().chain(pending).filter(|name| !now.contains_key(*name)).cloned().collect()
+impl<L> Intent<L> {
+    pub fn with_listeners<M>(self, listeners: Vec<M>) -> Intent<M> {
+        Intent {
+            instance: self.instance,
+            exposure: self.exposure,
+            options: self.options,
+            tags: self.tags,
+            requested_address: self.requested_address,
+            listeners,
+            makes_listeners: self.makes_listeners,
+            force_override: self.force_override,
+            backends: self.backends,
+            source_ranges: self.source_ranges,
+            publish: self.publish,
+            deletion_policy: self.deletion_policy,
+            paused: self.paused,
+            take_over: self.take_over,
+            release: self.release,
+            recreate_if_lost: self.recreate_if_lost,
+        }
+    }
+}
+
+impl Intent {
+    pub fn listener(&self, port: Port) -> Option<&ListenerIntent> {
+        self.listeners.iter().find(|listener| listener.key() == port)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -113,9 +132,11 @@ fn dropped(before: &Options, pending: &BTreeSet<String>, now: &Options) -> BTree
 pub struct Placement {
     /// The ID of an existing instance.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
     pub id: Option<InstanceId>,
     /// The group of Services that share one instance.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
     pub share_group: Option<String>,
     /// The vendor's controller made the instance with this ID for the Service.
     #[serde(default, skip_serializing_if = "Not::not")]
@@ -167,10 +188,6 @@ pub struct ListenerIntent {
     /// The vendor's options for this listener, in canonical form.
     #[serde(default, skip_serializing_if = "Options::is_empty")]
     pub options: Options,
-    /// Options whose annotation was removed, until they have been reset to their default.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    #[schemars(with = "Vec<String>")]
-    pub reset: BTreeSet<String>,
 }
 
 impl ListenerIntent {

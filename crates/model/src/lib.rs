@@ -8,6 +8,7 @@
 //!
 //! A [`Dialect`] states, as data, how one cloud differs from the others.
 
+mod applied;
 mod desired;
 mod dialect;
 mod error;
@@ -27,6 +28,7 @@ mod step;
 #[cfg(test)]
 mod testing;
 
+pub use applied::{Applied, Undo};
 pub use desired::{Access, Claim, Desired, Goal, History, Quotas, Wanted};
 pub use dialect::{AclKind, Dialect, Layout, ListenerTraits, Predecessor};
 pub use error::{CloudError, Fault, Quota};
@@ -48,7 +50,7 @@ pub use problem::{Problem, Reason, some_of};
 pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider, Sweep};
 pub use reading::{
     Annotations, Complaint, MAX_LIST_ITEMS, MAX_PORTS, Policy, Reading, Rules, ServiceFacts, ServicePort,
-    creation_defaults, read,
+    creation_defaults, read, read_spec,
 };
 pub use resource::Resource;
 pub use selector::{Selector, SelectorError};

@@ -241,6 +241,17 @@ impl Claimant {
         }
     }
 
+    /// A binding that a person wrote owns what is made for it. No Service's name has a dot, so the names of its
+    /// listeners and groups are never those of a Service.
+    pub fn of_binding(cluster: Digest, namespace: &str, name: &str, uid: &str, pool: Option<&str>) -> Self {
+        Self::new(cluster, namespace, &format!("{name}.binding"), uid, pool)
+    }
+
+    /// Whether the vendor's controller could have made an instance with this tag. It knows only whole Services.
+    pub fn is_plain_service(&self, instance_tag: Mark) -> bool {
+        instance_tag == self.mark && self.pool.is_none() && !self.name.contains('.')
+    }
+
     /// For what a Service that is gone has left behind.
     pub fn known_only_by(mark: Mark) -> Self {
         Self { namespace: String::new(), name: String::new(), uid: String::new(), pool: None, mark }

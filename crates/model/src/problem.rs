@@ -19,6 +19,10 @@ macro_rules! reasons {
                 }
             }
 
+            pub fn named(name: &str) -> Option<Self> {
+                Self::ALL.iter().copied().find(|reason| reason.name() == name)
+            }
+
             /// What it means and what to do, for the manual.
             pub fn advice(self) -> &'static str {
                 match self {
@@ -38,6 +42,10 @@ reasons! {
     Deleted: "What was made for the Service is gone, or was retained or released as asked.",
     Paused: "The Service or its provider is paused. The message lists the steps that wait.",
     InvalidAnnotation: "A value is not allowed. The message names the key, the value and what is allowed. The last valid options stay in force.",
+    InvalidBinding: "A field of a binding that a person wrote is not allowed. The message names it. The last valid spec stays in force.",
+    ServiceNotFound: "The Service that a person's binding names does not exist. The address and the listeners stay, with no backends.",
+    BindingNameConflict: "A binding that a person wrote has the name that the Service's binding needs. Delete that binding, or rename the Service.",
+    NotInstalled: "The LoadBalancerBinding CRD is missing or out of date. Apply the CRDs. Until then instances keep serving, but are not updated or deleted.",
     Unsupported: "The provider cannot do what a field of the Service asks. Remove the field, or use another provider.",
     NotPermitted: "The provider's `namespaceSelector`, `enforce`, `reuse` or `shareGroups` forbids this. Ask the platform team.",
     NoProvider: "No LoadBalancerProvider serves the Service. Create one, or add the Service's class to `classes`.",

@@ -64,7 +64,7 @@ impl Cluster {
     pub fn mark_instance(&self, tags: &mut Tags, holder: &Holder, by: &Claimant) {
         mark(tags, holder);
         match holder {
-            Holder::Fairlead(mark) if is_plain_service(*mark, by) => {
+            Holder::Fairlead(mark) if by.is_plain_service(*mark) => {
                 tags.extend([CCE_CREATED, CCE_USER].map(|key| (key.to_owned(), self.service_value(&by.uid))));
             }
             Holder::Retained { .. } => tags.retain(|key, _| key != CCE_CREATED && key != CCE_USER),
@@ -77,7 +77,7 @@ impl Cluster {
     pub fn mark_address(&self, tags: &mut Tags, from: &Holder, to: &Holder, by: &Claimant) {
         mark(tags, to);
         match to {
-            Holder::Nobody if from.mark().is_some_and(|mark| is_plain_service(mark, by)) => {
+            Holder::Nobody if from.mark().is_some_and(|mark| by.is_plain_service(mark)) => {
                 tags.insert(CCE_CREATED.into(), self.service_value(&by.uid));
             }
             Holder::Retained { .. } => drop(tags.remove(CCE_CREATED)),
@@ -86,7 +86,7 @@ impl Cluster {
     }
 
     pub fn instance_name(&self, mark: Mark, by: &Claimant) -> String {
-        if !is_plain_service(mark, by) {
+        if !by.is_plain_service(mark) {
             return mark.to_string();
         }
         format!("CCE/SVC/{}/{}/{}", self.0, by.namespace, by.name).chars().take(LONGEST_NAME).collect()
@@ -126,11 +126,6 @@ pub fn cce_cluster(tags: &Tags) -> Option<String> {
 /// Whether CCE's tag names this Service, in whichever cluster.
 pub fn made_for(tags: &Tags, who: &Claimant) -> bool {
     tags.get(CCE_CREATED).is_some_and(|value| value.rsplit('/').next() == Some(&who.uid))
-}
-
-/// CCE knows neither share groups nor pools.
-pub fn is_plain_service(mark: Mark, by: &Claimant) -> bool {
-    mark == by.mark && by.pool.is_none()
 }
 
 /// Sets or removes our own two tags.

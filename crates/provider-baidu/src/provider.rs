@@ -18,7 +18,7 @@ use crate::{
     api::Api,
     calls::GET_VPC,
     checks,
-    marks::{self, Cluster},
+    marks::Cluster,
     members,
     observe::Listing,
     wire::{Blb, Eip, VpcReply},
@@ -88,7 +88,7 @@ impl Provider for Baidu {
     }
 
     async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
-        if !marks::is_plain_service(home, who) {
+        if !who.is_plain_service(home) {
             return if intent.take_over { self.released_heads(home).await } else { Ok(Vec::new()) };
         }
         self.heads(|holder| matches!(holder, Holder::Vendor(mark) if mark.names(who))).await

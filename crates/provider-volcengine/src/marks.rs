@@ -84,11 +84,7 @@ pub fn vendor_name(who: &Claimant) -> String {
 
 pub fn instance_name(who: &Claimant, mark: Mark) -> String {
     // VKE's form has no room for a pool or a share group.
-    if mark == who.mark && who.pool.is_none() {
-        vendor_name(who)
-    } else {
-        format!("fairlead-{}", mark.subject)
-    }
+    if who.is_plain_service(mark) { vendor_name(who) } else { format!("fairlead-{}", mark.subject) }
 }
 
 /// The name of a listener, a group or an ACL. VKE takes those that begin with `k8s_` for its own. The

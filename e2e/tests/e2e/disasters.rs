@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use fairlead_e2e::{Testbed, User, traffic};
+use fairlead_e2e::{Testbed, User, repository, traffic};
 use fairlead_emulator::{Cloud::AlibabaSlb, Effect, Fault};
 use fairlead_sim::Service;
 use serde_json::{Value, json};
@@ -68,6 +68,13 @@ async fn deleting_bindings_or_the_crds_releases_nothing_and_teardown_still_works
     bed.kubectl("delete crd loadbalancerproviders.fairlead.dev --wait=false").await?;
     operator.kill().await?;
     let _operator = bed.operator(&[]).await?;
+    bed.until_reason("service", "web", "NotInstalled").await?;
+    traffic::until_answered_by(address, &["n1/web", "n2/web"]).await?;
+    assert_eq!(bed.take_writes(), [""; 0]);
+
+    let crd = repository("crds/loadbalancerbindings.fairlead.dev.yaml");
+    bed.kubectl(&format!("apply --filename {}", crd.display())).await?;
+    assert_eq!(bed.until_ready("web").await?, address);
     bed.kubectl("delete node n1").await?;
     traffic::until_answered_by(address, &["n2/web"]).await?;
     assert_eq!(bed.take_writes(), ["RemoveVServerGroupBackendServers"]);

@@ -2,23 +2,21 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PoolService, names};
+use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PoolService};
 use fairlead_model::{Annotations, NodeHost};
 use k8s_openapi::{
     api::{
-        core::v1::{self as core, LoadBalancerIngress, Service},
+        core::v1::{self as core, Service},
         discovery::v1::EndpointSlice,
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-    apimachinery::pkg::apis::meta::v1::Condition,
 };
 use kube::{
     Resource, ResourceExt,
     api::{DynamicObject, ObjectMeta},
 };
 
-use super::{ObjectKey, store::Cached};
-use crate::conditions;
+use super::{Cached, Index, InstanceKey, ObjectKey};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -43,62 +41,17 @@ macro_rules! kept_whole {
     )*};
 }
 
-kept_whole!(LoadBalancerProvider, LoadBalancerBinding, PoolService);
+kept_whole!(LoadBalancerProvider, PoolService, Service);
 
-impl Cached for Service {
+impl Cached for LoadBalancerBinding {
     type Object = Self;
 
-    fn prune(service: Self) -> Option<Self> {
-        let touched = service.has_finalizer(names::FINALIZER)
-            || service.annotations().contains_key(names::BOUND)
-            || service.conditions().iter().any(conditions::is_ours);
-        (service.is_load_balancer() || touched).then(|| slim(service))
-    }
-}
-
-/// Reads a Service without the `Option` at every level.
-pub trait ServiceView {
-    fn is_load_balancer(&self) -> bool;
-    /// It is a LoadBalancer, and is not being deleted.
-    fn is_live(&self) -> bool;
-    fn class(&self) -> Option<&str>;
-    fn has_finalizer(&self, name: &str) -> bool;
-    fn conditions(&self) -> &[Condition];
-    fn ingress(&self) -> &[LoadBalancerIngress];
-    fn pool_selector(&self) -> Option<&str>;
-}
-
-impl ServiceView for Service {
-    fn is_load_balancer(&self) -> bool {
-        self.spec.as_ref().and_then(|spec| spec.type_.as_deref()) == Some("LoadBalancer")
+    fn prune(binding: Self) -> Option<Self> {
+        Some(slim(binding))
     }
 
-    fn is_live(&self) -> bool {
-        self.is_load_balancer() && self.metadata.deletion_timestamp.is_none()
-    }
-
-    fn class(&self) -> Option<&str> {
-        self.spec.as_ref()?.load_balancer_class.as_deref()
-    }
-
-    fn has_finalizer(&self, name: &str) -> bool {
-        self.finalizers().iter().any(|finalizer| finalizer == name)
-    }
-
-    fn conditions(&self) -> &[Condition] {
-        self.status.as_ref().and_then(|status| status.conditions.as_deref()).unwrap_or_default()
-    }
-
-    fn ingress(&self) -> &[LoadBalancerIngress] {
-        let status = self.status.as_ref().and_then(|status| status.load_balancer.as_ref());
-        status.and_then(|status| status.ingress.as_deref()).unwrap_or_default()
-    }
-
-    fn pool_selector(&self) -> Option<&str> {
-        self.annotations()
-            .get(names::yurt::POOL_SELECTOR)
-            .map(|text| text.trim())
-            .filter(|text| !text.is_empty())
+    fn indexes(&self) -> Vec<Index> {
+        vec![Index::Service(ObjectKey::service_of(self)), Index::Instance(InstanceKey::of(self))]
     }
 }
 
@@ -164,7 +117,7 @@ pub struct Endpoint {
     pub ip: IpAddr,
     pub node: Option<Box<str>>,
     pub pod: Option<PodRef>,
-    pub phase: Phase,
+    pub phase: PodPhase,
     /// The pod is neither ready nor terminating. Under `publishNotReadyAddresses`, the phase hides that.
     pub pod_is_unready: bool,
 }
@@ -176,7 +129,7 @@ pub struct PodRef {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum PodPhase {
     Ready,
     NotReady,
     /// Terminating, and still serving.
@@ -198,9 +151,9 @@ impl Cached for Slice {
             let state = endpoint.conditions.unwrap_or_default();
             // The API says to read an unset `ready` or `serving` as true.
             let phase = match (state.terminating.unwrap_or(false), state.ready.unwrap_or(true)) {
-                (false, true) => Phase::Ready,
-                (false, false) => Phase::NotReady,
-                (true, _) => state.serving.unwrap_or(true).then_some(Phase::Draining)?,
+                (false, true) => PodPhase::Ready,
+                (false, false) => PodPhase::NotReady,
+                (true, _) => state.serving.unwrap_or(true).then_some(PodPhase::Draining)?,
             };
             let pod = endpoint.target_ref.filter(|target| target.kind.as_deref() == Some("Pod"));
             Some(Endpoint {
@@ -208,26 +161,34 @@ impl Cached for Slice {
                 node: endpoint.node_name.map(Into::into),
                 pod: pod.and_then(|pod| Some(PodRef { name: pod.name?.into(), uid: pod.uid?.into() })),
                 phase,
-                pod_is_unready: phase == Phase::NotReady || state.serving == Some(false),
+                pod_is_unready: phase == PodPhase::NotReady || state.serving == Some(false),
             })
         });
-        let mut endpoints: Vec<_> = endpoints.collect();
-        endpoints.shrink_to_fit();
-        Some(Self { service, ports: ports.collect(), endpoints })
+        Some(Self { service, ports: ports.collect(), endpoints: endpoints.collect() })
+    }
+
+    fn indexes(&self) -> Vec<Index> {
+        vec![Index::Service(self.service.clone())]
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Namespace {
     pub uid: String,
     pub labels: Labels,
+    pub is_terminating: bool,
 }
 
 impl Cached for Namespace {
     type Object = core::Namespace;
 
     fn prune(namespace: core::Namespace) -> Option<Self> {
-        Some(Self { uid: namespace.metadata.uid?, labels: namespace.metadata.labels.unwrap_or_default() })
+        let ObjectMeta { uid, labels, deletion_timestamp, .. } = namespace.metadata;
+        Some(Self {
+            uid: uid?,
+            labels: labels.unwrap_or_default(),
+            is_terminating: deletion_timestamp.is_some(),
+        })
     }
 }
 

@@ -1,31 +1,37 @@
-//! The controller's only way to Kubernetes: caches to read, and guarded writes.
+//! The controllers' only way to Kubernetes: caches to read, and guarded writes. It knows no controller.
 
 mod facts;
+mod keys;
+mod pools;
+mod probe;
+mod requests;
+mod service;
 mod store;
+mod watch;
 
-use std::{collections::BTreeSet, fmt::Debug, sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-pub use facts::{Crd, Endpoint, Labels, Namespace, Node, Phase, PodRef, Pool, Secret, ServiceView, Slice};
-use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, NodePool, PoolService, names};
+pub use facts::{Crd, Endpoint, Labels, Namespace, Node, PodPhase, PodRef, Pool, Secret, Slice};
+use fairlead_api::{Hint, LoadBalancerBinding, LoadBalancerProvider, PoolService, ProviderSpec, names};
 use fairlead_cloud_client::Concurrency;
-use k8s_openapi::{
-    api::{core::v1::Service, events::v1::Event},
-    apimachinery::pkg::apis::meta::v1::MicroTime,
-};
-use kube::{
-    Api, Client, Resource, ResourceExt,
-    api::{ApiResource, DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
-    runtime::events::EventType,
-};
-use parking_lot::RwLock;
-use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
-pub use store::{Cached, ObjectKey, Store, Update};
+use fairlead_model::{Claimant, Digest};
+use k8s_openapi::api::core::v1::Service;
+pub use keys::{Index, InstanceKey, ObjectKey};
+use kube::{Client, ResourceExt};
+pub use pools::{Pools, pool_ingress, pool_resource, pool_service_key, serves};
+pub use requests::{Writable, list, request};
+pub use service::{ServiceView, service_facts, source_hash};
+pub use store::{Cached, Change, Store};
+use tokio::time::sleep;
 
-use crate::{Error, conditions};
+use crate::Config;
 
 pub struct Cluster {
     pub client: Client,
+    pub config: Config,
     pub services: Store<Service>,
     pub slices: Store<Slice>,
     pub nodes: Store<Node>,
@@ -33,81 +39,36 @@ pub struct Cluster {
     pub secrets: Store<Secret>,
     pub providers: Store<LoadBalancerProvider>,
     pub bindings: Store<LoadBalancerBinding>,
-    pub pools: Store<Pool>,
+    pub binding_crd: Store<Crd>,
+    pub node_pools: Store<Pool>,
     pub pool_crd: Store<Crd>,
     pub pool_services: Store<PoolService>,
-    /// Each Service with the name of each of its slices.
-    slice_index: RwLock<BTreeSet<(ObjectKey, String)>>,
+    identity: OnceLock<Identity>,
     live_reads: Concurrency,
 }
 
-/// A kind that we write, and cache whole.
-pub trait Writable:
-    Cached<Object = Self> + Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Debug
-{
-    fn api(client: Client, namespace: &str) -> Api<Self>;
-    fn store(cluster: &Cluster) -> &Store<Self>;
+/// Tells this cluster's owner tags from those of others.
+pub struct Identity {
+    pub id: String,
+    pub digest: Digest,
 }
 
-macro_rules! writable {
-    ($($kind:ty => $store:ident, $api:expr;)*) => {$(
-        impl Writable for $kind {
-            fn api(client: Client, namespace: &str) -> Api<Self> {
-                $api(client, namespace)
-            }
+impl Identity {
+    pub fn new(id: String) -> Self {
+        Self { digest: Digest::of(&[&id]), id }
+    }
 
-            fn store(cluster: &Cluster) -> &Store<Self> {
-                &cluster.$store
-            }
-        }
-    )*};
-}
-
-writable! {
-    Service => services, Api::namespaced;
-    LoadBalancerBinding => bindings, Api::namespaced;
-    PoolService => pool_services, Api::namespaced;
-    LoadBalancerProvider => providers, |client, _| Api::all(client);
-}
-
-/// The client sets no deadline of its own.
-pub async fn request<T>(
-    doing: &'static str,
-    call: impl Future<Output = kube::Result<T>>,
-) -> Result<T, Error> {
-    let reply = tokio::time::timeout(Duration::from_secs(30), Box::pin(call)).await;
-    reply
-        .map_err(|_| Error::Timeout { doing })?
-        .map_err(|error| Error::Kubernetes { doing, source: error.into() })
-}
-
-/// Reads a kind from the API server page by page, keeping what `keep` makes of each object.
-pub async fn list<K, T>(api: &Api<K>, keep: impl Fn(K) -> Option<T>) -> Result<Vec<T>, Error>
-where
-    K: Clone + DeserializeOwned + Debug,
-{
-    let (mut kept, mut params) = (Vec::new(), ListParams::default().limit(250));
-    loop {
-        let page = request("list objects", api.list(&params)).await?;
-        kept.extend(page.items.into_iter().filter_map(&keep));
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(kept);
-        }
+    /// What the vendor's own tags call the cluster.
+    pub fn vendor_id(&self, provider: &ProviderSpec) -> String {
+        provider.vendor_cluster_id.clone().unwrap_or_else(|| self.id.clone())
     }
 }
 
-/// NodePools in the version that the CRD stores.
-pub fn pool_resource(crd: &Crd) -> ApiResource {
-    let known = ApiResource::erase::<NodePool>(&());
-    let version = crd.stored_version.clone();
-    ApiResource { api_version: format!("{}/{version}", known.group), version, ..known }
-}
-
 impl Cluster {
-    pub fn new(client: Client) -> Self {
+    pub fn new(client: Client, config: Config) -> Self {
         Self {
             client,
+            config,
             services: Store::default(),
             slices: Store::default(),
             nodes: Store::default(),
@@ -115,133 +76,100 @@ impl Cluster {
             secrets: Store::default(),
             providers: Store::default(),
             bindings: Store::default(),
-            pools: Store::default(),
+            binding_crd: Store::default(),
+            node_pools: Store::default(),
             pool_crd: Store::default(),
             pool_services: Store::default(),
-            slice_index: RwLock::default(),
-            live_reads: Concurrency::new(4),
+            identity: OnceLock::new(),
+            live_reads: Concurrency::new(8),
         }
     }
 
-    pub fn index_slice(&self, update: &Update<Slice>) {
-        let entry = |slice: &Arc<Slice>| (slice.service.clone(), update.key.name.clone());
-        let mut index = self.slice_index.write();
-        if let Some(old) = &update.old {
-            index.remove(&entry(old));
-        }
-        index.extend(update.new.iter().map(entry));
+    /// Resolves when every cache is full and the cluster's ID is known. No pass may start before.
+    pub async fn ready(&self) {
+        self.caches_filled().await;
+        let derived = || Some(Digest::of(&[&self.namespaces.named("kube-system")?.uid]).to_string());
+        let id = loop {
+            if let Some(id) = self.config.cluster_id.clone().or_else(derived) {
+                break id;
+            }
+            tracing::warn!("waiting for the namespace kube-system, from which the cluster ID is derived");
+            sleep(Duration::from_secs(1)).await;
+        };
+        tracing::info!(cluster_id = id, "the caches are full");
+        self.identity.get_or_init(|| Identity::new(id));
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.identity.get().is_some()
+    }
+
+    pub fn identity(&self) -> &Identity {
+        self.identity.get().expect("no pass starts before the cluster is ready")
+    }
+
+    /// Whether new bindings can be created: their CRD exists, and is not being deleted.
+    pub fn takes_bindings(&self) -> bool {
+        self.bindings.is_served() && self.binding_crd.named(names::BINDING_CRD).is_some()
     }
 
     pub fn slices_of(&self, service: &ObjectKey) -> Vec<Arc<Slice>> {
-        let index = self.slice_index.read();
-        let names = index.range((service.clone(), String::new())..).take_while(|(owner, _)| owner == service);
-        names.filter_map(|(_, name)| self.slices.get(&ObjectKey::new(&service.namespace, name))).collect()
+        self.slices.indexed(&Index::Service(service.clone()))
     }
 
-    /// Reads past the caches. Many passes do so at once, so they take turns.
-    pub async fn read_live<K: Clone + DeserializeOwned + Debug>(
-        &self,
-        doing: &'static str,
-        api: &Api<K>,
-        name: &str,
-    ) -> Result<Option<K>, Error> {
-        self.live_reads.limit(request(doing, api.get_opt(name))).await
+    /// Whoever wrote them, and also those of an earlier Service of this name.
+    pub fn bindings_of(&self, service: &ObjectKey) -> Vec<Arc<LoadBalancerBinding>> {
+        let mut bindings = self.bindings.indexed(&Index::Service(service.clone()));
+        bindings.retain(|binding| self.may_name_its_service(binding));
+        bindings
     }
 
-    pub fn api_of<K: Writable>(&self, object: &K) -> Api<K> {
-        K::api(self.client.clone(), object.meta().namespace.as_deref().unwrap_or_default())
+    /// Oldest first.
+    pub fn bindings_on(&self, instance: &InstanceKey) -> Vec<Arc<LoadBalancerBinding>> {
+        let mut bindings = self.bindings.indexed(&Index::Instance(instance.clone()));
+        bindings.retain(|binding| self.may_name_its_service(binding));
+        bindings.sort_by_cached_key(|binding| self.created(binding));
+        bindings
     }
 
-    pub async fn create<K: Writable>(&self, object: &K) -> Result<K, Error> {
-        let created =
-            request("create an object", self.api_of(object).create(&PostParams::default(), object)).await?;
-        K::store(self).written(created.clone(), true);
-        Ok(created)
-    }
-
-    /// Like all the writes below, it fails if the object has changed since it was read.
-    pub async fn replace<K: Writable>(&self, object: &K) -> Result<K, Error> {
-        let (api, name) = (self.api_of(object), object.name_any());
-        self.keep(
-            object,
-            request("update an object", api.replace(&name, &PostParams::default(), object)).await,
-        )
-    }
-
-    pub async fn replace_status<K: Writable>(&self, object: &K) -> Result<K, Error> {
-        let (api, name) = (self.api_of(object), object.name_any());
-        self.keep(
-            object,
-            request("update a status", api.replace_status(&name, &PostParams::default(), object)).await,
-        )
-    }
-
-    /// A merge patch, for objects of which we know only a part.
-    pub async fn patch<K: Writable>(&self, object: &K, mut patch: Value) -> Result<K, Error> {
-        patch["metadata"]["resourceVersion"] = object.resource_version().into();
-        let (api, name, params) = (self.api_of(object), object.name_any(), PatchParams::default());
-        let result = if patch.get("status").is_some() {
-            request("update a status", api.patch_status(&name, &params, &Patch::Merge(patch))).await
-        } else {
-            request("update an object", api.patch(&name, &params, &Patch::Merge(patch))).await
+    /// A Service whose binding is lost still needs its provider, to be served again or to be torn down.
+    pub fn uses_provider(&self, name: &str) -> bool {
+        let is_held =
+            |binding: &LoadBalancerBinding| binding.finalizers().iter().any(|it| it == names::FINALIZER);
+        let is_hinted = |service: &Service| {
+            let hint = Hint::of(&service.metadata).filter(|_| service.has_finalizer(names::FINALIZER));
+            hint.is_some_and(|hint| hint.assignments.iter().any(|assignment| assignment.provider == name))
         };
-        self.keep(object, result)
+        self.bindings.all().iter().any(|binding| binding.spec.provider == name && is_held(binding))
+            || self.services.all().iter().any(|service| is_hinted(service))
     }
 
-    /// Brings the cached object up to date, ahead of its watch.
-    pub async fn reread<K: Writable>(&self, object: &K) -> Result<K, Error> {
-        self.keep(object, request("read an object", self.api_of(object).get(&object.name_any())).await)
-    }
-
-    fn keep<K: Writable>(&self, old: &K, result: Result<K, Error>) -> Result<K, Error> {
-        match result {
-            Ok(new) => {
-                K::store(self).written(new.clone(), false);
-                Ok(new)
-            }
-            Err(error) if error.status() == Some(404) => {
-                K::store(self).forget_version(old.meta());
-                Err(Error::Outdated)
-            }
-            Err(error) => Err(error),
+    /// Whose tag goes on what is made for the binding: its Service's, or its own if a person wrote it.
+    pub fn owner_of(&self, binding: &LoadBalancerBinding) -> Claimant {
+        let (cluster, pool) = (self.identity().digest, binding.spec.pool.as_deref());
+        let ObjectKey { namespace, name } = ObjectKey::service_of(binding);
+        match &binding.spec.service.uid {
+            Some(uid) => Claimant::new(cluster, &namespace, &name, uid, pool),
+            None => Claimant::of_binding(
+                cluster,
+                &namespace,
+                &binding.name_any(),
+                &binding.uid().unwrap_or_default(),
+                pool,
+            ),
         }
     }
 
-    pub async fn delete<K: Writable>(&self, object: &K) -> Result<(), Error> {
-        let params = DeleteParams::default()
-            .preconditions(Preconditions { uid: object.uid(), resource_version: None });
-        match request("delete an object", self.api_of(object).delete(&object.name_any(), &params)).await {
-            Err(error) if error.status() != Some(404) => Err(error),
-            _ => {
-                K::store(self).forget_version(object.meta());
-                Ok(())
-            }
-        }
+    /// A binding that was made again is as old as its Service.
+    pub fn created(&self, binding: &LoadBalancerBinding) -> Option<jiff::Timestamp> {
+        let service = self.services.get(&ObjectKey::service_of(binding)).filter(|_| binding.is_projected());
+        let meta = service.as_ref().map_or(&binding.metadata, |service| &service.metadata);
+        meta.creation_timestamp.as_ref().map(|time| time.0)
     }
 
-    /// Logs the state, and records an Event if users should hear of it. A lost Event is not retried.
-    pub async fn announce<K: Writable>(&self, object: &K, state: &conditions::State) {
-        let Some(event_type) = state.event_type() else { return };
-        tracing::info!(reason = %state.reason, detail = state.message, "status changed");
-        let namespace = object.namespace().unwrap_or_else(|| "default".into());
-        let event = Event {
-            metadata: ObjectMeta {
-                name: Some(format!("{}.{:016x}", object.name_any(), fastrand::u64(..))),
-                ..ObjectMeta::default()
-            },
-            event_time: Some(MicroTime(jiff::Timestamp::now())),
-            regarding: Some(object.object_ref(&())),
-            type_: Some(if event_type == EventType::Warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(state.reason.name().into()),
-            note: Some(conditions::shortened(&state.message, 1024).into()),
-            action: Some("Reconcile".into()),
-            reporting_controller: Some("fairlead.dev/operator".into()),
-            reporting_instance: Some(names::MANAGER.into()),
-            ..Event::default()
-        };
-        let api = Api::namespaced(self.client.clone(), &namespace);
-        if let Err(error) = request("record an Event", api.create(&PostParams::default(), &event)).await {
-            tracing::debug!(%error);
-        }
+    /// Only a binding in the operator's namespace may name a Service in another.
+    fn may_name_its_service(&self, binding: &LoadBalancerBinding) -> bool {
+        binding.spec.service.namespace.is_none()
+            || (binding.is_projected() && binding.metadata.namespace.as_ref() == Some(&self.config.namespace))
     }
 }

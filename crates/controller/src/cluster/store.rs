@@ -1,62 +1,35 @@
-//! A cache of one kind, kept current by a watch and by our own writes.
+//! A cache of one kind, kept current by a watch and by the API server's answers to our own writes.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt::{self, Debug},
-    pin::pin,
-    sync::Arc,
-    time::Duration,
+    fmt::Debug,
+    sync::{Arc, OnceLock},
 };
 
-use futures::StreamExt;
-use kube::{
-    Api, Resource,
-    api::ObjectMeta,
-    core::DeserializeGuard,
-    runtime::watcher::{self, Event},
-};
+use futures::channel::mpsc::UnboundedReceiver;
+use kube::{Resource, api::ObjectMeta};
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, timeout},
-};
+use tokio::sync::watch;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ObjectKey {
-    /// Empty for a cluster-scoped object.
-    pub namespace: String,
-    pub name: String,
-}
+use super::{Index, ObjectKey};
+use crate::signal::Signal;
 
-impl ObjectKey {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-
-    pub fn of(meta: &ObjectMeta) -> Self {
-        Self::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
-    }
-}
-
-impl fmt::Display for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
-    }
-}
-
-impl crate::queue::Key for ObjectKey {}
-
-/// The part of an object that is worth keeping. Equal parts cause no work.
+/// The part of an object that is worth keeping. A change to any other part causes no work.
 pub trait Cached: PartialEq + Send + Sync + Sized + 'static {
     type Object: Resource + Clone + DeserializeOwned + Debug + Send + 'static;
 
     /// `None`: the object is of no interest.
     fn prune(object: Self::Object) -> Option<Self>;
+
+    /// What [`Store::indexed`] finds it by.
+    fn indexes(&self) -> Vec<Index> {
+        Vec::new()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Fill {
+pub(super) enum Fill {
     Filling,
     Full,
     /// The API server does not know the kind.
@@ -64,39 +37,68 @@ enum Fill {
 }
 
 pub struct Store<T> {
-    /// With the resourceVersion of each.
-    objects: RwLock<BTreeMap<ObjectKey, (u64, Arc<T>)>>,
+    state: RwLock<State<T>>,
     fill: watch::Sender<Fill>,
+    changes: Signal<Change<T>>,
+    amendment: OnceLock<fn(&mut T)>,
 }
 
-/// What an object was, and what it is now.
-pub struct Update<T> {
-    pub key: ObjectKey,
-    pub old: Option<Arc<T>>,
-    pub new: Option<Arc<T>>,
+struct State<T> {
+    /// With the resourceVersion of each.
+    objects: BTreeMap<ObjectKey, (u64, Arc<T>)>,
+    index: BTreeMap<Index, BTreeSet<ObjectKey>>,
+    /// The UIDs of objects that we know to be gone. A watch that lags must not bring them back.
+    gone: BTreeSet<String>,
+}
+
+pub enum Change<T> {
+    Object {
+        key: ObjectKey,
+        old: Option<Arc<T>>,
+        new: Option<Arc<T>>,
+    },
+    /// The kind itself has come or gone.
+    Kind,
+}
+
+impl<T> Change<T> {
+    pub fn key(&self) -> Option<&ObjectKey> {
+        if let Self::Object { key, .. } = self { Some(key) } else { None }
+    }
+
+    /// The object as it was and as it is, as far as it existed.
+    pub fn objects(&self) -> impl Iterator<Item = &Arc<T>> {
+        let forms =
+            if let Self::Object { old, new, .. } = self { [old.as_ref(), new.as_ref()] } else { [None; 2] };
+        forms.into_iter().flatten()
+    }
+}
+
+impl<T> Clone for Change<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Object { key, old, new } => {
+                Self::Object { key: key.clone(), old: old.clone(), new: new.clone() }
+            }
+            Self::Kind => Self::Kind,
+        }
+    }
 }
 
 /// The version of an object that stands in for the cluster's.
 const PINNED: u64 = u64::MAX;
-/// A watch that has died silently is opened again a little after this many seconds.
-const WATCH_SECONDS: u32 = 60;
-/// Small pages keep the peak of memory low, since a Node can be large before it is pruned.
-const PAGE_SIZE: u32 = 100;
-
-/// The client sets no deadline of its own.
-const PAGE_DEADLINE: Duration = Duration::from_mins(1);
-const FIRST_PAUSE: Duration = Duration::from_millis(800);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        Self { objects: RwLock::default(), fill: watch::Sender::new(Fill::Filling) }
+        let state = State { objects: BTreeMap::new(), index: BTreeMap::new(), gone: BTreeSet::new() };
+        let fill = watch::Sender::new(Fill::Filling);
+        Self { state: RwLock::new(state), fill, changes: Signal::default(), amendment: OnceLock::new() }
     }
 }
 
 impl<T: Cached> Store<T> {
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<T>> {
-        self.objects.read().get(key).map(|(_, object)| object.clone())
+        self.state.read().objects.get(key).map(|(_, object)| object.clone())
     }
 
     pub fn named(&self, name: &str) -> Option<Arc<T>> {
@@ -104,15 +106,21 @@ impl<T: Cached> Store<T> {
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {
-        self.objects.read().values().map(|(_, object)| object.clone()).collect()
+        self.state.read().objects.values().map(|(_, object)| object.clone()).collect()
     }
 
     /// The objects of a namespace whose names begin with `prefix`.
     pub fn starting_with(&self, namespace: &str, prefix: &str) -> Vec<Arc<T>> {
-        let objects = self.objects.read();
-        let run = objects.range(ObjectKey::new(namespace, prefix)..);
+        let state = self.state.read();
+        let run = state.objects.range(ObjectKey::new(namespace, prefix)..);
         let run = run.take_while(|(key, _)| key.namespace == namespace && key.name.starts_with(prefix));
         run.map(|(_, (_, object))| object.clone()).collect()
+    }
+
+    pub fn indexed(&self, index: &Index) -> Vec<Arc<T>> {
+        let state = self.state.read();
+        let keys = state.index.get(index).into_iter().flatten();
+        keys.filter_map(|key| state.objects.get(key)).map(|(_, object)| object.clone()).collect()
     }
 
     /// Until the first list is complete, an empty cache would read as "there are none".
@@ -124,119 +132,112 @@ impl<T: Cached> Store<T> {
         *self.fill.borrow() == Fill::Full
     }
 
-    /// Puts an object in the place of whatever the cluster has under its name.
-    pub fn pin(&self, object: T::Object) {
-        let key = ObjectKey::of(object.meta());
-        self.set(key, PINNED, T::prune(object), |_| true);
+    /// Every change from now on, those that a broken watch missed too.
+    pub fn changes(&self) -> UnboundedReceiver<Change<T>> {
+        self.changes.subscribe()
     }
 
-    /// Takes in the answer to one of our writes, so that the next pass does not work on the old object.
-    pub fn written(&self, object: T::Object, created: bool) {
-        let (key, version) = identify(object.meta());
-        self.set(key, version, T::prune(object), |held| held.map_or(created, |held| held < version));
+    /// As `changes`, but `observer` is called before the writer goes on.
+    pub fn observe(&self, observer: impl Fn(&Change<T>) + Send + Sync + 'static) {
+        self.changes.observe(observer);
+    }
+
+    /// For a command: puts an object in the place of whatever the cluster has under its name.
+    pub fn pin(&self, object: T::Object) {
+        self.set(ObjectKey::of(object.meta()), PINNED, self.prune(object), |_| true);
+    }
+
+    /// For a command: has this process see every object with an edit that the cluster does not have.
+    pub fn amend(&self, edit: fn(&mut T)) {
+        self.amendment.get_or_init(|| edit);
+    }
+
+    pub(super) fn prune(&self, object: T::Object) -> Option<T> {
+        let mut pruned = T::prune(object)?;
+        self.amendment.get().inspect(|edit| edit(&mut pruned));
+        Some(pruned)
+    }
+
+    /// Takes in an answer of the API server, so that the next pass does not work on the old object.
+    pub(super) fn answered(&self, object: T::Object, was_created: bool) {
+        let meta = object.meta();
+        if meta.deletion_timestamp.is_some() && meta.finalizers.as_ref().is_none_or(Vec::is_empty) {
+            return self.forget(meta);
+        }
+        let (key, version) = identify(meta);
+        self.set(key, version, self.prune(object), |held| held.map_or(was_created, |held| held < version));
     }
 
     /// Drops an object that is known to be gone, unless a newer one has its name by now.
-    pub fn forget_version(&self, meta: &ObjectMeta) {
+    pub(super) fn forget(&self, meta: &ObjectMeta) {
         let (key, version) = identify(meta);
-        self.set(key, 0, None, |held| held.is_some_and(|held| held <= version));
-    }
-
-    fn set(
-        &self,
-        key: ObjectKey,
-        version: u64,
-        new: Option<T>,
-        wins: impl Fn(Option<u64>) -> bool,
-    ) -> Option<Update<T>> {
-        let mut objects = self.objects.write();
-        if !wins(objects.get(&key).map(|(held, _)| *held)) {
-            return None;
+        if self.set(key, 0, None, |held| held.is_some_and(|held| held <= version)) {
+            self.state.write().gone.extend(meta.uid.clone());
         }
-        let old = objects.remove(&key).map(|(_, old)| old);
-        let same = old.as_deref() == new.as_ref();
-        let new = if same { old.clone() } else { new.map(Arc::new) };
-        objects.extend(new.clone().map(|new| (key.clone(), (version, new))));
-        (!same).then_some(Update { key, old, new })
     }
 
-    /// Never returns. `changed` hears of every difference, those that a broken watch missed too,
-    /// and gets `None` when the kind itself comes or goes.
-    pub async fn follow(
-        &self,
-        api: Api<DeserializeGuard<T::Object>>,
-        name: Option<&str>,
-        changed: impl Fn(Option<Update<T>>),
-    ) {
-        let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
-        config.field_selector = name.map(|name| format!("metadata.name={name}"));
-        let kind = api.resource_url().to_owned();
-        let start = || watcher::watcher(api.clone(), config.clone());
-        let mut events = pin!(start());
-        let mut unlisted = BTreeSet::new();
-        let apply = |object: DeserializeGuard<T::Object>, present: bool, listed: bool| {
-            let (key, version) = identify(object.meta());
-            let object =
-                object.0.inspect_err(|_| tracing::warn!(%kind, %key, "ignoring an unreadable object")).ok();
-            let wins =
-                |held: Option<u64>| held.is_none_or(|held| held <= version || (listed && held != PINNED));
-            let update = self.set(key.clone(), version, object.filter(|_| present).and_then(T::prune), wins);
-            if update.is_some() {
-                changed(update);
+    /// Takes in an object from the watch. `object` is `None` if it is deleted or cannot be read.
+    pub(super) fn watched(&self, meta: &ObjectMeta, object: Option<T::Object>) {
+        let ((key, version), uid) = (identify(meta), meta.uid.as_deref().unwrap_or_default());
+        if object.is_none() {
+            self.state.write().gone.remove(uid);
+        }
+        if !self.state.read().gone.contains(uid) {
+            let new = object.and_then(|object| self.prune(object));
+            self.set(key, version, new, |held| held.is_none_or(|held| held <= version));
+        }
+    }
+
+    /// Returns the keys that the cache has before a list.
+    pub(super) fn begin_list(&self) -> BTreeSet<ObjectKey> {
+        let mut state = self.state.write();
+        state.gone.clear();
+        state.objects.keys().cloned().collect()
+    }
+
+    /// A list wins even with an older version, since etcd may have been restored.
+    pub(super) fn listed(&self, meta: &ObjectMeta, object: Option<T::Object>) {
+        let (key, version) = identify(meta);
+        self.set(key, version, object.and_then(|object| self.prune(object)), |held| held != Some(PINNED));
+    }
+
+    pub(super) fn end_list(&self, unlisted: BTreeSet<ObjectKey>, fill: Fill) {
+        for key in unlisted {
+            self.set(key, 0, None, |held| held != Some(PINNED));
+        }
+        if self.fill.send_replace(fill) != fill {
+            self.changes.send(&Change::Kind);
+        }
+    }
+
+    /// `wins` gets the version that the cache has, and its answer is returned.
+    fn set(&self, key: ObjectKey, version: u64, new: Option<T>, wins: impl Fn(Option<u64>) -> bool) -> bool {
+        let mut state = self.state.write();
+        if !wins(state.objects.get(&key).map(|(held, _)| *held)) {
+            return false;
+        }
+        let old = state.objects.remove(&key).map(|(_, old)| old);
+        let is_same = old.as_deref() == new.as_ref();
+        let new = if is_same { old.clone() } else { new.map(Arc::new) };
+        state.objects.extend(new.clone().map(|new| (key.clone(), (version, new))));
+        if !is_same {
+            state.reindex(&key, old.as_deref(), new.as_deref());
+            // Under the lock, so that observers hear of the changes in their order.
+            self.changes.send(&Change::Object { key, old, new });
+        }
+        true
+    }
+}
+
+impl<T: Cached> State<T> {
+    fn reindex(&mut self, key: &ObjectKey, old: Option<&T>, new: Option<&T>) {
+        for index in old.into_iter().flat_map(T::indexes) {
+            if self.index.get_mut(&index).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.index.remove(&index);
             }
-            key
-        };
-        let reach = |fill| {
-            if self.fill.send_replace(fill) != fill {
-                changed(None);
-            }
-        };
-        // The watcher's own back-off starts afresh with each attempt at a list, so it would never grow.
-        let (mut pause, mut is_listing, mut failed_at) = (FIRST_PAUSE, false, Instant::now());
-        loop {
-            let event = if is_listing {
-                timeout(PAGE_DEADLINE, events.next()).await
-            } else {
-                Ok(events.next().await)
-            };
-            let Ok(Some(event)) = event else {
-                tracing::warn!(%kind, "the list did not end, and will be retried");
-                events.set(start());
-                continue;
-            };
-            let has_failed = event.is_err();
-            match event {
-                Ok(Event::Apply(object)) => drop(apply(object, true, false)),
-                Ok(Event::Delete(object)) => drop(apply(object, false, false)),
-                Ok(Event::Init) => {
-                    unlisted = self.objects.read().keys().cloned().collect();
-                    is_listing = true;
-                }
-                Ok(Event::InitApply(object)) => drop(unlisted.remove(&apply(object, true, true))),
-                Ok(Event::InitDone) => {
-                    let gone = std::mem::take(&mut unlisted).into_iter();
-                    gone.filter_map(|key| self.set(key, 0, None, |held| held != Some(PINNED)))
-                        .for_each(|u| changed(Some(u)));
-                    reach(Fill::Full);
-                    is_listing = false;
-                }
-                Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
-                    if *self.fill.borrow() != Fill::NoSuchKind {
-                        tracing::warn!(%kind, "its CRD is not installed");
-                    }
-                    reach(Fill::NoSuchKind);
-                }
-                Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
-                Err(error) => tracing::warn!(%kind, %error, "the watch failed, and will be retried"),
-            }
-            if has_failed {
-                // Only a watch that has run for a while shows that the trouble had ended.
-                if !is_listing && failed_at.elapsed() > LONGEST_PAUSE {
-                    pause = FIRST_PAUSE;
-                }
-                sleep(pause.mul_f64(1.0 + fastrand::f64() / 4.0)).await;
-                (pause, failed_at) = (LONGEST_PAUSE.min(pause * 2), Instant::now());
-            }
+        }
+        for index in new.into_iter().flat_map(T::indexes) {
+            self.index.entry(index).or_default().insert(key.clone());
         }
     }
 }

@@ -2,47 +2,41 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use fairlead_api::LoadBalancerBinding;
 use fairlead_model::{
-    Access, Claim, Claimant, CloudResult, Desired, Goal, History, Instance, Intent, Mark, Observed, Problem,
-    Reason, Resource, Setbacks, Step, plan,
+    Access, Claim, Claimant, CloudResult, Desired, Goal, History, Instance, Intent, Mark, Observed, Reason,
+    Resource, Setbacks, Step, Undo, plan,
 };
-use k8s_openapi::api::core::v1::Service;
 use kube::Api;
 
-use super::{Orphan, owners::Owners};
+use super::{Orphan, Orphans, Owners};
 use crate::{
-    Error, Operator,
+    Error,
+    clients::CloudClient,
     cluster::{ObjectKey, list},
-    providers::Link,
     steps,
 };
 
-impl Operator {
-    /// Deletes an orphan of the last survey with all that bears its mark, and tells of each step that is done.
-    pub async fn delete_orphan(
-        &self,
-        provider: &str,
-        id: &str,
-        mut done: impl FnMut(&Step),
-    ) -> Result<(), Error> {
-        let context = &self.0;
+impl Orphans {
+    /// Deletes an orphan with all that bears its mark, and tells of each step that is done.
+    pub async fn delete(&self, provider: &str, id: &str, mut done: impl FnMut(&Step)) -> Result<(), Error> {
         let not_one =
             || Reason::InstanceNotFound.because(format!("{id} is not an orphan of provider {provider}"));
-        let orphans = context.orphans(provider);
+        let orphans = self.of(provider);
         let orphan = orphans.iter().find(|orphan| orphan.id() == id).ok_or_else(not_one)?;
         if let Some(heir) = &orphan.heir {
             let advice = "set fairlead.dev/take-over on it, or delete it first";
             let message = format!("{id} may carry the traffic of Service {heir}; {advice}");
             return Err(Reason::PreviousOwner.because(message).into());
         }
-        if context.cluster.providers.named(provider).is_some_and(|provider| provider.spec.paused) {
+        if self.cluster.providers.named(provider).is_some_and(|provider| provider.spec.paused) {
             return Err(Reason::Paused.because(format!("provider {provider} is paused")).into());
         }
-        let link = context.links.ready(provider).map_err(|problem| problem.unwrap_or_else(not_one))?;
+        let client = self.clients.get(provider).map_err(|problem| problem.unwrap_or_else(not_one))?;
         let same_owner = orphans.iter().filter(|other| other.mark == orphan.mark);
         let place = std::iter::once(orphan).chain(same_owner).find(|it| it.resource.instance().is_some());
         let read =
-            read(&link, place.unwrap_or(orphan)).await.map_err(|error| link.dialect.explain(&error))?;
+            read(&client, place.unwrap_or(orphan)).await.map_err(|error| client.dialect.explain(&error))?;
         let (mut observed, marks) = read;
         if !is_still_there(orphan, &observed) {
             return Err(not_one().into());
@@ -50,35 +44,39 @@ impl Operator {
         self.refuse_if_owned(id, &marks).await?;
 
         let claims = marks.iter().map(|mark| leaving(*mark, orphan.mark)).collect();
-        let plan = plan(&Desired::new(link.dialect, claims), &observed, &Setbacks::default());
+        let plan = plan(&Desired::new(client.dialect, claims), &observed, &Setbacks::default());
         if let Some(problem) = plan.verdicts.into_values().find_map(|verdict| verdict.problem) {
             return Err(problem.into());
         }
         for step in &plan.steps {
-            let outcome = steps::take(&*link.cloud, step, &mut observed).await;
-            outcome.map_err(|error| link.dialect.explain_refusal(&step.change, &error))?;
+            let outcome = steps::take(&*client.cloud, step, &mut observed).await;
+            outcome.map_err(|error| client.dialect.explain_refusal(&step.change, &error))?;
             done(step);
         }
         Ok(())
     }
 
-    /// A Service gets its record before anything is made for it. So a list that begins after the cloud was
-    /// read shows whether a running operator has just made this.
+    /// A binding exists before anything is made for it. So a list that begins after the cloud was read shows
+    /// whether a running operator has just made this.
     async fn refuse_if_owned(&self, id: &str, marks: &BTreeSet<Mark>) -> Result<(), Error> {
-        let owner = |service: Service| {
-            let owners = Owners::of(self.0.identity().digest, &service);
-            marks.iter().any(|mark| owners.has(*mark)).then(|| ObjectKey::of(&service.metadata))
+        let owning = |binding: LoadBalancerBinding| {
+            let mut owners = Owners::default();
+            owners.add_binding(&self.cluster, &binding);
+            marks.iter().any(|mark| owners.has(*mark)).then(|| ObjectKey::service_of(&binding))
         };
-        let found = list(&Api::all(self.client()), owner).await?;
-        let refusal =
-            |owner| -> Problem { Reason::NotPermitted.because(format!("{id} is for Service {owner}")) };
-        found.first().map_or(Ok(()), |owner| Err(refusal(owner).into()))
+        let found = match list(&Api::all(self.cluster.client.clone()), owning).await {
+            Err(error) if error.status() == Some(404) => Vec::new(),
+            found => found?,
+        };
+        found.first().map_or(Ok(()), |service| {
+            Err(Reason::NotPermitted.because(format!("{id} is for Service {service}")).into())
+        })
     }
 }
 
 /// All that is to go, and the marks that it bears. An instance goes with all that is on it.
-async fn read(link: &Link, orphan: &Orphan) -> CloudResult<(Observed, BTreeSet<Mark>)> {
-    let (cloud, mut observed) = (&link.cloud, Observed::default());
+async fn read(client: &CloudClient, orphan: &Orphan) -> CloudResult<(Observed, BTreeSet<Mark>)> {
+    let (cloud, mut observed) = (&client.cloud, Observed::default());
     if let Some(id) = orphan.resource.instance()
         && let Some(head) = cloud.find(id).await?
     {
@@ -90,7 +88,7 @@ async fn read(link: &Link, orphan: &Orphan) -> CloudResult<(Observed, BTreeSet<M
             instance.marked_parts().map(|(mark, _)| mark).filter(|mark| mark.cluster == orphan.mark.cluster),
         );
     }
-    if link.dialect.separate_address {
+    if client.dialect.separate_address {
         observed.addresses = cloud.addresses(orphan.mark, observed.instance.as_ref(), None).await?;
     }
     for mark in &marks {
@@ -122,6 +120,7 @@ fn leaving(mark: Mark, home: Mark) -> Claim {
         access: Access::Basic,
         named: None,
         history: History::default(),
+        undo: Undo::default(),
         backends: std::collections::BTreeMap::new(),
     }
 }

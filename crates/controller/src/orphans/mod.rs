@@ -8,12 +8,25 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     net::IpAddr,
+    sync::Arc,
 };
 
 use fairlead_model::{Digest, Mark, Problem, Resource, ServiceName};
-pub use sweep::Sweeps;
+use owners::{Owners, share_group_subject};
+use parking_lot::Mutex;
+use sweep::Sweep;
 
-use crate::{Operator, operator::Context, providers::Link};
+use crate::{
+    clients::Clients,
+    cluster::{Cluster, ObjectKey, ServiceView},
+};
+
+pub struct Orphans {
+    cluster: Arc<Cluster>,
+    clients: Arc<Clients>,
+    /// By provider.
+    sweeps: Mutex<BTreeMap<String, Sweep>>,
+}
 
 #[derive(Debug)]
 pub struct Orphan {
@@ -38,38 +51,41 @@ impl fmt::Display for Orphan {
     }
 }
 
-impl Operator {
+impl Orphans {
+    pub(crate) fn new(cluster: Arc<Cluster>, clients: Arc<Clients>) -> Self {
+        Self { cluster, clients, sweeps: Mutex::default() }
+    }
+
     /// The addresses at which clients may still be reaching an orphan.
     pub async fn addresses_of(&self, provider: &str, orphan: &Orphan) -> Result<Vec<IpAddr>, Problem> {
-        let Ok(link) = self.0.links.ready(provider) else { return Ok(Vec::new()) };
+        let Ok(client) = self.clients.get(provider) else { return Ok(Vec::new()) };
         let read = async {
             if let Resource::Address(id) = &orphan.resource {
-                return Ok(Vec::from_iter(link.cloud.find_address(id).await?.map(|address| address.ip)));
+                return Ok(Vec::from_iter(client.cloud.find_address(id).await?.map(|address| address.ip)));
             }
             let Some(id) = orphan.resource.instance() else { return Ok(Vec::new()) };
-            let Some(head) = link.cloud.find(id).await? else { return Ok(Vec::new()) };
-            let apart = link.cloud.addresses(orphan.mark, Some(&head), None).await?;
+            let Some(head) = client.cloud.find(id).await? else { return Ok(Vec::new()) };
+            let apart = client.cloud.addresses(orphan.mark, Some(&head), None).await?;
             let bound = apart.into_iter().filter(|it| it.bound_to.as_ref() == Some(id)).map(|it| it.ip);
             Ok(bound.chain(head.public.iter().chain(&head.private).copied()).collect())
         };
-        read.await.map_err(|error| link.dialect.explain(&error))
+        read.await.map_err(|error| client.dialect.explain(&error))
     }
-}
 
-impl Context {
     /// Those in the provider's account. What goes with an orphaned instance is not listed apart from it.
-    pub(crate) fn orphans(&self, provider: &str) -> Vec<Orphan> {
-        let Ok(link) = self.links.ready(provider) else { return Vec::new() };
-        let owners = self.owners();
-        let mut instances = link.inventory.marked();
+    pub fn of(&self, provider: &str) -> Vec<Orphan> {
+        let Ok(client) = self.clients.get(provider) else { return Vec::new() };
+        let owners = Owners::in_cache(&self.cluster);
+        let mut instances = client.inventory.marked();
         instances.retain(|(mark, _)| !owners.has(*mark));
         let mut included: BTreeSet<_> = instances.iter().map(|(mark, _)| *mark).collect();
         included
-            .extend(instances.iter().flat_map(|(_, id)| link.holdings.parts_on(id)).map(|(mark, _)| mark));
+            .extend(instances.iter().flat_map(|(_, id)| client.holdings.parts_on(id)).map(|(mark, _)| mark));
         let mut orphans: Vec<_> =
             instances.into_iter().map(|(mark, id)| (mark, Resource::Instance(id))).collect();
         orphans.extend(
-            link.holdings
+            client
+                .holdings
                 .all()
                 .into_iter()
                 .filter(|(mark, _)| !owners.has(*mark) && !included.contains(mark)),
@@ -77,18 +93,18 @@ impl Context {
         if orphans.is_empty() {
             return Vec::new();
         }
-        let names = self.names_by_subject(&link);
-        let heirs: BTreeMap<_, _> = self
-            .ledger
-            .collect(|ask| {
-                Some(
-                    [ask.who.mark, ask.home]
-                        .map(|mark| (mark.subject, ServiceName::new(&ask.who.namespace, &ask.who.name))),
-                )
-            })
-            .into_iter()
-            .flatten()
-            .collect();
+        let names = self.by_subject(client.holdings.mentions());
+        let mut live = self.cluster.services.all();
+        live.retain(|service| service.is_live());
+        let name_of = |ObjectKey { namespace, name }| ServiceName::new(&namespace, &name);
+        let mut heirs = self.by_subject(live.iter().map(|service| name_of(ObjectKey::of(&service.metadata))));
+        for binding in self.cluster.bindings.all().iter().filter(|binding| !binding.is_finished()) {
+            let (owner, service) = (self.cluster.owner_of(binding), name_of(ObjectKey::service_of(binding)));
+            let group = share_group_subject(&owner, &binding.assignment());
+            heirs.extend(
+                group.into_iter().chain([owner.mark.subject]).map(|subject| (subject, service.clone())),
+            );
+        }
         let describe = |(mark, resource): (Mark, Resource)| {
             let heir = heirs.get(&mark.subject).cloned();
             Orphan { resource, mark, service: names.get(&mark.subject).cloned().or(heir.clone()), heir }
@@ -97,10 +113,10 @@ impl Context {
     }
 
     /// Hashing a name proves it, so a name in the cloud that someone has edited is never shown.
-    fn names_by_subject(&self, link: &Link) -> BTreeMap<Digest, ServiceName> {
-        let pools = self.cluster.pools.all();
+    fn by_subject(&self, services: impl IntoIterator<Item = ServiceName>) -> BTreeMap<Digest, ServiceName> {
+        let pools = self.cluster.node_pools.all();
         let mut names = BTreeMap::new();
-        for service in link.holdings.mentions() {
+        for service in services {
             let pools = pools.iter().map(|pool| Some(pool.name.as_str())).chain([None]);
             names.extend(pools.map(|pool| (service.subject(pool), service.clone())));
         }

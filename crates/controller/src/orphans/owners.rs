@@ -1,50 +1,59 @@
-//! The marks that live Services account for.
+//! The owner tags that Services and bindings account for.
 
 use std::collections::BTreeSet;
 
-use fairlead_api::Bound;
+use fairlead_api::{Assignment, Hint, LoadBalancerBinding};
 use fairlead_model::{Claimant, Digest, Mark};
 use k8s_openapi::api::core::v1::Service;
 
-use crate::{cluster::ObjectKey, operator::Context};
+use crate::cluster::{Cluster, ObjectKey};
 
 #[derive(Default)]
 pub struct Owners {
     marks: BTreeSet<Mark>,
-    /// The subjects of share groups. A Service alone does not tell the rest of its group's mark.
+    /// The subjects of share groups. A member alone does not tell the rest of its group's tag.
     groups: BTreeSet<Digest>,
 }
 
 impl Owners {
+    pub fn in_cache(cluster: &Cluster) -> Self {
+        let mut owners = Self::default();
+        cluster.services.all().iter().for_each(|service| owners.add_service(cluster, service));
+        cluster.bindings.all().iter().for_each(|binding| owners.add_binding(cluster, binding));
+        owners
+    }
+
     pub fn has(&self, mark: Mark) -> bool {
         self.marks.contains(&mark) || self.groups.contains(&mark.subject)
     }
 
-    /// Going by the Service alone, since one whose provider is missing asks for nothing.
-    pub fn of(cluster: Digest, service: &Service) -> Self {
+    /// What a Service has is no orphan while its binding is lost.
+    pub fn add_service(&mut self, cluster: &Cluster, service: &Service) {
         let ObjectKey { namespace, name } = ObjectKey::of(&service.metadata);
         let uid = service.metadata.uid.as_deref().unwrap_or_default();
-        let seats = Bound::of(&service.metadata).unwrap_or_default().seats;
-        let groups = seats.iter().filter_map(|seat| {
-            let (group, pool) = (seat.placement.share_group.as_ref()?, seat.pool.as_deref());
-            let namespace = (!seat.spans_namespaces).then_some(namespace.as_str());
-            Some(Mark::of_group(cluster, &seat.provider, namespace, group, pool, "").subject)
-        });
-        let pools = seats.iter().map(|seat| seat.pool.as_deref()).chain([None]);
-        let marks = pools.map(|pool| Claimant::new(cluster, &namespace, &name, uid, pool).mark);
-        Self { marks: marks.collect(), groups: groups.collect() }
+        let hinted = Hint::of(&service.metadata).unwrap_or_default().assignments;
+        for assignment in hinted.into_iter().chain([Assignment::default()]) {
+            let owner =
+                Claimant::new(cluster.identity().digest, &namespace, &name, uid, assignment.pool.as_deref());
+            self.add(&owner, &assignment);
+        }
+    }
+
+    pub fn add_binding(&mut self, cluster: &Cluster, binding: &LoadBalancerBinding) {
+        self.add(&cluster.owner_of(binding), &binding.assignment());
+    }
+
+    fn add(&mut self, owner: &Claimant, assignment: &Assignment) {
+        self.marks.insert(owner.mark);
+        self.groups.extend(share_group_subject(owner, assignment));
     }
 }
 
-impl Context {
-    pub(super) fn owners(&self) -> Owners {
-        let marks = self.ledger.collect(|ask| Some([ask.who.mark, ask.home])).into_iter().flatten().collect();
-        let mut owners = Owners { marks, ..Owners::default() };
-        for service in self.cluster.services.all() {
-            let Owners { marks, groups } = Owners::of(self.identity().digest, &service);
-            owners.marks.extend(marks);
-            owners.groups.extend(groups);
-        }
-        owners
-    }
+pub fn share_group_subject(owner: &Claimant, assignment: &Assignment) -> Option<Digest> {
+    let group = assignment.instance.share_group.as_ref()?;
+    let namespace = (!assignment.spans_namespaces).then_some(owner.namespace.as_str());
+    Some(
+        Mark::of_group(owner.mark.cluster, &assignment.provider, namespace, group, owner.pool.as_deref(), "")
+            .subject,
+    )
 }

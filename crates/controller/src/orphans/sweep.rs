@@ -1,92 +1,98 @@
 //! Looks for orphans where no pass looks: among all addresses and ACLs, and on instances that no Service uses.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Weak},
+};
 
 use fairlead_cloud_client::in_background;
 use fairlead_model::{CloudResult, Holder, Instance, Mark, Observed, Problem, Reuse};
 use futures::future::join_all;
 use tokio::time::{Duration, Instant};
 
-use crate::{ledger::InstanceKey, operator::Context, providers::Link};
+use super::{Orphans, Owners};
+use crate::{clients::CloudClient, cluster::InstanceKey};
 
-#[derive(Default)]
-pub struct Sweeps {
-    /// When the last one began.
-    began: Option<Instant>,
+/// The last one of a provider.
+pub(super) struct Sweep {
+    /// New credentials may see what the old ones could not.
+    client: Weak<CloudClient>,
+    began: Instant,
     /// The instances that it has yet to read.
     unread: Vec<Instance>,
     /// Why it failed, so that orphans may be missing from the report.
-    pub problem: Option<Problem>,
-}
-
-impl Sweeps {
-    /// Until it ends, an orphan may lack its Service's name.
-    pub fn is_under_way(&self) -> bool {
-        self.began.is_none() || !self.unread.is_empty()
-    }
+    problem: Option<Problem>,
 }
 
 /// The provider's other work, such as taking up new credentials, waits for no more than these.
 const READS_AT_ONCE: usize = 10;
 const RETRY: Duration = Duration::from_mins(1);
 
-impl Context {
-    /// Does the next part of a sweep, of which one follows each listing. Returns when to try again after a failure.
-    pub(crate) async fn sweep(&self, provider: &str, link: &Link) -> Option<Instant> {
-        let is_due = {
-            let sweeps = link.sweeps.lock();
-            let is_retry =
-                sweeps.problem.is_some() && sweeps.began.is_some_and(|began| began.elapsed() >= RETRY);
-            let is_news = sweeps.began.is_none()
-                || (sweeps.began < link.inventory.listed() && self.is_resync_due(&sweeps));
-            is_retry || is_news
-        };
-        if is_due {
-            let began = Some(Instant::now());
-            *link.sweeps.lock() = match in_background(self.begin_sweep(link)).await {
-                Ok(unread) => Sweeps { began, unread, problem: None },
-                Err(error) => {
-                    tracing::warn!(%error, "cannot look for orphans");
-                    Sweeps { began, unread: Vec::new(), problem: Some(link.dialect.explain(&error)) }
-                }
-            };
-        }
-        let next: Vec<_> =
-            std::iter::from_fn(|| link.sweeps.lock().unread.pop()).take(READS_AT_ONCE).collect();
-        in_background(join_all(next.into_iter().map(|head| self.read_unused(link, head)))).await;
-        let sweeps = link.sweeps.lock();
-        if !sweeps.unread.is_empty() {
-            self.providers.add(provider.to_owned());
-        }
-        sweeps.problem.as_ref().and(sweeps.began).map(|began| began + RETRY)
+impl Orphans {
+    /// Until a sweep ends, an orphan may be missing, or lack its Service's name.
+    pub(crate) fn is_sweeping(&self, provider: &str) -> bool {
+        self.clients.get(provider).is_ok()
+            && self.sweeps.lock().get(provider).is_none_or(|sweep| !sweep.unread.is_empty())
     }
 
-    /// Passes ask for listings too, far more often than orphans need.
-    fn is_resync_due(&self, sweeps: &Sweeps) -> bool {
-        self.config.resync.zip(sweeps.began).is_some_and(|(period, began)| began.elapsed() >= period / 2)
+    pub(crate) fn sweep_problem(&self, provider: &str) -> Option<Problem> {
+        let Problem { reason, message } = self.sweeps.lock().get(provider)?.problem.clone()?;
+        Some(reason.because(format!("cannot look for all orphans: {message}")))
+    }
+
+    /// Does the next part of a sweep, of which one follows each listing. Returns when the part after it is due.
+    pub(crate) async fn sweep(&self, provider: &str, client: &Arc<CloudClient>) -> Option<Instant> {
+        let last = self.sweeps.lock().remove(provider).filter(|last| !self.is_over(last, client));
+        let mut sweep = if let Some(sweep) = last {
+            sweep
+        } else {
+            let began = Instant::now();
+            let found = in_background(self.begin_sweep(client)).await;
+            let found = found.inspect_err(|error| tracing::warn!(%error, "cannot look for orphans"));
+            let problem = found.as_ref().err().map(|error| client.dialect.explain(error));
+            Sweep { client: Arc::downgrade(client), began, unread: found.unwrap_or_default(), problem }
+        };
+        let next = sweep.unread.split_off(sweep.unread.len().saturating_sub(READS_AT_ONCE));
+        let reads =
+            in_background(join_all(next.into_iter().map(|head| self.read_unused(client, head)))).await;
+        sweep.problem = sweep.problem.or(reads.into_iter().find_map(Result::err));
+        let retry = sweep.problem.as_ref().map(|_| sweep.began + RETRY);
+        let due = if sweep.unread.is_empty() { retry } else { Some(Instant::now()) };
+        self.sweeps.lock().insert(provider.to_owned(), sweep);
+        due
+    }
+
+    fn is_over(&self, sweep: &Sweep, client: &Arc<CloudClient>) -> bool {
+        let age = sweep.began.elapsed();
+        // Passes ask for listings too, far more often than orphans need.
+        let is_resync = client.inventory.listed() > Some(sweep.began)
+            && self.cluster.config.resync.is_some_and(|period| age >= period / 2);
+        is_resync
+            || (sweep.problem.is_some() && age >= RETRY)
+            || !sweep.client.ptr_eq(&Arc::downgrade(client))
     }
 
     /// Returns the instances to read whole.
-    async fn begin_sweep(&self, link: &Link) -> CloudResult<Vec<Instance>> {
-        let cluster = self.identity().digest;
+    async fn begin_sweep(&self, client: &CloudClient) -> CloudResult<Vec<Instance>> {
+        let cluster = self.cluster.identity().digest;
         // A teardown that ends during the sweep must not leave what it deleted in the report.
-        let owners_before = self.owners();
-        let found = link.cloud.sweep().await?;
-        let owners = self.owners();
+        let owners_before = Owners::in_cache(&self.cluster);
+        let found = client.cloud.sweep().await?;
+        let owners = Owners::in_cache(&self.cluster);
         let is_unowned =
             |mark: Mark| mark.cluster == cluster && !owners_before.has(mark) && !owners.has(mark);
         let separate = Observed { addresses: found.addresses, acls: found.acls, ..Observed::default() };
-        link.holdings.note_sweep(is_unowned, &separate);
+        client.holdings.note_sweep(is_unowned, &separate);
 
         let listed: BTreeSet<_> = found.instances.iter().map(|head| &head.id).collect();
-        for gone in link.holdings.seen_instances().iter().filter(|id| !listed.contains(id)) {
-            if link.holdings.parts_on(gone).iter().all(|(mark, _)| is_unowned(*mark)) {
-                link.holdings.forget_instance(gone);
+        for gone in client.holdings.seen_instances().iter().filter(|id| !listed.contains(id)) {
+            if client.holdings.parts_on(gone).iter().all(|(mark, _)| is_unowned(*mark)) {
+                client.holdings.forget_instance(gone);
             }
         }
         // Only this cluster's leader writes its marks, so an instance that had no orphan needs no second read.
         let is_worth_a_read = |head: &Instance| {
-            let has_orphans = link.holdings.parts_on(&head.id).iter().any(|(mark, _)| is_unowned(*mark));
+            let has_orphans = client.holdings.parts_on(&head.id).iter().any(|(mark, _)| is_unowned(*mark));
             let could_have_ours = match &head.holder {
                 Holder::Fairlead(mark) => is_unowned(*mark),
                 Holder::Vendor(_) => false,
@@ -94,25 +100,25 @@ impl Context {
                     !matches!(head.reuse, Reuse::Refused(_))
                 }
             };
-            could_have_ours && (has_orphans || !link.holdings.has_seen(&head.id))
+            could_have_ours && (has_orphans || !client.holdings.has_seen(&head.id))
         };
         Ok(found.instances.into_iter().filter(is_worth_a_read).collect())
     }
 
-    async fn read_unused(&self, link: &Link, head: Instance) {
-        let (id, product) = (head.id.clone(), link.dialect.name);
+    async fn read_unused(&self, client: &CloudClient, head: Instance) -> Result<(), Problem> {
+        let id = head.id.clone();
         // A pass has read it, or is about to.
-        let is_in_use =
-            || !self.ledger.slots_on(&InstanceKey::Existing { product, id: id.clone() }).is_empty();
+        let is_in_use = || !self.cluster.bindings_on(&InstanceKey::Existing(id.clone())).is_empty();
         if is_in_use() {
-            return;
+            return Ok(());
         }
-        match link.cloud.complete(head, &[]).await {
+        match client.cloud.complete(head, &[]).await {
             Ok(_) if is_in_use() => {}
-            Ok(instance) => drop(link.holdings.note_instance(self.identity().digest, &instance)),
+            Ok(instance) => drop(client.holdings.note_instance(self.cluster.identity().digest, &instance)),
             // Keys that are kept from other teams' instances cannot have put anything on them.
             Err(error) if error.fault.is_definite() => tracing::debug!(%error, instance = %id),
-            Err(error) => link.sweeps.lock().problem = Some(link.dialect.explain(&error)),
+            Err(error) => return Err(client.dialect.explain(&error)),
         }
+        Ok(())
     }
 }

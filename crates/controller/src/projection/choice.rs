@@ -1,17 +1,14 @@
-//! Which provider serves a Service, and what its policy allows there.
+//! Which provider serves a Service.
 
 use std::sync::Arc;
 
-use fairlead_api::{LoadBalancerProvider, ProviderSpec, Seat, names};
+use fairlead_api::{LoadBalancerProvider, names};
 use fairlead_cloud_client::Driver;
-use fairlead_model::{Access, Dialect, Intent, Problem, Reason, some_of};
-use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::LabelSelector};
-use kube::{
-    ResourceExt,
-    core::{Selector, SelectorExt},
-};
+use fairlead_model::{Dialect, Problem, Reason, some_of};
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 
-use crate::cluster::{Labels, ServiceView};
+use crate::cluster::ServiceView;
 
 pub enum Choice {
     Provider(String),
@@ -19,7 +16,7 @@ pub enum Choice {
     ByPool,
     /// The Service is meant for us, but no single provider fits.
     Unclear(Problem),
-    /// Another controller's Service, with a hint if it might be meant for us.
+    /// Another controller's Service, with advice if it might be meant for us.
     NotOurs(Option<Problem>),
 }
 
@@ -65,7 +62,7 @@ impl Chooser<'_> {
         }
         let names: Vec<_> = providers.iter().map(|provider| provider.name_any()).collect();
         match (&names[..], named) {
-            ([], _) => Choice::NotOurs(service.class().and_then(|class| self.hint(class))),
+            ([], _) => Choice::NotOurs(service.class().and_then(|class| self.advice(class))),
             (_, Some(name)) if names.iter().any(|candidate| candidate == name) => {
                 Choice::Provider(name.to_owned())
             }
@@ -97,51 +94,11 @@ impl Chooser<'_> {
             .is_some_and(|value| !value.is_empty() && value != names::MANAGER)
     }
 
-    fn hint(&self, class: &str) -> Option<Problem> {
+    fn advice(&self, class: &str) -> Option<Problem> {
         let driver = self.drivers.iter().find(|driver| driver.dialect.classes.contains(&class))?;
         let kind = driver.dialect.name;
         Some(Reason::NoProvider.because(format!(
             "for Fairlead to serve this Service, add {class} to spec.classes of a provider of type {kind}"
         )))
     }
-}
-
-/// No selector admits all, and a malformed one none.
-fn admits(selector: Option<&LabelSelector>, namespace: &Labels) -> bool {
-    selector.is_none_or(|selector| {
-        Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(namespace))
-    })
-}
-
-/// What keeps a namespace from a seat.
-pub fn prohibition(spec: &ProviderSpec, seat: &Seat, namespace: &Labels) -> Option<Problem> {
-    let forbid = |what: String| {
-        Some(
-            Reason::NotPermitted
-                .because(format!("provider {} does not let this namespace {what}", seat.provider)),
-        )
-    };
-    if !admits(spec.namespace_selector.as_ref(), namespace) {
-        return forbid("use it: see its namespaceSelector".into());
-    }
-    let group = seat.placement.share_group.as_ref().filter(|_| seat.spans_namespaces)?;
-    let mut declared = spec.share_groups.iter().filter(|declared| declared.name == *group);
-    if declared.any(|declared| admits(declared.namespace_selector.as_ref(), namespace)) {
-        return None;
-    }
-    forbid(format!("join share group {group}: see its shareGroups"))
-}
-
-/// To the existing instance that a Service names, or else to the existing address.
-pub fn access(spec: &ProviderSpec, intent: &Intent, namespace: &Labels) -> Access {
-    let instance = intent.instance.id.as_ref().map(ToString::to_string);
-    let named = instance.or_else(|| intent.requested_address.map(|ip| ip.to_string()));
-    let (Some(grants), Some(id)) = (&spec.reuse, named) else { return Access::Basic };
-    let grants = grants.iter().filter(|grant| admits(grant.namespace_selector.as_ref(), namespace));
-    let levels = grants.flat_map(|grant| &grant.instance_ids).map(|granted| match granted.as_str() {
-        "*" => Access::Granted,
-        named if named == id.as_str() => Access::Named,
-        _ => Access::Denied,
-    });
-    levels.max().unwrap_or(Access::Denied)
 }

@@ -1,12 +1,13 @@
 //! `fairlead check`.
 
+mod binding;
 mod provider;
 mod service;
 
 use std::{fmt::Write, path::PathBuf, process::ExitCode, sync::Arc};
 
 use clap::{Args, ValueEnum};
-use fairlead_api::LoadBalancerProvider;
+use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider};
 use fairlead_controller::ServiceView;
 use fairlead_model::Dialect;
 use k8s_openapi::api::core::v1::Service;
@@ -46,6 +47,8 @@ struct Report {
     /// LoadBalancer Services of a class that no provider among the files serves.
     skipped: usize,
     providers: usize,
+    /// Those that a person wrote.
+    bindings: usize,
     errors: usize,
     warnings: usize,
     findings: Vec<Finding>,
@@ -64,6 +67,9 @@ impl CheckArgs {
     fn report(&self) -> anyhow::Result<Report> {
         let mut manifests = Manifests::read(&self.files);
         let (providers, services) = (manifests.take::<LoadBalancerProvider>(), manifests.take::<Service>());
+        let mut bindings = manifests.take::<LoadBalancerBinding>();
+        // An export of the cluster has the operator's own too.
+        bindings.retain(|binding| !(binding.object.is_projected() && binding.object.metadata.uid.is_some()));
         let mut findings = manifests.findings;
         for provider in &providers {
             findings.extend(provider::check(provider)?);
@@ -74,6 +80,7 @@ impl CheckArgs {
         last.dedup_by(|a, b| a.metadata.name == b.metadata.name);
         let checker = Checker { providers: last, fallback: self.dialect };
         let checked: Vec<_> = services.iter().filter_map(|service| checker.check(service)).collect();
+        findings.extend(bindings.iter().flat_map(|binding| checker.check_binding(binding, &services)));
         let balancers = services.iter().filter(|service| service.object.is_load_balancer()).count();
         let (services, skipped) = (checked.len(), balancers.saturating_sub(checked.len()));
         findings.extend(checked.into_iter().flatten());
@@ -84,6 +91,7 @@ impl CheckArgs {
             services,
             skipped,
             providers: providers.len(),
+            bindings: bindings.len(),
             errors,
             warnings: findings.len() - errors,
             findings,
@@ -101,7 +109,12 @@ impl Report {
             let services = counted(self.skipped, "Service");
             let _ = writeln!(text, "Skipped {services} of a class that no provider among the files serves.");
         }
-        let checked = [counted(self.services, "Service"), counted(self.providers, "provider")];
+        let bindings = if self.bindings > 0 {
+            format!(", {}", counted(self.bindings, "binding"))
+        } else {
+            String::new()
+        };
+        let checked = [counted(self.services, "Service") + &bindings, counted(self.providers, "provider")];
         let found = [counted(self.errors, "error"), counted(self.warnings, "warning")];
         format!("{text}Checked {}: {}.\n", checked.join(" and "), found.join(", "))
     }

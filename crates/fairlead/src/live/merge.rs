@@ -11,7 +11,7 @@ const SERVER_FIELDS: [&str; 5] =
 pub fn apply(live: Option<Value>, manifest: &Value) -> Value {
     let mut object = live.unwrap_or_else(|| {
         let uid = format!("{:032x}", fastrand::u128(..));
-        json!({"metadata": {"uid": uid, "creationTimestamp": jiff::Timestamp::now()}})
+        json!({"metadata": {"uid": uid, "generation": 1, "creationTimestamp": jiff::Timestamp::now()}})
     });
     let last = object["metadata"]["annotations"][LAST_APPLIED].as_str();
     let last = last.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
@@ -32,7 +32,7 @@ fn users_part(mut manifest: Value) -> Value {
         manifest.pointer_mut(pointer).and_then(Value::as_object_mut).map(|fields| fields.remove(key));
     };
     remove("", "status");
-    remove("/metadata/annotations", names::BOUND);
+    remove("/metadata/annotations", names::HINT);
     for field in SERVER_FIELDS {
         remove("/metadata", field);
     }
@@ -90,7 +90,7 @@ mod tests {
             "metadata": {
                 "uid": "u1",
                 "finalizers": [names::FINALIZER],
-                "annotations": {"dropped": "1", names::BOUND: "record", LAST_APPLIED: last.to_string()},
+                "annotations": {"dropped": "1", names::HINT: "record", LAST_APPLIED: last.to_string()},
             },
             "spec": {"externalTrafficPolicy": "Local", "ports": [
                 {"name": "a", "port": 80, "protocol": "TCP", "nodePort": 31000},

@@ -9,10 +9,10 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
-use fairlead_api::LoadBalancerProvider;
-use fairlead_controller::{Config, Mode, Operator, Survey};
+use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider};
+use fairlead_controller::{Cluster, Config, Operator, Report};
 use k8s_openapi::{
-    ByteString,
+    ByteString, NamespaceResourceScope,
     api::core::v1::{Namespace, Secret, Service},
 };
 use kube::{Api, Client, Resource, ResourceExt};
@@ -46,13 +46,13 @@ struct LiveArgs {
 enum Assume {
     /// Providers and Secrets.
     Access,
-    /// Namespaces and Services too.
+    /// Namespaces, Services and bindings too.
     Everything,
 }
 
 impl LiveArgs {
-    fn config(&self, mode: Mode) -> Config {
-        Config { mode, resync: None, ..self.cluster.config() }
+    fn config(&self) -> Config {
+        Config { resync: None, ..self.cluster.config() }
     }
 
     fn patience(&self) -> Duration {
@@ -65,24 +65,22 @@ impl LiveArgs {
             tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).init();
         }
         let files = Files::read(&self.files, assume)?;
-        let namespace = config.namespace.clone();
         let operator = operator(config, &Registry::new()).await?;
-        operator.probe().await?;
-        timeout(self.patience(), files.assume(&operator, &namespace))
+        operator.cluster().probe().await?;
+        timeout(self.patience(), files.assume(operator.cluster()))
             .await
             .context("the cluster is too slow")??;
         Ok(operator)
     }
 
     /// Reads everything once, and writes nothing.
-    async fn look(&self, assume: Assume) -> anyhow::Result<(Operator, Survey)> {
-        let operator = self.operator(self.config(Mode::DryRun), assume).await?;
+    async fn look(&self, assume: Assume) -> anyhow::Result<(Operator, Report)> {
+        let operator = self.operator(self.config(), assume).await?;
         let late =
             || format!("the cluster and its clouds were not read in {} s; see --timeout", self.timeout);
-        timeout(self.patience(), operator.run(operator.quiet())).await.with_context(late)??;
-        let survey = operator.survey()?;
-        ensure!(!survey.providers.is_empty(), "the cluster has no LoadBalancerProvider; give one with -f");
-        Ok((operator, survey))
+        let report = timeout(self.patience(), operator.dry_run().once()).await.with_context(late)??;
+        ensure!(!report.providers.is_empty(), "the cluster has no LoadBalancerProvider; give one with -f");
+        Ok((operator, report))
     }
 }
 
@@ -92,6 +90,7 @@ struct Files {
     secrets: Vec<Manifest<Secret>>,
     namespaces: Vec<Manifest<Namespace>>,
     services: Vec<Manifest<Service>>,
+    bindings: Vec<Manifest<LoadBalancerBinding>>,
 }
 
 impl Files {
@@ -99,43 +98,64 @@ impl Files {
         let mut manifests = Manifests::read(paths);
         let mut files = Self { providers: manifests.take(), secrets: manifests.take(), ..Self::default() };
         if assume == Assume::Everything {
-            (files.namespaces, files.services) = (manifests.take(), manifests.take());
+            files.namespaces = manifests.take();
+            files.services = manifests.take();
+            files.bindings = manifests.take();
+            files.bindings.retain(|binding| !binding.object.is_projected());
         }
         manifests.findings.iter().for_each(|finding| eprintln!("{finding}"));
         ensure!(!manifests.findings.iter().any(crate::manifests::Finding::is_error), "the files have errors");
         Ok(files)
     }
 
-    async fn assume(self, operator: &Operator, own_namespace: &str) -> anyhow::Result<()> {
-        let client = operator.client();
-        for provider in &self.providers {
-            operator.assume_provider(applied(&Api::all(client.clone()), provider).await?);
+    /// Puts the objects into the caches, in the place of the cluster's.
+    async fn assume(self, cluster: &Cluster) -> anyhow::Result<()> {
+        let client = &cluster.client;
+        for manifest in &self.providers {
+            let mut provider = applied(&Api::all(client.clone()), manifest).await?;
+            provider.metadata.namespace = None;
+            cluster.providers.pin(provider);
         }
         for Manifest { object: mut secret, .. } in self.secrets {
-            secret.metadata.namespace.get_or_insert_with(|| own_namespace.to_owned());
+            secret.metadata.namespace.get_or_insert_with(|| cluster.config.namespace.clone());
             let texts = secret.string_data.take().into_iter().flatten();
             secret
                 .data
                 .get_or_insert_default()
                 .extend(texts.map(|(key, text)| (key, ByteString(text.into()))));
-            operator.assume_secret(secret);
+            cluster.secrets.pin(secret);
         }
         for namespace in &self.namespaces {
-            operator.assume_namespace(applied(&Api::all(client.clone()), namespace).await?);
+            cluster.namespaces.pin(applied(&Api::all(client.clone()), namespace).await?);
         }
         for manifest in &self.services {
-            let namespace =
-                manifest.object.namespace().unwrap_or_else(|| client.default_namespace().to_owned());
-            if !self.namespaces.iter().any(|given| given.object.name_any() == namespace) {
-                require_namespace(&client, &namespace).await?;
-            }
-            let mut service = applied(&Api::namespaced(client.clone(), &namespace), manifest).await?;
-            service.metadata.namespace = Some(namespace);
+            let mut service = applied_in_namespace(cluster, manifest).await?;
             assign_node_ports(&mut service);
-            operator.assume_service(service);
+            cluster.services.pin(service);
+        }
+        for manifest in &self.bindings {
+            cluster.bindings.pin(applied_in_namespace(cluster, manifest).await?);
         }
         Ok(())
     }
+}
+
+async fn applied_in_namespace<K>(cluster: &Cluster, manifest: &Manifest<K>) -> anyhow::Result<K>
+where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + Serialize
+        + DeserializeOwned
+        + std::fmt::Debug,
+{
+    let client = &cluster.client;
+    let namespace = manifest.object.namespace().unwrap_or_else(|| client.default_namespace().to_owned());
+    if cluster.namespaces.named(&namespace).is_none() {
+        require_namespace(client, &namespace).await?;
+    }
+    let mut object = applied(&Api::namespaced(client.clone(), &namespace), manifest).await?;
+    object.meta_mut().namespace = Some(namespace);
+    Ok(object)
 }
 
 /// The object that `kubectl apply` would leave in the cluster.

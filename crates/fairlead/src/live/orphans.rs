@@ -4,7 +4,7 @@ use std::{net::IpAddr, process::ExitCode};
 
 use anyhow::Context;
 use clap::Args;
-use fairlead_controller::{Orphan, Survey};
+use fairlead_controller::{Orphan, Report};
 use tokio::time::timeout;
 
 use super::{Assume, LiveArgs};
@@ -21,28 +21,29 @@ pub struct OrphansArgs {
 
 impl OrphansArgs {
     pub async fn execute(self) -> anyhow::Result<ExitCode> {
-        let (operator, survey) = self.live.look(Assume::Access).await?;
+        let (operator, report) = self.live.look(Assume::Access).await?;
         let mut complete = true;
-        for provider in &survey.providers {
+        for provider in &report.providers {
             if let Some(problem) = &provider.problem {
                 eprintln!("provider {}: {problem}", provider.name);
                 complete = false;
             }
         }
         let Some(id) = self.delete.as_deref() else {
-            if complete && orphans(&survey).next().is_none() {
+            if complete && orphans(&report).next().is_none() {
                 eprintln!("There are no orphans.");
             }
-            for (provider, orphan) in orphans(&survey) {
-                print(&line(provider, orphan, &operator.addresses_of(provider, orphan).await?))?;
+            for (provider, orphan) in orphans(&report) {
+                print(&line(provider, orphan, &operator.orphans().addresses_of(provider, orphan).await?))?;
             }
             return Ok(exit_code(complete));
         };
-        let (provider, _) = orphans(&survey)
+        let (provider, _) = orphans(&report)
             .find(|(_, orphan)| orphan.id() == id)
             .with_context(|| format!("{id} is not among the orphans; nothing was deleted"))?;
         // A closed pipe is no reason to stop halfway.
-        let deletion = operator.delete_orphan(provider, id, |step| drop(print(&format!("done: {step}\n"))));
+        let deletion =
+            operator.orphans().delete(provider, id, |step| drop(print(&format!("done: {step}\n"))));
         timeout(self.live.patience(), deletion)
             .await
             .context("the delete has not ended; see --timeout")??;
@@ -50,8 +51,8 @@ impl OrphansArgs {
     }
 }
 
-fn orphans(survey: &Survey) -> impl Iterator<Item = (&str, &Orphan)> {
-    survey
+fn orphans(report: &Report) -> impl Iterator<Item = (&str, &Orphan)> {
+    report
         .providers
         .iter()
         .flat_map(|provider| provider.orphans.iter().map(|orphan| (&*provider.name, orphan)))

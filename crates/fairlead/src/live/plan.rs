@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use fairlead_controller::{ClaimSurvey, ProviderSurvey, Survey};
+use fairlead_controller::{BindingReport, ProviderReport, Report};
 use fairlead_model::{Change, Goal, Holder, Reason};
 
 use super::{Assume, LiveArgs};
@@ -25,16 +25,15 @@ enum Action {
 
 impl PlanArgs {
     pub async fn execute(self) -> anyhow::Result<ExitCode> {
-        let (operator, mut survey) = self.live.look(Assume::Everything).await?;
-        operator.trace_vendor_clusters(&mut survey).await;
-        let providers = survey.providers.iter().map(provider);
-        let blocks = providers.chain(survey.claims.iter().map(claim)).map(|lines| lines.join("\n  "));
-        print(&(blocks.chain([summary(&survey)]).collect::<Vec<_>>().join("\n\n") + "\n"))?;
-        Ok(exit_code(problems(&survey) == 0))
+        let (_, report) = self.live.look(Assume::Everything).await?;
+        let providers = report.providers.iter().map(provider);
+        let blocks = providers.chain(report.bindings.iter().map(binding)).map(|lines| lines.join("\n  "));
+        print(&(blocks.chain([summary(&report)]).collect::<Vec<_>>().join("\n\n") + "\n"))?;
+        Ok(exit_code(problems(&report) == 0))
     }
 }
 
-fn provider(provider: &ProviderSurvey) -> Vec<String> {
+fn provider(provider: &ProviderReport) -> Vec<String> {
     let mut lines = vec![format!("Provider {}", provider.name)];
     for found in &provider.found_cluster_ids {
         lines.push(if *found == provider.vendor_cluster_id {
@@ -56,22 +55,23 @@ fn provider(provider: &ProviderSurvey) -> Vec<String> {
     lines
 }
 
-fn claim(claim: &ClaimSurvey) -> Vec<String> {
+fn binding(binding: &BindingReport) -> Vec<String> {
     let details = [
-        claim.provider.as_ref().map(|provider| format!("provider {provider}")),
-        claim.instance.as_ref().map(|instance| format!("instance {instance}")),
-        claim.takes_over.then(|| "take-over".to_owned()),
-        (claim.goal == Some(Goal::Leave)).then(|| "teardown".to_owned()),
-        (claim.goal == Some(Goal::Release)).then(|| "release".to_owned()),
-        claim.paused.then(|| "paused, so its steps wait".to_owned()),
+        binding.provider.as_ref().map(|provider| format!("provider {provider}")),
+        binding.instance.as_ref().map(|instance| format!("instance {instance}")),
+        binding.takes_over.then(|| "take-over".to_owned()),
+        (binding.goal == Some(Goal::Leave)).then(|| "teardown".to_owned()),
+        (binding.goal == Some(Goal::Release)).then(|| "release".to_owned()),
+        binding.is_paused.then(|| "paused, so its steps wait".to_owned()),
     ];
     let details = details.into_iter().flatten().collect::<Vec<_>>().join(", ");
-    let mut lines = vec![if details.is_empty() { claim.to_string() } else { format!("{claim} ({details})") }];
-    lines.extend(claim.steps.iter().map(|step| format!("{} {step}", Action::of(&step.change).sign())));
-    lines.extend(claim.problems.iter().map(|problem| {
+    let mut lines =
+        vec![if details.is_empty() { binding.to_string() } else { format!("{binding} ({details})") }];
+    lines.extend(binding.steps.iter().map(|step| format!("{} {step}", Action::of(&step.change).sign())));
+    lines.extend(binding.problems.iter().map(|problem| {
         let label = match problem.reason {
             reason if is_routine(reason) => "note",
-            reason if claim.takes_over && !reason.lets_take_over() => "blocks the take-over",
+            reason if binding.takes_over && !reason.lets_take_over() => "blocks the take-over",
             _ => "problem",
         };
         format!("{label}: {problem}")
@@ -79,25 +79,25 @@ fn claim(claim: &ClaimSurvey) -> Vec<String> {
     if lines.len() == 1 {
         lines.push("no change".into());
     }
-    lines.extend(claim.warnings.iter().map(|warning| format!("warning: {warning}")));
+    lines.extend(binding.warning.iter().map(|warning| format!("warning: {warning}")));
     lines
 }
 
-fn summary(survey: &Survey) -> String {
-    let steps = survey.claims.iter().flat_map(|claim| &claim.steps);
+fn summary(report: &Report) -> String {
+    let steps = report.bindings.iter().flat_map(|binding| &binding.steps);
     let count = |action| steps.clone().filter(|step| Action::of(&step.change) == action).count();
     let [create, change, adopt, delete] =
         [Action::Create, Action::Change, Action::Adopt, Action::Delete].map(count);
     format!(
         "{create} to create, {change} to change, {adopt} to adopt, {delete} to delete. {} would interrupt traffic. {}.",
         counted(steps.clone().filter(|step| step.interrupts).count(), "step"),
-        counted(problems(survey), "problem"),
+        counted(problems(report), "problem"),
     )
 }
 
-fn problems(survey: &Survey) -> usize {
-    let of_providers = survey.providers.iter().flat_map(|provider| &provider.problem);
-    let all = of_providers.chain(survey.claims.iter().flat_map(|claim| &claim.problems));
+fn problems(report: &Report) -> usize {
+    let of_providers = report.providers.iter().flat_map(|provider| &provider.problem);
+    let all = of_providers.chain(report.bindings.iter().flat_map(|binding| &binding.problems));
     all.filter(|problem| !is_routine(problem.reason)).count()
 }
 

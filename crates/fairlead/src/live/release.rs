@@ -1,12 +1,12 @@
 //! `fairlead release`.
 
-use std::{process::ExitCode, time::Duration};
+use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
 use fairlead_api::{LoadBalancerProvider, names};
-use fairlead_controller::{Config, Election, Mode, Operator, Survey};
-use fairlead_model::{Problem, Reason};
+use fairlead_controller::{Config, Election, Held, Operator};
+use fairlead_model::Reason;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
     Api, Client, ResourceExt,
@@ -30,19 +30,20 @@ pub struct ReleaseArgs {
 impl ReleaseArgs {
     pub async fn execute(self) -> anyhow::Result<ExitCode> {
         let election = Election { identity: format!("fairlead-release_{:08x}", fastrand::u32(..)) };
-        let config = Config { election: Some(election), ..self.live.config(Mode::Release) };
+        let config = Config { election: Some(election), ..self.live.config() };
         let namespace = config.namespace.clone();
         let operator = self.live.operator(config, Assume::Access).await?;
-        let client = operator.client();
+        let cluster = operator.cluster();
+        let client = cluster.client.clone();
         refuse_a_running_operator(&client).await?;
         require_namespace(&client, &namespace).await.context("the Lease needs the operator's --namespace")?;
 
         let mut before = Vec::new();
         let work = async {
-            while !operator.is_ready() {
+            while !cluster.is_ready() {
                 sleep(Duration::from_millis(10)).await;
             }
-            before = operator.held_objects().unwrap_or_default();
+            before = cluster.held_objects();
             if !before.is_empty() {
                 eprintln!(
                     "Releasing. This can wait up to 30 s, for the operator's last writes to show in the cloud."
@@ -51,16 +52,26 @@ impl ReleaseArgs {
             until_done_or_stuck(&operator).await;
         };
         let mut late = false;
-        operator.run(async { late = timeout(self.live.patience(), work).await.is_err() }).await?;
+        operator.release(async { late = timeout(self.live.patience(), work).await.is_err() }).await?;
 
-        let held = operator.held_objects().context("the cluster could not be read in time")?;
-        for object in before.iter().filter(|object| !held.contains(object)) {
+        ensure!(cluster.is_ready(), "the cluster could not be read in time");
+        let held = cluster.held_objects();
+        let (before, after) = (names_of(&before), names_of(&held));
+        for object in before.difference(&after) {
             print(&format!("released {object}\n"))?;
         }
         if !held.is_empty() {
-            obstacles(&operator.survey()?).for_each(|(subject, problem)| eprintln!("{subject}: {problem}"));
+            for Held { object, obstacle } in &held {
+                if let Some(problem) = obstacle {
+                    eprintln!("{object}: {problem}");
+                }
+            }
             let why = if late { "the time is up" } else { "mend that and run it again" };
-            bail!("{} still held ({why}): {}", counted(held.len(), "object"), held.join(", "));
+            bail!(
+                "{} still held ({why}): {}",
+                counted(after.len(), "object"),
+                Vec::from_iter(after).join(", ")
+            );
         }
         release_providers(&client).await.context("cannot release the providers")?;
         print("Fairlead holds no Service and no provider.\n")?;
@@ -96,32 +107,26 @@ fn holder(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
+fn names_of(held: &[Held]) -> BTreeSet<&str> {
+    held.iter().map(|held| held.object.as_str()).collect()
+}
+
 async fn until_done_or_stuck(operator: &Operator) {
-    let may_pass =
-        |problem: &Problem| is_routine(problem.reason) || problem.reason == Reason::CloudUnavailable;
-    loop {
-        operator.quiet().await;
-        let is_stuck = |survey: Survey| {
-            let mut remaining = survey.claims.iter().filter(|claim| claim.goal.is_some());
-            obstacles(&survey).next().is_some()
-                && remaining.all(|claim| claim.paused || !claim.problems.iter().all(may_pass))
-        };
-        if operator.held_objects().is_some_and(|held| held.is_empty())
-            || operator.survey().is_ok_and(is_stuck)
-        {
-            return;
-        }
+    let is_stuck = |held: &Held| {
+        held.obstacle
+            .as_ref()
+            .is_some_and(|problem| !is_routine(problem.reason) && problem.reason != Reason::CloudUnavailable)
+    };
+    // Between one controller's write and the next one's pass, all are idle for a moment.
+    let mut quiet_looks = 0;
+    while quiet_looks < 2 {
+        sleep(Duration::from_millis(50)).await;
+        let is_quiet = operator.is_idle() && operator.cluster().held_objects().iter().all(is_stuck);
+        quiet_looks = if is_quiet { quiet_looks + 1 } else { 0 };
     }
 }
 
-fn obstacles(survey: &Survey) -> impl Iterator<Item = (String, Problem)> {
-    survey.claims.iter().filter(|claim| claim.is_held).flat_map(|claim| {
-        let paused = claim.paused.then(|| Reason::Paused.because("the Service or its provider is paused"));
-        paused.into_iter().chain(claim.problems.clone()).map(|problem| (claim.to_string(), problem))
-    })
-}
-
-/// The operator never writes to a provider that a file stands in for, so the finalizer of such a one is left.
+/// The controllers write to no provider here, since a file may stand in for it.
 async fn release_providers(client: &Client) -> anyhow::Result<()> {
     let api = Api::<LoadBalancerProvider>::all(client.clone());
     let providers = match api.list_metadata(&ListParams::default()).await {

@@ -88,7 +88,7 @@ impl Planner<'_> {
         } else {
             let options = self.dialect.table.with_defaults(Part::Address, &claim.intent.options);
             let tags = self.tags(claim);
-            let token = self.token(claim, &format!("{} {options:?} {tags:?} {shown:?}", self.instance().id));
+            let token = self.token(claim, &[self.instance().id.as_str(), &some_of(&shown)], &options, &tags);
             self.take(claim, Change::CreateAddress(NewAddress { mark: claim.home, options, tags, token }));
             let Some(address) = self.spare_address(claim) else { return };
             address.id.clone()

@@ -59,10 +59,22 @@ impl<'a> Planner<'a> {
             && claim.access == Access::Named
             && !self.serves_other_owners(claim);
         let returns = holder == claim.home.retained() && intent.instance.id.is_none();
-        if returns || (intent.take_over && (by_grant || holder.precedes(claim.home, &claim.who))) {
+        if returns
+            || self.is_its_group_under_an_old_tag(claim)
+            || (intent.take_over && (by_grant || holder.precedes(claim.home, &claim.who)))
+        {
             self.mark_adoption(claim, &holder);
             self.take(claim, Change::MarkInstance(Holder::Fairlead(claim.home)));
         }
+    }
+
+    /// The owner of a declared share group is its provider, which gets a new UID if it is deleted and applied
+    /// again. A listener of a present member shows that the group has gone on, and was not restored from a backup.
+    pub(super) fn is_its_group_under_an_old_tag(&self, claim: &Claim) -> bool {
+        let is_on_it = |other: &Claim| other.home == claim.home && self.holds_anything(other);
+        claim.intent.instance.share_group.is_some()
+            && self.instance().holder.mark().is_some_and(|old| claim.home.succeeds(old))
+            && self.desired.claims.iter().any(is_on_it)
     }
 
     pub(super) fn mark_adoption(&mut self, claim: &Claim, from: &Holder) {
@@ -157,7 +169,7 @@ impl<'a> Planner<'a> {
             let members = |claim: &Claim| claim.backends.values().next().map(|wanted| wanted.members.clone());
             if ours.backends.local || theirs.backends.local {
                 return Some("sharing needs externalTrafficPolicy Cluster on both".into());
-            } else if !ours.force_override {
+            } else if !(ours.force_override || ours.makes_listeners) {
                 return Some("sharing needs the annotation that forces an override of listeners".into());
             } else if members(claim) != members(other) && !other.backends.is_empty() {
                 return Some("the instance has one backend list, and their nodes or weights differ".into());

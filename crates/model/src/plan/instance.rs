@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::Planner;
 use crate::{
-    Access, Change, Claim, Digest, Exposure, Goal, Group, InstanceState, Layout, NewInstance, Options,
-    Problem, Quota, Reason, Reuse, Tags,
+    Access, Change, Claim, Digest, Exposure, Goal, Group, InstanceId, InstanceState, Layout, NewInstance,
+    Options, Problem, Quota, Reason, Reuse, Tags,
     options::{Mutability, Part, Role},
     some_of,
 };
@@ -70,10 +70,9 @@ impl Planner<'_> {
         let exposure = founder.intent.exposure.unwrap_or(Exposure::Public);
         let options = self.dialect.table.with_defaults(Part::Instance, &founder.intent.options);
         let tags = self.tags(founder);
-        let token = self.token(
-            founder,
-            &format!("{exposure:?} {options:?} {tags:?} {:?}", lost.map(|c| &c.history.instance)),
-        );
+        let replaced = lost.and_then(|claim| claim.history.instance.as_ref());
+        let token =
+            self.token(founder, &[exposure.name(), replaced.map_or("", InstanceId::as_str)], &options, &tags);
         let change =
             Change::CreateInstance(NewInstance { mark: founder.home, exposure, options, tags, token });
         if !self.take(founder, change) {
@@ -90,9 +89,14 @@ impl Planner<'_> {
     }
 
     /// Clouds refuse a token that comes again with other parameters, so those are part of it.
-    pub(super) fn token(&self, claim: &Claim, parameters: &str) -> String {
-        let mark = claim.home.to_string();
-        format!("{}{}", Digest::of(&[&mark, &self.desired.token_seed]), Digest::of(&[parameters]))
+    pub(super) fn token(&self, claim: &Claim, facts: &[&str], options: &Options, tags: &Tags) -> String {
+        let pairs = options.iter().chain(tags).flat_map(|(key, value)| [key.as_str(), value.as_str()]);
+        let parameters: Vec<_> = facts.iter().copied().chain(pairs).collect();
+        format!(
+            "{}{}",
+            Digest::of(&[&claim.home.to_string(), &self.desired.token_seed]),
+            Digest::of(&parameters)
+        )
     }
 
     pub(super) fn tags(&self, claim: &Claim) -> Tags {
@@ -170,7 +174,7 @@ impl Planner<'_> {
             !intent.options.contains_key(name)
                 && serving.iter().any(|other| other.intent.options.contains_key(name))
         };
-        let mut changes = table.changes(part, &intent.options, &intent.reset, actual);
+        let mut changes = table.changes(part, &intent.options, &claim.undo.options, actual);
         changes.retain(|name, _| !set_by_another(name));
         changes
     }
@@ -189,8 +193,7 @@ impl Planner<'_> {
         let wanted = |key: &String| {
             provider_tags.contains_key(key) || serving.iter().any(|other| other.intent.tags.contains_key(key))
         };
-        let dropped =
-            claim.intent.dropped_tags.iter().filter(|key| actual.contains_key(*key) && !wanted(key));
+        let dropped = claim.undo.tags.iter().filter(|key| actual.contains_key(*key) && !wanted(key));
         let mut remove: BTreeSet<_> = dropped.cloned().collect();
         let fixed =
             self.dialect.table.playing(Role::Tags).filter(|row| row.mutability == Mutability::Immutable);

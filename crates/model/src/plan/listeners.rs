@@ -85,7 +85,7 @@ impl Planner<'_> {
     }
 
     fn open_port(&mut self, claim: &Claim, fresh: Listener) {
-        let Some(replaced) = self.setbacks.replaced(claim.who.mark, fresh.key()) else {
+        let Some(replaced) = self.replaced(claim, &fresh) else {
             if !self.is_overexposed(claim) && self.may_grow(claim) {
                 self.create_listener(claim, fresh);
             }
@@ -93,9 +93,18 @@ impl Planner<'_> {
         };
         // We closed this port for a successor. If the cloud refuses that, the old listener comes back.
         if !self.create_listener(claim, fresh.clone()) {
-            let Listener { protocol, redirect_to, options, .. } = replaced.clone();
+            let Listener { protocol, redirect_to, options, .. } = replaced;
             self.create_listener(claim, self.to_create(Listener { protocol, redirect_to, options, ..fresh }));
         }
+    }
+
+    /// The listener that the port had before we deleted it. After a restart, only its spec is known.
+    fn replaced(&self, claim: &Claim, fresh: &Listener) -> Option<Listener> {
+        self.setbacks.replaced(claim.who.mark, fresh.key()).cloned().or_else(|| {
+            let old = claim.undo.replaced_listener(fresh.key()).filter(|_| self.holds_anything(claim))?;
+            let options = self.dialect.table.with_defaults(Part::Listener(old.protocol), &old.options);
+            Some(Listener { protocol: old.protocol, redirect_to: old.redirect_to, options, ..fresh.clone() })
+        })
     }
 
     fn is_overexposed(&self, claim: &Claim) -> bool {
@@ -195,7 +204,8 @@ impl Planner<'_> {
             return;
         }
         let part = Part::Listener(old.protocol);
-        let changes = self.dialect.table.changes(part, &wanted.options, &wanted.reset, &old.options);
+        let reset = claim.undo.options_of(wanted.key());
+        let changes = self.dialect.table.changes(part, &wanted.options, &reset, &old.options);
         if lifts_acl || !changes.is_empty() {
             listener.options.extend(changes.clone());
             self.take(claim, Change::UpdateListener { listener, changes });

@@ -75,7 +75,7 @@ impl Planner<'_> {
     fn finish_take_over(&mut self, claim: &Claim) {
         let holder = &self.instance().holder;
         let theirs = holder.cluster().is_none() && holder.precedes(claim.home, &claim.who);
-        let adopts = theirs && claim.intent.take_over;
+        let adopts = (theirs && claim.intent.take_over) || self.is_its_group_under_an_old_tag(claim);
         if claim.goal == Goal::Leave && (adopts || self.owns_instance(claim)) {
             self.adopt_inherited_addresses(claim);
         }

@@ -25,6 +25,7 @@ fn claim(dialect: &Dialect, name: &str, service: &ServiceFacts, nodes: &[u8]) ->
         access: Access::Basic,
         named: None,
         history: History::default(),
+        undo: crate::Undo::default(),
     }
 }
 
@@ -93,7 +94,8 @@ fn a_removed_option_is_reset_once_unless_it_is_to_be_kept() {
     assert_eq!(edit(cloud, &bare, &[1]), [""; 0], "an option that was never annotated is left alone");
 
     let mut successor = claim(&CLOUD, "web", &bare, &[1]);
-    Arc::make_mut(&mut successor.intent).succeed(&reading(&annotated).intent);
+    let applied = crate::Applied { spec: reading(&annotated).intent, ..Default::default() };
+    successor.undo = applied.followed_by(&successor.intent, &crate::Tags::new()).undo;
     assert_eq!(
         converge(&Desired::new(&CLOUD, vec![successor]), cloud),
         [r#"update listener 80/HTTP: scheduler="rr""#]

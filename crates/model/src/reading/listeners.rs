@@ -1,6 +1,6 @@
 //! One listener for each port of the Service.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{MAX_PORTS, Reader, ServicePort, settings::check};
 use crate::{
@@ -41,7 +41,6 @@ impl Reader<'_> {
                 redirect_to: None,
                 join_group: None,
                 options,
-                reset: BTreeSet::new(),
             });
         }
         self.unused_protocols();

@@ -1,5 +1,6 @@
 //! From a Service's annotations and fields to its [`Intent`], with every complaint on the way.
 
+mod binding;
 mod creation;
 mod fallback;
 mod listeners;
@@ -10,6 +11,7 @@ mod tests;
 
 use std::{collections::BTreeMap, fmt};
 
+pub use binding::read_spec;
 pub use creation::creation_defaults;
 use ipnet::IpNet;
 pub use rules::Rules;
@@ -146,18 +148,7 @@ fn add(complaints: &mut Vec<Complaint>, complaint: Complaint) {
 pub fn read(dialect: &Dialect, service: &ServiceFacts, policy: Policy<'_>) -> Reading {
     let mut reading = Reading::default();
     let settings = Settings::gather(&dialect.table, &service.annotations, policy, &mut reading);
-    let mut reader = Reader { dialect, service, settings: &settings, reading };
-    reader.roles();
-    reader.placement(policy.pool);
-    reader.instance_options();
-    reader.listeners();
-    reader.source_ranges();
-    reader.other_fields();
-    reader.ip_mode();
-    reader.foreign_keys(policy);
-    let mut reading = reader.reading;
-    (dialect.rules)(&mut Rules::new(&dialect.table, &settings, &mut reading));
-    reading
+    Reader { dialect, service, settings: &settings, reading }.run(policy, false)
 }
 
 struct Reader<'a> {
@@ -168,6 +159,20 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
+    fn run(mut self, policy: Policy<'_>, makes_listeners: bool) -> Reading {
+        self.roles();
+        self.reading.intent.makes_listeners = makes_listeners;
+        self.placement(policy.pool);
+        self.instance_options();
+        self.listeners();
+        self.source_ranges();
+        self.other_fields();
+        self.ip_mode();
+        self.foreign_keys(policy);
+        (self.dialect.rules)(&mut Rules::new(&self.dialect.table, self.settings, &mut self.reading));
+        self.reading
+    }
+
     fn roles(&mut self) {
         let settings = self.settings;
         let is = |role, value| settings.value(role) == Some(value);

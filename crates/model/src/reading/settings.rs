@@ -17,13 +17,13 @@ pub(super) struct Setting {
 }
 
 #[derive(Default)]
-struct Layer {
+pub(super) struct Layer {
     /// Canonical and translated. `None`: set, but unreadable.
-    roles: BTreeMap<Role, Option<Setting>>,
+    pub roles: BTreeMap<Role, Option<Setting>>,
     /// As typed, since what is valid can depend on a listener's protocol.
-    options: BTreeMap<&'static str, Setting>,
+    pub options: BTreeMap<&'static str, Setting>,
     /// By the port as typed, and option name.
-    per_port: BTreeMap<(String, &'static str), Setting>,
+    pub per_port: BTreeMap<(String, &'static str), Setting>,
 }
 
 pub(super) struct Settings {
@@ -44,6 +44,11 @@ impl Settings {
         asked.roles.extend(overrides.roles);
         asked.options.extend(overrides.options);
         asked.per_port.extend(overrides.per_port);
+        Self::over(asked, table, policy, reading)
+    }
+
+    /// Lays what was asked over the provider's policy.
+    pub fn over(mut asked: Layer, table: &Table, policy: Policy<'_>, reading: &mut Reading) -> Self {
         for row in table.rows.iter().filter(|row| row.from_pool) {
             asked.options.extend(winner(table, row, policy.site).map(|setting| (row.name, setting)));
         }

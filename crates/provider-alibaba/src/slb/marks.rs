@@ -44,7 +44,7 @@ impl Marks {
     pub fn vendor_tags(&self, mark: Mark, who: &Claimant) -> Tags {
         let tags =
             [(VENDOR_OWNER.into(), vendor_name(who)), (VENDOR_CLUSTER.into(), self.vendor_cluster.clone())];
-        tags.into_iter().filter(|_| vendor_could_serve(mark, who)).collect()
+        tags.into_iter().filter(|_| who.is_plain_service(mark)).collect()
     }
 
     /// A listener's description.
@@ -126,11 +126,6 @@ pub fn group_label(name: &str) -> &str {
     name.strip_prefix("k8s/").and_then(|rest| rest.split('/').next()).unwrap_or_default()
 }
 
-/// The vendor's controller knows neither share groups nor node pools.
-pub fn vendor_could_serve(mark: Mark, who: &Claimant) -> bool {
-    mark == who.mark && who.pool.is_none()
-}
-
 pub fn vendor_name(who: &Claimant) -> String {
     std::iter::once('a').chain(who.uid.chars().filter(|c| *c != '-')).take(VENDOR_NAME_LENGTH).collect()
 }
@@ -140,7 +135,7 @@ pub fn is_vendor_name(name: &str) -> bool {
 }
 
 pub fn default_name(mark: Mark, who: &Claimant) -> String {
-    if vendor_could_serve(mark, who) { vendor_name(who) } else { mark.to_string() }
+    if who.is_plain_service(mark) { vendor_name(who) } else { mark.to_string() }
 }
 
 pub fn is_mark(key: &str) -> bool {

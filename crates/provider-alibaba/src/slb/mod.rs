@@ -138,7 +138,7 @@ impl Provider for Slb {
     }
 
     async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
-        if marks::vendor_could_serve(home, who) {
+        if who.is_plain_service(home) {
             self.vendor_heads(who, intent.take_over).await
         } else if intent.take_over {
             self.released_heads(home).await

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fairlead_controller::{Config, Mode, Operator};
+use fairlead_controller::{Config, Operator};
 use prometheus::Registry;
 
 use super::World;
@@ -13,10 +13,10 @@ impl World {
     pub async fn delete_orphan(&self, id: &str) -> Result<(), String> {
         let wiring = Wiring::new(self.cluster.clone(), self.emulator.clone(), Arc::default());
         let client = kube::Client::new(wiring.clone(), crate::NAMESPACE);
-        let config = Config { mode: Mode::DryRun, resync: None, ..self.setup.config.clone() };
+        let config = Config { resync: None, ..self.setup.config.clone() };
         let operator = Operator::new(client, Arc::new(wiring), self.setup.drivers, config, &Registry::new())
             .expect("the registry is empty");
-        operator.run(operator.quiet()).await.map_err(|error| error.to_string())?;
-        operator.delete_orphan(self.site.provider, id, |_| {}).await.map_err(|error| error.to_string())
+        operator.dry_run().once().await.map_err(|error| error.to_string())?;
+        operator.orphans().delete(self.site.provider, id, |_| {}).await.map_err(|error| error.to_string())
     }
 }

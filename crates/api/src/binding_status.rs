@@ -1,0 +1,150 @@
+//! A binding's status. The doc comments become the descriptions in its schema.
+
+use std::{borrow::Cow, collections::BTreeMap, net::IpAddr};
+
+use fairlead_model::{Annotations, Applied, GroupId, History, InstanceId, Intent};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{LoadBalancerBinding, names};
+
+/// What is in the cloud.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BindingStatus {
+    /// Accepted: the spec is valid and permitted. Ready: the cloud matches it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "crate::conditions")]
+    pub conditions: Vec<Condition>,
+    /// The UID of the binding that this status was written for. In a copy, as from a backup, it does not count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub binding_uid: Option<String>,
+    /// Unset until the cloud has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
+    /// The instance. It stays if the instance vanishes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance_id: Option<InstanceId>,
+    /// The addresses that reach the Service.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub addresses: Vec<IpAddr>,
+    /// The addresses that reached it, while none does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub former_addresses: Vec<IpAddr>,
+    /// The listeners, for display.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub ports: String,
+    /// The backend group of each port.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub groups: BTreeMap<String, GroupId>,
+    /// The backends of the port that is worst off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backends: Option<BackendCounts>,
+    /// What has been sent to the cloud, so that what is later taken out of the spec can be undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub applied: Option<Applied>,
+    /// In a binding that a person wrote: what the provider said when the instance was chosen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub assignment: Option<PersonsAssignment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    /// The cloud has nothing of this binding.
+    Unbound,
+    /// The vendor's controller holds the Service, and a take-over would interrupt no traffic.
+    Adoptable,
+    /// The cloud may have something of this binding. This is stored before the first write.
+    Bound,
+    /// The teardown has begun, for a Service that still exists. The addresses are given up.
+    Deleting,
+    /// The teardown is done.
+    Deleted,
+    /// The owner tags are removed, and the rest goes on serving.
+    Released,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BackendCounts {
+    /// How many should be registered.
+    pub wanted: i32,
+    /// How many of those are.
+    pub registered: i32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PersonsAssignment {
+    /// The share group is one that the provider declares.
+    pub spans_namespaces: bool,
+    /// The provider's defaults that the instance was made with, of the options that it cannot change.
+    #[serde(default, skip_serializing_if = "Annotations::is_empty")]
+    pub creation_defaults: Annotations,
+}
+
+impl BindingStatus {
+    pub fn history(&self) -> History {
+        let addresses = if self.addresses.is_empty() { &self.former_addresses } else { &self.addresses };
+        History { instance: self.instance_id.clone(), addresses: addresses.clone() }
+    }
+
+    /// The part that a binding passes on to the one that replaces it.
+    pub fn for_successor(&self) -> Self {
+        let Self { instance_id, addresses, former_addresses, applied, .. } = self.clone();
+        Self { instance_id, addresses, former_addresses, applied, ..Self::default() }
+    }
+}
+
+impl LoadBalancerBinding {
+    /// The status, if it was written for this very object.
+    pub fn own_status(&self) -> Option<&BindingStatus> {
+        self.status
+            .as_ref()
+            .filter(|status| status.binding_uid.is_some() && status.binding_uid == self.metadata.uid)
+    }
+
+    /// Its own status, or until it has one, what it was given by the binding that it replaces.
+    pub fn known_status(&self) -> Cow<'_, BindingStatus> {
+        let previous = || {
+            let text = self.annotations().get(names::PREVIOUS_STATUS).filter(|_| self.is_projected())?;
+            serde_json::from_str::<BindingStatus>(text).ok().map(|status| status.for_successor())
+        };
+        self.own_status().map_or_else(|| Cow::Owned(previous().unwrap_or_default()), Cow::Borrowed)
+    }
+
+    /// Whether it replaces another binding, and the cloud is yet to be read for it.
+    pub fn is_being_recovered(&self) -> bool {
+        self.phase().is_none() && self.annotations().contains_key(names::PREVIOUS_STATUS)
+    }
+
+    /// `None` if nothing is known of a spec that was valid. Edits to an invalid one may have removed all its ports.
+    pub fn last_applied_spec(&self) -> Option<Intent> {
+        let spec = self.known_status().applied.as_ref()?.spec.clone();
+        (self.is_bound() || !spec.listeners.is_empty()).then_some(spec)
+    }
+
+    pub fn phase(&self) -> Option<Phase> {
+        self.own_status()?.phase
+    }
+
+    /// Whether the cloud may have something of this very object.
+    pub fn is_bound(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Bound | Phase::Deleting))
+    }
+
+    /// Its teardown or release is done.
+    pub fn is_finished(&self) -> bool {
+        matches!(self.phase(), Some(Phase::Deleted | Phase::Released))
+    }
+
+    pub fn spans_namespaces(&self) -> bool {
+        match &self.spec.projection {
+            Some(projection) => projection.spans_namespaces,
+            None => self.known_status().assignment.as_ref().is_some_and(|it| it.spans_namespaces),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! The annotation on a Service that says where its bindings are, so that a lost one can be made again.
+//!
+//! Tenants can edit it, so it grants nothing: a binding that is made from it is checked like any other.
+
+use std::ops::Not;
+
+use fairlead_model::{Annotations, Placement};
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use crate::{LoadBalancerBinding, names};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hint {
+    /// The Service's, which tells its own hint from a copied one.
+    pub uid: String,
+    /// The last pool selector that matched a pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+    #[serde(rename = "seats")]
+    pub assignments: Vec<Assignment>,
+}
+
+/// What a binding keeps for life, whatever is edited on its Service. Its spec describes the fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assignment {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool_crd: Option<String>,
+    pub provider: String,
+    #[serde(flatten)]
+    pub instance: Placement,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub spans_namespaces: bool,
+    /// Release 0.1.0 noted here that the Service has had source ranges.
+    #[serde(default, rename = "acl", skip_serializing)]
+    pub had_source_ranges: bool,
+    #[serde(default, rename = "retain", skip_serializing_if = "Not::not")]
+    pub retained_by_pool: bool,
+    /// `None` in a hint of release 0.1.0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creation_defaults: Option<Annotations>,
+}
+
+impl Hint {
+    pub fn of(service: &ObjectMeta) -> Option<Self> {
+        let hint: Self = serde_json::from_str(service.annotations.as_ref()?.get(names::HINT)?).ok()?;
+        (service.uid.as_ref() == Some(&hint.uid)).then_some(hint)
+    }
+
+    pub fn assignment(&self, pool: Option<&str>) -> Option<&Assignment> {
+        self.assignments.iter().find(|assignment| assignment.pool.as_deref() == pool)
+    }
+}
+
+impl LoadBalancerBinding {
+    pub fn assignment(&self) -> Assignment {
+        let projection = self.spec.projection.as_ref();
+        Assignment {
+            pool: self.spec.pool.clone(),
+            pool_crd: projection.and_then(|it| it.pool_crd.clone()),
+            provider: self.spec.provider.clone(),
+            instance: self.spec.intent.instance.clone(),
+            spans_namespaces: self.spans_namespaces(),
+            had_source_ranges: false,
+            retained_by_pool: projection.is_some_and(|it| it.retained_by_pool),
+            creation_defaults: projection.map(|it| it.creation_defaults.clone()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// As release 0.1.0 wrote it. Its `epoch` seeded idempotency tokens, as a binding's UID does now.
+    const STORED: &str = r#"{"uid":"u1","selector":"a=b","seats":[{"pool":"east","poolCrd":"u2","provider":"p","shareGroup":"g","spansNamespaces":true,"acl":true,"retain":true,"epoch":"7"},{"provider":"q","id":"lb-1","inherited":true,"epoch":"8"}]}"#;
+
+    fn service(uid: &str) -> ObjectMeta {
+        let annotations = [(names::HINT.to_owned(), STORED.to_owned())].into();
+        ObjectMeta { uid: Some(uid.into()), annotations: Some(annotations), ..ObjectMeta::default() }
+    }
+
+    #[test]
+    fn the_stored_format_is_read_whole() {
+        let hint = Hint::of(&service("u1")).unwrap();
+        assert!(hint.assignments[0].had_source_ranges);
+        let written = [r#","epoch":"7""#, r#","epoch":"8""#, r#","acl":true"#]
+            .into_iter()
+            .fold(STORED.to_owned(), |text, dropped| text.replace(dropped, ""));
+        assert_eq!(serde_json::to_string(&hint).unwrap(), written);
+    }
+
+    #[test]
+    fn a_copied_hint_is_not_the_copys() {
+        assert_eq!(Hint::of(&service("u3")), None);
+    }
+}

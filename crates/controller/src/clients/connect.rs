@@ -1,0 +1,118 @@
+//! From a LoadBalancerProvider to a client for its cloud.
+
+use std::sync::Arc;
+
+use fairlead_api::{LoadBalancerProvider, ProviderSpec};
+use fairlead_cloud_client::{Client, Credentials, Keys, Rates, SettingsError};
+use fairlead_model::{Problem, Provider, Reason};
+use kube::ResourceExt;
+
+use super::{Clients, CloudClient, settings};
+use crate::cluster::{ObjectKey, Secret};
+
+/// All that a client is built from. While it stays the same, so does the client.
+#[derive(PartialEq)]
+pub struct Basis {
+    spec: ProviderSpec,
+    secret: Option<Arc<Secret>>,
+}
+
+impl Clients {
+    pub(super) fn basis(&self, spec: &ProviderSpec) -> Basis {
+        let secret = spec.credentials.secret_ref.as_ref();
+        let secret = secret.and_then(|secret| {
+            self.cluster.secrets.get(&ObjectKey::new(&self.cluster.config.namespace, &secret.name))
+        });
+        let ProviderSpec { kind, region, network, credentials, endpoint, vendor_cluster_id, limits, .. } =
+            spec.clone();
+        let spec = ProviderSpec {
+            kind,
+            region,
+            network,
+            credentials,
+            endpoint,
+            vendor_cluster_id,
+            limits,
+            ..ProviderSpec::default()
+        };
+        Basis { spec, secret }
+    }
+
+    pub(super) async fn open(
+        &self,
+        provider: &LoadBalancerProvider,
+        basis: Basis,
+        old: Option<&CloudClient>,
+    ) -> Result<CloudClient, Problem> {
+        let dialect =
+            settings::driver(self.drivers, &provider.spec).map_err(|error| invalid(&error))?.dialect;
+        self.check_cluster_id(provider)?;
+        let cloud = self.connect(provider, &basis)?;
+        let account = cloud.account().await.map_err(|error| dialect.explain(&error))?;
+        let recorded = provider.status.as_ref().and_then(|status| status.account.as_ref());
+        if let Some(known) = old.map(|client| &client.account).or(recorded)
+            && *known != account
+            && self.cluster.uses_provider(&provider.name_any())
+        {
+            let message = format!(
+                "the credentials are for account {account}, but this provider's instances are in {known}"
+            );
+            return Err(Reason::WrongAccount.because(message));
+        }
+        let same_account = old.filter(|old| old.account == account);
+        let (inventory, holdings) =
+            same_account.map(|old| (old.inventory.clone(), old.holdings.clone())).unwrap_or_default();
+        Ok(CloudClient { cloud, dialect, inventory, holdings, account, basis })
+    }
+
+    /// Under another ID, a teardown or a release would find nothing, and leave all behind.
+    fn check_cluster_id(&self, provider: &LoadBalancerProvider) -> Result<(), Problem> {
+        let id = &self.cluster.identity().id;
+        match provider.status.as_ref().and_then(|status| status.cluster_id.as_ref()) {
+            Some(recorded) if recorded != id && self.cluster.uses_provider(&provider.name_any()) => {
+                let message = format!(
+                    "the cluster ID is {id}, but this provider's instances are marked for {recorded}; pass --cluster-id={recorded}"
+                );
+                Err(Reason::WrongClusterId.because(message))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes no call.
+    fn connect(&self, provider: &LoadBalancerProvider, basis: &Basis) -> Result<Arc<dyn Provider>, Problem> {
+        let (name, spec) = (provider.name_any(), &provider.spec);
+        let driver = settings::driver(self.drivers, spec).map_err(|error| invalid(&error))?;
+        if let Some(flaw) = settings::flaws(spec).first() {
+            return Err(invalid(flaw));
+        }
+        let limits = spec.limits.clone().unwrap_or_default();
+        let rates = Rates { all: limits.calls_per_second, by_action: limits.actions };
+        let client = Client::new(&name, self.transport.clone(), self.call_metrics.clone(), rates);
+        let credentials = self.credentials(&name, basis)?;
+        settings::connection(spec, self.cluster.identity(), credentials, client)
+            .and_then(driver.connect)
+            .map_err(|error| invalid(&error))
+    }
+
+    fn credentials(&self, provider: &str, basis: &Basis) -> Result<Credentials, Problem> {
+        let given = &basis.spec.credentials;
+        let Some(reference) = &given.secret_ref else {
+            return Ok(settings::role_credentials(given, provider, &self.cluster.config.token_folder));
+        };
+        let missing = |what: &str| {
+            Reason::SecretMissing
+                .because(format!("Secret {}/{} {what}", self.cluster.config.namespace, reference.name))
+        };
+        let secret = basis.secret.as_ref().ok_or_else(|| missing("does not exist"))?;
+        Ok(Credentials::Static(Keys {
+            id: secret.id.clone().ok_or_else(|| missing("has no accessKeyId"))?,
+            secret: secret.key.clone().ok_or_else(|| missing("has no secretAccessKey"))?.into(),
+            token: secret.token.clone().map(Into::into),
+        }))
+    }
+}
+
+fn invalid(error: &SettingsError) -> Problem {
+    Reason::InvalidProvider.because(error.to_string())
+}

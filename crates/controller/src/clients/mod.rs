@@ -1,0 +1,159 @@
+//! The registry of cloud clients, one for each provider. It knows no controller.
+
+mod connect;
+mod holdings;
+mod inventory;
+mod settings;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use connect::Basis;
+use fairlead_api::LoadBalancerProvider;
+use fairlead_cloud_client::{CallMetrics, Driver, Transport};
+use fairlead_model::{AccountId, Dialect, Problem, Provider};
+use futures::channel::mpsc::UnboundedReceiver;
+pub use holdings::Holdings;
+pub use inventory::Inventory;
+use kube::ResourceExt;
+use parking_lot::Mutex;
+pub use settings::{driver, settings_flaws};
+use tokio::time::Instant;
+
+use crate::{cluster::Cluster, signal::Signal};
+
+/// A client whose credentials have been proven to be for the right account.
+pub struct CloudClient {
+    pub cloud: Arc<dyn Provider>,
+    pub dialect: &'static Dialect,
+    pub inventory: Arc<Inventory>,
+    pub holdings: Arc<Holdings>,
+    pub account: AccountId,
+    basis: Basis,
+}
+
+pub struct Clients {
+    pub drivers: &'static [Driver],
+    cluster: Arc<Cluster>,
+    transport: Arc<dyn Transport>,
+    call_metrics: CallMetrics,
+    entries: Mutex<BTreeMap<String, Entry>>,
+    events: Signal<(String, ClientEvent)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ClientEvent {
+    /// The client has become usable, or is unusable for another reason than before.
+    HealthChanged,
+    /// A call failed in a way that could be the whole cloud's, or an orphan may have come or gone.
+    CheckWanted,
+}
+
+#[derive(Default)]
+struct Entry {
+    /// The provider's.
+    uid: Option<String>,
+    client: Option<Arc<CloudClient>>,
+    problem: Option<Problem>,
+    /// When a call last failed in a way that could be the whole cloud's.
+    doubted: Option<Instant>,
+}
+
+/// The least time between two checks that failing calls ask for.
+const DOUBT_PAUSE: Duration = Duration::from_secs(5);
+
+impl Clients {
+    pub fn new(
+        cluster: Arc<Cluster>,
+        drivers: &'static [Driver],
+        transport: Arc<dyn Transport>,
+        call_metrics: CallMetrics,
+    ) -> Self {
+        Self {
+            drivers,
+            cluster,
+            transport,
+            call_metrics,
+            entries: Mutex::default(),
+            events: Signal::default(),
+        }
+    }
+
+    /// The error is `None` until the provider has been checked for the first time.
+    pub fn get(&self, provider: &str) -> Result<Arc<CloudClient>, Option<Problem>> {
+        let entries = self.entries.lock();
+        let entry = entries.get(provider).ok_or(None)?;
+        entry.client.clone().filter(|_| entry.problem.is_none()).ok_or_else(|| entry.problem.clone())
+    }
+
+    /// Each with its provider's name.
+    pub fn events(&self) -> UnboundedReceiver<(String, ClientEvent)> {
+        self.events.subscribe()
+    }
+
+    pub fn remove(&self, provider: &str) {
+        self.entries.lock().remove(provider);
+    }
+
+    pub fn want_check(&self, provider: &str) {
+        self.events.send(&(provider.to_owned(), ClientEvent::CheckWanted));
+    }
+
+    /// Has the provider checked. If that fails too, its client is not handed out until it is back.
+    pub fn doubt(&self, provider: &str) {
+        if let Some(entry) = self.entries.lock().get_mut(provider) {
+            entry.doubted = Some(Instant::now());
+        }
+        self.want_check(provider);
+    }
+
+    /// Connects if the provider's settings have changed, and lists its instances if that is due.
+    pub async fn check(&self, provider: &LoadBalancerProvider) -> Result<Arc<CloudClient>, Problem> {
+        let name = provider.name_any();
+        let before = self.get(&name).err();
+        let checked = self.connect_and_list(provider).await;
+        self.edit(provider, |entry| entry.problem = checked.as_ref().err().cloned());
+        if before != self.get(&name).err() {
+            self.events.send(&(name, ClientEvent::HealthChanged));
+        }
+        checked
+    }
+
+    pub fn next_check(&self, provider: &LoadBalancerProvider, client: &CloudClient) -> Option<Instant> {
+        let listed = client.inventory.listed().unwrap_or_else(Instant::now);
+        let is_doubted = self.edit(provider, |entry| entry.doubted.is_some_and(|at| at > listed));
+        let pause = if is_doubted { Some(DOUBT_PAUSE) } else { self.cluster.config.resync };
+        pause.map(|pause| listed + pause)
+    }
+
+    async fn connect_and_list(&self, provider: &LoadBalancerProvider) -> Result<Arc<CloudClient>, Problem> {
+        let basis = self.basis(&provider.spec);
+        let (old, was_failing) = self.edit(provider, |entry| (entry.client.clone(), entry.problem.is_some()));
+        let client = match old {
+            Some(client) if client.basis == basis => client,
+            old => {
+                let client = Arc::new(self.open(provider, basis, old.as_deref()).await?);
+                // Without a listing, every instance would seem to be missing.
+                let is_usable = client.inventory.listed().is_some();
+                self.edit(provider, |entry| entry.client = is_usable.then(|| client.clone()));
+                client
+            }
+        };
+        let now = Instant::now();
+        let is_due = self.next_check(provider, &client).is_some_and(|at| at <= now);
+        if was_failing || is_due || client.inventory.listed().is_none() {
+            let listing = client.inventory.refresh(&*client.cloud, client.dialect.settle, now);
+            listing.await.map_err(|error| client.dialect.explain(&error))?;
+        }
+        self.edit(provider, |entry| entry.client = Some(client.clone()));
+        Ok(client)
+    }
+
+    fn edit<T>(&self, provider: &LoadBalancerProvider, edit: impl FnOnce(&mut Entry) -> T) -> T {
+        let mut entries = self.entries.lock();
+        let entry = entries.entry(provider.name_any()).or_default();
+        if entry.uid != provider.uid() {
+            *entry = Entry { uid: provider.uid(), ..Entry::default() };
+        }
+        edit(entry)
+    }
+}

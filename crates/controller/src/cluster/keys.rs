@@ -1,0 +1,83 @@
+//! What objects and instances are looked up by.
+
+use std::fmt;
+
+use fairlead_api::LoadBalancerBinding;
+use fairlead_model::InstanceId;
+use kube::{ResourceExt, api::ObjectMeta};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ObjectKey {
+    /// Empty for a cluster-scoped object.
+    pub namespace: String,
+    pub name: String,
+}
+
+impl ObjectKey {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+
+    pub fn of(meta: &ObjectMeta) -> Self {
+        Self::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
+    }
+
+    pub fn service_of(binding: &LoadBalancerBinding) -> Self {
+        let service = &binding.spec.service;
+        let namespace = service.namespace.as_deref().or(binding.metadata.namespace.as_deref());
+        Self::new(namespace.unwrap_or_default(), &service.name)
+    }
+}
+
+impl fmt::Display for ObjectKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// All bindings with one key are on one instance, and are planned together.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum InstanceKey {
+    /// Made for one Service or one person's binding, which has this UID.
+    Own { provider: String, uid: String, pool: Option<String> },
+    /// Made for a share group. One that spans namespaces has none.
+    Shared { provider: String, namespace: Option<String>, group: String, pool: Option<String> },
+    /// Named by its ID, through whichever provider.
+    Existing(InstanceId),
+}
+
+impl InstanceKey {
+    pub fn of(binding: &LoadBalancerBinding) -> Self {
+        let (spec, instance) = (&binding.spec, &binding.spec.intent.instance);
+        let (provider, pool) = (spec.provider.clone(), spec.pool.clone());
+        if let Some(id) = &instance.id {
+            Self::Existing(id.clone())
+        } else if let Some(group) = instance.share_group.clone() {
+            let namespace = (!binding.spans_namespaces()).then(|| ObjectKey::service_of(binding).namespace);
+            Self::Shared { provider, namespace, group, pool }
+        } else {
+            Self::Own { provider, uid: spec.service.uid.clone().or(binding.uid()).unwrap_or_default(), pool }
+        }
+    }
+}
+
+impl fmt::Display for InstanceKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pool = match self {
+            Self::Existing(id) => return write!(f, "{id}"),
+            Self::Own { provider, uid, pool } => write!(f, "{provider}/{uid}").map(|()| pool),
+            Self::Shared { provider, namespace, group, pool } => {
+                write!(f, "{provider}/{}/{group}", namespace.as_deref().unwrap_or("*")).map(|()| pool)
+            }
+        }?;
+        pool.as_ref().map_or(Ok(()), |pool| write!(f, "/{pool}"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Index {
+    /// A Service's EndpointSlices, or its bindings.
+    Service(ObjectKey),
+    /// An instance's bindings.
+    Instance(InstanceKey),
+}

@@ -1,0 +1,144 @@
+//! Keeps the caches filled.
+
+use std::{collections::BTreeSet, pin::pin, time::Duration};
+
+use fairlead_api::names::{self, yurt};
+use futures::{
+    FutureExt, StreamExt,
+    future::{join, join_all, select},
+};
+use kube::{
+    Api, Resource,
+    core::DeserializeGuard,
+    runtime::watcher::{self, Event},
+};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Cached, Cluster, Store, pool_resource, store::Fill};
+use crate::PoolMode;
+
+/// A watch that has died silently is opened again a little after this many seconds.
+const WATCH_SECONDS: u32 = 60;
+/// Small pages keep the peak of memory low, since a Node can be large before it is pruned.
+const PAGE_SIZE: u32 = 100;
+/// The client sets no deadline of its own.
+const PAGE_DEADLINE: Duration = Duration::from_mins(1);
+const FIRST_PAUSE: Duration = Duration::from_millis(800);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+impl Cluster {
+    /// Never returns.
+    pub async fn watch(&self) {
+        let client = || self.client.clone();
+        let mut watches = vec![
+            follow(&self.services, Api::all(client()), None).boxed(),
+            follow(&self.slices, Api::all(client()), None).boxed(),
+            follow(&self.nodes, Api::all(client()), None).boxed(),
+            follow(&self.namespaces, Api::all(client()), None).boxed(),
+            follow(&self.secrets, Api::namespaced(client(), &self.config.namespace), None).boxed(),
+            follow(&self.providers, Api::all(client()), None).boxed(),
+            follow(&self.bindings, Api::all(client()), None).boxed(),
+            follow(&self.binding_crd, Api::all(client()), Some(names::BINDING_CRD)).boxed(),
+        ];
+        if self.config.pools != PoolMode::Off {
+            watches.push(self.watch_pools().boxed());
+            watches.push(follow(&self.pool_services, Api::all(client()), None).boxed());
+        }
+        join_all(watches).await;
+    }
+
+    pub(super) async fn caches_filled(&self) {
+        self.services.filled().await;
+        self.slices.filled().await;
+        self.nodes.filled().await;
+        self.namespaces.filled().await;
+        self.secrets.filled().await;
+        self.providers.filled().await;
+        self.bindings.filled().await;
+        self.binding_crd.filled().await;
+        if self.config.pools != PoolMode::Off {
+            self.pool_services.filled().await;
+            self.pool_crd.filled().await;
+            if self.pool_crd.named(yurt::NODE_POOL_CRD).is_some() {
+                self.node_pools.filled().await;
+            }
+        }
+    }
+
+    /// The pools are watched anew whenever their CRD changes, since it decides on the version.
+    async fn watch_pools(&self) {
+        let mut crd_changes = self.pool_crd.changes();
+        let crd = follow(&self.pool_crd, Api::all(self.client.clone()), Some(yurt::NODE_POOL_CRD));
+        let pools = async {
+            loop {
+                let Some(crd) = self.pool_crd.named(yurt::NODE_POOL_CRD) else {
+                    crd_changes.next().await;
+                    continue;
+                };
+                let api = Api::all_with(self.client.clone(), &pool_resource(&crd));
+                select(crd_changes.next(), pin!(follow(&self.node_pools, api, None))).await;
+            }
+        };
+        join(crd, pools).await;
+    }
+}
+
+/// Never returns. With a `name`, only that object is watched.
+async fn follow<T: Cached>(store: &Store<T>, api: Api<DeserializeGuard<T::Object>>, name: Option<&str>) {
+    let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
+    config.field_selector = name.map(|name| format!("metadata.name={name}"));
+    let kind = api.resource_url().to_owned();
+    let readable = |object: DeserializeGuard<T::Object>| {
+        let meta = object.meta().clone();
+        let name = meta.name.as_deref();
+        let object = object.0.inspect_err(|_| tracing::warn!(%kind, name, "ignoring an unreadable object"));
+        (meta, object.ok())
+    };
+    let start = || watcher::watcher(api.clone(), config.clone());
+    let mut events = pin!(start());
+    // During a list: the cached objects that it has not shown yet.
+    let mut unlisted: Option<BTreeSet<_>> = None;
+    // The watcher's own back-off starts afresh with each attempt at a list, so it would never grow.
+    let (mut pause, mut failed_at) = (FIRST_PAUSE, Instant::now());
+    loop {
+        let next = events.next();
+        let event = if unlisted.is_some() { timeout(PAGE_DEADLINE, next).await } else { Ok(next.await) };
+        let Ok(Some(event)) = event else {
+            tracing::warn!(%kind, "the list did not end, and will be retried");
+            events.set(start());
+            continue;
+        };
+        let has_failed = event.is_err();
+        match event {
+            Ok(Event::Apply(object)) => {
+                let (meta, object) = readable(object);
+                store.watched(&meta, object);
+            }
+            Ok(Event::Delete(object)) => store.watched(object.meta(), None),
+            Ok(Event::Init) => unlisted = Some(store.begin_list()),
+            Ok(Event::InitApply(object)) => {
+                let (meta, object) = readable(object);
+                unlisted.get_or_insert_default().remove(&super::ObjectKey::of(&meta));
+                store.listed(&meta, object);
+            }
+            Ok(Event::InitDone) => store.end_list(unlisted.take().unwrap_or_default(), Fill::Full),
+            Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {
+                if pause == FIRST_PAUSE {
+                    tracing::warn!(%kind, "its CRD is not installed");
+                }
+                store.end_list(unlisted.clone().unwrap_or_default(), Fill::NoSuchKind);
+            }
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => {}
+            Err(error) => tracing::warn!(%kind, %error, "the watch failed, and will be retried"),
+        }
+        if has_failed {
+            // Only a watch that has run for a while shows that the trouble had ended.
+            if unlisted.is_none() && failed_at.elapsed() > LONGEST_PAUSE {
+                pause = FIRST_PAUSE;
+            }
+            sleep(pause.mul_f64(1.0 + fastrand::f64() / 4.0)).await;
+            pause = LONGEST_PAUSE.min(pause * 2);
+            failed_at = Instant::now();
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The bindings that the controllers would write, with what a dry run takes for granted.
+
+use std::sync::Arc;
+
+use fairlead_api::{LoadBalancerBinding, names};
+use fairlead_cloud_client::Driver;
+use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Time};
+use kube::ResourceExt;
+
+use super::BindingReport;
+use crate::{
+    Error,
+    cluster::{Cluster, ObjectKey, ServiceView},
+    load_balancer::{persons_assignment, provider_of},
+    projection::{DesiredBinding, Surroundings, project},
+};
+
+/// A line of the report, with its binding if it would have one.
+pub(super) type Entry = (BindingReport, Option<LoadBalancerBinding>);
+
+pub(super) fn entries(cluster: &Cluster, drivers: &'static [Driver]) -> Result<Vec<Entry>, Error> {
+    let mut entries = Vec::new();
+    for service in cluster.services.all() {
+        entries.extend(of_service(&service, cluster, drivers)?);
+    }
+    for binding in cluster.bindings.all() {
+        let service = cluster.services.get(&ObjectKey::service_of(&binding));
+        let title = binding.title();
+        if !binding.is_projected() {
+            entries.push((
+                BindingReport { title, ..BindingReport::default() },
+                Some(assigned(&binding, cluster, drivers)),
+            ));
+        } else if service.is_none_or(|service| service.uid() != binding.spec.service.uid)
+            && binding.is_bound()
+        {
+            entries.push((BindingReport { title, ..BindingReport::default() }, Some((*binding).clone())));
+        }
+    }
+    Ok(entries)
+}
+
+fn assigned(
+    binding: &LoadBalancerBinding,
+    cluster: &Cluster,
+    drivers: &'static [Driver],
+) -> LoadBalancerBinding {
+    let mut status = binding.known_status().into_owned();
+    status.binding_uid = binding.uid();
+    let provider = provider_of(binding, cluster, drivers).ok();
+    status.assignment = provider.map(|(provider, dialect)| persons_assignment(binding, &provider, dialect));
+    LoadBalancerBinding { status: Some(status), ..binding.clone() }
+}
+
+fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) -> Result<Vec<Entry>, Error> {
+    let around = once_installed(Surroundings::of(service, cluster, drivers)?);
+    let mut projection = project(service, &around);
+    // Where the vendor's controller sets no finalizer, an address is its trace.
+    let is_vendors = |it: &DesiredBinding| {
+        let leaves_no_trace = it.dialect.is_some_and(|dialect| dialect.predecessor.finalizers.is_empty());
+        it.target.assignment.is_none()
+            && (it.is_held_by_vendor || (leaves_no_trace && !service.ingress().is_empty()))
+    };
+    let is_unasked =
+        |it: &DesiredBinding| is_vendors(it) && it.spec.as_ref().is_none_or(|spec| !spec.intent.take_over);
+    // A dry run is asked what a take-over would do.
+    let assumes_take_over = projection.bindings.iter().any(is_unasked);
+    if assumes_take_over {
+        let mut asking = service.clone();
+        asking.annotations_mut().insert(names::TAKE_OVER.into(), "true".into());
+        projection = project(&asking, &around);
+    }
+    let key = ObjectKey::of(&service.metadata);
+    let title = |pool| LoadBalancerBinding::title_for(&key.namespace, &key.name, pool);
+    let whole = BindingReport {
+        title: title(None),
+        problems: Vec::from_iter(
+            projection.problem.filter(|_| projection.bindings.iter().all(|it| it.problem.is_none())),
+        ),
+        warning: projection.advice.map(|advice| advice.message),
+        ..BindingReport::default()
+    };
+    let mut entries =
+        Vec::from_iter((!whole.problems.is_empty() || whole.warning.is_some()).then_some((whole, None)));
+    for desired in projection.bindings.iter().filter(|it| it.spec.is_some() || it.problem.is_some()) {
+        let mut binding = desired.as_binding(service, &around);
+        if let Some(binding) = binding.as_mut().filter(|_| desired.target.is_leaving) {
+            binding.metadata.deletion_timestamp.get_or_insert_with(|| Time(jiff::Timestamp::now()));
+        }
+        let advice = "the vendor's controller holds this Service; set fairlead.dev/take-over to adopt it";
+        let advice = (assumes_take_over && is_vendors(desired)).then(|| advice.to_owned());
+        let report = BindingReport {
+            title: title(desired.target.pool.as_deref()),
+            takes_over: is_vendors(desired) || desired.is_held_by_vendor,
+            problems: Vec::from_iter(desired.problem.clone().filter(|_| binding.is_none())),
+            warning: desired
+                .warning
+                .clone()
+                .into_iter()
+                .chain(advice)
+                .reduce(|all, one| format!("{all}; {one}")),
+            ..BindingReport::default()
+        };
+        entries.push((report, binding));
+    }
+    Ok(entries)
+}
+
+/// The surroundings as they would be with the operator running: the CRDs installed, the providers connected, and
+/// no PoolService still to be waited for.
+fn once_installed(mut around: Surroundings) -> Surroundings {
+    around.takes_bindings = true;
+    for provider in around.providers.iter_mut().filter(|provider| !provider.has_connected()) {
+        Arc::make_mut(provider).status.get_or_insert_default().account = Some("".into());
+    }
+    around.awaits_pool_services = false;
+    around
+}

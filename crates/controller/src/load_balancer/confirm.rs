@@ -1,0 +1,116 @@
+//! A cache can be behind, so whatever costs money or an address rests on a live read.
+
+use std::collections::BTreeSet;
+
+use fairlead_api::{LoadBalancerBinding, PoolService, names};
+use fairlead_model::{Change, Mark, Step};
+use k8s_openapi::api::core::v1::Service;
+
+use super::{Binding, Controller, Life, binding::awaits_an_edit, converge::Abort, pass::Pass};
+use crate::{
+    Error,
+    cluster::{ObjectKey, ServiceView, pool_service_key, serves, source_hash},
+};
+
+impl Pass<'_> {
+    /// `confirmed` has the bindings that were read live in this pass.
+    pub(super) async fn confirm(&self, step: &Step, confirmed: &mut BTreeSet<Mark>) -> Result<(), Abort> {
+        // What takes a shared instance's address away concerns all who share it.
+        let is_irreversible = matches!(
+            step.change,
+            Change::DeleteInstance { .. } | Change::UnbindAddress(_) | Change::DeleteAddress { .. }
+        );
+        let is_leaving = |binding: &&Binding| binding.who == step.by && binding.life == Life::Deleting;
+        let tears_down = self.bindings.iter().any(is_leaving);
+        for binding in self.bindings.iter().filter(|binding| binding.who == step.by || is_irreversible) {
+            if self.controller.queue.is_closed() || !self.controller.still_stands(binding, step) {
+                return Err(Abort::Superseded);
+            }
+            let needs_live_read = tears_down || matches!(step.change, Change::CreateInstance(_));
+            if needs_live_read && (confirmed.insert(binding.who.mark) || is_irreversible) {
+                self.controller.confirm(binding).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Controller {
+    /// Whether the caches still have the binding on the terms on which the pass began.
+    fn still_stands(&self, binding: &Binding, step: &Step) -> bool {
+        let cached = self.cluster.bindings.get(&ObjectKey::of(&binding.object.metadata));
+        let Some(now) = cached.filter(|now| now.metadata.uid == binding.object.metadata.uid) else {
+            return false;
+        };
+        if !step.change.is_about_members() && awaits_an_edit(&now, binding.dialect, &self.cluster) {
+            return false;
+        }
+        let is_paused =
+            self.cluster.providers.named(binding.provider()).is_none_or(|provider| provider.spec.paused);
+        if now.metadata.generation == binding.object.metadata.generation && !is_paused {
+            return true;
+        }
+        let life = Life::of(&now, &self.cluster);
+        Binding::admit(now, life, &self.cluster, self.clients.drivers)
+            .is_ok_and(|now| now.has_the_terms_of(binding))
+    }
+
+    async fn confirm(&self, binding: &Binding) -> Result<(), Error> {
+        let object = &binding.object;
+        let is_confirmed = if object.is_projected() {
+            let service = self.cluster.reread::<Service>(&binding.service()).await?;
+            let own = service.as_ref().filter(|service| service.metadata.uid == object.spec.service.uid);
+            match (binding.life, own) {
+                (Life::Deleting, Some(own)) if !self.is_projected_from(binding, own).await? => false,
+                (Life::Deleting, _) => self.life_beside(object, service.as_ref()).await? == Life::Deleting,
+                (_, own) => own.is_some_and(ServiceView::is_live),
+            }
+        } else {
+            let live = self.cluster.reread::<LoadBalancerBinding>(&ObjectKey::of(&object.metadata)).await?;
+            let is_unedited = live.is_some_and(|live| {
+                (live.metadata.uid, live.metadata.generation)
+                    == (object.metadata.uid.clone(), object.metadata.generation)
+            });
+            is_unedited && (binding.life != Life::Deleting || self.live_life(object).await? == Life::Deleting)
+        };
+        if is_confirmed { Ok(()) } else { Err(Error::Outdated) }
+    }
+
+    /// `retain`, `paused` or `release` may have been set a moment ago, on the Service or on its PoolService.
+    async fn is_projected_from(&self, binding: &Binding, service: &Service) -> Result<bool, Error> {
+        let mut pool_service = None;
+        if let Some(pool) =
+            binding.object.spec.pool.as_ref().filter(|_| self.cluster.pool_services.is_served())
+        {
+            pool_service = self.cluster.reread::<PoolService>(&pool_service_key(service, pool)).await?;
+        }
+        let hash = source_hash(
+            binding.dialect,
+            service,
+            pool_service.as_ref().filter(|found| serves(found, service)),
+        );
+        Ok(binding.object.intact_projection().is_some_and(|projection| projection.source_hash == hash))
+    }
+
+    /// As [`Life::of`], by live reads.
+    pub(super) async fn live_life(&self, object: &LoadBalancerBinding) -> Result<Life, Error> {
+        if object.is_projected() {
+            let service = self.cluster.reread(&ObjectKey::service_of(object)).await?;
+            self.life_beside(object, service.as_ref()).await
+        } else {
+            Ok(Life::of_persons(object, self.cluster.read_crd(names::BINDING_CRD).await?.is_some()))
+        }
+    }
+
+    async fn life_beside(
+        &self,
+        object: &LoadBalancerBinding,
+        service: Option<&Service>,
+    ) -> Result<Life, Error> {
+        let depends_on_pools = object.spec.pool.is_some()
+            && service
+                .is_some_and(|service| service.is_live() && service.metadata.uid == object.spec.service.uid);
+        let pools = if depends_on_pools { self.cluster.read_pools().await? } else { None };
+        Ok(Life::of_projected(object, service, || pools))
+    }
+}

@@ -1,0 +1,283 @@
+//! Plans and applies until there is nothing left to do.
+
+use std::collections::BTreeSet;
+
+use fairlead_model::{
+    Change, CloudError, CloudResult, Desired, Fault, GroupId, InstanceId, Mark, Observed, Plan, Problem,
+    Step, plan,
+};
+use tokio::time::Instant;
+
+use super::{observe::Observation, pass::Pass};
+use crate::{Error, cluster::InstanceKey, steps};
+
+/// Why a pass ended early.
+pub enum Abort {
+    Cloud(CloudError),
+    Cluster(Error),
+    /// A Service changed its mind, or the operator is stopping.
+    Superseded,
+    /// The next step rests on an absence that cannot be trusted yet.
+    Unsettled {
+        until: Instant,
+        refusal: Option<Problem>,
+    },
+}
+
+impl From<CloudError> for Abort {
+    fn from(error: CloudError) -> Self {
+        Self::Cloud(error)
+    }
+}
+
+impl From<Error> for Abort {
+    fn from(error: Error) -> Self {
+        Self::Cluster(error)
+    }
+}
+
+/// What has happened so far in one pass.
+#[derive(Default)]
+struct Progress {
+    /// The claims whose Service was read live.
+    confirmed: BTreeSet<Mark>,
+    /// The bindings whose status says that work has begun.
+    announced: BTreeSet<Mark>,
+    /// Each step that was tried, and how often.
+    tried: Vec<(Step, u8)>,
+    refusal: Option<Problem>,
+    /// The groups that were given a member.
+    filled: BTreeSet<GroupId>,
+    /// The instance was retained or released, and is no longer the one for its mark.
+    handed_over: bool,
+}
+
+/// With fewer members left than this, those may all have been removed in the console.
+const FEW_MEMBERS: usize = 4;
+
+/// A step that comes up more often in one pass does not stick.
+const MOST_TRIES: u8 = 3;
+
+impl Pass<'_> {
+    /// Returns the plan that has no steps left, and what it was made from, which is cached too.
+    pub(super) async fn converge(&mut self, desired: &mut Desired) -> Result<(Plan, Observed), Abort> {
+        let mut progress = Progress::default();
+        let mut kept = self.recall();
+        loop {
+            let mut observation = match kept.take() {
+                Some(observation) => observation,
+                None => self.observe().await?,
+            };
+            self.update(desired, &observation);
+            let plan = plan(desired, &observation.observed, &self.memory.setbacks);
+            if let Some(until) = observation.second_look {
+                return Err(Abort::Unsettled { until, refusal: progress.refusal });
+            }
+            if self.rests_on_absence(&plan, &observation) && !observation.settled {
+                match self.settles_at().filter(|at| *at > Instant::now()) {
+                    Some(until) => return Err(Abort::Unsettled { until, refusal: progress.refusal }),
+                    None => continue,
+                }
+            }
+            if plan.steps.is_empty() {
+                self.memory.observation = (!progress.handed_over).then(|| observation.clone());
+                return Ok((plan, observation.observed));
+            }
+            // Backend changes and deletes may run on cached state: the first are frequent and easy to
+            // repair, and a delete reads the mark again.
+            let routine = |step: &Step| step.change.is_about_members() || self.deletes_own(&step.change);
+            if (observation.fresh || plan.steps.iter().all(routine))
+                && self.apply_all(&plan, &mut observation, &mut progress).await?
+            {
+                kept = Some(observation);
+            }
+        }
+    }
+
+    fn deletes_own(&self, change: &Change) -> bool {
+        matches!(change, Change::DeleteInstance { mark, .. } if self.bindings.iter().all(|binding| binding.who.mark == *mark))
+    }
+
+    fn update(&self, desired: &mut Desired, observation: &Observation) {
+        let founder = self.bindings.iter().find(|binding| binding.life.goal().stays());
+        let founder = founder.and_then(|binding| binding.object.metadata.uid.as_deref()).unwrap_or_default();
+        let dead = self.memory.dead.as_ref().map_or("", InstanceId::as_str);
+        desired.token_seed = format!("{founder} {dead} {}", self.memory.unconfirmed_creates);
+        desired.quotas.instances_used_up = observation.observed.instance.is_none()
+            && self.client.inventory.reserve(self.instance_quota()).is_none();
+    }
+
+    fn instance_quota(&self) -> Option<usize> {
+        self.provider.spec.quotas().instances.map(usize::from)
+    }
+
+    /// Creating something twice, or declaring it gone, is wrong if it merely does not show yet.
+    fn rests_on_absence(&self, plan: &Plan, observation: &Observation) -> bool {
+        let parting = self.bindings.iter().any(|binding| !binding.life.goal().stays());
+        let creates = plan.steps.iter().any(|step| step.change.creates_apart());
+        (observation.observed.instance.is_none() && !matches!(self.key, InstanceKey::Existing(_)))
+            || (observation.has_parts_apart() && (parting || creates))
+    }
+
+    /// Takes steps until one makes something that later ones refer to. Says whether the cache still holds.
+    async fn apply_all(
+        &mut self,
+        plan: &Plan,
+        observation: &mut Observation,
+        progress: &mut Progress,
+    ) -> Result<bool, Abort> {
+        for step in &plan.steps {
+            self.confirm(step, &mut progress.confirmed).await?;
+            self.announce(step, progress).await?;
+            if !observation.fresh && !self.leaves_a_backend(step, &mut observation.observed, progress).await?
+            {
+                return Ok(false);
+            }
+            let tries = progress.count(step);
+            let result = if tries > MOST_TRIES {
+                Err(CloudError::new(
+                    Fault::Refused,
+                    "reconcile",
+                    "NoProgress",
+                    "the cloud does not keep the change",
+                ))
+            } else {
+                self.apply(step, observation).await
+            };
+            if result.is_ok() {
+                progress.note(step);
+            }
+            match result {
+                Ok(()) if step.change.creates() => break,
+                Ok(()) => {}
+                // Perhaps the cloud is just not as we last saw it.
+                Err(error) if matches!(error.fault, Fault::NotFound | Fault::Conflict) && tries < 2 => {
+                    // A create is not tried again in this pass, so its error is all that users get.
+                    if step.change.creates_apart() && error.fault == Fault::Conflict {
+                        progress.refusal = Some(self.client.dialect.explain_refusal(&step.change, &error));
+                    }
+                    return Ok(false);
+                }
+                Err(error) if error.fault.is_definite() => {
+                    tracing::warn!(service = %step.by, %step, %error, "the cloud refused a step");
+                    progress.refusal = Some(self.client.dialect.explain_refusal(&step.change, &error));
+                    return Ok(self.memory.setbacks.learn(
+                        self.client.dialect,
+                        step,
+                        &error,
+                        &observation.observed,
+                    ));
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Has the binding's status say that work begins. A change of backends alone does not wait for that.
+    async fn announce(&mut self, step: &Step, progress: &mut Progress) -> Result<(), Error> {
+        let Some(binding) = self.bindings.iter().find(|binding| binding.who == step.by) else {
+            return Ok(());
+        };
+        if (step.change.is_about_members() && binding.life.goal().stays() && binding.object.is_bound())
+            || !progress.announced.insert(step.by.mark)
+        {
+            return Ok(());
+        }
+        if !binding.is_resumed {
+            self.memory.bound_here.extend(binding.object.metadata.uid.clone());
+        }
+        self.controller.announce_work(binding).await
+    }
+
+    /// Before a removal that leaves few members, makes sure that the group is as we last saw it.
+    async fn leaves_a_backend(
+        &self,
+        step: &Step,
+        observed: &mut Observed,
+        progress: &Progress,
+    ) -> CloudResult<bool> {
+        let (Change::RemoveMembers { group: id, members }, Some(instance)) =
+            (&step.change, &mut observed.instance)
+        else {
+            return Ok(true);
+        };
+        let Some(group) = instance.group(id).filter(|_| !progress.filled.contains(id)) else {
+            return Ok(true);
+        };
+        let staying = group.members.keys().filter(|member| !members.contains(member)).count();
+        if staying == 0 || staying >= FEW_MEMBERS {
+            return Ok(true);
+        }
+        let actual = self.client.cloud.members(instance, group).await?;
+        let is_unchanged = actual.keys().eq(group.members.keys());
+        if let Some(group) = instance.groups.iter_mut().find(|group| group.id == *id) {
+            group.members = actual;
+        }
+        Ok(is_unchanged)
+    }
+
+    async fn apply(&mut self, step: &Step, observation: &mut Observation) -> Result<(), CloudError> {
+        let client = self.client.clone();
+        let reservation = matches!(step.change, Change::CreateInstance(_))
+            .then(|| client.inventory.reserve(self.instance_quota()));
+        if let Some(None) = reservation {
+            return Ok(());
+        }
+        self.memory.setbacks.begin(step);
+        let result = steps::take(&*client.cloud, step, &mut observation.observed).await;
+        if step.change.creates_apart() {
+            self.memory.unsettled_until = Some(Instant::now() + client.dialect.settle);
+            let is_unconfirmed =
+                |error: &CloudError| matches!(error.fault, Fault::Busy | Fault::NotFound | Fault::Conflict);
+            self.memory.unconfirmed_creates += u32::from(result.as_ref().is_err_and(is_unconfirmed));
+        }
+        result?;
+        self.memory.setbacks.succeed(step);
+        self.note_holdings(observation);
+        let instance = observation.observed.instance.as_ref();
+        tracing::info!(service = %step.by, instance = instance.map(|instance| instance.id.as_str()), %step, "applied");
+        if self.is_checking {
+            self.controller.metrics.drift_repairs.with_label_values(&[self.name()]).inc();
+        }
+        match (&step.change, instance) {
+            (Change::CreateInstance(_) | Change::MarkInstance(_), Some(instance)) => {
+                client.inventory.note(&instance.id, instance.holder.mark());
+                self.memory.known = instance.holder.mark().map(|_| instance.id.clone());
+                if self.memory.known.is_none() {
+                    // The next create needs another token, or the cloud would answer with this instance.
+                    self.memory.dead = Some(instance.id.clone());
+                }
+            }
+            (Change::DeleteInstance { id, .. }, _) => {
+                client.inventory.note(id, None);
+                client.holdings.forget_instance(id);
+                if instance.is_none() {
+                    (self.memory.known, self.memory.dead, observation.settled) =
+                        (None, Some(id.clone()), true);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl Progress {
+    fn note(&mut self, done: &Step) {
+        match &done.change {
+            Change::AddMembers { group, .. } => drop(self.filled.insert(group.clone())),
+            Change::MarkInstance(holder) => self.handed_over = holder.mark().is_none(),
+            _ => {}
+        }
+    }
+
+    fn count(&mut self, step: &Step) -> u8 {
+        if let Some((_, tries)) = self.tried.iter_mut().find(|(tried, _)| tried == step) {
+            *tries = tries.saturating_add(1);
+            return *tries;
+        }
+        self.tried.push((step.clone(), 1));
+        1
+    }
+}

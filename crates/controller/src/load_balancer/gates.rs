@@ -1,0 +1,292 @@
+//! Pod readiness gates: a gated pod becomes ready only when the load balancer sends it traffic.
+//!
+//! Pods are not watched. Only those behind an endpoint that is not ready are read, and only those
+//! with a gate are read again.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use fairlead_api::names;
+use fairlead_model::{
+    BackendMode, Claim, Desired, Goal, Host, Instance, Mark, Member, Observed, Plan, Server, Verdict,
+};
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::time::Instant;
+
+use super::{Binding, backends::BackendSelector, converge::Abort, pass::Pass};
+use crate::{
+    Error,
+    cluster::{ObjectKey, PodRef, request},
+};
+
+#[derive(Default)]
+pub struct Gates {
+    /// By Service name. A pod's gates never change.
+    ungated: BTreeSet<(String, PodRef)>,
+    ungated_before: BTreeSet<(String, PodRef)>,
+    closed: Vec<Closed>,
+    /// Pods that are starting or could not be read. No EndpointSlice event would tell us when that ends.
+    pending: usize,
+    /// The pods that are registered for their gate's sake.
+    registered: BTreeSet<PodRef>,
+    registered_before: BTreeSet<PodRef>,
+    /// The pods that are being waited for, and since when.
+    awaited: BTreeMap<PodRef, Instant>,
+    awaited_before: BTreeMap<PodRef, Instant>,
+}
+
+/// For each gated pod, the bindings that send it traffic, and when each last said so.
+#[derive(Default)]
+pub struct Votes(Mutex<BTreeMap<PodRef, BTreeMap<Mark, Instant>>>);
+
+impl Votes {
+    /// Returns all that have voted for the pod.
+    fn cast(&self, pod: &PodRef, voter: Mark) -> BTreeSet<Mark> {
+        let mut all = self.0.lock();
+        // A binding that waits for the others votes again at each look.
+        all.retain(|_, votes| votes.values().any(|at| at.elapsed() < Duration::from_mins(1)));
+        let votes = all.entry(pod.clone()).or_default();
+        votes.insert(voter, Instant::now());
+        votes.keys().copied().collect()
+    }
+}
+
+/// A pod that lacks nothing but our gates.
+struct Closed {
+    owner: Mark,
+    service: ObjectKey,
+    pod: PodRef,
+    ip: std::net::IpAddr,
+    node: Option<Box<str>>,
+    gates: Vec<String>,
+}
+
+impl Gates {
+    pub fn begin(&mut self) {
+        let Self { ungated, registered, awaited, .. } = std::mem::take(self);
+        (self.ungated_before, self.registered_before, self.awaited_before) = (ungated, registered, awaited);
+    }
+
+    fn await_pod(&mut self, pod: &PodRef) {
+        self.awaited.insert(pod.clone(), self.awaited_before.get(pod).copied().unwrap_or_else(Instant::now));
+    }
+
+    /// Short during a rollout, and longer for pods that seem stuck.
+    pub fn pause(&self) -> Duration {
+        let newest = self.awaited.values().map(Instant::elapsed).min().unwrap_or_default();
+        (newest / 10).clamp(Duration::from_secs(1), Duration::from_secs(15))
+    }
+}
+
+impl Pass<'_> {
+    fn pods(&self, service: &ObjectKey) -> Api<Pod> {
+        Api::namespaced(self.controller.cluster.client.clone(), &service.namespace)
+    }
+
+    /// The pods to register although their endpoint is not ready.
+    pub(super) async fn find_gated(
+        &mut self,
+        binding: &Binding,
+        selector: &BackendSelector<'_>,
+    ) -> Result<BTreeSet<PodRef>, Error> {
+        let service = binding.service();
+        let prefixes = [Some(names::GATE_PREFIX), self.client.dialect.predecessor.readiness_gate];
+        let ours: Vec<_> =
+            prefixes.into_iter().flatten().map(|prefix| format!("{prefix}{}", service.name)).collect();
+        let unready = selector
+            .endpoints()
+            .filter(|endpoint| endpoint.pod_is_unready && binding.life.goal() != Goal::Leave);
+        let unready: Vec<_> = unready
+            .filter_map(|endpoint| Some((endpoint.pod.clone()?, endpoint.ip, endpoint.node.clone())))
+            .collect();
+        let (api, mut gated) = (self.pods(&service), BTreeSet::new());
+        for (pod, ip, node) in unready {
+            let gates = &mut self.memory.gates;
+            let key = (service.name.clone(), pod.clone());
+            if gates.ungated_before.contains(&key) {
+                gates.ungated.insert(key);
+                continue;
+            }
+            let found = match self.controller.cluster.read_live("read a Pod", &api, &pod.name).await {
+                // Only a release must not end with a gate closed. Others go on as before, and ask again.
+                Err(error) if binding.life.goal() != Goal::Release => {
+                    tracing::warn!(service = %binding.who, %error, "will retry");
+                    gates.pending += 1;
+                    gates.await_pod(&pod);
+                    gated.extend(gates.registered_before.get(&pod).cloned());
+                    continue;
+                }
+                found => found?,
+            };
+            let Some(found) = found.filter(|found| found.metadata.uid.as_deref() == Some(&*pod.uid)) else {
+                continue;
+            };
+            let declared = found.spec.and_then(|spec| spec.readiness_gates).into_iter().flatten();
+            let mut declared: Vec<_> =
+                declared.map(|gate| gate.condition_type).filter(|gate| ours.contains(gate)).collect();
+            if declared.is_empty() {
+                gates.ungated.insert(key);
+                continue;
+            }
+            let conditions = found.status.and_then(|status| status.conditions).unwrap_or_default();
+            let holds = |kind: &str| {
+                conditions.iter().any(|condition| condition.type_ == kind && condition.status == "True")
+            };
+            gates.await_pod(&pod);
+            declared.retain(|gate| !holds(gate));
+            if !holds("ContainersReady") && binding.life.goal() != Goal::Release {
+                gates.pending += usize::from(!declared.is_empty());
+                continue;
+            }
+            gated.insert(pod.clone());
+            if !declared.is_empty() {
+                gates.closed.push(Closed {
+                    owner: binding.who.mark,
+                    service: service.clone(),
+                    pod,
+                    ip,
+                    node,
+                    gates: declared,
+                });
+            }
+        }
+        self.memory.gates.registered.extend(gated.iter().cloned());
+        Ok(gated)
+    }
+
+    /// Opens the gates that may be, and says whether any pod is still waited for.
+    pub(super) async fn open_gates(
+        &mut self,
+        desired: &Desired,
+        plan: &Plan,
+        observed: &Observed,
+    ) -> Result<bool, Abort> {
+        let mut waiting = self.memory.gates.pending > 0;
+        for claim in desired.claims.iter().filter(|claim| !claim.held) {
+            let closed: Vec<_> =
+                self.memory.gates.closed.iter().filter(|closed| closed.owner == claim.who.mark).collect();
+            let Some(verdict) = plan.verdicts.get(&claim.who.mark).filter(|_| !closed.is_empty()) else {
+                continue;
+            };
+            let working = self.working_members(claim, verdict, observed.instance.as_ref()).await?;
+            for closed in closed {
+                let node = self.node_that_matters(claim, closed).await?;
+                if claim.goal == Goal::Release
+                    || (gets_traffic(claim, verdict, &working, closed, node.as_ref())
+                        && self.all_bindings_agree(closed))
+                {
+                    self.open(closed).await?;
+                } else {
+                    waiting = true;
+                }
+            }
+        }
+        Ok(waiting)
+    }
+
+    /// A Service can have several bindings, on several instances. Its gate opens when each sends the pod traffic.
+    fn all_bindings_agree(&self, closed: &Closed) -> bool {
+        let cluster = &self.controller.cluster;
+        let node = closed.node.as_ref().and_then(|name| cluster.nodes.named(name));
+        let is_in = |pool: &String| {
+            node.as_ref().is_some_and(|node| node.host.labels.get(names::yurt::NODE_POOL) == Some(pool))
+        };
+        let mut bindings = cluster.bindings_of(&closed.service);
+        bindings.retain(|binding| {
+            let serves = binding.is_bound()
+                && !binding.is_terminating()
+                && !binding.known_status().addresses.is_empty();
+            serves && binding.spec.pool.as_ref().is_none_or(is_in)
+        });
+        let voters = self.controller.gate_votes.cast(&closed.pod, closed.owner);
+        bindings.iter().all(|binding| voters.contains(&cluster.owner_of(binding).mark))
+    }
+
+    /// Under `Local`, a pod gets traffic only through its own node.
+    async fn node_that_matters(&self, claim: &Claim, closed: &Closed) -> Result<Option<Server>, Abort> {
+        let rule = &claim.intent.backends;
+        let matters = rule.mode == BackendMode::Nodes && rule.local && rule.max_nodes.is_none();
+        let node = closed
+            .node
+            .as_ref()
+            .filter(|_| matters)
+            .and_then(|name| self.controller.cluster.nodes.named(name));
+        let Some(node) = node else { return Ok(None) };
+        Ok(self.client.cloud.locate(&[Host::Node(node.host.clone())]).await?.pop().and_then(Result::ok))
+    }
+
+    /// For each port, the members that are registered and, where the cloud can tell, healthy.
+    async fn working_members(
+        &self,
+        claim: &Claim,
+        verdict: &Verdict,
+        instance: Option<&Instance>,
+    ) -> Result<Vec<BTreeSet<Member>>, Abort> {
+        let mut ports = Vec::new();
+        for wanted in claim.intent.listeners.iter().filter(|listener| listener.redirect_to.is_none()) {
+            let group =
+                instance.zip(verdict.groups.get(&wanted.key())).and_then(|(instance, id)| instance.group(id));
+            let mut members: BTreeSet<_> =
+                group.iter().flat_map(|group| group.members.keys().cloned()).collect();
+            // A node fails its check until the pod is ready, so only pods can be waited for.
+            let checked = claim.intent.backends.mode == BackendMode::Pods
+                && self.client.dialect.traits(wanted).health_checked;
+            if let Some((instance, listener)) =
+                instance.and_then(|i| Some((i, i.listener(wanted.key())?))).filter(|_| checked)
+                && let Some(healthy) = self.client.cloud.healthy(instance, listener).await?
+            {
+                members.retain(|member| healthy.contains(member));
+            }
+            ports.push(members);
+        }
+        Ok(ports)
+    }
+
+    async fn open(&self, closed: &Closed) -> Result<(), Error> {
+        let now = jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+        let condition =
+            |gate| json!({"type": gate, "status": "True", "reason": "Registered", "lastTransitionTime": now});
+        let conditions: Vec<_> = closed.gates.iter().map(condition).collect();
+        let patch = Patch::Strategic(
+            json!({"metadata": {"uid": closed.pod.uid}, "status": {"conditions": conditions}}),
+        );
+        let api = self.pods(&closed.service);
+        match request(
+            "open a readiness gate",
+            api.patch_status(&closed.pod.name, &PatchParams::default(), &patch),
+        )
+        .await
+        {
+            Err(error) if error.status() != Some(404) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn gets_traffic(
+    claim: &Claim,
+    verdict: &Verdict,
+    working: &[BTreeSet<Member>],
+    closed: &Closed,
+    node: Option<&Server>,
+) -> bool {
+    // A pod on the host network may be registered as its machine.
+    let is_pod = |member: &Member| member.server.ip == Some(closed.ip);
+    let listeners = claim.intent.listeners.iter().filter(|listener| listener.redirect_to.is_none());
+    !verdict.addresses.is_empty()
+        && listeners.zip(working).all(|(listener, working)| {
+            let Some(wanted) = claim.backends.get(&listener.key()) else { return false };
+            let unknown = wanted.unknown.iter().any(|(ip, _)| *ip == Some(closed.ip));
+            let mut needed =
+                wanted.members.keys().filter(|member| is_pod(member) || Some(&member.server) == node);
+            !unknown && needed.all(|member| working.contains(member))
+        })
+}

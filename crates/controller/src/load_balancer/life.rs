@@ -1,0 +1,114 @@
+//! Where a binding is in its life, going by the caches. `confirm` checks it live before anything is deleted.
+
+use fairlead_api::{LoadBalancerBinding, Phase, Projection};
+use fairlead_model::Goal;
+use k8s_openapi::api::core::v1::Service;
+
+use crate::cluster::{Cluster, ObjectKey, Pools, ServiceView};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Life {
+    /// The vendor's controller holds the Service. A take-over is planned, and nothing is written.
+    Preview,
+    Serving,
+    /// It is forbidden, or was never valid. It keeps its open ports working, and gets nothing new.
+    Restricted,
+    /// No valid spec is known, or the vendor's controller has come back. Nothing is written.
+    Frozen,
+    /// Its spec is about to be rewritten. Nothing is written, not even its status.
+    Outdated,
+    Deleting,
+    Releasing,
+    /// Its teardown or release is done.
+    Finished,
+    /// It is to go with no teardown: the cloud has nothing of it, or what it has may still carry traffic.
+    Abandoned,
+}
+
+impl Life {
+    pub fn of(binding: &LoadBalancerBinding, cluster: &Cluster) -> Self {
+        if binding.is_projected() {
+            let service = cluster.services.get(&ObjectKey::service_of(binding));
+            Self::of_projected(binding, service.as_deref(), || cluster.pools().ok())
+        } else {
+            Self::of_persons(binding, cluster.takes_bindings())
+        }
+    }
+
+    /// `service` is the one that has the name now.
+    pub fn of_projected(
+        binding: &LoadBalancerBinding,
+        service: Option<&Service>,
+        pools: impl FnOnce() -> Option<Pools>,
+    ) -> Self {
+        if binding.is_finished() {
+            return Self::Finished;
+        }
+        let Some(own) = service.filter(|service| service.metadata.uid == binding.spec.service.uid) else {
+            // A copy from a backup was never bound. A Service from a backup may still get its traffic here.
+            let may_tear_down = binding.is_bound() && !service.is_some_and(ServiceView::is_live);
+            return if may_tear_down { Self::parting(binding) } else { Self::Abandoned };
+        };
+        let Some(projection) = binding.intact_projection() else { return Self::Outdated };
+        if binding.spec.intent.release {
+            return Self::Releasing;
+        }
+        if !own.is_live() || has_left_its_pool(binding, projection, own, pools) {
+            return if binding.is_terminating() && !projection.held_by_vendor {
+                Self::Deleting
+            } else {
+                Self::Outdated
+            };
+        }
+        match (projection.held_by_vendor, projection.error.is_some()) {
+            (true, false) if !binding.is_bound() => Self::Preview,
+            (true, _) => Self::Frozen,
+            (false, _)
+                if binding.spec.intent.listeners.is_empty() && binding.last_applied_spec().is_none() =>
+            {
+                Self::Frozen
+            }
+            (false, true) if !binding.is_bound() => Self::Restricted,
+            (false, _) => Self::Serving,
+        }
+    }
+
+    /// Deleting the CRD deletes every binding, and must not take their instances along.
+    pub fn of_persons(binding: &LoadBalancerBinding, has_crd: bool) -> Self {
+        let is_parting = binding.is_terminating() || binding.spec.intent.release;
+        match binding.phase() {
+            Some(Phase::Deleted | Phase::Released) if is_parting => Self::Finished,
+            _ if binding.is_terminating() && !(binding.is_bound() && has_crd) => Self::Abandoned,
+            _ if is_parting => Self::parting(binding),
+            _ => Self::Serving,
+        }
+    }
+
+    fn parting(binding: &LoadBalancerBinding) -> Self {
+        if binding.spec.intent.release { Self::Releasing } else { Self::Deleting }
+    }
+
+    pub fn goal(self) -> Goal {
+        match self {
+            Self::Preview | Self::Serving | Self::Outdated => Goal::Serve,
+            Self::Restricted | Self::Frozen | Self::Finished | Self::Abandoned => Goal::Maintain,
+            Self::Deleting => Goal::Leave,
+            Self::Releasing => Goal::Release,
+        }
+    }
+
+    pub fn writes_to_the_cloud(self) -> bool {
+        matches!(self, Self::Serving | Self::Restricted | Self::Deleting | Self::Releasing)
+    }
+}
+
+fn has_left_its_pool(
+    binding: &LoadBalancerBinding,
+    projection: &Projection,
+    service: &Service,
+    pools: impl FnOnce() -> Option<Pools>,
+) -> bool {
+    let Some(pool) = &binding.spec.pool else { return false };
+    let (last_crd, last_selector) = (projection.pool_crd.as_deref(), projection.pool_selector.as_deref());
+    pools().is_some_and(|pools| pools.has_left(service, pool, last_crd, last_selector))
+}

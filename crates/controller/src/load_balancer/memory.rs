@@ -1,0 +1,130 @@
+//! What is remembered of an instance between passes. All of it may be lost with the process.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use fairlead_model::{Access, Digest, Goal, InstanceId, Intent, Mark, ServerId, Setbacks};
+use kube::ResourceExt;
+use tokio::time::Instant;
+
+use super::{Binding, absence::Missing, gates::Gates, observe::Observation};
+use crate::{
+    cluster::InstanceKey,
+    queue::{Priority, Requeue},
+};
+
+#[derive(Default)]
+pub struct Memory {
+    pub observation: Option<Observation>,
+    pub setbacks: Setbacks,
+    /// Until then, something that was created may still be invisible.
+    pub unsettled_until: Option<Instant>,
+    /// What the last read lacked, of the things that were known to exist.
+    pub missing: Option<Missing>,
+    /// The instance that was last seen or made.
+    pub known: Option<InstanceId>,
+    /// The last instance that went, whose ID an idempotency token could bring back.
+    pub dead: Option<InstanceId>,
+    /// Creates whose result never showed. Their token may stand for something that was deleted unseen.
+    pub unconfirmed_creates: u32,
+    /// Nodes that have been the cluster's, and may linger in a shared backend list.
+    pub servers: BTreeSet<ServerId>,
+    pub gates: Gates,
+    /// The UIDs of the bindings whose first write was this process's.
+    pub bound_here: BTreeSet<String>,
+    requests: Vec<Request>,
+    /// When to look again at what only a person or the cloud can mend, and the pause before that.
+    retry: Option<(Instant, Duration)>,
+    resync: Option<Instant>,
+    /// Since when no binding has been on the instance.
+    unused_since: Option<Instant>,
+}
+
+/// What a binding asked for in the last pass.
+#[derive(PartialEq)]
+struct Request {
+    owner: Mark,
+    intent: Arc<Intent>,
+    goal: Goal,
+    is_read_only: bool,
+    access: Access,
+}
+
+/// What a pass leaves open.
+#[derive(Clone, Copy, Default)]
+pub struct Unfinished {
+    /// Something is in progress, and should be looked at then.
+    pub until: Option<Instant>,
+    /// Something needs a person.
+    pub is_stuck: bool,
+}
+
+const FIRST_SLOW_RETRY: Duration = Duration::from_secs(15);
+const LONGEST_SLOW_RETRY: Duration = Duration::from_mins(5);
+/// A binding that is deleted under its Service is replaced within this time.
+const LINGER: Duration = Duration::from_mins(1);
+
+impl Memory {
+    /// Drops what is too old to go by, and says whether a periodic check is due.
+    pub fn begin(&mut self, key: &InstanceKey, bindings: &mut [Binding], resync: Option<Duration>) -> bool {
+        let now = Instant::now();
+        self.unused_since = None;
+        self.bound_here
+            .retain(|uid| bindings.iter().any(|binding| binding.object.uid().as_ref() == Some(uid)));
+        for binding in bindings.iter_mut() {
+            binding.is_resumed &= binding.object.uid().is_none_or(|uid| !self.bound_here.contains(&uid));
+        }
+        let request = |binding: &Binding| Request {
+            owner: binding.who.mark,
+            intent: binding.intent.clone(),
+            goal: binding.life.goal(),
+            is_read_only: binding.is_read_only(),
+            access: binding.access,
+        };
+        let requests: Vec<_> = bindings.iter().map(request).collect();
+        for edited in requests.iter().filter(|request| !self.requests.contains(request)) {
+            self.setbacks.note_edit(edited.owner);
+        }
+        // The binding before it may have made something that the last listing lacks.
+        if self.requests.is_empty()
+            && bindings.iter().any(|it| it.is_resumed && it.object.is_being_recovered())
+        {
+            self.unsettled_until = self.unsettled_until.max(Some(now));
+        }
+        let is_edited = requests != self.requests;
+        self.requests = requests;
+        let is_checking = self.resync.is_some_and(|at| at <= now);
+        if is_checking || self.retry.is_some_and(|(at, _)| is_edited || at <= now) {
+            self.observation = None;
+            self.setbacks.retry();
+        }
+        if is_edited {
+            self.retry = None;
+        }
+        self.resync = resync.map(|period| match self.resync {
+            Some(at) if !is_checking => at,
+            Some(_) => now + period,
+            None => now + period + period.mul_f64(Digest::of(&[&key.to_string()]).fraction()),
+        });
+        is_checking
+    }
+
+    pub fn end(&mut self, unfinished: Unfinished) -> Requeue {
+        let now = Instant::now();
+        self.retry = (unfinished.is_stuck || !self.setbacks.is_empty()).then(|| match self.retry {
+            Some((at, pause)) if at > now => (at, pause),
+            Some((_, pause)) => (now + LONGEST_SLOW_RETRY.min(pause * 2), LONGEST_SLOW_RETRY.min(pause * 2)),
+            None => (now + FIRST_SLOW_RETRY, FIRST_SLOW_RETRY),
+        });
+        let slow =
+            self.retry.map(|(at, _)| at).into_iter().chain(self.resync).map(|at| (at, Priority::Periodic));
+        slow.chain(unfinished.until.map(|at| (at, Priority::Change))).min()
+    }
+
+    /// For a pass with no binding. Returns until when the memory is worth keeping.
+    pub fn linger(&mut self) -> Option<Instant> {
+        self.observation = None;
+        self.requests.clear();
+        let until = *self.unused_since.get_or_insert_with(Instant::now) + LINGER;
+        (until > Instant::now()).then_some(until)
+    }
+}

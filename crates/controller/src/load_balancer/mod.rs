@@ -1,0 +1,171 @@
+//! The controller for load balancers. Its input is bindings, and it alone writes to the clouds.
+//!
+//! ```text
+//! the bindings of one instance ─ life, binding ─▶ desired ─┐
+//!                                                          ├▶ converge ─▶ the cloud
+//!                                    the cloud ─▶ observe ─┘      └─────▶ status, gates
+//! ```
+
+mod absence;
+mod backends;
+mod binding;
+mod confirm;
+mod converge;
+mod desired;
+mod gates;
+mod life;
+mod memory;
+mod observe;
+mod pass;
+mod persons_spec;
+mod status;
+mod triggers;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+pub use binding::{Binding, persons_assignment, provider_of};
+use fairlead_api::LoadBalancerBinding;
+use fairlead_cloud_client::in_background;
+use gates::Votes;
+use kube::ResourceExt;
+pub use life::Life;
+use memory::Memory;
+use parking_lot::Mutex;
+pub use pass::Planned;
+pub use persons_spec::read_persons_spec;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::{
+    Error,
+    clients::Clients,
+    cluster::{Cluster, InstanceKey, ObjectKey},
+    metrics::Metrics,
+    queue::{Priority, Queue, Requeue},
+};
+
+pub struct Controller {
+    cluster: Arc<Cluster>,
+    clients: Arc<Clients>,
+    metrics: Metrics,
+    pub queue: Queue<InstanceKey>,
+    memories: Mutex<BTreeMap<InstanceKey, Memory>>,
+    /// The provider, listeners and backends of each instance.
+    sizes: Mutex<BTreeMap<InstanceKey, (String, usize, usize)>>,
+    /// When each binding's spec changed, until the cloud matches it.
+    changed_at: Mutex<BTreeMap<ObjectKey, Instant>>,
+    gate_votes: Votes,
+}
+
+impl Controller {
+    pub fn new(cluster: Arc<Cluster>, clients: Arc<Clients>, metrics: &Metrics) -> Arc<Self> {
+        Arc::new(Self {
+            cluster,
+            clients,
+            queue: Queue::new(64, metrics.queue("instance")),
+            metrics: metrics.clone(),
+            memories: Mutex::default(),
+            sizes: Mutex::default(),
+            changed_at: Mutex::default(),
+            gate_votes: Votes::default(),
+        })
+    }
+
+    pub async fn run(self: &Arc<Self>) {
+        let _ = timeout(Duration::from_mins(1), self.upgrade_done()).await;
+        self.wake_all();
+        self.queue.run(|key, priority| self.clone().reconcile(key, priority)).await;
+    }
+
+    /// A binding of release 0.1.0 does not say which share group's instance it is on.
+    async fn upgrade_done(&self) {
+        let is_due = |binding: &Arc<LoadBalancerBinding>| {
+            binding.spec.projection.is_none() && Life::of(binding, &self.cluster) == Life::Outdated
+        };
+        while self.cluster.bindings.all().iter().any(is_due) && !self.queue.is_closed() {
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    /// The most listeners, and the most backends, on any instance of a provider.
+    pub fn fullest(&self, provider: &str) -> (usize, usize) {
+        let sizes = self.sizes.lock();
+        let own = sizes.values().filter(|(name, ..)| name == provider);
+        own.fold((0, 0), |most, (_, listeners, backends)| (most.0.max(*listeners), most.1.max(*backends)))
+    }
+
+    async fn reconcile(self: Arc<Self>, key: InstanceKey, priority: Priority) -> Result<Requeue, Error> {
+        // A failure for one binding must not hold up the others on its instance.
+        let (mut bindings, mut errors) = (Vec::new(), Vec::new());
+        for object in self.cluster.bindings_on(&key) {
+            match self.take_up(object, &key).await {
+                Ok(binding) => bindings.extend(binding),
+                Err(error) => errors.push(error),
+            }
+        }
+        let work = Box::pin(self.work(&key, &mut bindings));
+        let (results, requeue) =
+            if priority == Priority::Periodic { in_background(work).await } else { work.await };
+        for (binding, result) in bindings.iter().zip(results) {
+            if let Some(result) = result {
+                errors.extend(self.report(binding, &result).await.err());
+            }
+        }
+        errors.into_iter().next().map_or(requeue, Err)
+    }
+
+    /// Returns the binding if it has a part in the instance's plan.
+    async fn take_up(
+        &self,
+        mut object: Arc<LoadBalancerBinding>,
+        key: &InstanceKey,
+    ) -> Result<Option<Binding>, Error> {
+        let life = Life::of(&object, &self.cluster);
+        match life {
+            Life::Finished => return self.retire(&object).await.map(|()| None),
+            Life::Abandoned => return self.abandon(&object).await.map(|()| None),
+            Life::Serving if !object.is_projected() => object = self.assign(object).await?,
+            _ => {}
+        }
+        match Binding::admit(object.clone(), life, &self.cluster, self.clients.drivers) {
+            // A person's binding has moved if it turned out to be in a group that spans namespaces.
+            Ok(binding) => Ok((InstanceKey::of(&object) == *key).then_some(binding)),
+            Err(problem) => self.report_unreadable(&object, problem).await.map(|()| None),
+        }
+    }
+
+    /// While a projected binding's Service exists, `service/` removes the binding, after its own trace of it.
+    async fn retire(&self, object: &LoadBalancerBinding) -> Result<(), Error> {
+        if !object.is_projected() {
+            return self.cluster.set_finalizer(object, false).await.map(drop);
+        }
+        let service = self.cluster.services.get(&ObjectKey::service_of(object));
+        if service.is_some_and(|service| service.uid() == object.spec.service.uid) {
+            return Ok(());
+        }
+        self.remove(object).await
+    }
+
+    async fn abandon(&self, object: &LoadBalancerBinding) -> Result<(), Error> {
+        if self.live_life(object).await? != Life::Abandoned {
+            return Err(Error::Outdated);
+        }
+        self.remove(object).await
+    }
+
+    async fn remove(&self, object: &LoadBalancerBinding) -> Result<(), Error> {
+        let freed = self.cluster.set_finalizer(object, false).await?;
+        if freed.is_terminating() && object.finalizers() != freed.finalizers() {
+            Ok(())
+        } else {
+            self.cluster.delete(&freed).await
+        }
+    }
+
+    /// What would be done for each of these bindings, which are on one instance. Nothing is written.
+    pub async fn preview(&self, key: &InstanceKey, bindings: &mut [Binding]) -> pass::Results {
+        for binding in bindings.iter_mut() {
+            (binding.is_paused, binding.is_resumed) = (true, false);
+        }
+        self.work(key, bindings).await.0
+    }
+}

@@ -1,0 +1,182 @@
+//! One pass over one instance: all its bindings are planned together, one write at a time.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use fairlead_api::LoadBalancerProvider;
+use fairlead_model::{Desired, Fault, Observed, Plan, Problem, Reason, Step, Verdict, plan};
+use tokio::time::Instant;
+
+use super::{
+    Binding, Controller, Life,
+    converge::Abort,
+    memory::{Memory, Unfinished},
+};
+use crate::{
+    Error,
+    clients::CloudClient,
+    cluster::InstanceKey,
+    queue::{Priority, Requeue},
+};
+
+/// For the cloud to finish something.
+const SOON: Duration = Duration::from_secs(2);
+
+/// How a binding stands after a pass.
+pub struct Planned {
+    pub verdict: Verdict,
+    /// For one that is read-only: the steps that it would get.
+    pub withheld: Vec<Step>,
+    /// What is wrong, or for one that is read-only, would still be wrong after those steps.
+    pub problem: Option<Problem>,
+}
+
+/// For each binding. `None`: there is nothing to tell yet. An error: the cloud could not be seen.
+pub type Results = Vec<Option<Result<Planned, Problem>>>;
+
+pub struct Pass<'a> {
+    pub controller: &'a Controller,
+    pub key: &'a InstanceKey,
+    pub provider: Arc<LoadBalancerProvider>,
+    pub client: Arc<CloudClient>,
+    /// Also those that come through other providers.
+    pub bindings: Vec<&'a Binding>,
+    pub memory: &'a mut Memory,
+    /// A periodic check, so any step repairs drift.
+    pub is_checking: bool,
+}
+
+impl Controller {
+    pub(super) async fn work(
+        &self,
+        key: &InstanceKey,
+        bindings: &mut [Binding],
+    ) -> (Results, Result<Requeue, Error>) {
+        let remembered = self.memories.lock().remove(key);
+        if bindings.is_empty() {
+            self.sizes.lock().remove(key);
+            let Some(mut memory) = remembered else { return (Vec::new(), Ok(None)) };
+            let until = memory.linger();
+            self.memories.lock().extend(until.map(|_| (key.clone(), memory)));
+            return (Vec::new(), Ok(until.map(|at| (at, Priority::Periodic))));
+        }
+        let mut memory = remembered.unwrap_or_default();
+        let is_checking = memory.begin(key, bindings, self.cluster.config.resync);
+        let mut results: Results = bindings.iter().map(|_| None).collect();
+        let (mut unfinished, mut failure) = (Unfinished::default(), None);
+        // Each provider writes for its own bindings, with its own credentials.
+        let current = bindings.iter().filter(|binding| binding.life != Life::Outdated || binding.is_paused);
+        for name in current.map(Binding::provider).collect::<BTreeSet<_>>() {
+            let own = bindings.iter().zip(&mut results).filter(|(binding, _)| binding.provider() == name);
+            let (provider, client) = match (self.cluster.providers.named(name), self.clients.get(name)) {
+                (Some(provider), Ok(client)) => (provider, client),
+                (_, Err(Some(problem))) => {
+                    let problem = Reason::ProviderNotReady.because(format!("provider {name}: {problem}"));
+                    own.for_each(|(_, result)| *result = Some(Err(problem.clone())));
+                    continue;
+                }
+                _ => continue,
+            };
+            // Two products can have instances with one ID.
+            let bindings =
+                bindings.iter().filter(|binding| binding.dialect.name == client.dialect.name).collect();
+            let pass =
+                Pass { controller: self, key, provider, client, bindings, memory: &mut memory, is_checking };
+            let (told, end) = Box::pin(pass.run()).await;
+            own.zip(told).for_each(|((_, result), told)| *result = Some(told));
+            match end {
+                Ok(more) => {
+                    unfinished.until = unfinished.until.or(more.until);
+                    unfinished.is_stuck |= more.is_stuck;
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        let requeue = failure.map_or_else(|| Ok(memory.end(unfinished)), Err);
+        self.memories.lock().insert(key.clone(), memory);
+        (results, requeue)
+    }
+}
+
+impl Pass<'_> {
+    pub fn name(&self) -> &str {
+        self.provider.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn is_own(&self, binding: &Binding) -> bool {
+        binding.provider() == self.name()
+    }
+
+    /// Returns a result for each of the provider's own bindings, or none.
+    async fn run(mut self) -> (Vec<Result<Planned, Problem>>, Result<Unfinished, Error>) {
+        let work = async {
+            let mut desired = self.desired().await?;
+            let (plan, observed) = self.converge(&mut desired).await?;
+            // Gates come first, or a failing health read would flip the status on every pass.
+            let awaits_pods = self.open_gates(&desired, &plan, &observed).await?;
+            let (results, mut unfinished) = self.results(&desired, &plan, &observed);
+            if awaits_pods {
+                unfinished.until = Some(Instant::now() + self.memory.gates.pause());
+            }
+            Ok((results.into_iter().map(Ok).collect(), unfinished))
+        };
+        let (problem, end) = match work.await {
+            Ok((results, unfinished)) => return (results, Ok(unfinished)),
+            Err(Abort::Superseded) => {
+                (None, Ok(Unfinished { until: Some(Instant::now() + SOON), is_stuck: false }))
+            }
+            Err(Abort::Unsettled { until, refusal }) => {
+                let is_stuck = refusal.is_some();
+                (refusal, Ok(Unfinished { until: Some(until), is_stuck }))
+            }
+            Err(Abort::Cluster(error)) => (None, Err(error)),
+            Err(Abort::Cloud(error)) => {
+                self.memory.observation = None;
+                if matches!(error.fault, Fault::Auth | Fault::Unreachable) {
+                    self.controller.clients.doubt(self.name());
+                }
+                let problem = self.client.dialect.explain(&error);
+                (Some(problem.clone()), Err(problem.into()))
+            }
+        };
+        let own = self.bindings.iter().filter(|binding| self.is_own(binding));
+        (own.filter_map(|_| problem.clone().map(Err)).collect(), end)
+    }
+
+    fn results(&mut self, desired: &Desired, done: &Plan, observed: &Observed) -> (Vec<Planned>, Unfinished) {
+        let own = || self.bindings.iter().filter(|binding| self.is_own(binding));
+        let forecast = own().any(|binding| binding.is_read_only()).then(|| {
+            let mut unhindered = desired.clone();
+            unhindered.claims.iter_mut().for_each(|claim| claim.held = false);
+            plan(&unhindered, observed, &self.memory.setbacks)
+        });
+        if let Some(instance) = &observed.instance {
+            let size = (self.name().to_owned(), instance.listeners.len(), instance.member_count());
+            self.controller.sizes.lock().insert(self.key.clone(), size);
+        }
+        let (mut results, mut unfinished) = (Vec::new(), Unfinished::default());
+        for binding in own() {
+            let mark = binding.who.mark;
+            let plan = forecast.as_ref().filter(|_| binding.is_read_only()).unwrap_or(done);
+            let problem = plan.verdicts.get(&mark).and_then(|verdict| verdict.problem.clone());
+            match problem.as_ref().map(|problem| problem.reason) {
+                None | Some(Reason::ImmutableOption | Reason::OptionConflict | Reason::NotPermitted) => {}
+                Some(Reason::Provisioning | Reason::Deleting)
+                    if binding.is_read_only() || binding.life == Life::Restricted => {}
+                Some(Reason::Provisioning | Reason::Deleting) => {
+                    unfinished.until = Some(Instant::now() + SOON);
+                }
+                Some(_) => unfinished.is_stuck = true,
+            }
+            let withheld = plan.steps.iter().filter(|step| step.by.mark == mark).cloned().collect();
+            results.push(Planned {
+                verdict: done.verdicts.get(&mark).cloned().unwrap_or_default(),
+                withheld,
+                problem,
+            });
+        }
+        if unfinished.until.is_some() {
+            self.memory.observation = None;
+        }
+        (results, unfinished)
+    }
+}

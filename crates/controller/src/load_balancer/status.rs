@@ -1,0 +1,265 @@
+//! Writes a binding's status: before the first write to the cloud, and after each pass.
+
+use std::sync::Arc;
+
+use fairlead_api::{
+    BackendCounts, BindingStatus, LoadBalancerBinding, Phase,
+    names::{ACCEPTED, READY},
+};
+use fairlead_model::{DeletionPolicy, Problem, Reason, Undo, Verdict, some_of};
+
+use super::{
+    Binding, Controller, Life, Planned,
+    binding::{persons_assignment, provider_of},
+};
+use crate::{
+    Error,
+    cluster::ObjectKey,
+    conditions::{self, State},
+};
+
+impl Controller {
+    /// Gives a person's binding our finalizer, and notes what the provider says of its instance.
+    pub(super) async fn assign(
+        &self,
+        object: Arc<LoadBalancerBinding>,
+    ) -> Result<Arc<LoadBalancerBinding>, Error> {
+        let Ok((provider, dialect)) = provider_of(&object, &self.cluster, self.clients.drivers) else {
+            return Ok(object);
+        };
+        let object = self.cluster.set_finalizer(&*object, true).await?;
+        let assignment = persons_assignment(&object, &provider, dialect);
+        self.edit_status(&object, |status| status.assignment = Some(assignment)).await
+    }
+
+    /// To be called before a write to the cloud. After a crash, the status then tells that there is something to
+    /// clean up, and which options to reset if they have been removed meanwhile.
+    pub(super) async fn announce_work(&self, binding: &Binding) -> Result<(), Error> {
+        let generation = binding.object.metadata.generation;
+        // A Service that is no LoadBalancer any more, or has left a pool, may come back. It must not then
+        // read as having lost its instance.
+        let service = self.cluster.services.get(&binding.service()).filter(|_| binding.object.is_projected());
+        let may_return = service.is_some_and(|service| service.metadata.deletion_timestamp.is_none());
+        self.edit_status(&binding.object, |status| {
+            if binding.life == Life::Deleting && may_return {
+                give_up_addresses(status, Phase::Deleting);
+            } else if binding.life.goal().stays() || !binding.object.is_bound() {
+                status.phase = Some(Phase::Bound);
+                status.applied = Some(binding.applied.clone());
+            }
+            if status.conditions.is_empty()
+                && binding.life.goal().stays()
+                && !binding.object.is_being_recovered()
+            {
+                let ready = Reason::Provisioning.because("the cloud is being configured");
+                set_conditions(status, binding, &binding.problem.clone().unwrap_or(ready).into(), generation);
+            }
+        })
+        .await
+        .map(drop)
+    }
+
+    pub(super) async fn report(
+        &self,
+        binding: &Binding,
+        result: &Result<Planned, Problem>,
+    ) -> Result<(), Error> {
+        if binding.life == Life::Outdated {
+            return Ok(());
+        }
+        let ready = match (&binding.problem, result) {
+            (Some(problem), _) | (None, Err(problem)) => problem.clone().into(),
+            (None, Ok(planned)) => readiness(binding, planned),
+        };
+        self.edit_status(&binding.object, |status| {
+            set_conditions(status, binding, &ready, binding.object.metadata.generation);
+            if let Ok(planned) = result {
+                record(status, binding, planned);
+            }
+        })
+        .await?;
+        if ready.reason == Reason::Ready
+            && let Some(since) = self.changed_at.lock().remove(&ObjectKey::of(&binding.object.metadata))
+        {
+            self.metrics
+                .time_to_ready
+                .with_label_values(&[binding.provider()])
+                .observe(since.elapsed().as_secs_f64());
+        }
+        Ok(())
+    }
+
+    /// For a binding whose provider is missing, or of no known type.
+    pub(super) async fn report_unreadable(
+        &self,
+        object: &LoadBalancerBinding,
+        problem: Problem,
+    ) -> Result<(), Error> {
+        if object.is_projected() && object.spec.projection.is_none() {
+            return Ok(());
+        }
+        let state = problem.into();
+        let edit = |status: &mut BindingStatus| {
+            for kind in [ACCEPTED, READY] {
+                conditions::set(&mut status.conditions, kind, &state, object.metadata.generation);
+            }
+        };
+        self.edit_status(object, edit).await.map(drop)
+    }
+
+    /// Works on the newest form of the binding, since its spec may have been edited during the pass.
+    async fn edit_status(
+        &self,
+        object: &LoadBalancerBinding,
+        edit: impl FnOnce(&mut BindingStatus),
+    ) -> Result<Arc<LoadBalancerBinding>, Error> {
+        let key = ObjectKey::of(&object.metadata);
+        let old = self.cluster.bindings.get(&key).filter(|old| old.metadata.uid == object.metadata.uid);
+        let old = old.ok_or(Error::Outdated)?;
+        let mut status = old.known_status().into_owned();
+        let before = status.conditions.clone();
+        status.binding_uid.clone_from(&old.metadata.uid);
+        edit(&mut status);
+        if old.status.as_ref() == Some(&status) {
+            return Ok(old);
+        }
+        let is_news = |state: &State| before.iter().all(|old| State::from(old) != *state);
+        let mut news: Vec<_> = status.conditions.iter().map(State::from).filter(is_news).collect();
+        let written = self
+            .cluster
+            .replace_status(&LoadBalancerBinding { status: Some(status), ..(*old).clone() })
+            .await;
+        if written.as_ref().is_err_and(Error::is_race) {
+            self.cluster.reread::<LoadBalancerBinding>(&key).await?;
+        }
+        let written = written?;
+        // The Events of a projected binding go on its Service.
+        news.dedup();
+        for state in news.iter().filter(|_| !written.is_projected()) {
+            self.cluster.announce(&written, state).await;
+        }
+        Ok(Arc::new(written))
+    }
+}
+
+fn set_conditions(status: &mut BindingStatus, binding: &Binding, ready: &State, generation: Option<i64>) {
+    if binding.life.goal().stays() {
+        let accepted = State::accepted(binding.problem.as_ref(), binding.warning.as_deref());
+        conditions::set(&mut status.conditions, ACCEPTED, &accepted, generation);
+        let ports = binding
+            .intent
+            .listeners
+            .iter()
+            .map(|listener| format!("{}/{}", listener.port, listener.protocol));
+        status.ports = ports.collect::<Vec<_>>().join(",");
+    }
+    conditions::set(&mut status.conditions, READY, ready, generation);
+}
+
+fn give_up_addresses(status: &mut BindingStatus, phase: Phase) {
+    status.phase = Some(phase);
+    status.instance_id = None;
+    status.addresses.clear();
+    status.former_addresses.clear();
+}
+
+/// What the pass found in the cloud.
+fn record(status: &mut BindingStatus, binding: &Binding, planned: &Planned) {
+    let verdict = &planned.verdict;
+    let is_done = !binding.is_read_only() && verdict.problem.is_none();
+    match binding.life {
+        Life::Deleting if is_done => give_up_addresses(status, Phase::Deleted),
+        Life::Releasing if is_done => status.phase = Some(Phase::Released),
+        Life::Preview => {
+            let is_harmless = planned.problem.as_ref().is_none_or(|problem| problem.reason.lets_take_over());
+            status.phase =
+                Some(if is_harmless && !binding.is_paused { Phase::Adoptable } else { Phase::Unbound });
+        }
+        Life::Serving | Life::Restricted => {
+            record_addresses(status, binding, verdict);
+            let is_bound =
+                matches!(status.phase, Some(Phase::Bound | Phase::Deleting)) || !status.history().is_empty();
+            status.phase = Some(if is_bound { Phase::Bound } else { Phase::Unbound });
+            let mut applied = binding.applied.clone();
+            if is_done && binding.life == Life::Serving {
+                applied.undo = Undo::default();
+            }
+            // What a paused binding asks for has not been applied.
+            if is_bound && (!binding.is_paused || status.applied.is_none()) {
+                status.applied = Some(applied);
+            }
+            let count = |count: usize| count.try_into().unwrap_or(i32::MAX);
+            status.backends =
+                Some(BackendCounts { wanted: count(verdict.wanted), registered: count(verdict.registered) });
+            status.groups =
+                verdict.groups.iter().map(|(port, group)| (port.to_string(), group.clone())).collect();
+        }
+        Life::Deleting
+        | Life::Releasing
+        | Life::Frozen
+        | Life::Outdated
+        | Life::Finished
+        | Life::Abandoned => {}
+    }
+}
+
+fn record_addresses(status: &mut BindingStatus, binding: &Binding, verdict: &Verdict) {
+    status.instance_id = verdict.instance.clone().or(status.instance_id.take());
+    if !verdict.addresses.is_empty() {
+        status.addresses.clone_from(&verdict.addresses);
+        status.former_addresses.clear();
+    } else if status.instance_id.is_some() && !binding.is_paused && !status.addresses.is_empty() {
+        // With no instance, the address is one that another controller published, and not ours to take away.
+        status.former_addresses = std::mem::take(&mut status.addresses);
+    }
+}
+
+fn readiness(binding: &Binding, planned: &Planned) -> State {
+    let Planned { verdict, withheld, problem } = planned;
+    let paused = |message: &str| Reason::Paused.because(message).into();
+    let rule = &binding.intent.backends;
+    match (problem, binding.life) {
+        (_, life) if life != Life::Preview && !withheld.is_empty() => {
+            paused(&format!("paused; waiting to {}", some_of(withheld)))
+        }
+        (Some(problem), Life::Preview) if !problem.reason.lets_take_over() => problem.clone().into(),
+        (_, Life::Preview) if binding.is_paused => {
+            paused("the take-over is possible, and waits for the pause to end")
+        }
+        (_, Life::Preview) => {
+            Reason::Provisioning.because("the take-over is possible, and is about to begin").into()
+        }
+        (Some(Problem { reason: Reason::BackendsRefused, message }), _)
+            if verdict.registered > 0 && !verdict.addresses.is_empty() =>
+        {
+            State::yes(Reason::BackendsRefused, message)
+        }
+        (Some(problem), _) => problem.clone().into(),
+        (None, Life::Deleting | Life::Releasing) if binding.is_paused => paused("paused; the teardown waits"),
+        (None, Life::Deleting | Life::Releasing) => {
+            Reason::Deleted.because(last_word(binding, verdict)).into()
+        }
+        (None, _) if binding.is_paused => State::yes(Reason::Paused, "paused; the cloud matches the Service"),
+        (None, _) if verdict.wanted == 0 && rule.chooses_nodes_by_label_alone() => {
+            let labels = rule.node_labels.iter().map(|(key, value)| format!("{key}={value}"));
+            State::yes(Reason::NoNodesMatch, format!("no eligible node has the labels {}", some_of(labels)))
+        }
+        (None, _) => State::yes(
+            Reason::Ready,
+            format!("instance {} serves at {}", some_of(&verdict.instance), some_of(&verdict.addresses)),
+        ),
+    }
+}
+
+fn last_word(binding: &Binding, verdict: &Verdict) -> String {
+    let who = &binding.who;
+    match &verdict.found {
+        _ if binding.life == Life::Releasing => {
+            format!("{who} is released; its load balancer goes on serving")
+        }
+        Some(id) if binding.intent.deletion_policy == DeletionPolicy::Retain => {
+            format!("{who} is done with its load balancer; instance {id} is retained")
+        }
+        _ => format!("{who} is done with its load balancer"),
+    }
+}

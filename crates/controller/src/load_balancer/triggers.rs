@@ -1,0 +1,145 @@
+//! Which changes call for a pass over which instances.
+
+use std::sync::Arc;
+
+use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, names};
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+use tokio::time::Instant;
+
+use super::Controller;
+use crate::{
+    clients::ClientEvent,
+    cluster::{Change, InstanceKey, ObjectKey, ServiceView},
+    conditions,
+    queue::Priority,
+};
+
+impl Controller {
+    /// Call it before the caches fill. The future never ends.
+    pub fn watch(&self) -> impl Future<Output = ()> {
+        let cluster = &self.cluster;
+        let sources = [
+            cluster.bindings.changes().map(|change| self.binding_changed(&change)).boxed(),
+            cluster.services.changes().map(|change| self.service_changed(&change)).boxed(),
+            cluster.providers.changes().map(|change| self.provider_changed(&change)).boxed(),
+            self.clients.events().map(|(provider, event)| self.client_changed(&provider, event)).boxed(),
+            cluster.nodes.changes().map(|_| self.wake(|_| true)).boxed(),
+            cluster.node_pools.changes().map(|_| self.wake(|binding| binding.spec.pool.is_some())).boxed(),
+            cluster.binding_crd.changes().map(|_| self.wake(LoadBalancerBinding::is_terminating)).boxed(),
+            cluster
+                .slices
+                .changes()
+                .map(|change| change.objects().for_each(|it| self.wake_service(&it.service)))
+                .boxed(),
+            cluster.namespaces.changes().map(|change| self.namespace_changed(change.key())).boxed(),
+        ];
+        stream::select_all(sources).collect()
+    }
+
+    /// Until the queue runs, events are dropped: it begins with every instance.
+    fn add(&self, binding: &LoadBalancerBinding) {
+        if self.queue.is_running() {
+            self.queue.add(InstanceKey::of(binding));
+        }
+    }
+
+    pub(super) fn wake_all(&self) {
+        self.cluster.bindings.all().iter().for_each(|binding| self.add_by_urgency(binding));
+    }
+
+    /// Instances that serve can wait for those that do not.
+    fn add_by_urgency(&self, binding: &LoadBalancerBinding) {
+        let is_serving = !binding.known_status().addresses.is_empty() && !binding.is_terminating();
+        let is_news = self.changed_at.lock().contains_key(&ObjectKey::of(&binding.metadata));
+        self.queue.add_with(
+            InstanceKey::of(binding),
+            if is_serving && !is_news { Priority::Periodic } else { Priority::Change },
+        );
+    }
+
+    fn wake(&self, chosen: impl Fn(&LoadBalancerBinding) -> bool) {
+        if self.queue.is_running() {
+            self.cluster
+                .bindings
+                .all()
+                .iter()
+                .filter(|binding| chosen(binding))
+                .for_each(|binding| self.add(binding));
+        }
+    }
+
+    fn wake_service(&self, service: &ObjectKey) {
+        self.cluster.bindings_of(service).iter().for_each(|binding| self.add(binding));
+    }
+
+    fn binding_changed(&self, change: &Change<LoadBalancerBinding>) {
+        let Change::Object { key, old, new } = change else { return };
+        let is_news = |binding: &LoadBalancerBinding| {
+            let ready =
+                binding.own_status().and_then(|status| conditions::find(&status.conditions, names::READY));
+            ready.is_none_or(|ready| ready.observed_generation != binding.metadata.generation)
+                && !binding.is_being_recovered()
+        };
+        match new {
+            Some(new) if is_news(new) => {
+                self.changed_at.lock().entry(key.clone()).or_insert_with(Instant::now);
+            }
+            Some(_) if self.queue.is_running() => {}
+            _ => drop(self.changed_at.lock().remove(key)),
+        }
+        // The rest of the status is this controller's own report.
+        let inputs = |binding: &Arc<LoadBalancerBinding>| {
+            let finalizers = binding.finalizers().len();
+            (
+                binding.uid(),
+                binding.metadata.generation,
+                finalizers,
+                binding.phase(),
+                InstanceKey::of(binding),
+            )
+        };
+        if old.as_ref().map(inputs) != new.as_ref().map(inputs) {
+            change.objects().for_each(|binding| self.add(binding));
+        }
+    }
+
+    /// A projected binding has all else in its spec.
+    fn service_changed(&self, change: &Change<Service>) {
+        let Change::Object { key, old, new } = change else { return };
+        let existence = |service: &Arc<Service>| (service.uid(), service.is_live());
+        let has_come_or_gone = old.as_ref().map(existence) != new.as_ref().map(existence);
+        let is_edited = old.as_ref().map(|it| &it.spec) != new.as_ref().map(|it| &it.spec);
+        for binding in self.cluster.bindings_of(key) {
+            let is_waiting = binding.is_terminating() || binding.phase().is_none();
+            if has_come_or_gone || is_waiting || (is_edited && !binding.is_projected()) {
+                self.add(&binding);
+            }
+        }
+    }
+
+    fn namespace_changed(&self, namespace: Option<&ObjectKey>) {
+        for binding in namespace.iter().flat_map(|key| self.cluster.bindings.starting_with(&key.name, "")) {
+            self.add(&binding);
+        }
+    }
+
+    fn provider_changed(&self, change: &Change<LoadBalancerProvider>) {
+        let Change::Object { key, old, new } = change else { return };
+        let version = |provider: &Arc<LoadBalancerProvider>| (provider.uid(), provider.metadata.generation);
+        if old.as_ref().map(version) != new.as_ref().map(version) {
+            self.wake(|binding| binding.spec.provider == key.name);
+        }
+    }
+
+    fn client_changed(&self, provider: &str, event: ClientEvent) {
+        if event == ClientEvent::HealthChanged && self.queue.is_running() {
+            let bindings = self.cluster.bindings.all();
+            bindings
+                .iter()
+                .filter(|binding| binding.spec.provider == provider)
+                .for_each(|it| self.add_by_urgency(it));
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What a provider's policy allows, and mistakes in that policy.
+
+use fairlead_api::{Assignment, ProviderSpec};
+use fairlead_model::{
+    Access, Dialect, Intent, Problem, Reason,
+    options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Scope, Table},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+
+use crate::cluster::Labels;
+
+/// A mistake in the provider's policy. Until it is mended, what exists is kept up, and nothing is added.
+#[derive(Debug)]
+pub struct PolicyFlaw {
+    /// Of the spec.
+    pub field: &'static str,
+    /// The annotation key, in a field that holds annotations.
+    pub key: Option<String>,
+    pub message: String,
+}
+
+impl From<PolicyFlaw> for Problem {
+    fn from(PolicyFlaw { field, key, message }: PolicyFlaw) -> Self {
+        let key = key.map(|key| format!("{key}: ")).unwrap_or_default();
+        Reason::InvalidProvider.because(format!("spec.{field}: {key}{message}"))
+    }
+}
+
+pub fn policy_flaws(dialect: &Dialect, spec: &ProviderSpec) -> impl Iterator<Item = PolicyFlaw> {
+    let grants = spec.reuse.iter().flatten().map(|grant| ("reuse", &grant.namespace_selector));
+    let groups = spec.share_groups.iter().map(|group| ("shareGroups", &group.namespace_selector));
+    let selectors = grants.chain(groups).chain([("namespaceSelector", &spec.namespace_selector)]);
+    let in_selectors = selectors.filter_map(|(field, selector)| {
+        let message = Selector::try_from(selector.clone()?).err()?.to_string();
+        Some(PolicyFlaw { field, key: None, message })
+    });
+    let (defaults, enforce) = (spec.defaults.iter(), spec.enforce.iter());
+    let annotations = defaults.map(|pair| ("defaults", pair)).chain(enforce.map(|pair| ("enforce", pair)));
+    in_selectors.chain(annotations.filter_map(|(field, (key, value))| {
+        let message = annotation_flaw(&dialect.table, key, value)?;
+        Some(PolicyFlaw { field, key: Some(key.clone()), message })
+    }))
+}
+
+fn annotation_flaw(table: &Table, key: &str, value: &str) -> Option<String> {
+    let for_port = key.split_once(PORT_KEY_INFIX).map(|(_, name)| table.key(name));
+    let key = for_port.clone().unwrap_or_else(|| key.to_owned());
+    let rows: Vec<_> = table.rows_for(&key).chain(PORTABLE.rows_for(&key)).collect();
+    let Some(first) = rows.first() else {
+        let nearest = if PORTABLE.suffix(&key).is_some() { &PORTABLE } else { table }.nearest(&key);
+        return Some(format!("is not a known key; the nearest is {}", nearest.unwrap_or_default()));
+    };
+    if for_port.is_some() && !matches!(first.scope, Scope::Listener(_)) {
+        return Some(NOT_PER_PORT.into());
+    }
+    let valid = value.trim().is_empty() || rows.iter().any(|row| row.canonical(value).is_some());
+    (!valid).then(|| first.refusal(value))
+}
+
+/// No selector admits all, and a malformed one none.
+fn admits(selector: Option<&LabelSelector>, namespace: &Labels) -> bool {
+    selector.is_none_or(|selector| {
+        Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(namespace))
+    })
+}
+
+/// What keeps a namespace from the provider, or from a share group that the provider declares.
+pub fn prohibition(spec: &ProviderSpec, assignment: &Assignment, namespace: &Labels) -> Option<Problem> {
+    let forbid = |what: String| {
+        Some(
+            Reason::NotPermitted
+                .because(format!("provider {} does not let this namespace {what}", assignment.provider)),
+        )
+    };
+    if !admits(spec.namespace_selector.as_ref(), namespace) {
+        return forbid("use it: see its namespaceSelector".into());
+    }
+    let group = assignment.instance.share_group.as_ref().filter(|_| assignment.spans_namespaces)?;
+    let mut declared = spec.share_groups.iter().filter(|declared| declared.name == *group);
+    if declared.any(|declared| admits(declared.namespace_selector.as_ref(), namespace)) {
+        return None;
+    }
+    forbid(format!("join share group {group}: see its shareGroups"))
+}
+
+/// To the existing instance that a binding names, or else to the existing address.
+pub fn access(spec: &ProviderSpec, intent: &Intent, namespace: &Labels) -> Access {
+    let instance = intent.instance.id.as_ref().map(ToString::to_string);
+    let named = instance.or_else(|| intent.requested_address.map(|ip| ip.to_string()));
+    let (Some(grants), Some(id)) = (&spec.reuse, named) else { return Access::Basic };
+    let grants = grants.iter().filter(|grant| admits(grant.namespace_selector.as_ref(), namespace));
+    let levels = grants.flat_map(|grant| &grant.instance_ids).map(|granted| match granted.as_str() {
+        "*" => Access::Granted,
+        named if named == id.as_str() => Access::Named,
+        _ => Access::Denied,
+    });
+    levels.max().unwrap_or(Access::Denied)
+}

@@ -1,0 +1,88 @@
+//! The controller for PoolServices, whether we or yurt-manager made them. It writes the binding of each, and
+//! its status, and calls no cloud.
+
+use std::{sync::Arc, time::Duration};
+
+use fairlead_api::{PoolService, names::yurt};
+use fairlead_cloud_client::Driver;
+use futures::StreamExt;
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::{
+    Error,
+    cluster::{Cluster, ObjectKey, pool_ingress},
+    metrics::Metrics,
+    projection::{DesiredBinding, Patience, Surroundings, Target, changed_services, project_one},
+    runner::Runner,
+};
+
+pub struct Controller {
+    cluster: Arc<Cluster>,
+    drivers: &'static [Driver],
+    pub runner: Arc<Runner<PoolService>>,
+    patience: Patience,
+}
+
+impl Controller {
+    pub fn new(cluster: Arc<Cluster>, drivers: &'static [Driver], metrics: &Metrics) -> Arc<Self> {
+        let runner = Runner::new(&cluster.pool_services, metrics.queue("pool_service"));
+        Arc::new(Self { cluster, drivers, runner, patience: Patience::default() })
+    }
+
+    /// Call it before the caches fill. The future never ends.
+    pub fn watch(&self) -> impl Future<Output = ()> {
+        changed_services(&self.cluster).for_each(async |service| {
+            for found in
+                self.cluster.pool_services.starting_with(&service.namespace, &format!("{}-", service.name))
+            {
+                self.runner.add(ObjectKey::of(&found.metadata));
+            }
+        })
+    }
+
+    pub async fn run(self: &Arc<Self>) {
+        self.runner.run(|pool_service| Box::pin(self.clone().reconcile(pool_service))).await;
+    }
+
+    async fn reconcile(self: Arc<Self>, pool_service: Arc<PoolService>) -> Result<Option<Duration>, Error> {
+        let key = ObjectKey::of(&pool_service.metadata);
+        let service =
+            pool_service.labels().get(yurt::SERVICE_NAME).map(|name| ObjectKey::new(&key.namespace, name));
+        let Some(service) = service.and_then(|key| self.cluster.services.get(&key)) else { return Ok(None) };
+        let around = Surroundings::of(&service, &self.cluster, self.drivers)?;
+        let is_its =
+            |target: &Target| target.pool_service.as_ref().is_some_and(|it| it.uid() == pool_service.uid());
+        let Some(binding) = project_one(&service, &around, is_its) else { return Ok(None) };
+        let patience = self.patience.left(&key, binding.is_in_progress());
+
+        // The status goes first. An address that outlived its binding would pass for that of a lost instance.
+        let conditions = pool_service.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        let status = binding.status(patience == Some(Duration::ZERO));
+        let (patched, _) =
+            status.send(&self.cluster, &*pool_service, conditions, pool_ingress(&pool_service)).await?;
+        self.take_from_vendor(patched.as_ref().unwrap_or(&pool_service), &binding).await?;
+        if let Some(write) = binding.next_write(&service, &around) {
+            write.send(&self.cluster, &service).await?;
+        }
+        Ok(patience.filter(|left| !left.is_zero()))
+    }
+
+    /// The vendor's finalizer goes once the Service has ours.
+    async fn take_from_vendor(
+        &self,
+        pool_service: &PoolService,
+        binding: &DesiredBinding,
+    ) -> Result<(), Error> {
+        let Some(dialect) = binding.dialect.filter(|_| binding.may_take_over() && binding.target.is_hinted)
+        else {
+            return Ok(());
+        };
+        let mut finalizers = pool_service.finalizers().to_vec();
+        finalizers.retain(|name| !dialect.predecessor.finalizers.contains(&name.as_str()));
+        if finalizers != pool_service.finalizers() {
+            self.cluster.patch(pool_service, json!({"metadata": {"finalizers": finalizers}})).await?;
+        }
+        Ok(())
+    }
+}

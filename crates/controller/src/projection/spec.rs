@@ -1,0 +1,321 @@
+//! The spec of the binding that a Service calls for at one target.
+
+use fairlead_api::{
+    Assignment, BindingSpec, LoadBalancerBinding, LoadBalancerProvider, Phase, Projection, ServiceRef,
+    names::{self, yurt},
+};
+use fairlead_model::{
+    Annotations, DeletionPolicy, Dialect, Intent, Policy, Problem, Reading, Reason, creation_defaults, read,
+};
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+
+use super::{DesiredBinding, Surroundings, Target, upgrade};
+use crate::{
+    PoolMode, clients,
+    cluster::{ServiceView, service_facts, source_hash},
+    conditions::{self, LONGEST_MESSAGE, shortened},
+    policy,
+};
+
+/// The Service as one provider reads it for one target.
+struct View<'a> {
+    service: &'a Service,
+    around: &'a Surroundings,
+    target: &'a Target,
+    provider: &'a LoadBalancerProvider,
+    dialect: &'static Dialect,
+    creation_defaults: Annotations,
+    reading: Reading,
+}
+
+pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: Target) -> DesiredBinding {
+    let (view, spec) = match work_out(service, around, &target) {
+        Ok((view, spec)) => (Some(view), spec),
+        Err(problem) => (None, Err(problem)),
+    };
+    let problem = match &spec {
+        Ok(spec) => spec.as_ref().and_then(|spec| spec.projection.as_ref()?.error.as_ref()).map(Into::into),
+        Err(problem) => Some(problem.clone()),
+    };
+    let (dialect, warning) = (view.as_ref().map(|view| view.dialect), view.as_ref().and_then(View::warning));
+    let is_held_by_vendor = view.is_some_and(|view| view.is_held_by_vendor());
+    DesiredBinding { target, spec: spec.ok().flatten(), dialect, problem, warning, is_held_by_vendor }
+}
+
+/// `Ok(None)`: there is to be no binding, and nothing to say about that.
+type Decision = Result<Option<BindingSpec>, Problem>;
+
+fn work_out<'a>(
+    service: &'a Service,
+    around: &'a Surroundings,
+    target: &'a Target,
+) -> Result<(View<'a>, Decision), Problem> {
+    let as_asked = || {
+        let view = View::new(service, around, target, target.provider.as_deref())?;
+        let decision = view.first_spec();
+        Ok((view, decision))
+    };
+    let Some(assignment) = &target.assignment else {
+        return as_asked().map_err(|problem| target.problem.clone().unwrap_or(problem));
+    };
+    // While the cloud has nothing of a binding, a mistyped instance ID, for one, can still be corrected.
+    let is_unused = |binding: &LoadBalancerBinding| match binding.phase() {
+        None => binding.spec.projection.is_some() && !binding.is_being_recovered(),
+        Some(phase) => phase == Phase::Unbound,
+    };
+    if target.binding.as_deref().is_some_and(is_unused)
+        && let Ok((view, Ok(Some(spec)))) = as_asked()
+    {
+        return Ok((view, Ok(Some(spec))));
+    }
+    let view = View::new(service, around, target, Some(&assignment.provider))?;
+    let decision = view.can_be_written().map(|()| Some(view.later_spec(assignment)));
+    Ok((view, decision))
+}
+
+impl<'a> View<'a> {
+    fn new(
+        service: &'a Service,
+        around: &'a Surroundings,
+        target: &'a Target,
+        provider: Option<&str>,
+    ) -> Result<Self, Problem> {
+        let name = provider.unwrap_or_default();
+        let missing = || Reason::NoProvider.because(format!("there is no LoadBalancerProvider {name:?}"));
+        let provider = around.provider(name).ok_or_else(missing)?;
+        let driver = clients::driver(around.drivers, &provider.spec);
+        let dialect = driver
+            .map_err(|error| Reason::ProviderNotReady.because(format!("provider {name}: {error}")))?
+            .dialect;
+        let tables: Vec<_> = around.drivers.iter().map(|driver| driver.dialect.table).collect();
+        let current =
+            |annotations| creation_defaults(&dialect.table, &tables, &provider.spec.defaults, annotations);
+        let none = Policy::default();
+        let creation_defaults = match target.assignment.as_ref().filter(|_| target.may_have_an_instance()) {
+            // Release 0.1.0 noted none, and made its instances without regard to other vendors' keys.
+            Some(assignment) => {
+                assignment.creation_defaults.clone().unwrap_or_else(|| current(none.defaults))
+            }
+            None => current(service.annotations()),
+        };
+        let policy = Policy {
+            defaults: &provider.spec.defaults,
+            creation_defaults: Some(&creation_defaults),
+            enforce: &provider.spec.enforce,
+            other_vendors: &tables,
+            spans_clouds: service.class() == Some(names::POOLS_CLASS),
+            pool: target.pool.as_deref(),
+            site: target.node_pool.as_ref().map_or(none.site, |pool| &pool.annotations),
+            overrides: target.pool_service.as_ref().map_or(none.overrides, |found| found.annotations()),
+        };
+        let reading = read(dialect, &service_facts(service), policy);
+        Ok(Self { service, around, target, provider, dialect, creation_defaults, reading })
+    }
+
+    /// A Service gets a binding only when nothing speaks against it.
+    fn first_spec(&self) -> Decision {
+        let (intent, provider) = (&self.reading.intent, self.provider.name_any());
+        if intent.release || self.target.is_leaving {
+            return Ok(None);
+        }
+        if self.is_held_by_vendor() && !intent.take_over {
+            let message =
+                "the vendor's controller holds this Service; set fairlead.dev/take-over to adopt it";
+            return Err(Reason::VendorControlled.because(message));
+        }
+        let assignment = Assignment {
+            spans_namespaces: self.provider.spec.declares(intent.instance.share_group.as_deref()),
+            provider: provider.clone(),
+            instance: intent.instance.clone(),
+            ..Assignment::default()
+        };
+        let prohibition =
+            policy::prohibition(&self.provider.spec, &assignment, &self.around.namespace.labels);
+        if let Some(problem) = self.target.problem.clone().or(prohibition).or_else(|| self.reading.problem())
+        {
+            return Err(problem);
+        }
+        if self.provider.metadata.deletion_timestamp.is_some() {
+            return Err(Reason::NoProvider.because(format!("provider {provider} is being deleted")));
+        }
+        if self.target.pool.is_some()
+            && self.target.pool_service.is_none()
+            && self.around.awaits_pool_services
+        {
+            return Err(Reason::Provisioning.because("waiting for the PoolService"));
+        }
+        if self.reading.awaits_id {
+            let advice = "annotate the instance's ID on the PoolService, or set fairlead.dev/instance-id";
+            return Err(Reason::AwaitingInstanceId.because(advice));
+        }
+        // A provider with a mistyped region could never tear down, and would hold its Services for good.
+        if !self.provider.has_connected() {
+            let ready =
+                self.provider.status.as_ref().and_then(|it| conditions::find(&it.conditions, names::READY));
+            let trouble =
+                ready.map(|ready| format!("provider {provider}: {}: {}", ready.reason, ready.message));
+            return trouble.map_or(Ok(None), |message| Err(Reason::ProviderNotReady.because(message)));
+        }
+        self.can_be_written()?;
+        Ok(Some(self.binding_spec(&assignment, intent.clone(), None)))
+    }
+
+    /// A binding keeps its assignment whatever is edited, and its last valid options while the Service is invalid.
+    fn later_spec(&self, assignment: &Assignment) -> BindingSpec {
+        let asked = &self.reading.intent;
+        let invalid = self.target.problem.clone().or_else(|| self.reading.problem());
+        let intent = match (&invalid, self.target.last_valid_spec()) {
+            (None, _) => asked.clone(),
+            (Some(_), Some(last_valid)) => last_valid.following(asked),
+            // With nothing valid to go by, the binding keeps what it has and no more.
+            (Some(_), None) => Intent { listeners: Vec::new(), ..asked.clone() },
+        };
+        let error = self.vendor_came_back().or(invalid).or_else(|| self.ignored_edit(assignment));
+        self.binding_spec(assignment, intent, error.filter(|_| self.stays()))
+    }
+
+    fn binding_spec(
+        &self,
+        assignment: &Assignment,
+        mut intent: Intent,
+        error: Option<Problem>,
+    ) -> BindingSpec {
+        let (target, pool_service) = (self.target, self.target.pool_service.as_deref());
+        let earlier = target.binding.as_ref().and_then(|binding| binding.spec.projection.as_ref());
+        intent.instance = assignment.instance.clone();
+        let retained_by_pool = pool_service.map_or(assignment.retained_by_pool, |found| {
+            !found.annotations().is_empty() && intent.deletion_policy == DeletionPolicy::Retain
+        });
+        if retained_by_pool {
+            intent.deletion_policy = DeletionPolicy::Retain;
+        }
+        let may_be_a_note = intent.instance.inherited || self.dialect.predecessor.id_annotation.is_some();
+        let assigned_id = intent.instance.id.clone().filter(|_| !may_be_a_note);
+        let has_lost_its_pool_service = target.pool.is_some() && pool_service.is_none();
+        let pools_id = earlier.and_then(|it| it.named_instance.clone()).filter(|_| has_lost_its_pool_service);
+        let selected_under = self.around.pools.as_ref().ok().filter(|_| target.node_pool.is_some());
+        let short = |problem: Problem| problem.reason.because(shortened(&problem.message, LONGEST_MESSAGE));
+        let projection = Projection {
+            checksum: String::new(),
+            source_hash: source_hash(self.dialect, self.service, pool_service),
+            error: error.map(short).map(Into::into),
+            warning: self.warning(),
+            held_by_vendor: self.is_held_by_vendor() && self.stays(),
+            named_instance: assigned_id.or(self.reading.named_instance.clone()).or(pools_id),
+            spans_namespaces: assignment.spans_namespaces,
+            creation_defaults: self.creation_defaults.clone(),
+            pool_selector: target.last_selector.clone(),
+            pool_crd: selected_under.map(|pools| pools.crd_uid.clone()).or(assignment.pool_crd.clone()),
+            retained_by_pool,
+        };
+        let namespace = match &target.binding {
+            Some(binding) => binding.spec.service.namespace.clone(),
+            None => self.service.namespace().filter(|_| self.around.namespace.is_terminating),
+        };
+        let service = ServiceRef { name: self.service.name_any(), uid: self.service.uid(), namespace };
+        let spec = BindingSpec::new(service, target.pool.clone(), assignment.provider.clone(), intent);
+        BindingSpec { projection: Some(projection), ..spec }
+    }
+
+    fn stays(&self) -> bool {
+        !self.target.is_leaving && !self.reading.intent.release
+    }
+
+    fn can_be_written(&self) -> Result<(), Problem> {
+        if self.target.binding.is_some() {
+            return Ok(());
+        }
+        if !self.around.takes_bindings {
+            return Err(Reason::NotInstalled.because("the LoadBalancerBinding CRD is not installed"));
+        }
+        let name = LoadBalancerBinding::name_for(&self.service.name_any(), self.target.pool.as_deref());
+        match self.around.bindings.iter().find(|binding| binding.name_any() == name) {
+            Some(other) if other.is_projected() => Err(Reason::Provisioning
+                .because("waiting for the binding of an earlier Service of this name to go")),
+            Some(_) => {
+                Err(Reason::BindingNameConflict.because(format!("a person wrote a binding named {name}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn is_held_by_vendor(&self) -> bool {
+        let of_pool_service = self.target.pool_service.iter().flat_map(|found| found.finalizers());
+        let mut finalizers = self.service.finalizers().iter().chain(of_pool_service);
+        finalizers.any(|finalizer| self.dialect.predecessor.finalizers.contains(&finalizer.as_str()))
+    }
+
+    fn vendor_came_back(&self) -> Option<Problem> {
+        let is_being_taken_over =
+            self.target.binding.as_ref().is_some_and(|it| it.phase() == Some(Phase::Adoptable));
+        let message = "the vendor's controller has put its finalizer back; stop that controller, then remove the finalizer";
+        (self.is_held_by_vendor() && !is_being_taken_over).then(|| Reason::VendorControlled.because(message))
+    }
+
+    fn ignored_edit(&self, assignment: &Assignment) -> Option<Problem> {
+        let (assigned, asked) = (&assignment.instance, &self.reading.intent.instance);
+        let kept = if self.target.provider.as_ref().is_some_and(|name| *name != assignment.provider) {
+            format!("provider {}", assignment.provider)
+        } else if asked.share_group == assigned.share_group && self.means_the_same_instance(assignment) {
+            return None;
+        } else if let Some(id) = &assigned.id {
+            format!("instance {id}")
+        } else if let Some(group) = &assigned.share_group {
+            format!("share group {group}")
+        } else {
+            "an instance of its own".to_owned()
+        };
+        let message = format!(
+            "the Service is bound to {kept}; an edit to its provider, share group or instance ID is ignored"
+        );
+        Some(Reason::ImmutableOption.because(message))
+    }
+
+    fn means_the_same_instance(&self, assignment: &Assignment) -> bool {
+        let intent = &self.reading.intent;
+        match (&intent.instance.id, &assignment.instance.id) {
+            (Some(asked), Some(assigned)) => asked == assigned,
+            (Some(asked), None) => {
+                let made = self.target.previous_status(self.service).instance_id;
+                // Our own note of the ID lags behind an instance that is being made.
+                let note_may_lag = made.is_none() || intent.recreate_if_lost;
+                made.as_ref() == Some(asked)
+                    || (note_may_lag && self.dialect.predecessor.id_annotation.is_some())
+            }
+            // A recreated PoolService has lost its ID annotation. Do not report that as a user's edit.
+            (None, Some(_)) => assignment.instance.inherited || self.reading.awaits_id,
+            (None, None) => !self.reading.awaits_id,
+        }
+    }
+
+    fn warning(&self) -> Option<String> {
+        let mut warnings: Vec<_> = self.reading.warnings.iter().map(ToString::to_string).collect();
+        let may_lack_yurthub = self.target.pool.is_some() && self.around.pool_mode == PoolMode::Own;
+        if may_lack_yurthub
+            && !self.reading.intent.backends.local
+            && self.service.annotations().contains_key(yurt::TOPOLOGY_KEYS)
+        {
+            let advice = "has an effect only on nodes that run YurtHub; elsewhere externalTrafficPolicy Local keeps traffic in its pool";
+            warnings.push(format!("{}: {advice}", yurt::TOPOLOGY_KEYS));
+        }
+        (!warnings.is_empty()).then(|| shortened(&warnings.join("; "), LONGEST_MESSAGE).to_owned())
+    }
+}
+
+impl Target {
+    fn may_have_an_instance(&self) -> bool {
+        self.binding.as_ref().is_none_or(|binding| {
+            binding.spec.projection.is_none()
+                || binding.is_being_recovered()
+                || !binding.known_status().history().is_empty()
+        })
+    }
+
+    fn last_valid_spec(&self) -> Option<Intent> {
+        let binding = self.binding.as_ref()?;
+        let (spec, applied) = (binding.spec.resolved(), binding.last_applied_spec());
+        let is_ours = binding.intact_projection().is_some() || upgrade::is_due(binding);
+        if is_ours && (applied.is_some() || !spec.listeners.is_empty()) { Some(spec) } else { applied }
+    }
+}

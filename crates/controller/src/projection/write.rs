@@ -1,0 +1,198 @@
+//! The next write that brings a binding closer to what its Service calls for.
+//!
+//! Each write comes back as an event, and the pass that follows decides on the next.
+
+use std::sync::Arc;
+
+use fairlead_api::{BindingSpec, BindingStatus, LoadBalancerBinding, names};
+use fairlead_model::{Applied, Reason, Undo};
+use k8s_openapi::api::core::v1::Service;
+use kube::{Resource, ResourceExt};
+
+use super::{DesiredBinding, Surroundings, Target, upgrade};
+use crate::{
+    Error,
+    cluster::{Cluster, ServiceView, pool_ingress},
+};
+
+#[derive(Debug, PartialEq)]
+pub enum Write {
+    Create(LoadBalancerBinding),
+    Update(LoadBalancerBinding),
+    /// Its finalizer keeps it until one of the next two, or until `load_balancer/` sees its Service gone.
+    Delete(Arc<LoadBalancerBinding>),
+    /// Takes the finalizer off a binding that has nothing in the cloud, or no longer.
+    Remove(Arc<LoadBalancerBinding>),
+    /// Takes the finalizer off a binding that the Service still needs, and makes its successor if the CRD allows.
+    Replace(Arc<LoadBalancerBinding>, Option<LoadBalancerBinding>),
+}
+
+impl DesiredBinding {
+    pub fn next_write(&self, service: &Service, around: &Surroundings) -> Option<Write> {
+        let target = &self.target;
+        let Some(binding) = target.binding.clone() else {
+            return Some(Write::Create(self.new_binding(service, around)?));
+        };
+        let is_unwanted_preview = self.spec.is_none() && target.assignment.is_none();
+        if binding.is_finished() || is_unwanted_preview {
+            return match binding.is_terminating() {
+                false => Some(Write::Delete(binding)),
+                // While the hint lists it, it would be taken for lost, and made again.
+                true if target.is_hinted => None,
+                true => Some(Write::Remove(binding)),
+            };
+        }
+        let is_reassigned = self.spec.as_ref().is_some_and(|spec| !has_the_assignment_of(spec, &binding));
+        if !is_reassigned && let Some(updated) = self.updated_binding(service).filter(|new| *new != *binding)
+        {
+            return Some(Write::Update(updated));
+        }
+        if !binding.is_terminating() {
+            return (target.is_leaving || is_reassigned).then_some(Write::Delete(binding));
+        }
+        // If the operator died between the two writes of a replacement, only the hint and the Service would be left.
+        let is_recoverable = target.assignment.is_none() || (target.is_hinted && self.problem.is_none());
+        let is_needed_for_a_teardown = target.is_leaving || around.namespace.is_terminating;
+        if is_needed_for_a_teardown {
+            None
+        } else if around.takes_bindings {
+            let successor = self.new_binding(service, around).filter(|_| is_recoverable)?;
+            Some(Write::Replace(binding, Some(successor)))
+        } else {
+            (target.is_hinted || target.assignment.is_none()).then_some(Write::Replace(binding, None))
+        }
+    }
+
+    /// The binding as it will be when all writes are done.
+    pub fn as_binding(&self, service: &Service, around: &Surroundings) -> Option<LoadBalancerBinding> {
+        let is_kept =
+            |binding: &Arc<_>| self.spec.as_ref().is_some_and(|spec| has_the_assignment_of(spec, binding));
+        if self.target.binding.as_ref().is_some_and(is_kept) {
+            self.updated_binding(service)
+        } else {
+            self.new_binding(service, around)
+        }
+    }
+
+    fn new_binding(&self, service: &Service, around: &Surroundings) -> Option<LoadBalancerBinding> {
+        let spec = self.spec.clone()?.sealed(1);
+        let (namespace, stem) = match spec.service.namespace {
+            Some(_) => (Some(around.operator_namespace.clone()), service.uid()?),
+            None => (service.namespace(), service.name_any()),
+        };
+        let mut binding =
+            LoadBalancerBinding::new(&LoadBalancerBinding::name_for(&stem, spec.pool.as_deref()), spec);
+        binding.metadata.namespace = namespace;
+        binding.metadata.generation = Some(1);
+        self.set_metadata(&mut binding, service);
+        Some(binding)
+    }
+
+    fn updated_binding(&self, service: &Service) -> Option<LoadBalancerBinding> {
+        let mut binding = LoadBalancerBinding::clone(self.target.binding.as_ref()?);
+        if !self.has_its_spec(&binding) {
+            let generation = binding.metadata.generation.unwrap_or_default() + 1;
+            binding.spec = self.spec.clone()?.sealed(generation);
+            binding.metadata.generation = Some(generation);
+        }
+        self.set_metadata(&mut binding, service);
+        Some(binding)
+    }
+
+    pub(super) fn has_its_spec(&self, binding: &LoadBalancerBinding) -> bool {
+        let (Some(spec), Some(projection)) = (&self.spec, binding.intact_projection()) else { return false };
+        let mut spec = spec.clone();
+        spec.projection.get_or_insert_default().checksum.clone_from(&projection.checksum);
+        spec == binding.spec
+    }
+
+    fn set_metadata(&self, binding: &mut LoadBalancerBinding, service: &Service) {
+        if !binding.is_terminating() && !binding.finalizers().iter().any(|name| name == names::FINALIZER) {
+            binding.finalizers_mut().push(names::FINALIZER.into());
+        }
+        let is_beside_it = binding.spec.service.namespace.is_none();
+        if is_beside_it && service.metadata.deletion_timestamp.is_none() {
+            binding.metadata.owner_references = Some(Vec::from_iter(service.controller_owner_ref(&())));
+        }
+        let was_given_one = binding.annotations().contains_key(names::PREVIOUS_STATUS);
+        let is_new =
+            binding.metadata.uid.is_none() || self.target.binding.as_deref().is_some_and(upgrade::is_due);
+        if binding.phase().is_some() && was_given_one {
+            binding.annotations_mut().remove(names::PREVIOUS_STATUS);
+        } else if is_new
+            && let previous = self.target.previous_status(service)
+            && previous != BindingStatus::default()
+        {
+            binding
+                .annotations_mut()
+                .insert(names::PREVIOUS_STATUS.into(), serde_json::json!(previous).to_string());
+        }
+    }
+}
+
+/// The API server refuses an edit to these, so the binding must be replaced.
+fn has_the_assignment_of(spec: &BindingSpec, binding: &LoadBalancerBinding) -> bool {
+    let (new, old) = (&spec.intent.instance, &binding.spec.intent.instance);
+    let spans_namespaces = |spec: &BindingSpec| spec.projection.as_ref().map(|it| it.spans_namespaces);
+    (&spec.provider, &new.id, &new.share_group) == (&binding.spec.provider, &old.id, &old.share_group)
+        && spans_namespaces(&binding.spec).is_none_or(|old| Some(old) == spans_namespaces(spec))
+}
+
+impl Target {
+    /// What is known of the cloud before it is read. It tells an instance that vanished from one that is yet to be made.
+    pub(super) fn previous_status(&self, service: &Service) -> BindingStatus {
+        match (&self.binding, &self.assignment) {
+            (Some(old), Some(assignment)) if upgrade::is_due(old) => {
+                upgrade::previous_status(old, assignment)
+            }
+            (Some(binding), _) => binding.known_status().for_successor(),
+            (None, assignment) => {
+                let ingress = match self.pool {
+                    None => service.ingress(),
+                    Some(_) => self.pool_service.as_deref().map(pool_ingress).unwrap_or_default(),
+                };
+                // Nothing tells whether a binding that is lost had source ranges.
+                let lost =
+                    Applied { undo: Undo { source_ranges: true, ..Undo::default() }, ..Applied::default() };
+                BindingStatus {
+                    addresses: ingress.iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok()).collect(),
+                    applied: assignment.is_some().then_some(lost),
+                    ..BindingStatus::default()
+                }
+            }
+        }
+    }
+}
+
+impl Write {
+    pub async fn send(self, cluster: &Cluster, service: &Service) -> Result<(), Error> {
+        match self {
+            Self::Create(new) => {
+                // The old one may have gone because its Service did, which the cache does not show yet.
+                if new.is_being_recovered() {
+                    cluster.confirm_unchanged(service).await?;
+                }
+                check_schema(&new, &cluster.create(&new).await?)
+            }
+            Self::Update(new) => check_schema(&new, &cluster.replace(&new).await?),
+            Self::Delete(old) => cluster.delete(&*old).await,
+            Self::Remove(old) => cluster.set_finalizer(&*old, false).await.map(drop),
+            Self::Replace(old, successor) => {
+                cluster.confirm_unchanged(service).await?;
+                cluster.set_finalizer(&*old, false).await?;
+                let Some(new) = successor else { return Ok(()) };
+                check_schema(&new, &cluster.create(&new).await?)
+            }
+        }
+    }
+}
+
+/// The API server drops the fields that an older CRD does not have.
+fn check_schema(sent: &LoadBalancerBinding, stored: &LoadBalancerBinding) -> Result<(), Error> {
+    if sent.spec.projection.is_some() && stored.spec.projection.is_none() {
+        return Err(Reason::NotInstalled
+            .because("the LoadBalancerBinding CRD is out of date; apply the CRDs")
+            .into());
+    }
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! The controller for providers. It keeps each connected, and its status and finalizer current.
+
+use std::sync::Arc;
+
+use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, ProviderStatus, names};
+use fairlead_model::{Problem, Reason, some_of};
+use futures::{StreamExt, stream};
+use kube::ResourceExt;
+
+use crate::{
+    Error,
+    clients::{ClientEvent, Clients},
+    cluster::{Change, Cluster},
+    conditions::{self, State},
+    metrics::Metrics,
+    orphans::{Orphan, Orphans},
+    policy::policy_flaws,
+    queue::{Priority, Queue, Requeue},
+};
+
+const MOST_ORPHANS_SHOWN: usize = 100;
+
+pub struct Controller {
+    cluster: Arc<Cluster>,
+    clients: Arc<Clients>,
+    orphans: Arc<Orphans>,
+    pub queue: Queue<String>,
+}
+
+impl Controller {
+    pub fn new(
+        cluster: Arc<Cluster>,
+        clients: Arc<Clients>,
+        orphans: Arc<Orphans>,
+        metrics: &Metrics,
+    ) -> Arc<Self> {
+        Arc::new(Self { cluster, clients, orphans, queue: Queue::new(64, metrics.queue("provider")) })
+    }
+
+    /// Call it before the caches fill. The future never ends.
+    pub fn watch(&self) -> impl Future<Output = ()> {
+        let cluster = &self.cluster;
+        let all = || cluster.providers.all().iter().map(|provider| provider.name_any()).collect::<Vec<_>>();
+        let wants_check = |(name, event)| Vec::from_iter((event == ClientEvent::CheckWanted).then_some(name));
+        let sources = [
+            cluster
+                .providers
+                .changes()
+                .map(|change| Vec::from_iter(change.key().map(|key| key.name.clone())))
+                .boxed(),
+            cluster.secrets.changes().map(move |_| all()).boxed(),
+            cluster.bindings.changes().map(|change| Vec::from_iter(self.concerned_by(&change))).boxed(),
+            self.clients.events().map(wants_check).boxed(),
+        ];
+        stream::select_all(sources).flat_map(stream::iter).for_each(async |name| self.queue.add(name))
+    }
+
+    /// A provider's pass looks at all its instances, so it is spared the bindings that change nothing for it.
+    fn concerned_by(&self, change: &Change<LoadBalancerBinding>) -> Option<String> {
+        let Change::Object { old, new, .. } = change else { return None };
+        let name = &new.as_ref().or(old.as_ref())?.spec.provider;
+        let is_held =
+            self.cluster.providers.named(name)?.finalizers().iter().any(|it| it == names::FINALIZER);
+        let matters = match (old, new) {
+            (_, Some(new)) if !new.is_finished() => !is_held,
+            // One that goes with no teardown may leave orphans.
+            (Some(old), None) if !old.is_finished() => true,
+            _ => !self.cluster.bindings.all().iter().any(|it| it.spec.provider == *name && !it.is_finished()),
+        };
+        matters.then(|| name.clone())
+    }
+
+    pub async fn run(self: &Arc<Self>) {
+        self.queue.run(|name, _| self.clone().reconcile(name)).await;
+    }
+
+    /// For a command, whose credentials may not be the provider's own: connects, and writes nothing.
+    pub async fn run_unreported(self: &Arc<Self>) {
+        let pass = async |this: Arc<Self>, name: String| {
+            let Some(provider) = this.cluster.providers.named(&name) else { return Ok(None) };
+            let checked = this.clients.check(&provider).await.map(drop);
+            this.look_for_orphans(&provider, checked).await
+        };
+        self.queue.run(|name, _| pass(self.clone(), name)).await;
+    }
+
+    async fn reconcile(self: Arc<Self>, name: String) -> Result<Requeue, Error> {
+        let Some(provider) = self.cluster.providers.named(&name) else {
+            self.clients.remove(&name);
+            return Ok(None);
+        };
+        // First, since the check can take long, but a failure here must not keep the provider down.
+        let held = self.cluster.set_finalizer(&*provider, self.cluster.uses_provider(&name)).await;
+        let Some(provider) = self.cluster.providers.named(&name) else { return Ok(None) };
+        let checked = self.clients.check(&provider).await.map(drop);
+        self.write_status(&name).await?;
+        held?;
+        // Last, since no traffic waits for it.
+        let requeue = self.look_for_orphans(&provider, checked).await?;
+        self.write_status(&name).await?;
+        Ok(requeue)
+    }
+
+    async fn look_for_orphans(
+        &self,
+        provider: &LoadBalancerProvider,
+        checked: Result<(), Problem>,
+    ) -> Result<Requeue, Error> {
+        let name = provider.name_any();
+        match (checked, self.clients.get(&name)) {
+            (Ok(()), Ok(client)) => {
+                let next_sweep = self.orphans.sweep(&name, &client).await;
+                let next = self.clients.next_check(provider, &client).into_iter().chain(next_sweep).min();
+                Ok(next.map(|at| (at, Priority::Change)))
+            }
+            // Only an edit mends the others.
+            (Err(problem), _)
+                if !matches!(problem.reason, Reason::InvalidProvider | Reason::SecretMissing) =>
+            {
+                Err(problem.into())
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Its `Ready` condition.
+    pub fn state(&self, provider: &LoadBalancerProvider) -> State {
+        let problem = match self.clients.get(&provider.name_any()) {
+            Ok(client) => policy_flaws(client.dialect, &provider.spec).next().map(Problem::from),
+            Err(problem) => problem,
+        };
+        match problem {
+            Some(problem) => problem.into(),
+            None if provider.spec.paused => State::yes(Reason::Paused, "no cloud write is made"),
+            None => State::yes(Reason::Ready, "the cloud accepts the credentials"),
+        }
+    }
+
+    async fn write_status(&self, name: &str) -> Result<(), Error> {
+        let Some(old) = self.cluster.providers.named(name) else { return Ok(()) };
+        let mut new = LoadBalancerProvider::clone(&old);
+        let (status, state) = (new.status.get_or_insert_default(), self.state(&old));
+        let mut news = Vec::new();
+        if conditions::set(&mut status.conditions, names::READY, &state, old.metadata.generation) {
+            news.push(state);
+        }
+        if let Ok(client) = self.clients.get(name) {
+            status.account = Some(client.account.clone());
+            status.cluster_id = Some(self.cluster.identity().id.clone());
+            if !self.orphans.is_sweeping(name) {
+                news.extend(list_orphans(status, self.orphans.of(name)));
+            }
+        }
+        if new.status != old.status {
+            self.cluster.replace_status(&new).await?;
+        }
+        for state in &news {
+            self.cluster.announce(&new, state).await;
+        }
+        Ok(())
+    }
+}
+
+/// Returns an Event for those that are new.
+fn list_orphans(status: &mut ProviderStatus, mut orphans: Vec<Orphan>) -> Option<State> {
+    orphans.truncate(MOST_ORPHANS_SHOWN);
+    let new = some_of(orphans.iter().filter(|orphan| !status.orphans.contains(&orphan.id())));
+    status.orphans = orphans.iter().map(Orphan::id).collect();
+    let named = orphans.iter().filter_map(|orphan| Some((orphan.id(), orphan.service.as_ref()?.to_string())));
+    status.orphan_services = named.collect();
+    (!new.is_empty()).then(|| {
+        Reason::Orphaned.because(format!("these bear this cluster's mark and have no Service: {new}")).into()
+    })
+}

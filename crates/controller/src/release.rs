@@ -1,0 +1,74 @@
+//! What `fairlead release` adds to the controllers, which do the work.
+
+use fairlead_api::names;
+use fairlead_model::{Problem, Reason};
+use kube::ResourceExt;
+
+use crate::{
+    cluster::{Cluster, ObjectKey, ServiceView},
+    conditions::{self, State},
+};
+
+/// Only this process sees the request, so an operator that is installed later serves the Services again.
+pub fn ask_for_it(cluster: &Cluster) {
+    cluster.services.amend(|service| {
+        if service.is_live() {
+            service.annotations_mut().insert(names::RELEASE.into(), "true".into());
+        }
+    });
+    cluster
+        .bindings
+        .amend(|binding| binding.spec.intent.release |= !binding.is_projected() && !binding.is_terminating());
+}
+
+/// A Service or a binding that still bears our finalizer.
+#[derive(Debug)]
+pub struct Held {
+    /// Its kind and name.
+    pub object: String,
+    /// What keeps it from being released, as far as is known yet.
+    pub obstacle: Option<Problem>,
+}
+
+impl Cluster {
+    pub fn held_objects(&self) -> Vec<Held> {
+        let mut held = Vec::new();
+        let mut bindings = self.bindings.all();
+        bindings.retain(|binding| binding.finalizers().iter().any(|name| name == names::FINALIZER));
+        for binding in bindings {
+            let ready =
+                binding.own_status().and_then(|status| conditions::find(&status.conditions, names::READY));
+            let is_about_the_release = binding.spec.intent.release || binding.is_terminating();
+            let ready = ready.filter(|ready| {
+                is_about_the_release && ready.observed_generation == binding.metadata.generation
+            });
+            let has_no_provider = self.providers.named(&binding.spec.provider).is_none();
+            let obstacle = match ready.map(State::from) {
+                _ if has_no_provider => Some(
+                    Reason::NoProvider.because(format!("there is no provider {}", binding.spec.provider)),
+                ),
+                Some(State { holds: false, reason, message }) if reason != Reason::Deleted => {
+                    Some(reason.because(message))
+                }
+                _ => None,
+            };
+            held.push(Held { object: binding.title(), obstacle });
+        }
+        for service in self.services.all().iter().filter(|service| service.has_finalizer(names::FINALIZER)) {
+            let key = ObjectKey::of(&service.metadata);
+            if self.bindings_of(&key).iter().all(|binding| !binding.is_projected()) {
+                let ready = conditions::find(service.conditions(), &conditions::qualified(names::READY))
+                    .map(State::from);
+                let is_lasting = |state: &State| {
+                    matches!(
+                        state.reason,
+                        Reason::NotInstalled | Reason::NoProvider | Reason::BindingNameConflict
+                    )
+                };
+                let obstacle = ready.filter(is_lasting).map(|state| state.reason.because(state.message));
+                held.push(Held { object: format!("Service {key}"), obstacle });
+            }
+        }
+        held
+    }
+}

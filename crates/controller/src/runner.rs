@@ -1,0 +1,173 @@
+//! Runs kube-runtime's `Controller` on one of our caches.
+//!
+//! It adds what that lacks: a back-off for each object, and the metrics that our own queue has. Retries are timed
+//! here too, since the `Controller` breaks ties in hash order, and a simulation must replay exactly.
+
+use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+
+use futures::{
+    StreamExt,
+    channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
+    stream,
+};
+use kube::runtime::{
+    Controller,
+    controller::{self, Action},
+    reflector::{self, ObjectRef},
+    watcher::Event,
+};
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+use crate::{
+    Error,
+    cluster::{Change, ObjectKey, Store, Writable},
+    metrics::QueueMetrics,
+    queue::back_off,
+};
+
+const PASSES_AT_ONCE: u16 = 16;
+
+pub struct Runner<K: Writable> {
+    objects: reflector::Store<K>,
+    triggers: UnboundedSender<ObjectRef<K>>,
+    receiver: Mutex<Option<UnboundedReceiver<ObjectRef<K>>>>,
+    state: Mutex<State>,
+    closed: watch::Sender<bool>,
+    metrics: QueueMetrics,
+}
+
+#[derive(Default)]
+struct State {
+    /// Since when each key has waited for its next pass.
+    waiting: BTreeMap<ObjectKey, Instant>,
+    running: BTreeMap<ObjectKey, Instant>,
+    failures: BTreeMap<ObjectKey, u32>,
+    /// Dropping one cancels it.
+    timers: BTreeMap<ObjectKey, JoinSet<()>>,
+}
+
+impl<K: Writable> Runner<K> {
+    /// `cache` must still be empty.
+    pub fn new(cache: &Store<K>, metrics: QueueMetrics) -> Arc<Self> {
+        let (objects, mut writer) = reflector::store();
+        writer.apply_watcher_event(&Event::InitDone);
+        let writer = Mutex::new(writer);
+        cache.observe(move |change| match change {
+            Change::Object { new: Some(new), .. } => {
+                writer.lock().apply_watcher_event(&Event::Apply(K::clone(new)));
+            }
+            Change::Object { old: Some(old), .. } => {
+                writer.lock().apply_watcher_event(&Event::Delete(K::clone(old)));
+            }
+            Change::Object { .. } | Change::Kind => {}
+        });
+        let (triggers, receiver) = unbounded();
+        let (receiver, closed) = (Mutex::new(Some(receiver)), watch::Sender::new(false));
+        Arc::new(Self { objects, triggers, receiver, state: Mutex::default(), closed, metrics })
+    }
+
+    /// Events that come during a pass merge into one more pass.
+    pub fn add(&self, key: ObjectKey) {
+        let mut state = self.state.lock();
+        if self.objects.get(&reference(&key)).is_none() {
+            state.failures.remove(&key);
+            state.timers.remove(&key);
+            return;
+        }
+        if state.waiting.contains_key(&key) {
+            return;
+        }
+        if !state.running.contains_key(&key) {
+            drop(self.triggers.unbounded_send(reference(&key)));
+        }
+        state.waiting.insert(key, Instant::now());
+        self.metrics.depth.inc();
+    }
+
+    pub fn is_idle(&self) -> bool {
+        let state = self.state.lock();
+        state.waiting.is_empty() && state.running.is_empty()
+    }
+
+    /// Makes `run` return once the passes under way have ended.
+    pub fn close(&self) {
+        self.closed.send_replace(true);
+    }
+
+    /// A pass returns when it wants the next one, if no event comes before.
+    pub async fn run<F>(self: &Arc<Self>, pass: impl Fn(Arc<K>) -> F)
+    where
+        F: Future<Output = Result<Option<Duration>, Error>> + Send + 'static,
+    {
+        let Some(triggers) = self.receiver.lock().take() else { return };
+        let mut closed = self.closed.subscribe();
+        let reconcile = |object: Arc<K>, runner: Arc<Self>| {
+            let key = ObjectKey::of(object.meta());
+            runner.begin(&key);
+            let work = pass(object);
+            async move {
+                runner.end(key, &work.await);
+                Ok::<_, Infallible>(Action::await_change())
+            }
+        };
+        Controller::for_stream(stream::pending(), self.objects.clone())
+            .reconcile_on(triggers)
+            .with_config(controller::Config::default().concurrency(PASSES_AT_ONCE))
+            .graceful_shutdown_on(async move { drop(closed.wait_for(|is_closed| *is_closed).await) })
+            .run(reconcile, |_, _, _| Action::await_change(), self.clone())
+            .for_each(async |result| {
+                if let Err(controller::Error::ObjectNotFound(gone)) = result {
+                    self.forget(ObjectKey::new(gone.namespace.as_deref().unwrap_or_default(), &gone.name));
+                }
+            })
+            .await;
+    }
+
+    fn begin(&self, key: &ObjectKey) {
+        let mut state = self.state.lock();
+        if let Some(since) = state.waiting.remove(key) {
+            self.metrics.depth.dec();
+            self.metrics.wait.observe(since.elapsed().as_secs_f64());
+        }
+        state.timers.remove(key);
+        state.running.insert(key.clone(), Instant::now());
+    }
+
+    fn end(self: &Arc<Self>, key: ObjectKey, result: &Result<Option<Duration>, Error>) {
+        let mut state = self.state.lock();
+        let started = state.running.remove(&key).unwrap_or_else(Instant::now);
+        self.metrics.count_pass(&key, started, result.as_ref().err());
+        let pause = if let Ok(pause) = *result {
+            state.failures.remove(&key);
+            pause
+        } else {
+            Some(back_off(state.failures.entry(key.clone()).or_default()))
+        };
+        if state.waiting.contains_key(&key) {
+            drop(self.triggers.unbounded_send(reference(&key)));
+        } else if let Some(pause) = pause {
+            let runner = self.clone();
+            state.timers.entry(key.clone()).or_default().spawn(async move {
+                sleep(pause).await;
+                runner.add(key);
+            });
+        }
+    }
+
+    /// The object went before its turn came. Another may have its name by now.
+    fn forget(&self, key: ObjectKey) {
+        if self.state.lock().waiting.remove(&key).is_some() {
+            self.metrics.depth.dec();
+        }
+        self.add(key);
+    }
+}
+
+fn reference<K: Writable>(key: &ObjectKey) -> ObjectRef<K> {
+    ObjectRef::new(&key.name).within(&key.namespace)
+}

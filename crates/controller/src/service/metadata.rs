@@ -1,0 +1,69 @@
+//! Our finalizer and hint on the Service, and the traces of the vendor's controller.
+
+use std::collections::BTreeMap;
+
+use fairlead_api::{Hint, Phase, names};
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+use serde_json::{Value, json};
+
+use crate::projection::{DesiredBinding, Projection};
+
+/// One patch, so that a Service never has two controllers, or none. `None`: the Service is as it should be.
+pub(super) fn patch(service: &Service, projection: &Projection) -> Option<Value> {
+    let hint = Hint {
+        uid: service.uid().unwrap_or_default(),
+        selector: projection.bindings.iter().filter_map(|it| it.target.last_selector.clone()).next_back(),
+        assignments: projection.bindings.iter().filter_map(DesiredBinding::hinted_assignment).collect(),
+    };
+    let is_ours = !hint.assignments.is_empty();
+    let mut finalizers = service.finalizers().to_vec();
+    let mut annotations = BTreeMap::from([(names::HINT, is_ours.then(|| json!(hint).to_string()))]);
+    for binding in &projection.bindings {
+        let Some(vendor) = binding.dialect.map(|dialect| &dialect.predecessor) else { continue };
+        if binding.may_take_over() {
+            finalizers.retain(|finalizer| !vendor.finalizers.contains(&finalizer.as_str()));
+            annotations.extend(vendor.fence.map(|key| (key, Some(names::MANAGER.to_owned()))));
+        }
+        if let Some(key) = vendor.fence
+            && binding.is_finished()
+            && !is_ours
+            && service.annotations().get(key).is_some_and(|value| value == names::MANAGER)
+        {
+            annotations.insert(key, None);
+        }
+        if let Some(key) = vendor.id_annotation {
+            annotations.insert(key, noted_id(binding, service.annotations().get(key)));
+        }
+    }
+    let is_held = finalizers.iter().any(|finalizer| finalizer == names::FINALIZER);
+    if !is_ours {
+        finalizers.retain(|finalizer| finalizer != names::FINALIZER);
+    } else if !is_held && service.metadata.deletion_timestamp.is_none() {
+        finalizers.push(names::FINALIZER.into());
+    }
+    annotations.retain(|key, value| service.annotations().get(*key) != value.as_ref());
+    let is_unchanged = annotations.is_empty() && finalizers == service.finalizers();
+    (!is_unchanged).then(|| json!({"metadata": {"finalizers": finalizers, "annotations": annotations}}))
+}
+
+/// The vendor's controller notes the ID of the instance that it made for a Service, and so do we.
+fn noted_id(desired: &DesiredBinding, noted: Option<&String>) -> Option<String> {
+    let was_made_for_it = |binding: &&fairlead_api::LoadBalancerBinding| {
+        let instance = &binding.spec.intent.instance;
+        binding.spec.pool.is_none() && instance.id.is_none() && instance.share_group.is_none()
+    };
+    let Some(binding) = desired.target.binding.as_deref().filter(was_made_for_it) else {
+        return noted.cloned();
+    };
+    let made = binding.own_status().and_then(|status| status.instance_id.as_ref()).map(ToString::to_string);
+    match binding.phase() {
+        // A Service that changed its type may change back, and get another instance.
+        Some(Phase::Deleting | Phase::Deleted) => None,
+        // Any other ID that is there is the user's edit, and is reported.
+        Some(Phase::Bound) if noted.is_none() || binding.spec.intent.recreate_if_lost => {
+            made.or(noted.cloned())
+        }
+        _ => noted.cloned(),
+    }
+}

@@ -1,0 +1,132 @@
+//! The controller for Services. It writes their bindings, PoolServices, finalizer and status, and calls no cloud.
+//!
+//! A binding whose pool has a PoolService is left to `pool_service/`.
+
+mod metadata;
+mod pool_services;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use fairlead_api::names;
+use fairlead_cloud_client::Driver;
+use fairlead_model::Problem;
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Service;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::{
+    Error,
+    cluster::{Cluster, ObjectKey, ServiceView},
+    conditions::{self, State},
+    metrics::Metrics,
+    projection::{DesiredBinding, Patience, Projection, Surroundings, changed_services, project},
+    runner::Runner,
+};
+
+pub struct Controller {
+    cluster: Arc<Cluster>,
+    drivers: &'static [Driver],
+    pub runner: Arc<Runner<Service>>,
+    patience: Patience,
+    /// What was last said of each Service that is not ours, and so has no condition to hold it.
+    advice_given: Mutex<BTreeMap<ObjectKey, Problem>>,
+}
+
+impl Controller {
+    pub fn new(cluster: Arc<Cluster>, drivers: &'static [Driver], metrics: &Metrics) -> Arc<Self> {
+        let runner = Runner::new(&cluster.services, metrics.queue("service"));
+        Arc::new(Self {
+            cluster,
+            drivers,
+            runner,
+            patience: Patience::default(),
+            advice_given: Mutex::default(),
+        })
+    }
+
+    /// Call it before the caches fill. The future never ends.
+    pub fn watch(&self) -> impl Future<Output = ()> {
+        changed_services(&self.cluster).for_each(async |key| {
+            if self.cluster.services.get(&key).is_none() {
+                self.patience.left(&key, false);
+                self.advice_given.lock().remove(&key);
+            }
+            self.runner.add(key);
+        })
+    }
+
+    pub async fn run(self: &Arc<Self>) {
+        self.runner.run(|service| Box::pin(self.clone().reconcile(service))).await;
+    }
+
+    async fn reconcile(self: Arc<Self>, service: Arc<Service>) -> Result<Option<Duration>, Error> {
+        let key = ObjectKey::of(&service.metadata);
+        let around = Surroundings::of(&service, &self.cluster, self.drivers)?;
+        let projection = project(&service, &around);
+        let patience =
+            self.patience.left(&key, projection.bindings.iter().any(DesiredBinding::is_in_progress));
+
+        // A write that fails in one pool must not hold up the others.
+        let mut results = vec![pool_services::sync(&self.cluster, &service, &around, &projection).await];
+        for binding in projection.bindings.iter().filter(|binding| binding.target.pool_service.is_none()) {
+            if let Some(write) = binding.next_write(&service, &around) {
+                results.push(write.send(&self.cluster, &service).await);
+            }
+        }
+        // The status goes first: once the hint has lost a binding, nothing tells that an address was ours.
+        let patched =
+            self.write_status(&service, &around, &projection, patience == Some(Duration::ZERO)).await?;
+        let service = patched.as_ref().unwrap_or(&service);
+        if let Some(patch) = metadata::patch(service, &projection) {
+            self.cluster.patch(service, patch).await?;
+            self.announce_deletions(service, &projection).await;
+        }
+        self.advise(key, service, projection.advice).await;
+        results.into_iter().collect::<Result<(), _>>()?;
+        Ok(patience.filter(|left| !left.is_zero()))
+    }
+
+    /// Returns the Service if it was changed.
+    async fn write_status(
+        &self,
+        service: &Service,
+        around: &Surroundings,
+        projection: &Projection,
+        is_overdue: bool,
+    ) -> Result<Option<Service>, Error> {
+        let mut status = projection.status(service, is_overdue);
+        let is_pooled = projection.bindings.iter().any(|binding| binding.target.pool.is_some());
+        if !service.is_live() || (is_pooled && !pool_services::are_ours(service, around)) {
+            status.ingress = None;
+        }
+        let (patched, news) =
+            status.send(&self.cluster, service, service.conditions(), service.ingress()).await?;
+        for state in news {
+            self.cluster.announce(service, state).await;
+        }
+        let service = patched.as_ref().unwrap_or(service);
+        let (ours, others): (Vec<_>, Vec<_>) =
+            service.conditions().iter().partition(|it| conditions::is_ours(it));
+        if projection.has_conditions() || ours.is_empty() || service.metadata.deletion_timestamp.is_some() {
+            return Ok(patched);
+        }
+        self.cluster.patch(service, json!({"status": {"conditions": others}})).await.map(Some)
+    }
+
+    async fn announce_deletions(&self, service: &Service, projection: &Projection) {
+        let finished = projection.bindings.iter().filter(|it| it.is_finished() && it.target.is_hinted);
+        for status in finished.filter_map(|it| it.target.binding.as_ref()?.own_status()) {
+            if let Some(last_word) = conditions::find(&status.conditions, names::READY) {
+                self.cluster.announce(service, &State::from(last_word)).await;
+            }
+        }
+    }
+
+    async fn advise(&self, key: ObjectKey, service: &Service, advice: Option<Problem>) {
+        let Some(advice) = advice else { return };
+        if self.advice_given.lock().insert(key, advice.clone()).as_ref() != Some(&advice) {
+            self.cluster.announce(service, &advice.into()).await;
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! Reads a binding's spec by the rules for a Service's annotations, so that a binding gets nothing that a
+//! Service could not have asked for. Each complaint names a field of the spec.
+
+use super::{
+    Annotations, Policy, Reader, Reading, ServiceFacts, ServicePort,
+    settings::{Layer, Setting, Settings, check},
+};
+use crate::{
+    BackendMode, DeletionPolicy, Dialect, Intent, IpFamily, IpMode, Reason, Shown,
+    options::{PORTABLE, Role, Row, Scope},
+};
+
+/// A field that has its default value counts as unset, and so yields to the provider's `defaults`.
+pub fn read_spec(dialect: &Dialect, spec: &Intent, policy: Policy<'_>) -> Reading {
+    let mut reading = Reading::default();
+    let mut asked = Layer::default();
+    add_roles(&mut asked, dialect, spec, &mut reading);
+    add_options(&mut asked, dialect, spec, &mut reading);
+    let settings = Settings::over(asked, &dialect.table, policy, &mut reading);
+    let service = as_service(spec);
+    let reader = Reader { dialect, service: &service, settings: &settings, reading };
+    let mut reading = reader.run(policy, spec.makes_listeners);
+    for listener in &mut reading.intent.listeners {
+        let mut originals = spec.listeners.iter().enumerate();
+        let original = originals.find(|(index, _)| port_name(*index) == listener.name);
+        listener.name = original.map(|(_, original)| original.name.clone()).unwrap_or_default();
+    }
+    for complaint in reading.errors.iter_mut().chain(&mut reading.warnings) {
+        complaint.key = field_for(dialect, &complaint.key);
+    }
+    reading
+}
+
+impl Policy<'_> {
+    /// The provider's `enforce`, less the keys that choose an instance.
+    pub fn enforce_on_any_instance(&self, dialect: &Dialect) -> Annotations {
+        let chooses = |row: &Row| matches!(row.role(), Some(Role::InstanceId | Role::ShareGroup));
+        let mut enforce = self.enforce.clone();
+        enforce.retain(|key, _| !dialect.table.rows_for(key).chain(PORTABLE.rows_for(key)).any(chooses));
+        enforce
+    }
+}
+
+/// Two listeners may lead to one port of the Service, so its name does not tell them apart.
+fn port_name(index: usize) -> String {
+    format!("#{index}")
+}
+
+fn as_service(spec: &Intent) -> ServiceFacts {
+    let ports = spec.listeners.iter().enumerate().map(|(index, listener)| ServicePort {
+        name: port_name(index),
+        number: listener.port,
+        transport: Some(listener.protocol.transport()),
+        node_port: listener.node_port,
+        target_port: listener.target_port.clone(),
+    });
+    ServiceFacts {
+        ports: ports.collect(),
+        local: spec.backends.local,
+        source_ranges: spec.source_ranges.iter().map(ToString::to_string).collect(),
+        requested_address: spec.requested_address.map(|ip| ip.to_string()),
+        families: vec![spec.backends.family],
+        ..ServiceFacts::default()
+    }
+}
+
+/// The shared rules name a Service's fields and annotations.
+fn field_for(dialect: &Dialect, key: &str) -> String {
+    match (key, dialect.table.rows_for(key).next()) {
+        ("spec.ports", _) => "spec.listeners".to_owned(),
+        ("spec.loadBalancerSourceRanges", _) => "spec.sourceRanges".to_owned(),
+        ("spec.loadBalancerIP", _) => "spec.requestedAddress".to_owned(),
+        (_, Some(row)) if matches!(row.scope, Scope::Listener(_)) => {
+            format!("spec.listeners[].options.{}", row.name)
+        }
+        (_, Some(row)) if row.role().is_none() && !row.from_pool => format!("spec.options.{}", row.name),
+        _ => key.to_owned(),
+    }
+}
+
+fn add_options(asked: &mut Layer, dialect: &Dialect, spec: &Intent, reading: &mut Reading) {
+    let mut find = |name: &str, key: &str, of_listener: bool| {
+        let fits = |row: &&Row| match row.scope {
+            Scope::Listener(_) => of_listener,
+            Scope::Core(..) | Scope::Bookkeeping | Scope::Ignored => false,
+            Scope::Instance | Scope::Address => !of_listener,
+        };
+        let row = dialect.table.rows.iter().filter(fits).find(|row| row.name == name);
+        if row.is_none() {
+            let part = if of_listener { "a listener" } else { "an instance" };
+            let message = format!("is not an option of {part} on {}; see `fairlead explain`", dialect.name);
+            reading.refuse(Reason::InvalidAnnotation, key, message);
+        }
+        row
+    };
+    for (name, value) in &spec.options {
+        let setting = Setting { key: format!("spec.options.{name:.80}"), value: value.clone() };
+        if let Some(row) = find(name, &setting.key, false) {
+            asked.options.insert(row.name, setting);
+        }
+    }
+    for (index, listener) in spec.listeners.iter().enumerate() {
+        for (name, value) in &listener.options {
+            let key = format!("spec.listeners[{index}].options.{name:.80}");
+            if let Some(row) = find(name, &key, true) {
+                asked.per_port.insert((port_name(index), row.name), Setting { key, value: value.clone() });
+            }
+        }
+    }
+}
+
+fn add_roles(asked: &mut Layer, dialect: &Dialect, spec: &Intent, reading: &mut Reading) {
+    for (role, field, value) in roles(dialect, spec) {
+        let Some(value) = value.filter(|value| !value.is_empty()) else { continue };
+        let setting = Setting { key: format!("spec.{field}"), value };
+        let rows: Vec<_> =
+            dialect.table.rows.iter().chain(PORTABLE.rows).filter(|row| row.role() == Some(role)).collect();
+        let Some(first) = rows.first() else {
+            reading.refuse(
+                Reason::Unsupported,
+                &setting.key,
+                format!("{} has no such setting", dialect.name),
+            );
+            continue;
+        };
+        let allows = |row: &&Row| match row.scope {
+            Scope::Core(_, []) => row.canonical(&setting.value).is_some(),
+            // The row has the vendor's words, each with its meaning.
+            Scope::Core(_, meanings) => meanings.iter().any(|(_, meaning)| *meaning == setting.value),
+            _ => false,
+        };
+        if rows.iter().any(allows) || check(first, &setting, reading).is_some() {
+            asked.roles.insert(role, Some(setting));
+        }
+    }
+}
+
+/// Each role, with the field that plays it and the value that an annotation would have.
+#[rustfmt::skip]
+fn roles(dialect: &Dialect, spec: &Intent) -> Vec<(Role, &'static str, Option<String>)> {
+    fn list(items: impl Iterator<Item = String>) -> Option<String> {
+        items.reduce(|all, item| format!("{all},{item}"))
+    }
+    let word = |is_set: bool, word: &str| is_set.then(|| word.to_owned());
+    let pair = |(key, value): (&String, &String)| format!("{key}={value}");
+    let (instance, backends, publish) = (&spec.instance, &spec.backends, &spec.publish);
+    let (id, weights) = (instance.id.as_ref().map(ToString::to_string), &backends.weights);
+    let l7 = spec.listeners.iter().filter(|listener| listener.protocol.is_l7());
+    let protocols = l7.map(|it| format!("{}:{}", it.protocol.name().to_lowercase(), it.port));
+    let redirects = spec.listeners.iter().filter_map(|it| Some(format!("{}:{}", it.port, it.redirect_to?)));
+    let groups = spec.listeners.iter().filter_map(|it| Some(format!("{}:{}", it.join_group.as_ref()?, it.port)));
+    // Some vendors give the weight of each backend as an entry in the list of nodes.
+    let (each, has_weight_role) = (weights.each.map(|it| it.to_string()), dialect.table.playing(Role::Weight).is_some());
+    let base = each.as_ref().filter(|_| !has_weight_role).map(|weight| format!("base={weight}"));
+    let by_node = weights.by_node.iter().map(|(node, weight)| format!("{node}={weight}")).chain(base);
+    vec![
+        (Role::InstanceId, "instance.id", id.clone().filter(|_| !(instance.inherited && spec.take_over))),
+        (Role::InheritedId, "instance.inherited", id.filter(|_| instance.inherited)),
+        (Role::ShareGroup, "instance.shareGroup", instance.share_group.clone()),
+        (Role::Exposure, "exposure", spec.exposure.map(|exposure| exposure.name().to_owned())),
+        (Role::Tags, "tags", list(spec.tags.iter().map(pair))),
+        (Role::Protocols, "listeners[].protocol", list(protocols)),
+        (Role::Redirects, "listeners[].redirectTo", list(redirects)),
+        (Role::JoinGroups, "listeners[].joinGroup", list(groups)),
+        (Role::ForceOverride, "forceOverride", word(spec.force_override, "true")),
+        (Role::Backends, "backends.mode", word(backends.mode == BackendMode::Pods, "pods")),
+        (Role::BackendFamily, "backends.family", word(backends.family == IpFamily::IPv6, "ipv6")),
+        (Role::NodeLabels, "backends.nodeLabels", list(backends.node_labels.iter().map(pair))),
+        (Role::RemoveCordoned, "backends.removeCordoned", word(backends.remove_cordoned, "true")),
+        (Role::MaxNodes, "backends.maxNodes", backends.max_nodes.map(|most| most.to_string())),
+        (Role::Weight, "backends.weights.each", each.filter(|_| has_weight_role)),
+        (Role::TotalWeight, "backends.weights.total", weights.total.map(|weight| weight.to_string())),
+        (Role::NodeWeights, "backends.weights.byNode", list(by_node)),
+        (Role::FreezeWeights, "backends.weights.frozen", word(weights.frozen, "true")),
+        (Role::Shown, "publish.addresses", word(publish.addresses == Shown::All, "all")),
+        (Role::Shown, "publish.addresses", word(publish.addresses == Shown::Bound, "bound")),
+        (Role::Hostname, "publish.hostname", publish.hostname.clone()),
+        (Role::IpMode, "publish.ipMode", word(publish.ip_mode == IpMode::Proxy, "Proxy")),
+        (Role::DeletionPolicy, "deletionPolicy", word(spec.deletion_policy == DeletionPolicy::Retain, "retain")),
+        (Role::Paused, "paused", word(spec.paused, "true")),
+        (Role::TakeOver, "takeOver", word(spec.take_over, "true")),
+        (Role::Release, "release", word(spec.release, "true")),
+        (Role::RecreateIfLost, "recreateIfLost", word(spec.recreate_if_lost, "true")),
+    ]
+}
