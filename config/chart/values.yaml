@@ -12,7 +12,7 @@ replicas: 2
 # The spec of each LoadBalancerProvider, by name. Helm never deletes one: use kubectl for that.
 providers: {}
 
-# Tells this cluster's marks from others'. Never change it. Default: derived from the UID of kube-system.
+# Tells this cluster's owner tags from others'. Never change it. Default: derived from the UID of kube-system.
 clusterId: ""
 # Who makes PoolServices: "off", own, or openyurt for yurt-manager.
 pools: "off"

@@ -73,7 +73,10 @@ impl<'a> Estate<'a> {
         })
         .await?;
         let writes = self.only_marks_and_node_rules().await?;
-        ensure!(!serde_json::to_string(&self.bed.cloud.snapshot())?.contains(OURS), "a mark of ours is left");
+        ensure!(
+            !serde_json::to_string(&self.bed.cloud.snapshot())?.contains(OURS),
+            "an owner tag of ours is left"
+        );
         Ok(writes)
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::Not};
 
 use fairlead_model::{
-    Annotations, Digest, GroupId, InstanceId, Intent, ListenerIntent, Options, Problem, Protocol, Reason,
+    Annotations, Digest, GroupId, InstanceId, ListenerSpec, Options, Problem, Protocol, Reason, Spec,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{
@@ -80,7 +80,7 @@ pub struct BindingSpec {
     #[schemars(length(max = 253))]
     pub provider: String,
     #[serde(flatten)]
-    pub intent: Intent<BindingListener>,
+    pub load_balancer: Spec<BindingListener>,
     /// What the operator knows of the Service, in a binding that it wrote.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub projection: Option<Projection>,
@@ -213,9 +213,9 @@ impl From<&ServiceError> for Problem {
     }
 }
 
-impl From<&ListenerIntent> for BindingListener {
-    fn from(listener: &ListenerIntent) -> Self {
-        let ListenerIntent { port, protocol, name, node_port, target_port, redirect_to, join_group, options } =
+impl From<&ListenerSpec> for BindingListener {
+    fn from(listener: &ListenerSpec) -> Self {
+        let ListenerSpec { port, protocol, name, node_port, target_port, redirect_to, join_group, options } =
             listener.clone();
         let (port, protocol, target_port) = (Some(port), Some(protocol), Some(target_port));
         Self {
@@ -233,14 +233,14 @@ impl From<&ListenerIntent> for BindingListener {
 }
 
 impl BindingSpec {
-    pub fn new(service: ServiceRef, pool: Option<String>, provider: String, intent: Intent) -> Self {
-        let listeners = intent.listeners.iter().map(Into::into).collect();
+    pub fn new(service: ServiceRef, pool: Option<String>, provider: String, spec: Spec) -> Self {
+        let listeners = spec.listeners.iter().map(Into::into).collect();
         let (reset, dropped_tags) = Default::default();
         Self {
             service,
             pool,
             provider,
-            intent: intent.with_listeners(listeners),
+            load_balancer: spec.with_listeners(listeners),
             projection: None,
             reset,
             dropped_tags,
@@ -248,12 +248,12 @@ impl BindingSpec {
     }
 
     /// With the listeners that have their details, as all those of the operator's have.
-    pub fn resolved(&self) -> Intent {
+    pub fn resolved(&self) -> Spec {
         let resolve = |listener: &BindingListener| {
             let BindingListener { name, node_port, redirect_to, join_group, options, .. } = listener.clone();
             let (port, protocol, target_port) =
                 (listener.port?, listener.protocol?, listener.target_port.clone()?);
-            Some(ListenerIntent {
+            Some(ListenerSpec {
                 port,
                 protocol,
                 name,
@@ -264,7 +264,9 @@ impl BindingSpec {
                 options,
             })
         };
-        self.intent.clone().with_listeners(self.intent.listeners.iter().filter_map(resolve).collect())
+        self.load_balancer
+            .clone()
+            .with_listeners(self.load_balancer.listeners.iter().filter_map(resolve).collect())
     }
 
     /// The spec as the operator writes it, to an object that will then have this generation.

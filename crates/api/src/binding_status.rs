@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, net::IpAddr};
 
-use fairlead_model::{Annotations, Applied, GroupId, History, InstanceId, Intent};
+use fairlead_model::{Annotations, Applied, GroupId, History, InstanceId, Spec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use schemars::JsonSchema;
@@ -122,7 +122,7 @@ impl LoadBalancerBinding {
     }
 
     /// `None` if nothing is known of a spec that was valid. Edits to an invalid one may have removed all its ports.
-    pub fn last_applied_spec(&self) -> Option<Intent> {
+    pub fn last_applied_spec(&self) -> Option<Spec> {
         let spec = self.known_status().applied.as_ref()?.spec.clone();
         (self.is_bound() || !spec.listeners.is_empty()).then_some(spec)
     }

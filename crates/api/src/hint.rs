@@ -62,7 +62,7 @@ impl LoadBalancerBinding {
             pool: self.spec.pool.clone(),
             pool_crd: projection.and_then(|it| it.pool_crd.clone()),
             provider: self.spec.provider.clone(),
-            instance: self.spec.intent.instance.clone(),
+            instance: self.spec.load_balancer.instance.clone(),
             spans_namespaces: self.spans_namespaces(),
             had_source_ranges: false,
             retained_by_pool: projection.is_some_and(|it| it.retained_by_pool),

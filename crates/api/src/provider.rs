@@ -55,7 +55,7 @@ pub struct ProviderSpec {
     #[schemars(length(max = 300))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("endpoint is immutable"))]
     pub endpoint: Option<String>,
-    /// The vendor's ID for this cluster, used in the vendor's own marks. Default: the operator's cluster ID.
+    /// The vendor's ID for this cluster, used in the vendor's own tags. Default: the operator's cluster ID.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[A-Za-z0-9][A-Za-z0-9_.-]*$"))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("vendorClusterId is immutable"))]
@@ -149,7 +149,7 @@ pub struct InstanceRole {
     pub name: Option<String>,
 }
 
-/// Lets Services override listeners, change options, join groups and claim retained instances.
+/// Lets Services override listeners, change options, join groups and binding retained instances.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
@@ -228,10 +228,10 @@ pub struct ProviderStatus {
     /// Whose the credentials are. While Services use the provider, those of another account are refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<AccountId>,
-    /// The cluster ID in the marks. While Services use the provider, an operator or a command with another is refused.
+    /// The cluster ID in the owner tags. While Services use the provider, an operator or a command with another is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// Up to 100 instances, listeners, groups, EIPs and ACLs that bear this cluster's mark and have no Service.
+    /// Up to 100 instances, listeners, groups, EIPs and ACLs that bear this cluster's owner tag and have no Service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<String>,
     /// The Service that each orphan was made for, where that is known.

@@ -2,22 +2,22 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use fairlead_model::{Dialect, Digest, Provider};
+use fairlead_model::{Capabilities, Digest, Provider};
 
 use crate::{Client, Credentials};
 
 /// One cloud product.
 #[derive(Clone, Copy, Debug)]
 pub struct Driver {
-    pub dialect: &'static Dialect,
+    pub capabilities: &'static Capabilities,
     /// Checks the settings, and makes no call.
     pub connect: fn(Connection) -> Result<Arc<dyn Provider>, SettingsError>,
 }
 
 pub struct Connection {
-    /// The first part of every mark.
+    /// The first part of every owner tag.
     pub cluster: Digest,
-    /// The vendor's ID for the cluster, for the vendor's own marks.
+    /// The vendor's ID for the cluster, for the vendor's own tags.
     pub vendor_cluster_id: String,
     /// Lower-case letters, digits and dashes.
     pub region: String,

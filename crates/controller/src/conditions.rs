@@ -8,14 +8,14 @@ use kube::runtime::events::EventType;
 /// A condition's content.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct State {
-    pub holds: bool,
+    pub is_true: bool,
     pub reason: Reason,
     pub message: String,
 }
 
 impl State {
     pub fn yes(reason: Reason, message: impl Into<String>) -> Self {
-        Self { holds: true, reason, message: message.into() }
+        Self { is_true: true, reason, message: message.into() }
     }
 
     /// The `Accepted` condition of a Service or a binding.
@@ -40,13 +40,13 @@ impl State {
 impl From<&Condition> for State {
     fn from(condition: &Condition) -> Self {
         let reason = Reason::named(&condition.reason).unwrap_or(Reason::Provisioning);
-        Self { holds: condition.status == "True", reason, message: condition.message.clone() }
+        Self { is_true: condition.status == "True", reason, message: condition.message.clone() }
     }
 }
 
 impl From<Problem> for State {
     fn from(problem: Problem) -> Self {
-        Self { holds: false, reason: problem.reason, message: problem.message }
+        Self { is_true: false, reason: problem.reason, message: problem.message }
     }
 }
 
@@ -56,7 +56,7 @@ pub const LONGEST_MESSAGE: usize = 4096;
 pub fn set(conditions: &mut Vec<Condition>, kind: &str, state: &State, generation: Option<i64>) -> bool {
     let position = conditions.iter().position(|condition| condition.type_ == kind);
     let old = position.map(|position| &conditions[position]);
-    let status = if state.holds { "True" } else { "False" };
+    let status = if state.is_true { "True" } else { "False" };
     let since = old.filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
     let new = Condition {
         type_: kind.to_owned(),

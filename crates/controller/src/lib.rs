@@ -43,4 +43,4 @@ pub use operator::Operator;
 pub use orphans::{Orphan, Orphans};
 pub use policy::{PolicyFlaw, policy_flaws};
 pub use projection::{Choice, choose};
-pub use release::Held;
+pub use release::Unreleased;

@@ -87,7 +87,7 @@ impl Metrics {
             provider_ready: gauge("provider_ready", "1 if the provider can reach its cloud.", &["provider"])?,
             orphans: gauge(
                 "orphans",
-                "Instances, listeners, groups, EIPs and ACLs with this cluster's mark and no Service.",
+                "Instances, listeners, groups, EIPs and ACLs with this cluster's owner tag and no Service.",
                 &["provider"],
             )?,
             quota_used: gauge(

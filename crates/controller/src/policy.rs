@@ -2,7 +2,7 @@
 
 use fairlead_api::{Assignment, ProviderSpec};
 use fairlead_model::{
-    Access, Dialect, Intent, Problem, Reason,
+    Access, Capabilities, Problem, Reason, Spec,
     options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Scope, Table},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -27,7 +27,7 @@ impl From<PolicyFlaw> for Problem {
     }
 }
 
-pub fn policy_flaws(dialect: &Dialect, spec: &ProviderSpec) -> impl Iterator<Item = PolicyFlaw> {
+pub fn policy_flaws(capabilities: &Capabilities, spec: &ProviderSpec) -> impl Iterator<Item = PolicyFlaw> {
     let grants = spec.reuse.iter().flatten().map(|grant| ("reuse", &grant.namespace_selector));
     let groups = spec.share_groups.iter().map(|group| ("shareGroups", &group.namespace_selector));
     let selectors = grants.chain(groups).chain([("namespaceSelector", &spec.namespace_selector)]);
@@ -38,7 +38,7 @@ pub fn policy_flaws(dialect: &Dialect, spec: &ProviderSpec) -> impl Iterator<Ite
     let (defaults, enforce) = (spec.defaults.iter(), spec.enforce.iter());
     let annotations = defaults.map(|pair| ("defaults", pair)).chain(enforce.map(|pair| ("enforce", pair)));
     in_selectors.chain(annotations.filter_map(|(field, (key, value))| {
-        let message = annotation_flaw(&dialect.table, key, value)?;
+        let message = annotation_flaw(&capabilities.table, key, value)?;
         Some(PolicyFlaw { field, key: Some(key.clone()), message })
     }))
 }
@@ -85,10 +85,10 @@ pub fn prohibition(spec: &ProviderSpec, assignment: &Assignment, namespace: &Lab
 }
 
 /// To the existing instance that a binding names, or else to the existing address.
-pub fn access(spec: &ProviderSpec, intent: &Intent, namespace: &Labels) -> Access {
-    let instance = intent.instance.id.as_ref().map(ToString::to_string);
-    let named = instance.or_else(|| intent.requested_address.map(|ip| ip.to_string()));
-    let (Some(grants), Some(id)) = (&spec.reuse, named) else { return Access::Basic };
+pub fn access(provider: &ProviderSpec, spec: &Spec, namespace: &Labels) -> Access {
+    let instance = spec.instance.id.as_ref().map(ToString::to_string);
+    let named = instance.or_else(|| spec.requested_address.map(|ip| ip.to_string()));
+    let (Some(grants), Some(id)) = (&provider.reuse, named) else { return Access::Basic };
     let grants = grants.iter().filter(|grant| admits(grant.namespace_selector.as_ref(), namespace));
     let levels = grants.flat_map(|grant| &grant.instance_ids).map(|granted| match granted.as_str() {
         "*" => Access::Granted,

@@ -13,7 +13,7 @@ use crate::{
     Error,
     cluster::{Cluster, ObjectKey, pool_ingress},
     metrics::Metrics,
-    projection::{DesiredBinding, Patience, Surroundings, Target, changed_services, project_one},
+    projection::{DesiredBinding, StatusDelay, Surroundings, Target, changed_services, project_one},
     runner::Runner,
 };
 
@@ -21,13 +21,13 @@ pub struct Controller {
     cluster: Arc<Cluster>,
     drivers: &'static [Driver],
     pub runner: Arc<Runner<PoolService>>,
-    patience: Patience,
+    status_delay: StatusDelay,
 }
 
 impl Controller {
     pub fn new(cluster: Arc<Cluster>, drivers: &'static [Driver], metrics: &Metrics) -> Arc<Self> {
         let runner = Runner::new(&cluster.pool_services, metrics.queue("pool_service"));
-        Arc::new(Self { cluster, drivers, runner, patience: Patience::default() })
+        Arc::new(Self { cluster, drivers, runner, status_delay: StatusDelay::default() })
     }
 
     /// Call it before the caches fill. The future never ends.
@@ -54,18 +54,18 @@ impl Controller {
         let is_its =
             |target: &Target| target.pool_service.as_ref().is_some_and(|it| it.uid() == pool_service.uid());
         let Some(binding) = project_one(&service, &around, is_its) else { return Ok(None) };
-        let patience = self.patience.left(&key, binding.is_in_progress());
+        let status_delay = self.status_delay.left(&key, binding.is_in_progress());
 
         // The status goes first. An address that outlived its binding would pass for that of a lost instance.
         let conditions = pool_service.status.as_ref().map_or(&[][..], |status| &status.conditions);
-        let status = binding.status(patience == Some(Duration::ZERO));
+        let status = binding.status(status_delay == Some(Duration::ZERO));
         let (patched, _) =
             status.send(&self.cluster, &*pool_service, conditions, pool_ingress(&pool_service)).await?;
         self.take_from_vendor(patched.as_ref().unwrap_or(&pool_service), &binding).await?;
         if let Some(write) = binding.next_write(&service, &around) {
             write.send(&self.cluster, &service).await?;
         }
-        Ok(patience.filter(|left| !left.is_zero()))
+        Ok(status_delay.filter(|left| !left.is_zero()))
     }
 
     /// The vendor's finalizer goes once the Service has ours.
@@ -74,12 +74,13 @@ impl Controller {
         pool_service: &PoolService,
         binding: &DesiredBinding,
     ) -> Result<(), Error> {
-        let Some(dialect) = binding.dialect.filter(|_| binding.may_take_over() && binding.target.is_hinted)
+        let Some(capabilities) =
+            binding.capabilities.filter(|_| binding.may_take_over() && binding.target.is_hinted)
         else {
             return Ok(());
         };
         let mut finalizers = pool_service.finalizers().to_vec();
-        finalizers.retain(|name| !dialect.predecessor.finalizers.contains(&name.as_str()));
+        finalizers.retain(|name| !capabilities.predecessor.finalizers.contains(&name.as_str()));
         if finalizers != pool_service.finalizers() {
             self.cluster.patch(pool_service, json!({"metadata": {"finalizers": finalizers}})).await?;
         }

@@ -59,10 +59,10 @@ impl Controller {
     fn concerned_by(&self, change: &Change<LoadBalancerBinding>) -> Option<String> {
         let Change::Object { old, new, .. } = change else { return None };
         let name = &new.as_ref().or(old.as_ref())?.spec.provider;
-        let is_held =
+        let has_finalizer =
             self.cluster.providers.named(name)?.finalizers().iter().any(|it| it == names::FINALIZER);
         let matters = match (old, new) {
-            (_, Some(new)) if !new.is_finished() => !is_held,
+            (_, Some(new)) if !new.is_finished() => !has_finalizer,
             // One that goes with no teardown may leave orphans.
             (Some(old), None) if !old.is_finished() => true,
             _ => !self.cluster.bindings.all().iter().any(|it| it.spec.provider == *name && !it.is_finished()),
@@ -90,11 +90,11 @@ impl Controller {
             return Ok(None);
         };
         // First, since the check can take long, but a failure here must not keep the provider down.
-        let held = self.cluster.set_finalizer(&*provider, self.cluster.uses_provider(&name)).await;
+        let finalized = self.cluster.set_finalizer(&*provider, self.cluster.uses_provider(&name)).await;
         let Some(provider) = self.cluster.providers.named(&name) else { return Ok(None) };
         let checked = self.clients.check(&provider).await.map(drop);
         self.write_status(&name).await?;
-        held?;
+        finalized?;
         // Last, since no traffic waits for it.
         let requeue = self.look_for_orphans(&provider, checked).await?;
         self.write_status(&name).await?;
@@ -126,7 +126,7 @@ impl Controller {
     /// Its `Ready` condition.
     pub fn state(&self, provider: &LoadBalancerProvider) -> State {
         let problem = match self.clients.get(&provider.name_any()) {
-            Ok(client) => policy_flaws(client.dialect, &provider.spec).next().map(Problem::from),
+            Ok(client) => policy_flaws(client.capabilities, &provider.spec).next().map(Problem::from),
             Err(problem) => problem,
         };
         match problem {
@@ -169,6 +169,8 @@ fn list_orphans(status: &mut ProviderStatus, mut orphans: Vec<Orphan>) -> Option
     let named = orphans.iter().filter_map(|orphan| Some((orphan.id(), orphan.service.as_ref()?.to_string())));
     status.orphan_services = named.collect();
     (!new.is_empty()).then(|| {
-        Reason::Orphaned.because(format!("these bear this cluster's mark and have no Service: {new}")).into()
+        Reason::Orphaned
+            .because(format!("these bear this cluster's owner tag and have no Service: {new}"))
+            .into()
     })
 }

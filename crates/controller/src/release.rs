@@ -16,14 +16,14 @@ pub fn ask_for_it(cluster: &Cluster) {
             service.annotations_mut().insert(names::RELEASE.into(), "true".into());
         }
     });
-    cluster
-        .bindings
-        .amend(|binding| binding.spec.intent.release |= !binding.is_projected() && !binding.is_terminating());
+    cluster.bindings.amend(|binding| {
+        binding.spec.load_balancer.release |= !binding.is_projected() && !binding.is_terminating();
+    });
 }
 
 /// A Service or a binding that still bears our finalizer.
 #[derive(Debug)]
-pub struct Held {
+pub struct Unreleased {
     /// Its kind and name.
     pub object: String,
     /// What keeps it from being released, as far as is known yet.
@@ -31,14 +31,14 @@ pub struct Held {
 }
 
 impl Cluster {
-    pub fn held_objects(&self) -> Vec<Held> {
-        let mut held = Vec::new();
+    pub fn unreleased_objects(&self) -> Vec<Unreleased> {
+        let mut unreleased = Vec::new();
         let mut bindings = self.bindings.all();
         bindings.retain(|binding| binding.finalizers().iter().any(|name| name == names::FINALIZER));
         for binding in bindings {
             let ready =
                 binding.own_status().and_then(|status| conditions::find(&status.conditions, names::READY));
-            let is_about_the_release = binding.spec.intent.release || binding.is_terminating();
+            let is_about_the_release = binding.spec.load_balancer.release || binding.is_terminating();
             let ready = ready.filter(|ready| {
                 is_about_the_release && ready.observed_generation == binding.metadata.generation
             });
@@ -47,12 +47,12 @@ impl Cluster {
                 _ if has_no_provider => Some(
                     Reason::NoProvider.because(format!("there is no provider {}", binding.spec.provider)),
                 ),
-                Some(State { holds: false, reason, message }) if reason != Reason::Deleted => {
+                Some(State { is_true: false, reason, message }) if reason != Reason::Deleted => {
                     Some(reason.because(message))
                 }
                 _ => None,
             };
-            held.push(Held { object: binding.title(), obstacle });
+            unreleased.push(Unreleased { object: binding.title(), obstacle });
         }
         for service in self.services.all().iter().filter(|service| service.has_finalizer(names::FINALIZER)) {
             let key = ObjectKey::of(&service.metadata);
@@ -66,9 +66,9 @@ impl Cluster {
                     )
                 };
                 let obstacle = ready.filter(is_lasting).map(|state| state.reason.because(state.message));
-                held.push(Held { object: format!("Service {key}"), obstacle });
+                unreleased.push(Unreleased { object: format!("Service {key}"), obstacle });
             }
         }
-        held
+        unreleased
     }
 }

@@ -1,8 +1,8 @@
 //! Takes one step in the cloud. Every write goes through here, and so does the one check before a delete.
 
 use fairlead_model::{
-    Address, AddressId, Change, CloudError, CloudResult, Fault, Holder, InstanceId, Mark, Observed, Provider,
-    Step,
+    Address, AddressId, Change, CloudError, CloudResult, Fault, InstanceId, Observed, OwnerTag, Ownership,
+    Provider, Step,
 };
 
 /// Writes the step through to `observed` if it succeeds.
@@ -17,12 +17,14 @@ pub async fn take(cloud: &dyn Provider, step: &Step, observed: &mut Observed) ->
 /// group or an ACL is deleted only in a pass that has read it.
 async fn check_ownership(cloud: &dyn Provider, step: &Step, observed: &mut Observed) -> CloudResult<()> {
     let instance = observed.instance.as_ref();
-    let holder = match &step.change {
-        Change::DeleteInstance { id, mark, .. } => return check_instance(cloud, id, *mark, observed).await,
-        Change::DeleteAddress { id, mark } => {
+    let ownership = match &step.change {
+        Change::DeleteInstance { id, owner_tag, .. } => {
+            return check_instance(cloud, id, *owner_tag, observed).await;
+        }
+        Change::DeleteAddress { id, owner_tag } => {
             let address = reread_address(cloud, id, observed).await?;
-            require(address.holder.is(*mark) && address.bound_to.is_none(), || {
-                format!("EIP {id} is in use, or no longer bears its mark")
+            require(address.ownership.is(*owner_tag) && address.bound_to.is_none(), || {
+                format!("EIP {id} is in use, or no longer bears its owner tag")
             })?;
             return refuse_if_locked(address.delete_locked, || format!("EIP {id}"));
         }
@@ -35,29 +37,33 @@ async fn check_ownership(cloud: &dyn Provider, step: &Step, observed: &mut Obser
             });
         }
         Change::DeleteListener { listener, .. } => {
-            instance.and_then(|it| it.listener(listener.key())).map(|it| &it.holder)
+            instance.and_then(|it| it.listener(listener.key())).map(|it| &it.ownership)
         }
-        Change::DeleteGroup(id) => instance.and_then(|it| it.group(id)).map(|it| &it.holder),
-        Change::DeleteAcl(id) => observed.acls.iter().find(|acl| acl.id == *id).map(|it| &it.holder),
+        Change::DeleteGroup(id) => instance.and_then(|it| it.group(id)).map(|it| &it.ownership),
+        Change::DeleteAcl(id) => observed.acls.iter().find(|acl| acl.id == *id).map(|it| &it.ownership),
         _ => return Ok(()),
     };
-    let is_its = |holder: &Holder| holder.is(step.by.mark) || holder.precedes(step.by.mark, &step.by);
-    require(holder.is_some_and(is_its), || format!("it was not made for {}", step.by))
+    let is_its = |ownership: &Ownership| {
+        ownership.is(step.by.owner_tag) || ownership.precedes(step.by.owner_tag, &step.by)
+    };
+    require(ownership.is_some_and(is_its), || format!("it was not made for {}", step.by))
 }
 
 async fn check_instance(
     cloud: &dyn Provider,
     id: &InstanceId,
-    mark: Mark,
+    owner_tag: OwnerTag,
     observed: &mut Observed,
 ) -> CloudResult<()> {
-    let head = cloud.find_before_delete(id).await?.ok_or_else(|| not_listed(&format!("instance {id}")))?;
-    require(head.holder.is(mark), || format!("instance {id} is now held by {}", head.holder))?;
-    refuse_if_locked(head.delete_locked, || format!("instance {id}"))?;
+    let summary = cloud.find_before_delete(id).await?.ok_or_else(|| not_listed(&format!("instance {id}")))?;
+    require(summary.ownership.is(owner_tag), || {
+        format!("instance {id} is now held by {}", summary.ownership)
+    })?;
+    refuse_if_locked(summary.delete_locked, || format!("instance {id}"))?;
     // A protection that the provider may lift is among the options.
     let mut known = observed.instance.iter_mut().chain(&mut observed.duplicates);
     if let Some(instance) = known.find(|instance| instance.id == *id) {
-        instance.options.extend(head.options);
+        instance.options.extend(summary.options);
     }
     Ok(())
 }
@@ -81,8 +87,12 @@ fn not_listed(what: &str) -> CloudError {
     CloudError::new(Fault::NotFound, CHECK, "NotListed", format!("{what} is not listed"))
 }
 
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> CloudResult<()> {
-    if holds { Ok(()) } else { Err(CloudError::new(Fault::Conflict, CHECK, "ChangedMeanwhile", otherwise())) }
+fn require(is_true: bool, otherwise: impl FnOnce() -> String) -> CloudResult<()> {
+    if is_true {
+        Ok(())
+    } else {
+        Err(CloudError::new(Fault::Conflict, CHECK, "ChangedMeanwhile", otherwise()))
+    }
 }
 
 fn refuse_if_locked(is_locked: bool, what: impl FnOnce() -> String) -> CloudResult<()> {

@@ -10,7 +10,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use clap_complete::Shell;
-use fairlead_model::Dialect;
+use fairlead_model::Capabilities;
 
 use crate::{
     DRIVERS,
@@ -38,9 +38,9 @@ enum Command {
     Plan(PlanArgs),
     /// Print an annotation's meaning, values and default
     Explain(ExplainArgs),
-    /// List the instances that bear this cluster's mark and have no Service, or delete one
+    /// List the instances that bear this cluster's owner tag and have no Service, or delete one
     Orphans(OrphansArgs),
-    /// Remove Fairlead's marks and finalizers from all Services, and leave their instances serving
+    /// Remove Fairlead's owner tags and finalizers from all Services, and leave their instances serving
     Release(ReleaseArgs),
     /// Print a shell's completion script
     Completions { shell: Shell },
@@ -65,20 +65,20 @@ impl Cli {
     }
 }
 
-pub(crate) fn dialect_named(name: &str) -> Option<&'static Dialect> {
-    dialects().find(|dialect| dialect.name == name)
+pub(crate) fn capabilities_named(name: &str) -> Option<&'static Capabilities> {
+    all_capabilities().find(|capabilities| capabilities.name == name)
 }
 
-pub(crate) fn dialects() -> impl Iterator<Item = &'static Dialect> + Clone {
-    DRIVERS.iter().map(|driver| driver.dialect)
+pub(crate) fn all_capabilities() -> impl Iterator<Item = &'static Capabilities> + Clone {
+    DRIVERS.iter().map(|driver| driver.capabilities)
 }
 
-pub(crate) fn dialect_parser() -> impl TypedValueParser<Value = &'static Dialect> {
-    PossibleValuesParser::new(dialects().map(|dialect| dialect.name))
-        .try_map(|name| dialect_named(&name).ok_or("there is no such type"))
+pub(crate) fn type_parser() -> impl TypedValueParser<Value = &'static Capabilities> {
+    PossibleValuesParser::new(all_capabilities().map(|capabilities| capabilities.name))
+        .try_map(|name| capabilities_named(&name).ok_or("there is no such type"))
 }
 
-/// Writes to standard output. A reader that has seen enough, such as `head`, is no error.
+/// Writes to standard output. A reader that has seen enough, such as head(1), is no error.
 pub(crate) fn print(text: &str) -> io::Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),

@@ -16,7 +16,7 @@ pub struct ClusterArgs {
     /// The operator's namespace, which holds the providers' Secrets and the Lease
     #[arg(long, env = "FAIRLEAD_NAMESPACE", default_value = "fairlead-system")]
     namespace: String,
-    /// Tells this cluster's marks from others'. Never change it [default: derived from the UID of kube-system]
+    /// Tells this cluster's owner tags from others'. Never change it [default: derived from the UID of kube-system]
     #[arg(long, env = "FAIRLEAD_CLUSTER_ID", value_parser = cluster_id)]
     cluster_id: Option<String>,
     /// Who makes PoolServices
@@ -37,7 +37,7 @@ enum Pools {
     Openyurt,
 }
 
-/// It goes into the vendors' own marks too, so it keeps to what they all accept.
+/// It goes into the vendors' own tags too, so it keeps to what they all accept.
 fn cluster_id(text: &str) -> Result<String, &'static str> {
     let plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     (plain && (1..=63).contains(&text.len()))

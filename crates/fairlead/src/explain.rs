@@ -5,12 +5,12 @@ use std::{fmt::Write, process::ExitCode};
 use anyhow::bail;
 use clap::Args;
 use fairlead_model::{
-    Dialect, Reason,
+    Capabilities, Reason,
     options::{PORT_KEY_INFIX, PORTABLE, Row, Table},
 };
 
 use crate::{
-    cli::{dialect_parser, print},
+    cli::{print, type_parser},
     reference::{facts, meaning, tables},
 };
 
@@ -19,8 +19,8 @@ pub struct ExplainArgs {
     /// An annotation key or a part of one, such as `scheduler`, or a reason, such as `PortConflict` [default: list all keys]
     key: Option<String>,
     /// Only this provider type's annotations, and the portable ones
-    #[arg(long = "type", value_name = "TYPE", value_parser = dialect_parser())]
-    dialect: Option<&'static Dialect>,
+    #[arg(long = "type", value_name = "TYPE", value_parser = type_parser())]
+    capabilities: Option<&'static Capabilities>,
 }
 
 struct Entry {
@@ -32,7 +32,8 @@ struct Entry {
 impl ExplainArgs {
     pub fn execute(self) -> anyhow::Result<ExitCode> {
         let tables = tables().filter(|(page, table)| {
-            table.prefixes == PORTABLE.prefixes || self.dialect.is_none_or(|dialect| dialect.name == *page)
+            table.prefixes == PORTABLE.prefixes
+                || self.capabilities.is_none_or(|capabilities| capabilities.name == *page)
         });
         let entries: Vec<_> = tables
             .flat_map(|(page, table)| table.rows.iter().map(move |row| Entry { page, table, row }))

@@ -9,13 +9,13 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Intent, ListenerIntent, Options, Port, Tags};
+use crate::{ListenerSpec, Options, Port, Spec, Tags};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Applied {
     /// The last valid spec that work began on, with the provider's defaults.
-    pub spec: Intent,
+    pub spec: Spec,
     /// The provider's tags at that time.
     #[serde(default, skip_serializing_if = "Tags::is_empty")]
     pub provider_tags: Tags,
@@ -41,7 +41,7 @@ pub struct Undo {
     pub listener_options: BTreeMap<String, BTreeSet<String>>,
     /// Listeners that are being replaced. One comes back if the cloud refuses its successor.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub replaced_listeners: Vec<ListenerIntent>,
+    pub replaced_listeners: Vec<ListenerSpec>,
     /// There were source ranges, so an ACL may be left.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub source_ranges: bool,
@@ -56,14 +56,14 @@ impl Undo {
         self.listener_options.get(&port.to_string()).cloned().unwrap_or_default()
     }
 
-    pub fn replaced_listener(&self, port: Port) -> Option<&ListenerIntent> {
+    pub fn replaced_listener(&self, port: Port) -> Option<&ListenerSpec> {
         self.replaced_listeners.iter().find(|listener| listener.key() == port)
     }
 }
 
 impl Applied {
     /// The record for when work on `spec` begins.
-    pub fn followed_by(&self, spec: &Intent, provider_tags: &Tags) -> Self {
+    pub fn followed_by(&self, spec: &Spec, provider_tags: &Tags) -> Self {
         let (mut old_tags, mut new_tags) = (self.spec.tags.clone(), spec.tags.clone());
         old_tags.extend(self.provider_tags.clone());
         new_tags.extend(provider_tags.clone());

@@ -7,14 +7,14 @@ use std::{
 };
 
 use crate::{
-    Claimant, Dialect, InstanceId, Intent, Mark, Member, Members, Port, Problem, ServerId, Tags, Undo,
+    Backend, Backends, Capabilities, InstanceId, Owner, OwnerTag, Port, Problem, ServerId, Spec, Tags, Undo,
 };
 
 #[derive(Clone, Debug)]
 pub struct Desired {
-    pub dialect: &'static Dialect,
+    pub capabilities: &'static Capabilities,
     /// Oldest first.
-    pub claims: Vec<Claim>,
+    pub bindings: Vec<Binding>,
     pub quotas: Quotas,
     /// A mistake in the provider's policy. Until it is mended, no instance, address or port is added.
     pub policy_flaw: Option<Problem>,
@@ -29,34 +29,34 @@ pub struct Desired {
 
 impl Desired {
     /// With no policy and no quota.
-    pub fn new(dialect: &'static Dialect, claims: Vec<Claim>) -> Self {
+    pub fn new(capabilities: &'static Capabilities, bindings: Vec<Binding>) -> Self {
         let (quotas, tags, cluster_servers, token_seed) = Default::default();
-        Self { dialect, claims, quotas, policy_flaw: None, tags, cluster_servers, token_seed }
+        Self { capabilities, bindings, quotas, policy_flaw: None, tags, cluster_servers, token_seed }
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Claim {
-    pub who: Arc<Claimant>,
-    /// The mark of an instance made for this claim: the claimant's own, or its share group's.
-    pub home: Mark,
-    pub intent: Arc<Intent>,
+pub struct Binding {
+    pub owner: Arc<Owner>,
+    /// The owner tag of an instance made for this binding: the owner's own, or its share group's.
+    pub instance_tag: OwnerTag,
+    pub spec: Arc<Spec>,
     pub goal: Goal,
     /// No step may be taken for it. It still keeps what it has.
-    pub held: bool,
+    pub is_read_only: bool,
     pub access: Access,
     /// The instance that the Service names by its ID, which is therefore never deleted.
     pub named: Option<InstanceId>,
     pub history: History,
     pub undo: Undo,
-    pub backends: BTreeMap<Port, Wanted>,
+    pub backends: BTreeMap<Port, WantedBackends>,
 }
 
-impl Claim {
+impl Binding {
     /// Whether its instance ID is only a controller's note of what it made, and no request for that instance.
     pub fn has_noted_id(&self) -> bool {
-        let placement = &self.intent.instance;
-        placement.id.is_some() && self.named.is_none() && (placement.inherited || self.intent.take_over)
+        let placement = &self.spec.instance;
+        placement.id.is_some() && self.named.is_none() && (placement.inherited || self.spec.take_over)
     }
 }
 
@@ -67,7 +67,7 @@ pub enum Goal {
     Maintain,
     /// Remove what was made for it.
     Leave,
-    /// Remove our marks, and leave the rest serving.
+    /// Remove our owner tags, and leave the rest serving.
     Release,
 }
 
@@ -104,21 +104,21 @@ impl History {
 
 /// The backends of one port.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Wanted {
-    pub members: Members,
+pub struct WantedBackends {
+    pub backends: Backends,
     /// Backends that the cloud does not know: the address if it is a pod's, and a note for users.
     pub unknown: Vec<(Option<IpAddr>, String)>,
     /// NotReady nodes behind a health check. They stay if they are registered, but do not join.
-    pub tolerated: Members,
+    pub tolerated: Backends,
     /// Backends on NotReady nodes, which stay only if the port would otherwise have none.
-    pub last_resort: BTreeSet<Member>,
+    pub last_resort: BTreeSet<Backend>,
     /// The servers of all Node objects, if a registered node that has lost its object is a last resort too.
     pub known_nodes: Option<BTreeSet<ServerId>>,
 }
 
-impl Wanted {
+impl WantedBackends {
     pub fn count(&self) -> usize {
-        self.members.len() + self.unknown.len()
+        self.backends.len() + self.unknown.len()
     }
 }
 

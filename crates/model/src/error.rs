@@ -32,7 +32,7 @@ pub enum Fault {
     /// The thing that the call is about does not exist. A missing thing that it only refers to,
     /// such as a certificate or a backend, is `Refused`.
     NotFound,
-    /// The cloud is not as we last saw it: the thing exists, is in use or bears another mark.
+    /// The cloud is not as we last saw it: the thing exists, is in use or bears another owner tag.
     Conflict,
     Quota(Quota),
     /// Someone else turned on delete protection.

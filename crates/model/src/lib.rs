@@ -6,46 +6,42 @@
 //!                      Provider ─▶ Observed ──┘
 //! ```
 //!
-//! A [`Dialect`] states, as data, how one cloud differs from the others.
+//! A [`Capabilities`] states, as data, how one cloud differs from the others.
 
 mod applied;
+mod capabilities;
 mod desired;
-mod dialect;
 mod error;
 mod ids;
-mod intent;
-mod mark;
 mod net;
 mod observed;
 pub mod options;
+mod owner_tag;
 mod plan;
 mod problem;
 mod provider;
 mod reading;
 mod resource;
 mod selector;
+mod spec;
 mod step;
 #[cfg(test)]
 mod testing;
 
 pub use applied::{Applied, Undo};
-pub use desired::{Access, Claim, Desired, Goal, History, Quotas, Wanted};
-pub use dialect::{AclKind, Dialect, Layout, ListenerTraits, Predecessor};
+pub use capabilities::{AclKind, Capabilities, Layout, ListenerTraits, Predecessor};
+pub use desired::{Access, Binding, Desired, Goal, History, Quotas, WantedBackends};
 pub use error::{CloudError, Fault, Quota};
 pub use ids::{AccountId, AclId, AddressId, GroupId, GroupLabel, InstanceId, ServerId};
-pub use intent::{
-    BackendMode, BackendRule, DeletionPolicy, Exposure, Intent, IpFamily, IpMode, ListenerIntent, Placement,
-    Publish, Shown, Weights,
-};
 pub use ipnet::IpNet;
-pub use mark::{Claimant, Digest, Holder, Mark, ServiceName, VendorMark};
 pub use net::{Port, Protocol, Transport};
 pub use observed::{
-    Acl, Address, Group, Instance, InstanceState, Listener, Member, Members, Observed, Registration, Reuse,
-    Server, ServerKind,
+    Acl, Address, Backend, BackendGroup, Backends, Instance, InstanceState, Listener, Observed, Registration,
+    Reuse, Server, ServerKind,
 };
 pub use options::{Options, Tags};
-pub use plan::{Plan, Setbacks, Verdict, plan};
+pub use owner_tag::{Digest, Owner, OwnerTag, Ownership, ServiceName, VendorTag};
+pub use plan::{KnownFailures, Outcome, Plan, plan};
 pub use problem::{Problem, Reason, some_of};
 pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider, Sweep};
 pub use reading::{
@@ -54,4 +50,8 @@ pub use reading::{
 };
 pub use resource::Resource;
 pub use selector::{Selector, SelectorError};
-pub use step::{Change, Effect, NewAddress, NewGroup, NewInstance, Step};
+pub use spec::{
+    BackendMode, BackendRule, DeletionPolicy, Exposure, IpFamily, IpMode, ListenerSpec, Placement, Publish,
+    PublishedAddresses, Spec, Weights,
+};
+pub use step::{Change, Effect, NewAddress, NewBackendGroup, NewInstance, Step};

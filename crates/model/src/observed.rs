@@ -1,34 +1,33 @@
-//! The cloud as it was read, half-made things included. It is serialised only to be packed in memory.
+//! The cloud as it was read, half-made things included.
 
 use std::{collections::BTreeMap, collections::BTreeSet, fmt, net::IpAddr};
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 
 use crate::{
-    AclId, AddressId, Exposure, GroupId, GroupLabel, Holder, InstanceId, Mark, Options, Port, Protocol,
-    ServerId, ServiceName, Tags, VendorMark,
+    AclId, AddressId, Exposure, GroupId, GroupLabel, InstanceId, Options, OwnerTag, Ownership, Port,
+    Protocol, ServerId, ServiceName, Tags, VendorTag,
 };
 
 /// One instance, and the things that are made for it but can outlive it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
     pub instance: Option<Instance>,
-    /// Further instances with the same mark.
+    /// Further instances with the same owner tag.
     pub duplicates: Vec<Instance>,
     pub addresses: Vec<Address>,
     pub acls: Vec<Acl>,
-    /// A step since the cloud was read has deleted the instance's mark. No read shows that.
-    pub mark_deleted: bool,
+    /// A step since the cloud was read has deleted the instance's owner tag. No read shows that.
+    pub owner_tag_deleted: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Instance {
     pub id: InstanceId,
-    pub holder: Holder,
+    pub ownership: Ownership,
     pub state: InstanceState,
     pub reuse: Reuse,
-    /// The vendor's ID for the cluster that the vendor's marks name, whichever cluster that is.
+    /// The vendor's ID for the cluster that the vendor's tags name, whichever cluster that is.
     pub vendor_cluster: Option<String>,
     /// Addresses on the internet that are part of the instance. A separate one is an [`Address`].
     pub public: Vec<IpAddr>,
@@ -39,8 +38,8 @@ pub struct Instance {
     /// Has a delete protection that we never set.
     pub delete_locked: bool,
     pub listeners: Vec<Listener>,
-    pub groups: Vec<Group>,
-    /// The Services that its name, or that of a listener or a group, mentions. A mark is only a hash, so
+    pub groups: Vec<BackendGroup>,
+    /// The Services that its name, or that of a listener or a group, mentions. An owner tag is only a hash, so
     /// this is how an orphan gets its Service's name back.
     pub mentions: BTreeSet<ServiceName>,
 }
@@ -50,12 +49,12 @@ impl Instance {
         self.listeners.iter().find(|listener| listener.key() == port)
     }
 
-    pub fn group(&self, id: &GroupId) -> Option<&Group> {
+    pub fn group(&self, id: &GroupId) -> Option<&BackendGroup> {
         self.groups.iter().find(|group| group.id == *id)
     }
 
-    pub fn member_count(&self) -> usize {
-        self.groups.iter().map(|group| group.members.len()).sum()
+    pub fn backend_count(&self) -> usize {
+        self.groups.iter().map(|group| group.backends.len()).sum()
     }
 
     pub(crate) fn uses(&self, group: &GroupId) -> bool {
@@ -63,7 +62,7 @@ impl Instance {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum InstanceState {
     /// Serving, even if busy with a change.
     #[default]
@@ -77,23 +76,23 @@ pub enum InstanceState {
 }
 
 /// Whether the vendor's rules let a Service use an instance that was not made for it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Reuse {
     #[default]
     Open,
     /// Open, and flagged as used by this cluster.
     Flagged,
     /// Open to one Service only.
-    Reserved(VendorMark),
+    Reserved(VendorTag),
     /// The text ends the sentence "the instance cannot be reused: ...".
     Refused(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub port: u16,
     pub protocol: Protocol,
-    pub holder: Holder,
+    pub ownership: Ownership,
     /// The cloud's ID, where listeners have one.
     pub handle: Option<String>,
     pub running: bool,
@@ -109,11 +108,11 @@ pub struct Listener {
 
 impl Listener {
     /// A running listener with nothing behind it.
-    pub fn new(port: u16, protocol: Protocol, holder: Holder) -> Self {
+    pub fn new(port: u16, protocol: Protocol, ownership: Ownership) -> Self {
         Self {
             port,
             protocol,
-            holder,
+            ownership,
             handle: None,
             running: true,
             group: None,
@@ -135,34 +134,34 @@ impl fmt::Display for Listener {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Group {
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct BackendGroup {
     pub id: GroupId,
-    pub holder: Holder,
+    pub ownership: Ownership,
     /// Empty for a group that no controller made.
     pub label: GroupLabel,
-    pub members: BTreeMap<Member, Registration>,
+    pub backends: BTreeMap<Backend, Registration>,
 }
 
-impl Group {
+impl BackendGroup {
     /// Whether this owner has added members to a group that it only joined.
-    pub(crate) fn has_members_of(&self, owner: Mark) -> bool {
-        self.members.values().any(|member| member.is_by(owner))
+    pub(crate) fn has_backends_of(&self, owner: OwnerTag) -> bool {
+        self.backends.values().any(|backend| backend.is_by(owner))
     }
 }
 
 /// Members with their weights.
-pub type Members = BTreeMap<Member, u8>;
+pub type Backends = BTreeMap<Backend, u8>;
 
 /// A backend's identity within a group. Providers must observe it just as they located it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Member {
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Backend {
     pub server: Server,
     /// `None` for a node, unless the layout is `GroupPerTarget`.
     pub port: Option<u16>,
 }
 
-impl fmt::Display for Member {
+impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.server.ip {
             Some(ip) if self.server.kind == ServerKind::Pod => write!(f, "{ip}")?,
@@ -173,7 +172,7 @@ impl fmt::Display for Member {
 }
 
 /// What the cloud knows a node or a pod by.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Server {
     pub kind: ServerKind,
     /// The machine or the network interface; empty where the address alone is enough.
@@ -182,32 +181,32 @@ pub struct Server {
     pub ip: Option<IpAddr>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ServerKind {
     Node,
     Pod,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Registration {
     pub weight: u8,
     /// Who added the member. It matters only in a group that nobody holds, and is `None` elsewhere.
-    pub holder: Option<Box<Holder>>,
+    pub ownership: Option<Ownership>,
     /// The cloud's ID for the member, where it has one. `None` for one that was just added.
-    pub handle: Option<Box<str>>,
+    pub handle: Option<String>,
 }
 
 impl Registration {
-    pub(crate) fn is_by(&self, owner: Mark) -> bool {
-        self.holder.as_ref().is_some_and(|holder| holder.is(owner))
+    pub(crate) fn is_by(&self, owner: OwnerTag) -> bool {
+        self.ownership.as_ref().is_some_and(|ownership| ownership.is(owner))
     }
 }
 
 /// A public address that is a resource of its own.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
     pub id: AddressId,
-    pub holder: Holder,
+    pub ownership: Ownership,
     pub ip: IpAddr,
     pub bound_to: Option<InstanceId>,
     /// It carries no traffic until a person acts; the text says why.
@@ -219,10 +218,10 @@ pub struct Address {
 }
 
 /// An allow list that enforces one Service's source ranges.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Acl {
     pub id: AclId,
-    pub holder: Holder,
+    pub ownership: Ownership,
     pub ranges: BTreeSet<IpNet>,
 }
 
@@ -238,17 +237,18 @@ impl Observed {
 
     /// Takes the listeners, groups and ACLs that have our name for `owner` as its own, though they show no
     /// tag. On an instance of the vendor's controller, such a name is that controller's work.
-    pub fn trust_names(&mut self, owner: Mark) {
-        if self.instance.as_ref().is_some_and(|instance| matches!(instance.holder, Holder::Vendor(_))) {
+    pub fn trust_names(&mut self, owner: OwnerTag) {
+        if self.instance.as_ref().is_some_and(|instance| matches!(instance.ownership, Ownership::Vendor(_))) {
             return;
         }
-        let mut holders: Vec<_> = self.acls.iter_mut().map(|acl| &mut acl.holder).collect();
+        let mut ownerships: Vec<_> = self.acls.iter_mut().map(|acl| &mut acl.ownership).collect();
         if let Some(instance) = &mut self.instance {
-            holders.extend(instance.listeners.iter_mut().map(|listener| &mut listener.holder));
-            holders.extend(instance.groups.iter_mut().map(|group| &mut group.holder));
+            ownerships.extend(instance.listeners.iter_mut().map(|listener| &mut listener.ownership));
+            ownerships.extend(instance.groups.iter_mut().map(|group| &mut group.ownership));
         }
-        for holder in holders.into_iter().filter(|holder| **holder == Holder::Untagged(owner)) {
-            *holder = Holder::Fairlead(owner);
+        for ownership in ownerships.into_iter().filter(|ownership| **ownership == Ownership::Untagged(owner))
+        {
+            *ownership = Ownership::Fairlead(owner);
         }
     }
 

@@ -58,7 +58,7 @@ reasons! {
     InstanceNotFound: "No instance has the annotated ID in this account and region. Correct the ID.",
     ReuseRefused: "The instance cannot be reused: a controller holds it, or it is in another network. Use another.",
     InstanceUnusable: "The instance or its EIP is locked, stopped or failed. See the cloud's console.",
-    InstanceLost: "The instance or its address vanished, or lost its mark. Set `fairlead.dev/recreate-if-lost` to get a new one, with a new address.",
+    InstanceLost: "The instance or its address vanished, or lost its owner tag. Set `fairlead.dev/recreate-if-lost` to get a new one, with a new address.",
     PreviousOwner: "An earlier Service of this name owns the instance, as after a restore from backup. Once that one is gone, set `fairlead.dev/take-over`.",
     VendorControlled: "The vendor's controller holds the Service. Set `fairlead.dev/take-over`; if its finalizer came back, stop that controller and remove the finalizer.",
     TakeOverBlocked: "Adopting the instance would interrupt traffic. The message lists the steps: make the Service match the cloud.",
@@ -74,8 +74,8 @@ reasons! {
     SecretMissing: "The provider's Secret, or a key in it, is missing from the operator's namespace.",
     CredentialsRejected: "The cloud rejects the provider's credentials.",
     WrongAccount: "The credentials are for another account than the one that holds the provider's instances. Restore the old account's.",
-    WrongClusterId: "The provider's instances were marked under another cluster ID, and would all seem to be gone. Pass the `--cluster-id` that the message names.",
-    Orphaned: "An instance, listener, group, EIP or ACL bears this cluster's mark and has no Service. See `fairlead orphans`.",
+    WrongClusterId: "The provider's instances were tagged under another cluster ID, and would all seem to be gone. Pass the `--cluster-id` that the message names.",
+    Orphaned: "An instance, listener, group, EIP or ACL bears this cluster's owner tag and has no Service. See `fairlead orphans`.",
 }
 
 impl fmt::Display for Reason {

@@ -9,8 +9,8 @@ use std::{
 use async_trait::async_trait;
 
 use crate::{
-    AccountId, Acl, Address, AddressId, Claimant, CloudError, Effect, Group, Instance, InstanceId, Intent,
-    Listener, Mark, Member, Observed, Registration, Server, Step,
+    AccountId, Acl, Address, AddressId, Backend, BackendGroup, CloudError, Effect, Instance, InstanceId,
+    Listener, Observed, Owner, OwnerTag, Registration, Server, Spec, Step,
 };
 
 pub type CloudResult<T> = Result<T, CloudError>;
@@ -18,19 +18,19 @@ pub type CloudResult<T> = Result<T, CloudError>;
 /// One account and region of one cloud. Many instances are worked on at once, each by one caller.
 ///
 /// A read that fails is an error, never an empty answer. `list`, `find` and `predecessors` give
-/// *heads*: instances that may lack their listeners and groups until `complete` has filled them in.
+/// *summaries*: instances that may lack their listeners and groups until `complete` has filled them in.
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// Proves the credentials, and says whose they are.
     async fn account(&self) -> CloudResult<AccountId>;
 
-    /// The heads of all instances that bear a mark of this cluster.
+    /// The summaries of all instances that bear an owner tag of this cluster.
     async fn list(&self) -> CloudResult<Vec<Instance>>;
 
     /// Where else an orphan could be, or be on.
     async fn sweep(&self) -> CloudResult<Sweep>;
 
-    /// A fresh head. Concurrent calls should share a request where the API allows.
+    /// A fresh summary. Concurrent calls should share a request where the API allows.
     async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>>;
 
     /// As `find`. No traffic waits for a delete, so this may wait longer to share its request.
@@ -38,31 +38,36 @@ pub trait Provider: Send + Sync {
         self.find(id).await
     }
 
-    /// The heads of the instances that the vendor's controller marked as made for this Service. For a
-    /// take-over, also those that have our name for `home` and were released.
-    async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>>;
+    /// The summaries of the instances that the vendor's controller tagged as made for this Service. For a
+    /// take-over, also those that have our name for `instance_tag` and were released.
+    async fn predecessors(
+        &self,
+        owner: &Owner,
+        instance_tag: OwnerTag,
+        spec: &Spec,
+    ) -> CloudResult<Vec<Instance>>;
 
-    /// The cluster IDs in the vendor's marks for this Service, where `predecessors` needs the right one.
-    async fn vendor_clusters(&self, _who: &Claimant, _intent: &Intent) -> CloudResult<Vec<String>> {
+    /// The cluster IDs in the vendor's tags for this Service, where `predecessors` needs the right one.
+    async fn vendor_clusters(&self, _owner: &Owner, _spec: &Spec) -> CloudResult<Vec<String>> {
         Ok(Vec::new())
     }
 
     /// Reads the rest of an instance: all listeners, groups and members, whoever holds them. One that shows
-    /// no mark, but has our name for one of `owners`, is [`Untagged`](crate::Holder::Untagged).
-    async fn complete(&self, head: Instance, owners: &[Arc<Claimant>]) -> CloudResult<Instance>;
+    /// no owner tag, but has our name for one of `owners`, is [`Untagged`](crate::Ownership::Untagged).
+    async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance>;
 
     /// A fresh read of one group's members.
-    async fn members(
+    async fn backends(
         &self,
         instance: &Instance,
-        group: &Group,
-    ) -> CloudResult<BTreeMap<Member, Registration>>;
+        group: &BackendGroup,
+    ) -> CloudResult<BTreeMap<Backend, Registration>>;
 
-    /// The separate public addresses that bear a mark with the cluster and subject of `home`, are
+    /// The separate public addresses that bear an owner tag with the cluster and subject of `instance_tag`, are
     /// bound to `instance`, or are `requested`. One in the middle of a change is `Fault::Busy`.
     async fn addresses(
         &self,
-        _home: Mark,
+        _instance_tag: OwnerTag,
         _instance: Option<&Instance>,
         _requested: Option<IpAddr>,
     ) -> CloudResult<Vec<Address>> {
@@ -74,8 +79,8 @@ pub trait Provider: Send + Sync {
         Ok(None)
     }
 
-    /// The ACLs that bear a mark with the cluster and subject of `owner`, or have our name for it.
-    async fn acls(&self, _owner: &Claimant) -> CloudResult<Vec<Acl>> {
+    /// The ACLs that bear an owner tag with the cluster and subject of `owner`, or have our name for it.
+    async fn acls(&self, _owner: &Owner) -> CloudResult<Vec<Acl>> {
         Ok(Vec::new())
     }
 
@@ -88,7 +93,7 @@ pub trait Provider: Send + Sync {
         &self,
         _instance: &Instance,
         _listener: &Listener,
-    ) -> CloudResult<Option<BTreeSet<Member>>> {
+    ) -> CloudResult<Option<BTreeSet<Backend>>> {
         Ok(None)
     }
 
@@ -100,7 +105,7 @@ pub trait Provider: Send + Sync {
 /// The rest of an account and region, whoever holds it.
 #[derive(Clone, Debug, Default)]
 pub struct Sweep {
-    /// The heads of all instances.
+    /// The summaries of all instances.
     pub instances: Vec<Instance>,
     /// The separate public addresses that are not in the middle of a change.
     pub addresses: Vec<Address>,

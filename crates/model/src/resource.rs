@@ -1,8 +1,8 @@
-//! The single things in a cloud that can bear a mark.
+//! The single things in a cloud that can bear an owner tag.
 
 use std::fmt;
 
-use crate::{AclId, AddressId, Digest, GroupId, Holder, Instance, InstanceId, Mark, Observed, Port};
+use crate::{AclId, AddressId, Digest, GroupId, Instance, InstanceId, Observed, OwnerTag, Ownership, Port};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
@@ -10,7 +10,7 @@ pub enum Resource {
     Listener(InstanceId, Port),
     Group(InstanceId, GroupId),
     /// One owner's members of a group that it only joined.
-    Members(InstanceId, GroupId, Digest),
+    Backends(InstanceId, GroupId, Digest),
     Address(AddressId),
     Acl(AclId),
 }
@@ -21,7 +21,7 @@ impl Resource {
             Self::Instance(_) => "instance",
             Self::Listener(..) => "listener",
             Self::Group(..) => "group",
-            Self::Members(..) => "backends",
+            Self::Backends(..) => "backends",
             Self::Address(_) => "EIP",
             Self::Acl(_) => "ACL",
         }
@@ -30,7 +30,7 @@ impl Resource {
     /// The instance that it is, or is a part of.
     pub fn instance(&self) -> Option<&InstanceId> {
         match self {
-            Self::Instance(id) | Self::Listener(id, _) | Self::Group(id, _) | Self::Members(id, ..) => {
+            Self::Instance(id) | Self::Listener(id, _) | Self::Group(id, _) | Self::Backends(id, ..) => {
                 Some(id)
             }
             Self::Address(_) | Self::Acl(_) => None,
@@ -45,7 +45,7 @@ impl fmt::Display for Resource {
             Self::Instance(id) => write!(f, "{id}"),
             Self::Listener(instance, port) => write!(f, "{instance}/{port}"),
             Self::Group(instance, id) => write!(f, "{instance}/{id}"),
-            Self::Members(instance, group, owner) => write!(f, "{instance}/{group}/{owner}"),
+            Self::Backends(instance, group, owner) => write!(f, "{instance}/{group}/{owner}"),
             Self::Address(id) => write!(f, "{id}"),
             Self::Acl(id) => write!(f, "{id}"),
         }
@@ -53,27 +53,31 @@ impl fmt::Display for Resource {
 }
 
 impl Instance {
-    /// The listeners, groups and members that bear a mark. Members are listed once for each.
-    pub fn marked_parts(&self) -> impl Iterator<Item = (Mark, Resource)> {
+    /// The listeners, groups and members that bear an owner tag. Members are listed once for each.
+    pub fn tagged_parts(&self) -> impl Iterator<Item = (OwnerTag, Resource)> {
         let listeners = self.listeners.iter().filter_map(|listener| {
-            Some((listener.holder.mark()?, Resource::Listener(self.id.clone(), listener.key())))
+            Some((listener.ownership.owner_tag()?, Resource::Listener(self.id.clone(), listener.key())))
         });
         let groups = self.groups.iter().filter_map(|group| {
-            Some((group.holder.mark()?, Resource::Group(self.id.clone(), group.id.clone())))
+            Some((group.ownership.owner_tag()?, Resource::Group(self.id.clone(), group.id.clone())))
         });
-        let members = self.groups.iter().flat_map(|group| {
-            let marks =
-                group.members.values().filter_map(|member| member.holder.as_deref().and_then(Holder::mark));
-            marks.map(|mark| (mark, Resource::Members(self.id.clone(), group.id.clone(), mark.owner)))
+        let backends = self.groups.iter().flat_map(|group| {
+            let owner_tags = group
+                .backends
+                .values()
+                .filter_map(|backend| backend.ownership.as_ref().and_then(Ownership::owner_tag));
+            owner_tags.map(|owner_tag| {
+                (owner_tag, Resource::Backends(self.id.clone(), group.id.clone(), owner_tag.owner))
+            })
         });
-        listeners.chain(groups).chain(members)
+        listeners.chain(groups).chain(backends)
     }
 }
 
 impl Observed {
-    /// The addresses and ACLs, each with its holder.
-    pub fn separate_resources(&self) -> impl Iterator<Item = (&Holder, Resource)> {
-        let addresses = self.addresses.iter().map(|it| (&it.holder, Resource::Address(it.id.clone())));
-        addresses.chain(self.acls.iter().map(|acl| (&acl.holder, Resource::Acl(acl.id.clone()))))
+    /// The addresses and ACLs, each with its owner.
+    pub fn separate_resources(&self) -> impl Iterator<Item = (&Ownership, Resource)> {
+        let addresses = self.addresses.iter().map(|it| (&it.ownership, Resource::Address(it.id.clone())));
+        addresses.chain(self.acls.iter().map(|acl| (&acl.ownership, Resource::Acl(acl.id.clone()))))
     }
 }

@@ -8,20 +8,20 @@ use std::{collections::BTreeSet, sync::Arc};
 use ipnet::IpNet;
 
 use crate::{
-    AclId, Address, AddressId, BackendMode, Claimant, Exposure, Group, GroupId, GroupLabel, Holder, Instance,
-    InstanceId, Listener, Mark, Member, Members, Options, Tags,
+    AclId, Address, AddressId, Backend, BackendGroup, BackendMode, Backends, Exposure, GroupId, GroupLabel,
+    Instance, InstanceId, Listener, Options, Owner, OwnerTag, Ownership, Tags,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
-    /// The Service that it is taken for. Its mark goes on the groups, members, listeners and ACLs made.
-    pub by: Arc<Claimant>,
+    /// The Service that it is taken for. Its owner tag goes on the groups, members, listeners and ACLs made.
+    pub by: Arc<Owner>,
     pub change: Change,
     /// Clients may notice.
     pub interrupts: bool,
 }
 
-/// Steps that create something set its mark in the very same call.
+/// Steps that create something set its owner tag in the very same call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     /// Answered with [`Effect::Instance`].
@@ -33,20 +33,20 @@ pub enum Change {
         set: Tags,
         remove: BTreeSet<String>,
     },
-    /// `Retained` also removes the vendor's ownership marks and our protections, so that the instance
+    /// `Retained` also removes the vendor's owner tags and our protections, so that the instance
     /// can be reused. `Nobody` leaves the instance as the vendor's controller would have it.
-    MarkInstance(Holder),
+    SetInstanceOwner(Ownership),
     FlagReuse(bool),
-    /// The core first reads it afresh, to see `mark` on it. Listeners and groups go with it. `options` are the
+    /// The core first reads it afresh, to see `owner_tag` on it. Listeners and groups go with it. `options` are the
     /// Service's, defaults included, and tell whether a delete protection is ours to lift.
     DeleteInstance {
         id: InstanceId,
-        mark: Mark,
+        owner_tag: OwnerTag,
         options: Options,
     },
     /// Finishes a `DeleteInstance` that was cut short, or that someone else began, unless anything
-    /// still bears the mark.
-    DeleteMark(Mark),
+    /// still bears the owner tag.
+    DeleteOwnerTag(OwnerTag),
 
     /// Answered with [`Effect::Address`].
     CreateAddress(NewAddress),
@@ -54,16 +54,16 @@ pub enum Change {
         id: AddressId,
         changes: Options,
     },
-    MarkAddress {
+    SetAddressOwner {
         id: AddressId,
-        holder: Holder,
+        ownership: Ownership,
     },
     BindAddress(AddressId),
     UnbindAddress(AddressId),
-    /// The core first reads it afresh, to see `mark` on it.
+    /// The core first reads it afresh, to see `owner_tag` on it.
     DeleteAddress {
         id: AddressId,
-        mark: Mark,
+        owner_tag: OwnerTag,
     },
 
     /// An empty ACL. Answered with [`Effect::Named`].
@@ -78,32 +78,32 @@ pub enum Change {
         acl: AclId,
         ranges: BTreeSet<IpNet>,
     },
-    MarkAcl {
+    SetAclOwner {
         acl: AclId,
-        holder: Holder,
+        ownership: Ownership,
     },
     DeleteAcl(AclId),
 
-    /// Answered with [`Effect::Named`] or [`Effect::Group`].
-    CreateGroup(NewGroup),
-    MarkGroup {
+    /// Answered with [`Effect::Named`] or [`Effect::BackendGroup`].
+    CreateGroup(NewBackendGroup),
+    SetGroupOwner {
         group: GroupId,
-        holder: Holder,
+        ownership: Ownership,
         label: GroupLabel,
     },
     DeleteGroup(GroupId),
-    /// In a group that nobody holds, the members get the Service's mark, where the cloud has room for one.
-    AddMembers {
+    /// In a group that nobody holds, the members get the Service's owner tag, where the cloud has room for one.
+    AddBackends {
         group: GroupId,
-        members: Members,
+        backends: Backends,
     },
-    WeighMembers {
+    WeighBackends {
         group: GroupId,
-        members: Members,
+        backends: Backends,
     },
-    RemoveMembers {
+    RemoveBackends {
         group: GroupId,
-        members: BTreeSet<Member>,
+        backends: BTreeSet<Backend>,
     },
 
     /// The listener as it is to be, with defaults. Answered with [`Effect::Named`] if it gets a handle.
@@ -117,8 +117,8 @@ pub enum Change {
         listener: Listener,
         changes: Options,
     },
-    /// The listener, with its new holder.
-    MarkListener(Listener),
+    /// The listener, with its new owner.
+    SetListenerOwner(Listener),
     StartListener(Listener),
     /// A provider that can tell that the `successor` would be refused keeps the listener, and says so.
     DeleteListener {
@@ -129,8 +129,8 @@ pub enum Change {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewInstance {
-    /// The Service's own mark, unless the instance is for a share group.
-    pub mark: Mark,
+    /// The Service's own owner tag, unless the instance is for a share group.
+    pub owner_tag: OwnerTag,
     pub exposure: Exposure,
     /// With defaults.
     pub options: Options,
@@ -141,7 +141,7 @@ pub struct NewInstance {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewAddress {
-    pub mark: Mark,
+    pub owner_tag: OwnerTag,
     /// With defaults.
     pub options: Options,
     pub tags: Tags,
@@ -150,11 +150,11 @@ pub struct NewAddress {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NewGroup {
+pub struct NewBackendGroup {
     pub label: GroupLabel,
     pub mode: BackendMode,
     /// At most one batch.
-    pub members: Members,
+    pub backends: Backends,
     pub tags: Tags,
 }
 
@@ -169,7 +169,7 @@ pub enum Effect {
     /// The address as it now is.
     Address(Address),
     /// The group as it now is.
-    Group(Group),
+    Group(BackendGroup),
 }
 
 impl Change {
@@ -183,7 +183,7 @@ impl Change {
         matches!(self, Self::CreateInstance(_) | Self::CreateAddress(_) | Self::CreateAcl { .. })
     }
 
-    pub fn is_about_members(&self) -> bool {
-        matches!(self, Self::AddMembers { .. } | Self::WeighMembers { .. } | Self::RemoveMembers { .. })
+    pub fn is_about_backends(&self) -> bool {
+        matches!(self, Self::AddBackends { .. } | Self::WeighBackends { .. } | Self::RemoveBackends { .. })
     }
 }

@@ -1,7 +1,7 @@
 //! A made-up cloud for the model's own tests.
 
 use crate::{
-    Dialect, Policy, Protocol, Reading, ServiceFacts, ServicePort, Transport,
+    Capabilities, Policy, Protocol, Reading, ServiceFacts, ServicePort, Transport,
     options::{Kind, Role, Row, Table},
     read,
 };
@@ -19,13 +19,13 @@ const ROWS: &[Row] = &[
         .required(),
 ];
 
-pub const CLOUD: Dialect = Dialect {
+pub const CLOUD: Capabilities = Capabilities {
     name: "cloud",
     table: Table { prefixes: &["cloud.example/", "old.example/"], rows: ROWS },
     batch: 2,
     acl_entries: 3,
     listeners_start_stopped: true,
-    ..Dialect::PLAIN
+    ..Capabilities::PLAIN
 };
 
 /// A Service with TCP `(port, nodePort)` pairs. Annotations without a slash get the cloud's prefix.

@@ -4,16 +4,16 @@ use std::net::IpAddr;
 
 use fairlead_cloud_client::poll;
 use fairlead_model::{
-    Address, AddressId, Claimant, CloudResult, Digest, Effect, Fault, Holder, Instance, InstanceId, Mark,
-    NewAddress, Observed, Options, Tags, options::Part,
+    Address, AddressId, CloudResult, Digest, Effect, Fault, Instance, InstanceId, NewAddress, Observed,
+    Options, Owner, OwnerTag, Ownership, Tags, options::Part,
 };
 use serde_json::{Value, json};
 
 use crate::{
     calls::{BIND_EIP, CREATE_EIP, LIST_EIPS, RELEASE_EIP, RESIZE_EIP, UNBIND_EIP},
     faults::unless_gone,
-    marks,
     options::{BANDWIDTH, BILLING_METHOD, EIP_NAME, NAME, PAYMENT_TIMING, PREPAID, RESERVATION, TABLE},
+    owner_tags,
     provider::Baidu,
     tags::Resource,
     wire::{CreatedEip, Eip, tag_list},
@@ -41,21 +41,21 @@ impl Baidu {
 
     pub async fn relevant_addresses(
         &self,
-        home: Mark,
+        instance_tag: OwnerTag,
         instance: Option<&Instance>,
         requested: Option<IpAddr>,
     ) -> CloudResult<Vec<Address>> {
         let relevant = |eip: &&Eip| {
-            let holder = self.cluster.holder(&eip.tags);
-            holder.mark().map_or(holder, Mark::retained) == home.retained()
+            let ownership = self.cluster.ownership(&eip.tags);
+            ownership.owner_tag().map_or(ownership, OwnerTag::retained) == instance_tag.retained()
                 || instance.is_some_and(|instance| eip.instance_id == instance.id)
                 || requested == Some(eip.ip)
         };
         let read = |eip: &Eip| {
             let mut address = self.settled(eip)?;
             // The EIP of a share group or a pool has no tag of CCE's after a release, but its name is ours.
-            if address.holder == Holder::Nobody && eip.name == Some(home.to_string()) {
-                address.holder = Holder::Untagged(home);
+            if address.ownership == Ownership::Nobody && eip.name == Some(instance_tag.to_string()) {
+                address.ownership = Ownership::Untagged(instance_tag);
             }
             Ok(address)
         };
@@ -85,7 +85,7 @@ impl Baidu {
     fn address(&self, eip: &Eip) -> Address {
         Address {
             id: eip.ip.to_string().into(),
-            holder: self.cluster.holder(&eip.tags),
+            ownership: self.cluster.ownership(&eip.tags),
             ip: eip.ip,
             bound_to: eip.bound_to().cloned(),
             unusable: Some(eip.status.to_ascii_lowercase())
@@ -107,11 +107,11 @@ impl Baidu {
     }
 
     pub async fn create_address(&self, new: &NewAddress, instance: &Instance) -> CloudResult<Effect> {
-        marks::refuse_reserved(new.tags.keys())?;
+        owner_tags::refuse_reserved(new.tags.keys())?;
         let mut tags = new.tags.clone();
-        marks::mark(&mut tags, &Holder::Fairlead(new.mark));
+        owner_tags::owner_tag(&mut tags, &Ownership::Fairlead(new.owner_tag));
         let name = new.options.get(EIP_NAME).or(instance.options.get(NAME).filter(|name| !name.is_empty()));
-        let name = name.cloned().unwrap_or_else(|| new.mark.to_string());
+        let name = name.cloned().unwrap_or_else(|| new.owner_tag.to_string());
         let body = json!({
             "name": name,
             "bandwidthInMbps": number(&new.options, BANDWIDTH),
@@ -132,15 +132,15 @@ impl Baidu {
         self.await_eip(id, |eip| eip.bandwidth_in_mbps == Some(mbps)).await.map(drop)
     }
 
-    pub async fn mark_address(
+    pub async fn set_address_owner(
         &self,
         id: &AddressId,
-        holder: &Holder,
-        by: &Claimant,
+        ownership: &Ownership,
+        by: &Owner,
         observed: &Observed,
     ) -> CloudResult<()> {
-        let from = observed.address(id).map_or(&Holder::Nobody, |address| &address.holder);
-        let edit = |tags: &mut Tags| self.cluster.mark_address(tags, from, holder, by);
+        let from = observed.address(id).map_or(&Ownership::Nobody, |address| &address.ownership);
+        let edit = |tags: &mut Tags| self.cluster.set_address_owner(tags, from, ownership, by);
         self.hand_over(Resource::Eip(id), from, edit, observed).await.map(drop)
     }
 
@@ -159,18 +159,18 @@ impl Baidu {
     pub async fn delete_address(
         &self,
         id: &AddressId,
-        mark: Mark,
-        by: &Claimant,
+        owner_tag: OwnerTag,
+        by: &Owner,
         observed: &Observed,
     ) -> CloudResult<()> {
         let timing = observed.address(id).and_then(|address| address.options.get(PAYMENT_TIMING));
         // It cannot be released before it expires, which can be years away.
         if timing.is_some_and(|timing| timing == PREPAID) {
-            return self.mark_address(id, &mark.retained(), by, observed).await;
+            return self.set_address_owner(id, &owner_tag.retained(), by, observed).await;
         }
         self.api.call(RELEASE_EIP).on(id.as_str()).send().await.or_else(unless_gone)?;
         let mut tags = Tags::new();
-        marks::mark(&mut tags, &Holder::Fairlead(mark));
+        owner_tags::owner_tag(&mut tags, &Ownership::Fairlead(owner_tag));
         self.forget_tags(Resource::Eip(id), &tags, &Tags::new(), observed).await
     }
 }

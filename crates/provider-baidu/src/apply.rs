@@ -16,36 +16,42 @@ impl Baidu {
             Change::CreateInstance(new) => return self.create_instance(new, by).await,
             Change::UpdateInstance(changes) => self.rename(instance()?, changes, by).await,
             Change::TagInstance { set, remove } => self.tag_instance(blb()?, set, remove).await,
-            Change::MarkInstance(holder) => {
-                return self.mark_instance(instance()?, holder, by, observed).await;
+            Change::SetInstanceOwner(ownership) => {
+                return self.set_instance_owner(instance()?, ownership, by, observed).await;
             }
             Change::FlagReuse(on) => self.flag_reuse(blb()?, *on).await,
             Change::DeleteInstance { id, .. } => self.delete_instance(id, observed).await,
-            Change::DeleteMark(mark) => self.delete_mark(*mark, by).await,
+            Change::DeleteOwnerTag(owner_tag) => self.delete_owner_tag(*owner_tag, by).await,
 
             Change::CreateAddress(new) => return self.create_address(new, instance()?).await,
             Change::UpdateAddress { id, changes } => self.resize_address(id, changes).await,
-            Change::MarkAddress { id, holder } => self.mark_address(id, holder, by, observed).await,
+            Change::SetAddressOwner { id, ownership } => {
+                self.set_address_owner(id, ownership, by, observed).await
+            }
             Change::BindAddress(id) => self.bind_address(id, blb()?).await,
             Change::UnbindAddress(id) => self.unbind_address(id, instance()?).await,
-            Change::DeleteAddress { id, mark } => self.delete_address(id, *mark, by, observed).await,
-
-            Change::CreateGroup(new) => return self.create_group(blb()?, new, by.mark).await,
-            Change::MarkGroup { group, holder, label } => self.mark_group(blb()?, group, holder, label).await,
-            Change::DeleteGroup(id) => self.delete_group(blb()?, id).await,
-            Change::AddMembers { group, members } => self.add_members(blb()?, group, members).await,
-            Change::WeighMembers { group: id, members } => {
-                return self.weigh_members(blb()?, group(id)?, members).await;
+            Change::DeleteAddress { id, owner_tag } => {
+                self.delete_address(id, *owner_tag, by, observed).await
             }
-            Change::RemoveMembers { group: id, members } => {
-                return self.remove_members(blb()?, group(id)?, members).await;
+
+            Change::CreateGroup(new) => return self.create_group(blb()?, new, by.owner_tag).await,
+            Change::SetGroupOwner { group, ownership, label } => {
+                self.set_group_owner(blb()?, group, ownership, label).await
+            }
+            Change::DeleteGroup(id) => self.delete_group(blb()?, id).await,
+            Change::AddBackends { group, backends } => self.add_backends(blb()?, group, backends).await,
+            Change::WeighBackends { group: id, backends } => {
+                return self.weigh_backends(blb()?, group(id)?, backends).await;
+            }
+            Change::RemoveBackends { group: id, backends } => {
+                return self.remove_backends(blb()?, group(id)?, backends).await;
             }
 
             Change::CreateListener { listener, .. } => self.create_listener(instance()?, listener).await,
             Change::UpdateListener { listener, changes } => {
                 self.update_listener(instance()?, listener, changes).await
             }
-            Change::MarkListener(listener) => self.edit_listener(blb()?, listener).await,
+            Change::SetListenerOwner(listener) => self.edit_listener(blb()?, listener).await,
             Change::DeleteListener { listener, .. } => {
                 self.delete_listener(blb()?, listener.port, listener.protocol.name()).await
             }
@@ -56,7 +62,7 @@ impl Baidu {
             | Change::CreateAcl { .. }
             | Change::AddRanges { .. }
             | Change::RemoveRanges { .. }
-            | Change::MarkAcl { .. }
+            | Change::SetAclOwner { .. }
             | Change::DeleteAcl(_) => Err(impossible()),
         }?;
         Ok(Effect::AsPlanned)

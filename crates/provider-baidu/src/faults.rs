@@ -67,10 +67,10 @@ fn classify(action: Action, status: u16, code: &str) -> Fault {
 
 /// One code serves for most quotas.
 fn quota_of(action: Action) -> Quota {
-    let adds_members = [ADD_SERVERS, ADD_IP_MEMBERS, CREATE_SERVER_GROUP, CREATE_IP_GROUP];
+    let adds_backends = [ADD_SERVERS, ADD_IP_MEMBERS, CREATE_SERVER_GROUP, CREATE_IP_GROUP];
     if action.name == CREATE_BLB.action.name {
         Quota::Instances
-    } else if adds_members.iter().any(|call| call.action.name == action.name) {
+    } else if adds_backends.iter().any(|call| call.action.name == action.name) {
         Quota::BackendsPerInstance
     } else {
         Quota::Other

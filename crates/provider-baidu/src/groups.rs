@@ -1,14 +1,15 @@
 //! Server groups, which hold nodes, and IP groups, which hold pods.
 
 use fairlead_model::{
-    BackendMode, CloudResult, Effect, GroupId, GroupLabel, Holder, InstanceId, Mark, NewGroup,
+    BackendMode, CloudResult, Effect, GroupId, GroupLabel, InstanceId, NewBackendGroup, OwnerTag, Ownership,
 };
 use serde_json::json;
 
 use crate::{
+    backends,
     calls::{self, Call},
     faults::{missing_reference, unless_gone},
-    marks, members,
+    owner_tags,
     provider::Baidu,
     wire::{self, Created},
 };
@@ -27,14 +28,14 @@ pub struct GroupApi {
     delete: &'static Call,
     pub create_check: &'static Call,
     pub update_check: &'static Call,
-    pub list_members: &'static Call,
-    pub add_members: &'static Call,
-    pub weigh_members: &'static Call,
-    pub remove_members: &'static Call,
+    pub list_backends: &'static Call,
+    pub add_backends: &'static Call,
+    pub weigh_backends: &'static Call,
+    pub remove_backends: &'static Call,
     pub id_field: &'static str,
     pub policy_field: &'static str,
     pub check_id_field: &'static str,
-    pub members_field: &'static str,
+    pub backends_field: &'static str,
     pub member_id_field: &'static str,
     pub member_ids_field: &'static str,
 }
@@ -53,14 +54,14 @@ impl GroupKind {
                 delete: calls::DELETE_SERVER_GROUP,
                 create_check: calls::CREATE_PORT,
                 update_check: calls::UPDATE_PORT,
-                list_members: calls::LIST_SERVERS,
-                add_members: calls::ADD_SERVERS,
-                weigh_members: calls::WEIGH_SERVERS,
-                remove_members: calls::REMOVE_SERVERS,
+                list_backends: calls::LIST_SERVERS,
+                add_backends: calls::ADD_SERVERS,
+                weigh_backends: calls::WEIGH_SERVERS,
+                remove_backends: calls::REMOVE_SERVERS,
                 id_field: "sgId",
                 policy_field: "appServerGroupId",
                 check_id_field: "portId",
-                members_field: "backendServerList",
+                backends_field: "backendServerList",
                 member_id_field: "instanceId",
                 member_ids_field: "backendServerIdList",
             },
@@ -71,14 +72,14 @@ impl GroupKind {
                 delete: calls::DELETE_IP_GROUP,
                 create_check: calls::CREATE_PROTOCOL,
                 update_check: calls::UPDATE_PROTOCOL,
-                list_members: calls::LIST_IP_MEMBERS,
-                add_members: calls::ADD_IP_MEMBERS,
-                weigh_members: calls::WEIGH_IP_MEMBERS,
-                remove_members: calls::REMOVE_IP_MEMBERS,
+                list_backends: calls::LIST_IP_MEMBERS,
+                add_backends: calls::ADD_IP_MEMBERS,
+                weigh_backends: calls::WEIGH_IP_MEMBERS,
+                remove_backends: calls::REMOVE_IP_MEMBERS,
                 id_field: "ipGroupId",
                 policy_field: "appIpGroupId",
                 check_id_field: "id",
-                members_field: "memberList",
+                backends_field: "memberList",
                 member_id_field: "memberId",
                 member_ids_field: "memberIdList",
             },
@@ -91,33 +92,38 @@ impl Baidu {
         self.api.call(kind.api().list).on(blb.as_str()).list().await
     }
 
-    pub async fn create_group(&self, blb: &InstanceId, new: &NewGroup, mark: Mark) -> CloudResult<Effect> {
+    pub async fn create_group(
+        &self,
+        blb: &InstanceId,
+        new: &NewBackendGroup,
+        owner_tag: OwnerTag,
+    ) -> CloudResult<Effect> {
         let api = if new.mode == BackendMode::Pods { GroupKind::Ips } else { GroupKind::Servers }.api();
         let mut body = json!({
-            "name": marks::group_name(mark, &new.label),
-            "desc": marks::group_description(&Holder::Fairlead(mark), &new.label),
+            "name": owner_tags::group_name(owner_tag, &new.label),
+            "desc": owner_tags::group_description(&Ownership::Fairlead(owner_tag), &new.label),
         });
         if new.mode == BackendMode::Pods {
             // Pods have addresses of the VPC. The kind of target is fixed once the group exists.
             body["groupTargetType"] = json!("sameVpc");
         }
-        if !new.members.is_empty() {
-            body[api.members_field] = members::entries(&new.members);
+        if !new.backends.is_empty() {
+            body[api.backends_field] = backends::entries(&new.backends);
         }
         let created = self.api.call(api.create).on(blb.as_str()).body(&body).fetch::<Created>().await;
-        let created = if new.members.is_empty() { created } else { created.map_err(missing_reference) };
+        let created = if new.backends.is_empty() { created } else { created.map_err(missing_reference) };
         Ok(Effect::Named(created?.id))
     }
 
-    pub async fn mark_group(
+    pub async fn set_group_owner(
         &self,
         blb: &InstanceId,
         id: &GroupId,
-        holder: &Holder,
+        ownership: &Ownership,
         label: &GroupLabel,
     ) -> CloudResult<()> {
         let api = GroupKind::of(id).api();
-        let body = json!({ api.id_field: id, "desc": marks::group_description(holder, label) });
+        let body = json!({ api.id_field: id, "desc": owner_tags::group_description(ownership, label) });
         self.api.call(api.update).on(blb.as_str()).body(&body).send().await
     }
 

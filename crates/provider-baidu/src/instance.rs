@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use fairlead_cloud_client::poll;
 use fairlead_model::{
-    Claimant, CloudResult, Digest, Effect, Fault, Holder, Instance, InstanceId, InstanceState, NewInstance,
-    Observed, Options, Reuse, Tags,
+    CloudResult, Digest, Effect, Fault, Instance, InstanceId, InstanceState, NewInstance, Observed, Options,
+    Owner, Ownership, Reuse, Tags,
 };
 use serde_json::json;
 
@@ -13,44 +13,45 @@ use crate::{
     calls::{ATTACH_TAG, CREATE_BLB, DELETE_BLB, LIST_LISTENERS, UPDATE_BLB},
     faults::{missing_reference, outdated, unless_gone},
     groups::GroupKind,
-    marks,
     options::{NAME, SUBNET, TABLE},
+    owner_tags,
     provider::Baidu,
     tags::Resource,
     wire::{BlbId, Listener, tag_list},
 };
 
 impl Baidu {
-    pub async fn create_instance(&self, new: &NewInstance, by: &Claimant) -> CloudResult<Effect> {
-        marks::refuse_reserved(new.tags.keys())?;
+    pub async fn create_instance(&self, new: &NewInstance, by: &Owner) -> CloudResult<Effect> {
+        owner_tags::refuse_reserved(new.tags.keys())?;
         let subnet = new.options.get(SUBNET).or(self.subnet.as_ref()).ok_or_else(|| {
             let message = format!("set the provider's network.subnetIds, or {}", TABLE.key(SUBNET));
             CREATE_BLB.action.error(Fault::Refused, "NoSubnet", message)
         })?;
         let name = new.options.get(NAME).filter(|name| !name.is_empty()).cloned();
-        let name = name.unwrap_or_else(|| self.cluster.instance_name(new.mark, by));
+        let name = name.unwrap_or_else(|| self.cluster.instance_name(new.owner_tag, by));
         let mut tags = new.tags.clone();
-        self.cluster.mark_instance(&mut tags, &Holder::Fairlead(new.mark), by);
+        self.cluster.set_instance_owner(&mut tags, &Ownership::Fairlead(new.owner_tag), by);
         let body = json!({ "vpcId": self.vpc, "subnetId": subnet, "name": name, "tags": tag_list(&tags) });
         // The provider's subnet can be edited, and a token must not come again with another.
         let token = format!("{}{}", new.token, Digest::of(&[subnet]));
         let created = self.api.call(CREATE_BLB).token(token).body(&body).fetch::<BlbId>();
         let id = created.await.map_err(missing_reference)?.blb_id;
-        let head = poll("the new BLB", || async {
-            let head = self.blb(&id).await?.map(|blb| self.head(&blb));
-            Ok(head.filter(|head| head.state != InstanceState::Pending))
+        let summary = poll("the new BLB", || async {
+            let summary = self.blb(&id).await?.map(|blb| self.summary(&blb));
+            Ok(summary.filter(|summary| summary.state != InstanceState::Pending))
         });
-        let head = head.await?;
-        if matches!(head.holder, Holder::Retained { .. }) {
+        let summary = summary.await?;
+        if matches!(summary.ownership, Ownership::Retained { .. }) {
             let message = format!("the token was answered with instance {id}, which is retained");
             return Err(CREATE_BLB.action.error(Fault::Conflict, "Replayed", message));
         }
-        Ok(Effect::Instance(Box::new(head)))
+        Ok(Effect::Instance(Box::new(summary)))
     }
 
     /// The name is the only option that can change. A BLB that is not ours has no default name.
-    pub async fn rename(&self, instance: &Instance, changes: &Options, by: &Claimant) -> CloudResult<()> {
-        let default = || instance.holder.mark().map(|mark| self.cluster.instance_name(mark, by));
+    pub async fn rename(&self, instance: &Instance, changes: &Options, by: &Owner) -> CloudResult<()> {
+        let default =
+            || instance.ownership.owner_tag().map(|owner_tag| self.cluster.instance_name(owner_tag, by));
         let name = changes.get(NAME).filter(|name| !name.is_empty()).cloned().or_else(default);
         let Some(name) = name.filter(|name| instance.options.get(NAME) != Some(name)) else { return Ok(()) };
         self.api.call(UPDATE_BLB).on(instance.id.as_str()).body(&json!({ "name": name })).send().await
@@ -62,7 +63,7 @@ impl Baidu {
         set: &Tags,
         remove: &BTreeSet<String>,
     ) -> CloudResult<()> {
-        marks::refuse_reserved(set.keys().chain(remove))?;
+        owner_tags::refuse_reserved(set.keys().chain(remove))?;
         let before = self.tags(Resource::Blb(id)).await?;
         let mut after = before.clone();
         after.retain(|key, _| !remove.contains(key));
@@ -70,24 +71,24 @@ impl Baidu {
         self.retag(Resource::Blb(id), &before, &after).await
     }
 
-    pub async fn mark_instance(
+    pub async fn set_instance_owner(
         &self,
         instance: &Instance,
-        holder: &Holder,
-        by: &Claimant,
+        ownership: &Ownership,
+        by: &Owner,
         observed: &Observed,
     ) -> CloudResult<Effect> {
         let resource = Resource::Blb(&instance.id);
-        let edit = |tags: &mut Tags| self.cluster.mark_instance(tags, holder, by);
-        let tags = self.hand_over(resource, &instance.holder, edit, observed).await?;
+        let edit = |tags: &mut Tags| self.cluster.set_instance_owner(tags, ownership, by);
+        let tags = self.hand_over(resource, &instance.ownership, edit, observed).await?;
         let reuse = self.cluster.reuse(&tags);
-        Ok(Effect::Instance(Box::new(Instance { holder: holder.clone(), reuse, ..instance.clone() })))
+        Ok(Effect::Instance(Box::new(Instance { ownership: ownership.clone(), reuse, ..instance.clone() })))
     }
 
     /// No tag call is conditional, so all that keeps two clusters apart is a read just before and after.
     pub async fn flag_reuse(&self, id: &InstanceId, on: bool) -> CloudResult<()> {
         let before = self.tags(Resource::Blb(id)).await?;
-        let taken = matches!(self.cluster.holder(&before), Holder::Fairlead(_) | Holder::Vendor(_));
+        let taken = matches!(self.cluster.ownership(&before), Ownership::Fairlead(_) | Ownership::Vendor(_));
         if taken || !matches!(self.cluster.reuse(&before), Reuse::Open | Reuse::Flagged) {
             return Err(outdated(ATTACH_TAG.action, format!("another has claimed {id}")));
         }

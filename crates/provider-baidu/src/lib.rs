@@ -11,6 +11,7 @@
 mod addresses;
 mod api;
 mod apply;
+mod backends;
 mod calls;
 mod checks;
 mod credentials;
@@ -18,10 +19,9 @@ mod faults;
 mod groups;
 mod instance;
 mod listeners;
-mod marks;
-mod members;
 mod observe;
 mod options;
+mod owner_tags;
 mod provider;
 mod rules;
 mod sign;
@@ -31,12 +31,14 @@ mod wire;
 use std::{sync::Arc, time::Duration};
 
 use fairlead_cloud_client::Driver;
-use fairlead_model::{Dialect, Layout, Predecessor, Quota};
+use fairlead_model::{Capabilities, Layout, Predecessor, Quota};
 
-pub const BLB: Driver =
-    Driver { dialect: &DIALECT, connect: |connection| Ok(Arc::new(provider::Baidu::new(&connection)?)) };
+pub const BLB: Driver = Driver {
+    capabilities: &CAPABILITIES,
+    connect: |connection| Ok(Arc::new(provider::Baidu::new(&connection)?)),
+};
 
-const DIALECT: Dialect = Dialect {
+const CAPABILITIES: Capabilities = Capabilities {
     name: "baidu-blb",
     table: options::TABLE,
     rules: rules::check,
@@ -44,7 +46,7 @@ const DIALECT: Dialect = Dialect {
     layout: Layout::GroupPerListener,
     // No limit is documented.
     batch: 50,
-    settle: Duration::from_secs(30),
+    settle_time: Duration::from_secs(30),
     quota_names: &[
         (Quota::Instances, "BLBs per account"),
         (Quota::ListenersPerInstance, "listeners per BLB"),
@@ -56,10 +58,10 @@ const DIALECT: Dialect = Dialect {
     tags: true,
     pod_backends: true,
     flags_reuse: true,
-    separate_marks: true,
+    separate_owner_tags: true,
     predecessor: Predecessor {
         id_annotation: Some("service.beta.kubernetes.io/cce-load-balancer-id"),
         ..Predecessor::NONE
     },
-    ..Dialect::PLAIN
+    ..Capabilities::PLAIN
 };

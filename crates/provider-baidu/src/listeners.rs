@@ -16,8 +16,8 @@ use crate::{
     },
     faults::unless_gone,
     groups::GroupKind,
-    marks,
     options::{LEAST_CONNECTIONS, SCHEDULER},
+    owner_tags,
     provider::Baidu,
     wire::Policy,
 };
@@ -72,7 +72,7 @@ impl Baidu {
         if changes.contains_key(SCHEDULER) { self.edit_listener(blb, listener).await } else { Ok(()) }
     }
 
-    /// Sets the mark and the scheduler.
+    /// Sets the owner tag and the scheduler.
     pub async fn edit_listener(&self, blb: &InstanceId, listener: &Listener) -> CloudResult<()> {
         let call = match listener.protocol {
             Protocol::Tcp => UPDATE_TCP_LISTENER,
@@ -129,7 +129,7 @@ impl Baidu {
 
 async fn send_settings(request: Draft<'_>, mut body: Value, listener: &Listener) -> CloudResult<()> {
     let scheduler = listener.options.get(SCHEDULER).map_or("RoundRobin", String::as_str);
-    body["description"] = json!(marks::listener_description(&listener.holder));
+    body["description"] = json!(owner_tags::listener_description(&listener.ownership));
     body["scheduler"] = json!(scheduler);
     match request.clone().body(&body).send().await {
         Err(error) if error.fault == Fault::Refused && scheduler == LEAST_CONNECTIONS.1 => {

@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use fairlead_cloud_client::{Batcher, wire::unreadable};
 use fairlead_model::{
-    Claimant, CloudResult, Fault, Group, Holder, Instance, InstanceId, InstanceState, Listener, Mark, Reuse,
-    options::Part,
+    BackendGroup, CloudResult, Fault, Instance, InstanceId, InstanceState, Listener, Owner, OwnerTag,
+    Ownership, Reuse, options::Part,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -16,8 +16,8 @@ use crate::{
     },
     checks,
     groups::GroupKind,
-    marks,
     options::{NAME, SCHEDULER, TABLE},
+    owner_tags,
     provider::Baidu,
     wire::{self, Blb, BlbId, ListenerNote, Policy},
 };
@@ -57,16 +57,21 @@ impl Baidu {
         Ok(blbs.iter().find(|blb| blb.id == *id).cloned())
     }
 
-    pub async fn heads(&self, wanted: impl Fn(&Holder) -> bool) -> CloudResult<Vec<Instance>> {
+    pub async fn summaries(&self, wanted: impl Fn(&Ownership) -> bool) -> CloudResult<Vec<Instance>> {
         let blbs = self.listed(&self.blbs, LIST_BLBS, None).await?;
-        Ok(blbs.iter().map(|blb| self.head(blb)).filter(|head| wanted(&head.holder)).collect())
+        Ok(blbs.iter().map(|blb| self.summary(blb)).filter(|summary| wanted(&summary.ownership)).collect())
     }
 
     /// A BLB of a share group or a pool has none of CCE's tags, but its name is ours.
-    pub async fn released_heads(&self, home: Mark) -> CloudResult<Vec<Instance>> {
-        let mut heads = self.heads(|holder| *holder == Holder::Nobody).await?;
-        heads.retain(|head| head.reuse == Reuse::Open && head.options.get(NAME) == Some(&home.to_string()));
-        Ok(heads.into_iter().map(|head| Instance { holder: Holder::Untagged(home), ..head }).collect())
+    pub async fn released_summaries(&self, instance_tag: OwnerTag) -> CloudResult<Vec<Instance>> {
+        let mut summaries = self.summaries(|ownership| *ownership == Ownership::Nobody).await?;
+        summaries.retain(|summary| {
+            summary.reuse == Reuse::Open && summary.options.get(NAME) == Some(&instance_tag.to_string())
+        });
+        Ok(summaries
+            .into_iter()
+            .map(|summary| Instance { ownership: Ownership::Untagged(instance_tag), ..summary })
+            .collect())
     }
 
     /// A list that lacks the BLB looks just like one that was cut short, so the BLB itself is asked too.
@@ -83,28 +88,28 @@ impl Baidu {
     }
 
     /// The clusters for which CCE made a BLB of this Service.
-    pub async fn clusters_of(&self, who: &Claimant) -> CloudResult<Vec<String>> {
+    pub async fn clusters_of(&self, owner: &Owner) -> CloudResult<Vec<String>> {
         let blbs = self.listed(&self.blbs, LIST_BLBS, None).await?;
-        let made = blbs.iter().filter(|blb| marks::made_for(&blb.tags, who));
-        Ok(made.filter_map(|blb| marks::cce_cluster(&blb.tags)).collect())
+        let made = blbs.iter().filter(|blb| owner_tags::made_for(&blb.tags, owner));
+        Ok(made.filter_map(|blb| owner_tags::cce_cluster(&blb.tags)).collect())
     }
 
-    pub fn head(&self, blb: &Blb) -> Instance {
-        let (mut holder, mut reuse) = (self.cluster.holder(&blb.tags), self.cluster.reuse(&blb.tags));
+    pub fn summary(&self, blb: &Blb) -> Instance {
+        let (mut ownership, mut reuse) = (self.cluster.ownership(&blb.tags), self.cluster.reuse(&blb.tags));
         if blb.vpc_id != self.vpc {
             reuse = Reuse::Refused(format!("it is in {}, and the cluster is in {}", blb.vpc_id, self.vpc));
             // Not even a BLB that CCE made for the very Service can be taken over from there.
-            if matches!(holder, Holder::Vendor(_)) {
-                holder = Holder::Nobody;
+            if matches!(ownership, Ownership::Vendor(_)) {
+                ownership = Ownership::Nobody;
             }
         }
         let mut tags = blb.tags.clone();
-        tags.retain(|key, _| !marks::is_reserved(key));
+        tags.retain(|key, _| !owner_tags::is_reserved(key));
         Instance {
             id: blb.id.clone(),
-            holder,
+            ownership,
             reuse,
-            vendor_cluster: marks::cce_cluster(&blb.tags),
+            vendor_cluster: owner_tags::cce_cluster(&blb.tags),
             state: match blb.status.to_ascii_lowercase().as_str() {
                 "available" | "updating" => InstanceState::Active,
                 "creating" => InstanceState::Pending,
@@ -118,7 +123,7 @@ impl Baidu {
             }),
             tags,
             delete_locked: blb.allow_delete == Some(false),
-            mentions: blb.name.as_deref().and_then(marks::mentioned).into_iter().collect(),
+            mentions: blb.name.as_deref().and_then(owner_tags::mentioned).into_iter().collect(),
             ..Instance::default()
         }
     }
@@ -129,23 +134,29 @@ impl Baidu {
             Err(error) if error.fault == Fault::NotFound => Vec::new(),
             result => result?,
         };
-        let head = Instance { id: id.clone(), reuse: Reuse::Refused(CLASSIC.into()), ..Instance::default() };
-        Ok(blbs.iter().any(|blb| blb.blb_id == *id).then_some(head))
+        let summary =
+            Instance { id: id.clone(), reuse: Reuse::Refused(CLASSIC.into()), ..Instance::default() };
+        Ok(blbs.iter().any(|blb| blb.blb_id == *id).then_some(summary))
     }
 
-    pub async fn with_parts(&self, mut head: Instance) -> CloudResult<Instance> {
-        if matches!(&head.reuse, Reuse::Refused(why) if why == CLASSIC) {
-            return Ok(head);
+    pub async fn with_parts(&self, mut summary: Instance) -> CloudResult<Instance> {
+        if matches!(&summary.reuse, Reuse::Refused(why) if why == CLASSIC) {
+            return Ok(summary);
         }
-        let mut listed = self.groups(&head.id, GroupKind::Servers).await?;
-        listed.extend(self.groups(&head.id, GroupKind::Ips).await?);
-        head.listeners = self.listeners(&head.id, &listed).await?;
-        head.groups.clear();
+        let mut listed = self.groups(&summary.id, GroupKind::Servers).await?;
+        listed.extend(self.groups(&summary.id, GroupKind::Ips).await?);
+        summary.listeners = self.listeners(&summary.id, &listed).await?;
+        summary.groups.clear();
         for wire::Group { id, desc, .. } in listed {
-            let (holder, label) = marks::read_group(&desc);
-            head.groups.push(Group { members: self.members_of(&head.id, &id).await?, id, holder, label });
+            let (ownership, label) = owner_tags::read_group(&desc);
+            summary.groups.push(BackendGroup {
+                backends: self.backends_of(&summary.id, &id).await?,
+                id,
+                ownership,
+                label,
+            });
         }
-        Ok(head)
+        Ok(summary)
     }
 
     async fn listeners(&self, blb: &InstanceId, groups: &[wire::Group]) -> CloudResult<Vec<Listener>> {
@@ -159,9 +170,9 @@ impl Baidu {
         }
         let mut listeners = Vec::new();
         for wire::Listener { port, kind, scheduler } in listed {
-            let holder = match descriptions.get(&(kind.as_str(), port)) {
-                Some(description) => Holder::parse(description).unwrap_or_default(),
-                None if kind.protocol().is_l7() => Holder::Nobody,
+            let ownership = match descriptions.get(&(kind.as_str(), port)) {
+                Some(description) => Ownership::parse(description).unwrap_or_default(),
+                None if kind.protocol().is_l7() => Ownership::Nobody,
                 None => {
                     return Err(LIST_LISTENERS.action.error(
                         Fault::Busy,
@@ -170,7 +181,7 @@ impl Baidu {
                     ));
                 }
             };
-            let mut listener = Listener::new(port, kind.protocol(), holder);
+            let mut listener = Listener::new(port, kind.protocol(), ownership);
             let row = TABLE.row(Part::Listener(listener.protocol), SCHEDULER);
             let scheduler = row.zip(scheduler).map(|(row, value)| row.canonical(&value).unwrap_or(value));
             listener.options.extend(scheduler.map(|value| (SCHEDULER.to_owned(), value)));
@@ -192,7 +203,7 @@ fn readable<T: DeserializeOwned>(
         let text = item.to_string();
         let is_asked_for = wanted.iter().flatten().any(|id| text.contains(id));
         item.as_object().is_some_and(|fields| !fields.is_empty())
-            && !marks::appears_in(&text)
+            && !owner_tags::appears_in(&text)
             && !is_asked_for
     };
     let mut all = Vec::new();
@@ -212,12 +223,12 @@ fn follow(listener: &mut Listener, policies: &[Policy], groups: &[wire::Group]) 
     let targets =
         targets.filter_map(|(id, port)| Some((groups.iter().find(|g| Some(&g.id) == id.as_ref())?, port)));
     // A user's HTTP listener has many policies. The one that matters keeps a group of ours in use.
-    let target = targets.min_by_key(|(group, _)| marks::read_group(&group.desc).0 == Holder::Nobody);
+    let target = targets.min_by_key(|(group, _)| owner_tags::read_group(&group.desc).0 == Ownership::Nobody);
     let Some((group, port)) = target else { return };
     match checks::find(group, listener.protocol, port) {
         Some(check) => listener.options.extend(checks::observe(check, listener.protocol)),
         // It leads nowhere, so the next plan points it at its group again.
-        None if listener.holder.mark().is_some() => return,
+        None if listener.ownership.owner_tag().is_some() => return,
         None => {}
     }
     (listener.group, listener.backend_port) = (Some(group.id.clone()), port);
@@ -237,9 +248,12 @@ mod tests {
         let odd = json!({"blbId": "lb-theirs", "status": {}});
         assert_eq!(read(odd.clone(), None), Some(0));
         assert_eq!(read(odd, Some("lb-theirs")), None);
-        let mark = "fl1-60fa1c1686ac7eba-7c3743ff1c95013a-29720ff21a12561e";
+        let owner_tag = "fl1-60fa1c1686ac7eba-7c3743ff1c95013a-29720ff21a12561e";
         assert_eq!(
-            read(json!({"status": {}, "tags": [{"tagKey": "fairlead.dev/owner", "tagValue": mark}]}), None),
+            read(
+                json!({"status": {}, "tags": [{"tagKey": "fairlead.dev/owner", "tagValue": owner_tag}]}),
+                None
+            ),
             None
         );
     }

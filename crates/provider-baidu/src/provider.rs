@@ -9,18 +9,18 @@ use std::{
 use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, SettingsError};
 use fairlead_model::{
-    AccountId, Address, AddressId, Claimant, CloudResult, Digest, Effect, Fault, Group, Holder, Host,
-    Instance, InstanceId, Intent, Listener, Located, Mark, Member, Observed, Provider, Registration, Step,
+    AccountId, Address, AddressId, Backend, BackendGroup, CloudResult, Digest, Effect, Fault, Host, Instance,
+    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Provider, Registration, Spec, Step,
     Sweep,
 };
 
 use crate::{
     api::Api,
+    backends,
     calls::GET_VPC,
     checks,
-    marks::Cluster,
-    members,
     observe::Listing,
+    owner_tags::Cluster,
     wire::{Blb, Eip, VpcReply},
 };
 
@@ -66,12 +66,12 @@ impl Provider for Baidu {
     }
 
     async fn list(&self) -> CloudResult<Vec<Instance>> {
-        self.heads(|holder| holder.cluster() == Some(self.cluster_digest)).await
+        self.summaries(|ownership| ownership.cluster() == Some(self.cluster_digest)).await
     }
 
     async fn sweep(&self) -> CloudResult<Sweep> {
         Ok(Sweep {
-            instances: self.heads(|_| true).await?,
+            instances: self.summaries(|_| true).await?,
             addresses: self.all_addresses().await?,
             acls: Vec::new(),
         })
@@ -79,35 +79,43 @@ impl Provider for Baidu {
 
     async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
         if let Some(blb) = self.blb(id).await? {
-            return Ok(Some(self.head(&blb)));
+            return Ok(Some(self.summary(&blb)));
         }
         match self.classic(id).await? {
-            Some(head) => Ok(Some(head)),
+            Some(summary) => Ok(Some(summary)),
             None => self.confirm_absence(id).await.map(|()| None),
         }
     }
 
-    async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
-        if !who.is_plain_service(home) {
-            return if intent.take_over { self.released_heads(home).await } else { Ok(Vec::new()) };
+    async fn predecessors(
+        &self,
+        owner: &Owner,
+        instance_tag: OwnerTag,
+        spec: &Spec,
+    ) -> CloudResult<Vec<Instance>> {
+        if !owner.is_plain_service(instance_tag) {
+            return if spec.take_over { self.released_summaries(instance_tag).await } else { Ok(Vec::new()) };
         }
-        self.heads(|holder| matches!(holder, Holder::Vendor(mark) if mark.names(who))).await
+        self.summaries(
+            |ownership| matches!(ownership, Ownership::Vendor(owner_tag) if owner_tag.names(owner)),
+        )
+        .await
     }
 
-    async fn vendor_clusters(&self, who: &Claimant, _: &Intent) -> CloudResult<Vec<String>> {
-        self.clusters_of(who).await
+    async fn vendor_clusters(&self, owner: &Owner, _: &Spec) -> CloudResult<Vec<String>> {
+        self.clusters_of(owner).await
     }
 
-    async fn complete(&self, head: Instance, _: &[Arc<Claimant>]) -> CloudResult<Instance> {
-        self.with_parts(head).await
+    async fn complete(&self, summary: Instance, _: &[Arc<Owner>]) -> CloudResult<Instance> {
+        self.with_parts(summary).await
     }
 
-    async fn members(
+    async fn backends(
         &self,
         instance: &Instance,
-        group: &Group,
-    ) -> CloudResult<BTreeMap<Member, Registration>> {
-        self.members_of(&instance.id, &group.id).await
+        group: &BackendGroup,
+    ) -> CloudResult<BTreeMap<Backend, Registration>> {
+        self.backends_of(&instance.id, &group.id).await
     }
 
     async fn find_address(&self, id: &AddressId) -> CloudResult<Option<Address>> {
@@ -116,22 +124,22 @@ impl Provider for Baidu {
 
     async fn addresses(
         &self,
-        home: Mark,
+        instance_tag: OwnerTag,
         instance: Option<&Instance>,
         requested: Option<IpAddr>,
     ) -> CloudResult<Vec<Address>> {
-        self.relevant_addresses(home, instance, requested).await
+        self.relevant_addresses(instance_tag, instance, requested).await
     }
 
     async fn locate(&self, hosts: &[Host]) -> CloudResult<Vec<Located>> {
-        Ok(hosts.iter().map(members::locate).collect())
+        Ok(hosts.iter().map(backends::locate).collect())
     }
 
     async fn healthy(
         &self,
         instance: &Instance,
         listener: &Listener,
-    ) -> CloudResult<Option<BTreeSet<Member>>> {
+    ) -> CloudResult<Option<BTreeSet<Backend>>> {
         if !checks::listener_traits(listener.protocol, &listener.options).health_checked {
             return Ok(None);
         }

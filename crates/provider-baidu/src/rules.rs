@@ -9,7 +9,7 @@ use crate::options::{BACKEND_LABEL, BILLING_METHOD, EXIST_ID, MAX_NODES, PAYMENT
 
 pub fn check(rules: &mut Rules<'_>) {
     if rules.role(Role::InstanceId).is_some_and(|(_, key)| key == TABLE.key(EXIST_ID)) {
-        rules.intent_mut().deletion_policy = DeletionPolicy::Retain;
+        rules.spec_mut().deletion_policy = DeletionPolicy::Retain;
     }
     node_choice(rules);
     eip(rules);
@@ -17,7 +17,7 @@ pub fn check(rules: &mut Rules<'_>) {
 
 fn node_choice(rules: &mut Rules<'_>) {
     const FOR_NODES: &str = "has no effect, since traffic goes straight to pods";
-    let backends = &mut rules.intent_mut().backends;
+    let backends = &mut rules.spec_mut().backends;
     let pods = backends.mode == BackendMode::Pods;
     let idle_limit = backends.max_nodes.take_if(|_| pods).is_some();
     if (pods || backends.local) && !backends.node_labels.is_empty() {
@@ -33,15 +33,11 @@ fn node_choice(rules: &mut Rules<'_>) {
 }
 
 fn eip(rules: &mut Rules<'_>) {
-    let intent = rules.intent();
-    let (private, requested) =
-        (intent.exposure == Some(Exposure::Private), intent.requested_address.is_some());
-    let prepaid = intent.options.get(PAYMENT_TIMING).is_some_and(|timing| timing == PREPAID);
-    let set: Vec<_> = TABLE
-        .of(Part::Address)
-        .map(|row| row.name)
-        .filter(|name| intent.options.contains_key(*name))
-        .collect();
+    let spec = rules.spec();
+    let (private, requested) = (spec.exposure == Some(Exposure::Private), spec.requested_address.is_some());
+    let prepaid = spec.options.get(PAYMENT_TIMING).is_some_and(|timing| timing == PREPAID);
+    let set: Vec<_> =
+        TABLE.of(Part::Address).map(|row| row.name).filter(|name| spec.options.contains_key(*name)).collect();
     if prepaid && set.contains(&BILLING_METHOD) {
         rules
             .refuse(BILLING_METHOD, format!("cannot be set when {} is {PREPAID}", TABLE.key(PAYMENT_TIMING)));

@@ -2,14 +2,14 @@
 
 use fairlead_cloud_client::poll;
 use fairlead_model::{
-    AddressId, Claimant, CloudError, CloudResult, Fault, Holder, InstanceId, Mark, Observed, Tags,
+    AddressId, CloudError, CloudResult, Fault, InstanceId, Observed, Owner, OwnerTag, Ownership, Tags,
 };
 use serde_json::{Value, json};
 
 use crate::{
     calls::{ATTACH_TAG, Call, DEFINE_TAGS, DELETE_TAGS, DETACH_TAG, FIND_BY_TAG, REPLACE_TAGS},
     faults::{missing_reference, outdated},
-    marks,
+    owner_tags,
     provider::Baidu,
     wire::{TagUses, tag_list},
 };
@@ -43,19 +43,19 @@ impl Baidu {
         tags.ok_or_else(|| outdated(REPLACE_TAGS.action, format!("{} is gone", resource.id())))
     }
 
-    /// Edits the marks of something that `from` still holds, and returns its tags.
+    /// Edits the owner tags of something that `from` still holds, and returns its tags.
     pub async fn hand_over(
         &self,
         resource: Resource<'_>,
-        from: &Holder,
+        from: &Ownership,
         edit: impl FnOnce(&mut Tags),
         observed: &Observed,
     ) -> CloudResult<Tags> {
         let before = self.tags(resource).await?;
         let mut after = before.clone();
         edit(&mut after);
-        let expected = if matches!(from, Holder::Untagged(_)) { &Holder::Nobody } else { from };
-        if before != after && self.cluster.holder(&before) != *expected {
+        let expected = if matches!(from, Ownership::Untagged(_)) { &Ownership::Nobody } else { from };
+        if before != after && self.cluster.ownership(&before) != *expected {
             return Err(outdated(REPLACE_TAGS.action, format!("{} has changed hands", resource.id())));
         }
         self.retag(resource, &before, &after).await?;
@@ -63,7 +63,7 @@ impl Baidu {
         Ok(after)
     }
 
-    /// Makes the change in one write, so that a crash leaves no half of a mark, and waits until it
+    /// Makes the change in one write, so that a crash leaves no half of an owner tag, and waits until it
     /// shows. `before` is a fresh read. A single pair is attached or detached, which cannot undo
     /// someone else's edit of the others.
     pub async fn retag(&self, resource: Resource<'_>, before: &Tags, after: &Tags) -> CloudResult<()> {
@@ -147,22 +147,26 @@ impl Baidu {
         after: &Tags,
         observed: &Observed,
     ) -> CloudResult<()> {
-        let holder = self.cluster.holder(before);
+        let ownership = self.cluster.ownership(before);
         let mut blbs = observed.instance.iter().chain(&observed.duplicates);
-        if blbs.any(|blb| blb.holder == holder && Resource::Blb(&blb.id) != resource) {
+        if blbs.any(|blb| blb.ownership == ownership && Resource::Blb(&blb.id) != resource) {
             return Ok(());
         }
         let mut kept = after.clone();
-        if observed.addresses.iter().any(|eip| eip.holder == holder && Resource::Eip(&eip.id) != resource) {
-            marks::mark(&mut kept, &holder);
+        if observed
+            .addresses
+            .iter()
+            .any(|eip| eip.ownership == ownership && Resource::Eip(&eip.id) != resource)
+        {
+            owner_tags::owner_tag(&mut kept, &ownership);
         }
         self.delete_pairs(&self.cluster.personal(&without(before, &kept))).await
     }
 
     /// The same for a BLB that is gone already, so that only the tag service knows what is left.
-    pub async fn delete_mark(&self, mark: Mark, by: &Claimant) -> CloudResult<()> {
+    pub async fn delete_owner_tag(&self, owner_tag: OwnerTag, by: &Owner) -> CloudResult<()> {
         let (mut tags, mut unused) = (Tags::new(), Tags::new());
-        self.cluster.mark_instance(&mut tags, &Holder::Fairlead(mark), by);
+        self.cluster.set_instance_owner(&mut tags, &Ownership::Fairlead(owner_tag), by);
         for (key, value) in self.cluster.personal(&tags) {
             let request = self.api.call(FIND_BY_TAG).query("tagKey", &key).query("tagValue", &value);
             let uses = match request.fetch::<TagUses>().await {

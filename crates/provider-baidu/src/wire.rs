@@ -188,7 +188,7 @@ pub struct Created {
 /// A member of either kind of group.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Backend {
+pub struct BackendEntry {
     pub instance_id: Option<ServerId>,
     pub member_id: Option<String>,
     #[serde(default, deserialize_with = "loose")]

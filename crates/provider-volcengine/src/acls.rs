@@ -9,11 +9,11 @@ use fairlead_cloud_client::{
     poll,
     wire::{Params, unreadable},
 };
-use fairlead_model::{Acl, AclId, Claimant, CloudResult, Effect, Fault, Holder, IpNet, Tags};
+use fairlead_model::{Acl, AclId, CloudResult, Effect, Fault, IpNet, Owner, Ownership, Tags};
 use futures::future::try_join_all;
 
 use crate::{
-    Clb, api, marks,
+    Clb, api, owner_tags,
     wire::{self, Created},
 };
 
@@ -26,30 +26,32 @@ impl Clb {
         Ok(self.acl_reads.get((), fetch).await?.unwrap_or_default())
     }
 
-    pub(crate) async fn acls_of(&self, owner: &Claimant) -> CloudResult<Vec<Acl>> {
+    pub(crate) async fn acls_of(&self, owner: &Owner) -> CloudResult<Vec<Acl>> {
         let own = self.all_acls().await?.into_iter().filter_map(|acl| {
-            let (holder, _) = marks::read_part(&acl.tags, &acl.name, &[owner]);
-            (holder.is(owner.mark) || holder.precedes(owner.mark, owner)).then(|| self.acl(acl.id, holder))
+            let (ownership, _) = owner_tags::read_part(&acl.tags, &acl.name, &[owner]);
+            (ownership.is(owner.owner_tag) || ownership.precedes(owner.owner_tag, owner))
+                .then(|| self.acl(acl.id, ownership))
         });
         try_join_all(own).await
     }
 
-    async fn acl(&self, id: AclId, holder: Holder) -> CloudResult<Acl> {
+    async fn acl(&self, id: AclId, ownership: Ownership) -> CloudResult<Acl> {
         let acl = self.describe_acl(&id).await?;
         let range = |wire::AclEntry { entry }: &_| {
             let range = entry.parse().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from));
             range.map_err(|_| unreadable(api::DESCRIBE_ACL.action(), format!("{entry:?} is not a range")))
         };
         let ranges = acl.entries.iter().map(range).collect::<Result<_, _>>()?;
-        Ok(Acl { id, holder, ranges })
+        Ok(Acl { id, ownership, ranges })
     }
 
     async fn describe_acl(&self, id: &AclId) -> CloudResult<wire::Acl> {
         self.gateway.call(api::DESCRIBE_ACL, Params::new().set("AclId", id)).await
     }
 
-    pub(crate) async fn create_acl(&self, by: &Claimant, tags: &Tags) -> CloudResult<Effect> {
-        let params = self.marked(by.mark, None, tags)?.set("AclName", marks::part_name(by, "sources"));
+    pub(crate) async fn create_acl(&self, by: &Owner, tags: &Tags) -> CloudResult<Effect> {
+        let params =
+            self.tagged(by.owner_tag, None, tags)?.set("AclName", owner_tags::part_name(by, "sources"));
         let Created { id } = self.gateway.call(api::CREATE_ACL, params).await?;
         self.await_acl(&id.as_str().into()).await?;
         Ok(Effect::Named(id))

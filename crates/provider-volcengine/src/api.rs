@@ -51,8 +51,8 @@ apis! {
     CREATE_GROUP: Clb Action::write("CreateServerGroup");
     MODIFY_GROUP: Clb Action::write("ModifyServerGroupAttributes");
     DELETE_GROUP: Clb Action::write("DeleteServerGroup");
-    ADD_MEMBERS: Clb Action::write("AddServerGroupBackendServers");
-    REMOVE_MEMBERS: Clb Action::write("RemoveServerGroupBackendServers");
+    ADD_BACKENDS: Clb Action::write("AddServerGroupBackendServers");
+    REMOVE_BACKENDS: Clb Action::write("RemoveServerGroupBackendServers");
 
     LIST_ACLS: Clb Action::read("DescribeAcls");
     DESCRIBE_ACL: Clb Action::read("DescribeAclAttributes");

@@ -6,7 +6,7 @@ use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Observed, S
 use crate::{
     Clb, api,
     listeners::handle,
-    marks::{self, Tagged},
+    owner_tags::{self, Tagged},
 };
 
 impl Clb {
@@ -17,11 +17,11 @@ impl Clb {
         match &step.change {
             Change::CreateInstance(new) => return self.create_instance(by, new).await,
             Change::UpdateInstance(changes) => return self.update_instance(instance()?, changes).await,
-            Change::MarkInstance(holder) => {
-                self.mark(Tagged::Instance(instance()?.id.as_str()), holder, None).await?;
+            Change::SetInstanceOwner(ownership) => {
+                self.set_owner(Tagged::Instance(instance()?.id.as_str()), ownership, None).await?;
             }
             Change::TagInstance { set, remove } => {
-                marks::check(set)?;
+                owner_tags::check(set)?;
                 let instance = Tagged::Instance(instance()?.id.as_str());
                 self.untag(instance, &remove.iter().map(String::as_str).collect::<Vec<_>>()).await?;
                 self.tag(instance, set).await?;
@@ -31,23 +31,25 @@ impl Clb {
             Change::CreateAcl { tags } => return self.create_acl(by, tags).await,
             Change::AddRanges { acl, ranges } => self.add_ranges(acl, ranges).await?,
             Change::RemoveRanges { acl, ranges } => self.remove_ranges(acl, ranges).await?,
-            Change::MarkAcl { acl, holder } => self.mark(Tagged::Acl(acl.as_str()), holder, None).await?,
+            Change::SetAclOwner { acl, ownership } => {
+                self.set_owner(Tagged::Acl(acl.as_str()), ownership, None).await?;
+            }
             Change::DeleteAcl(acl) => {
                 self.gateway.send(api::DELETE_ACL, Params::new().set("AclId", acl)).await?;
             }
 
             Change::CreateGroup(new) => return self.create_group(by, &instance()?.id, new).await,
-            Change::AddMembers { group: id, members } => {
-                return self.add_members(by, group(id)?, members).await;
+            Change::AddBackends { group: id, backends } => {
+                return self.add_backends(by, group(id)?, backends).await;
             }
-            Change::WeighMembers { group: id, members } => {
-                return self.weigh_members(group(id)?, members).await;
+            Change::WeighBackends { group: id, backends } => {
+                return self.weigh_backends(group(id)?, backends).await;
             }
-            Change::RemoveMembers { group: id, members } => {
-                return self.remove_members(group(id)?, members).await;
+            Change::RemoveBackends { group: id, backends } => {
+                return self.remove_backends(group(id)?, backends).await;
             }
-            Change::MarkGroup { group, holder, label } => {
-                self.mark(Tagged::Group(group.as_str()), holder, Some(label)).await?;
+            Change::SetGroupOwner { group, ownership, label } => {
+                self.set_owner(Tagged::Group(group.as_str()), ownership, Some(label)).await?;
             }
             Change::DeleteGroup(id) => self.delete_group(id).await?,
 
@@ -58,8 +60,8 @@ impl Clb {
                 let old = instance()?.listener(listener.key()).ok_or_else(|| unseen("the listener"))?;
                 self.update_listener(old, listener, changes, &observed.acls).await?;
             }
-            Change::MarkListener(listener) => {
-                self.mark(Tagged::Listener(handle(listener)?), &listener.holder, None).await?;
+            Change::SetListenerOwner(listener) => {
+                self.set_owner(Tagged::Listener(handle(listener)?), &listener.ownership, None).await?;
             }
             Change::StartListener(listener) => {
                 self.modify_listener(listener, Params::new().set("Enabled", "on")).await?;
@@ -68,10 +70,10 @@ impl Clb {
 
             Change::StartInstance
             | Change::FlagReuse(_)
-            | Change::DeleteMark(_)
+            | Change::DeleteOwnerTag(_)
             | Change::CreateAddress(_)
             | Change::UpdateAddress { .. }
-            | Change::MarkAddress { .. }
+            | Change::SetAddressOwner { .. }
             | Change::BindAddress(_)
             | Change::UnbindAddress(_)
             | Change::DeleteAddress { .. } => {

@@ -7,102 +7,109 @@ use std::collections::BTreeSet;
 
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
-    Claimant, CloudError, CloudResult, Effect, Fault, Group, GroupId, Holder, InstanceId, Member, Members,
-    NewGroup, Registration, ServerKind,
+    Backend, BackendGroup, Backends, CloudError, CloudResult, Effect, Fault, GroupId, InstanceId,
+    NewBackendGroup, Owner, Ownership, Registration, ServerKind,
 };
 
 use crate::{
     Clb, api,
     apply::unseen,
-    marks,
+    owner_tags,
     wire::{Added, Created},
 };
 
 impl Clb {
     pub(crate) async fn create_group(
         &self,
-        by: &Claimant,
+        by: &Owner,
         instance: &InstanceId,
-        new: &NewGroup,
+        new: &NewBackendGroup,
     ) -> CloudResult<Effect> {
         let params = self
-            .marked(by.mark, Some(&new.label), &new.tags)?
+            .tagged(by.owner_tag, Some(&new.label), &new.tags)?
             .set("LoadBalancerId", instance)
-            .set("ServerGroupName", marks::part_name(by, &new.label))
+            .set("ServerGroupName", owner_tags::part_name(by, &new.label))
             .set("Type", "instance")
-            .objects("Servers", servers(&new.members, None));
+            .objects("Servers", servers(&new.backends, None));
         let created = self.gateway.call::<Created>(api::CREATE_GROUP, params).await;
-        Ok(Effect::Named(created.inspect_err(|error| self.doubt(&new.members, error))?.id))
+        Ok(Effect::Named(created.inspect_err(|error| self.doubt(&new.backends, error))?.id))
     }
 
     pub(crate) async fn delete_group(&self, id: &GroupId) -> CloudResult<()> {
         self.gateway.send(api::DELETE_GROUP, Params::new().set("ServerGroupId", id)).await
     }
 
-    pub(crate) async fn add_members(
+    pub(crate) async fn add_backends(
         &self,
-        by: &Claimant,
-        group: &Group,
-        members: &Members,
+        by: &Owner,
+        group: &BackendGroup,
+        backends: &Backends,
     ) -> CloudResult<Effect> {
-        let holder = (group.holder == Holder::Nobody).then_some(Holder::Fairlead(by.mark));
+        let ownership = (group.ownership == Ownership::Nobody).then_some(Ownership::Fairlead(by.owner_tag));
         let params = Params::new()
             .set("ServerGroupId", &group.id)
-            .objects("Servers", servers(members, holder.as_ref()));
-        let added = self.gateway.call::<Added>(api::ADD_MEMBERS, params).await;
-        let ids = added.inspect_err(|error| self.doubt(members, error))?.server_ids;
-        let ([id], [(member, weight)]) = (&ids[..], &Vec::from_iter(members)[..]) else {
+            .objects("Servers", servers(backends, ownership.as_ref()));
+        let added = self.gateway.call::<Added>(api::ADD_BACKENDS, params).await;
+        let ids = added.inspect_err(|error| self.doubt(backends, error))?.server_ids;
+        let ([id], [(backend, weight)]) = (&ids[..], &Vec::from_iter(backends)[..]) else {
             return Ok(Effect::AsPlanned);
         };
         let mut group = group.clone();
-        let registration =
-            Registration { weight: **weight, holder: holder.map(Box::new), handle: Some(id.as_str().into()) };
-        group.members.insert((*member).clone(), registration);
+        let registration = Registration { weight: **weight, ownership, handle: Some(id.as_str().into()) };
+        group.backends.insert((*backend).clone(), registration);
         Ok(Effect::Group(group))
     }
 
     /// A refusal may mean that an address has moved to another ENI since it was looked up.
-    fn doubt(&self, members: &Members, error: &CloudError) {
+    fn doubt(&self, backends: &Backends, error: &CloudError) {
         if error.fault == Fault::Refused {
-            self.tenancies.forget(|server| members.keys().any(|member| member.server == *server));
+            self.tenancies.forget(|server| backends.keys().any(|backend| backend.server == *server));
         }
     }
 
-    pub(crate) async fn weigh_members(&self, group: &Group, members: &Members) -> CloudResult<Effect> {
-        let (mut group, ids) = self.identify(group, &members.keys().collect::<Vec<_>>()).await?;
+    pub(crate) async fn weigh_backends(
+        &self,
+        group: &BackendGroup,
+        backends: &Backends,
+    ) -> CloudResult<Effect> {
+        let (mut group, ids) = self.identify(group, &backends.keys().collect::<Vec<_>>()).await?;
         let edit = |(id, weight)| Params::new().set("ServerId", id).set("Weight", weight);
-        let edits: Vec<_> = ids.iter().zip(members.values()).map(edit).collect();
+        let edits: Vec<_> = ids.iter().zip(backends.values()).map(edit).collect();
         self.gateway
             .send(api::MODIFY_GROUP, Params::new().set("ServerGroupId", &group.id).objects("Servers", edits))
             .await?;
-        for (member, registration) in &mut group.members {
-            registration.weight = members.get(member).copied().unwrap_or(registration.weight);
+        for (backend, registration) in &mut group.backends {
+            registration.weight = backends.get(backend).copied().unwrap_or(registration.weight);
         }
         Ok(Effect::Group(group))
     }
 
-    pub(crate) async fn remove_members(
+    pub(crate) async fn remove_backends(
         &self,
-        group: &Group,
-        members: &BTreeSet<Member>,
+        group: &BackendGroup,
+        backends: &BTreeSet<Backend>,
     ) -> CloudResult<Effect> {
-        let (mut group, ids) = self.identify(group, &Vec::from_iter(members)).await?;
+        let (mut group, ids) = self.identify(group, &Vec::from_iter(backends)).await?;
         self.gateway
-            .send(api::REMOVE_MEMBERS, Params::new().set("ServerGroupId", &group.id).list("ServerIds", ids))
+            .send(api::REMOVE_BACKENDS, Params::new().set("ServerGroupId", &group.id).list("ServerIds", ids))
             .await?;
-        group.members.retain(|member, _| !members.contains(member));
+        group.backends.retain(|backend, _| !backends.contains(backend));
         Ok(Effect::Group(group))
     }
 
-    /// The IDs of `members`, and the group with any that were read on the way.
-    async fn identify(&self, group: &Group, members: &[&Member]) -> CloudResult<(Group, Vec<Box<str>>)> {
-        let ids = |group: &Group| -> Option<Vec<_>> {
-            members.iter().map(|member| group.members.get(member)?.handle.clone()).collect()
+    /// The IDs of `backends`, and the group with any that were read on the way.
+    async fn identify(
+        &self,
+        group: &BackendGroup,
+        backends: &[&Backend],
+    ) -> CloudResult<(BackendGroup, Vec<String>)> {
+        let ids = |group: &BackendGroup| -> Option<Vec<_>> {
+            backends.iter().map(|backend| group.backends.get(backend)?.handle.clone()).collect()
         };
         let mut group = group.clone();
         if ids(&group).is_none() {
-            for (member, listed) in self.members_of(&group).await? {
-                group.members.entry(member).and_modify(|known| known.handle = listed.handle);
+            for (backend, listed) in self.backends_of(&group).await? {
+                group.backends.entry(backend).and_modify(|known| known.handle = listed.handle);
             }
         }
         let ids = ids(&group).ok_or_else(|| unseen("a member"))?;
@@ -110,15 +117,15 @@ impl Clb {
     }
 }
 
-fn servers(members: &Members, holder: Option<&Holder>) -> Vec<Params> {
-    let server = |(Member { server, port }, weight): (&Member, &u8)| {
+fn servers(backends: &Backends, ownership: Option<&Ownership>) -> Vec<Params> {
+    let server = |(Backend { server, port }, weight): (&Backend, &u8)| {
         Params::new()
             .set("Type", if server.kind == ServerKind::Node { "ecs" } else { "eni" })
             .set("InstanceId", &server.id)
             .maybe("Ip", server.ip)
             .maybe("Port", *port)
             .set("Weight", weight)
-            .maybe("Description", holder.and_then(Holder::text))
+            .maybe("Description", ownership.and_then(Ownership::text))
     };
-    members.iter().map(server).collect()
+    backends.iter().map(server).collect()
 }

@@ -2,30 +2,32 @@
 
 use fairlead_cloud_client::{poll, wire::Params};
 use fairlead_model::{
-    Claimant, CloudResult, Effect, Exposure, Fault, Instance, InstanceId, InstanceState, NewInstance,
-    Options, options::Part,
+    CloudResult, Effect, Exposure, Fault, Instance, InstanceId, InstanceState, NewInstance, Options, Owner,
+    options::Part,
 };
 
 use crate::{
-    Clb, api, marks,
+    Clb, api,
     options::{BILLING, BY_USAGE, EIP_FIELDS, NAME, PACKAGE, SPEC, SUBNET, TABLE},
+    owner_tags,
     rules::is,
     wire::Ordered,
 };
 
 impl Clb {
-    pub(crate) async fn create_instance(&self, by: &Claimant, new: &NewInstance) -> CloudResult<Effect> {
+    pub(crate) async fn create_instance(&self, by: &Owner, new: &NewInstance) -> CloudResult<Effect> {
         let action = api::CREATE_INSTANCE.action();
         let subnet = new.options.get(SUBNET).or(self.default_subnet.as_ref()).ok_or_else(|| {
             let message = format!("set {}, or network.subnetIds on the provider", TABLE.key(SUBNET));
             action.error(Fault::Refused, "NoSubnet", message)
         })?;
-        let name = new.options.get(NAME).cloned().unwrap_or_else(|| marks::instance_name(by, new.mark));
+        let name =
+            new.options.get(NAME).cloned().unwrap_or_else(|| owner_tags::instance_name(by, new.owner_tag));
         let applies = |(field, value): &(&str, &str)| {
             !value.is_empty() && (new.exposure == Exposure::Public || !field.starts_with(EIP_FIELDS))
         };
         let params = self
-            .marked(new.mark, None, &new.tags)?
+            .tagged(new.owner_tag, None, &new.tags)?
             .all(TABLE.fields(Part::Instance, &new.options).filter(applies))
             .set("RegionId", &self.gateway.region)
             .set("Type", new.exposure.name())
@@ -41,11 +43,12 @@ impl Clb {
             ));
         };
         let id = id.into();
-        let mut instance =
-            self.await_head("the new instance", &id, |head| head.state != InstanceState::Pending).await?;
-        if !instance.holder.is(new.mark) {
+        let mut instance = self
+            .await_summary("the new instance", &id, |summary| summary.state != InstanceState::Pending)
+            .await?;
+        if !instance.ownership.is(new.owner_tag) {
             let message =
-                format!("the token was answered with instance {id}, which no longer bears its mark");
+                format!("the token was answered with instance {id}, which no longer bears its owner tag");
             return Err(action.error(Fault::Conflict, "Replayed", message));
         }
         // A listing lacks the EIP's settings, and they are not worth another call.
@@ -57,13 +60,13 @@ impl Clb {
         Ok(Effect::Instance(Box::new(instance)))
     }
 
-    async fn await_head(
+    async fn await_summary(
         &self,
         what: &str,
         id: &InstanceId,
         done: impl Fn(&Instance) -> bool,
     ) -> CloudResult<Instance> {
-        poll(what, || async { Ok(self.head_by_id(id).await?.filter(&done)) }).await
+        poll(what, || async { Ok(self.summary_by_id(id).await?.filter(&done)) }).await
     }
 
     pub(crate) async fn update_instance(
@@ -87,9 +90,11 @@ impl Clb {
             .maybe("LoadBalancerSpec", spec);
         self.gateway.send(api::CONVERT_BILLING, params).await?;
         // It may show late, and a plan that missed it would order it again.
-        self.await_head("the new billing type", &instance.id, |head| is(&head.options, BILLING, &billing))
-            .await?;
-        let options = self.head(self.detail(&instance.id).await?).options;
+        self.await_summary("the new billing type", &instance.id, |summary| {
+            is(&summary.options, BILLING, &billing)
+        })
+        .await?;
+        let options = self.summary(self.detail(&instance.id).await?).options;
         Ok(Effect::Instance(Box::new(Instance { options, ..instance.clone() })))
     }
 
@@ -137,7 +142,8 @@ impl Clb {
             }
             other => other?,
         }
-        poll("the instance to go", || async { Ok(self.head_by_id(id).await?.is_none().then_some(())) }).await
+        poll("the instance to go", || async { Ok(self.summary_by_id(id).await?.is_none().then_some(())) })
+            .await
     }
 
     async fn empty_instance(&self, id: &InstanceId) -> CloudResult<()> {

@@ -8,9 +8,9 @@ mod groups;
 mod instance;
 mod listeners;
 mod locate;
-mod marks;
 mod observe;
 mod options;
+mod owner_tags;
 mod reply;
 mod rules;
 mod sign;
@@ -24,14 +24,14 @@ use std::{
 use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, Driver, LookupCache, SettingsError, wire::Params};
 use fairlead_model::{
-    AccountId, Acl, Claimant, CloudResult, Dialect, Digest, Effect, Group, Holder, Host, Instance,
-    InstanceId, Intent, Layout, Listener, Located, Mark, Member, Observed, Predecessor, Provider,
-    Registration, Reuse, Server, Step, Sweep,
+    AccountId, Acl, Backend, BackendGroup, Capabilities, CloudResult, Digest, Effect, Host, Instance,
+    InstanceId, Layout, Listener, Located, Observed, Owner, OwnerTag, Ownership, Predecessor, Provider,
+    Registration, Reuse, Server, Spec, Step, Sweep,
 };
 
-pub const CLB: Driver = Driver { dialect: &DIALECT, connect };
+pub const CLB: Driver = Driver { capabilities: &CAPABILITIES, connect };
 
-static DIALECT: Dialect = Dialect {
+static CAPABILITIES: Capabilities = Capabilities {
     name: "volcengine-clb",
     classes: &["volcengine.com/clb"],
     table: options::TABLE,
@@ -48,7 +48,7 @@ static DIALECT: Dialect = Dialect {
         finalizers: &["service.kubernetes.io/load-balancer-cleanup"],
         ..Predecessor::NONE
     },
-    ..Dialect::PLAIN
+    ..Capabilities::PLAIN
 };
 
 struct Clb {
@@ -56,7 +56,7 @@ struct Clb {
     cluster: Digest,
     vpc: String,
     default_subnet: Option<String>,
-    heads_by_id: Batcher<InstanceId, Instance>,
+    summaries_by_id: Batcher<InstanceId, Instance>,
     acl_reads: Batcher<(), Vec<wire::Acl>>,
     tenancies: LookupCache<locate::Tenancy, Server>,
 }
@@ -68,7 +68,7 @@ fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
         cluster: connection.cluster,
         vpc: connection.required_vpc()?,
         default_subnet: connection.subnet_ids.into_iter().next(),
-        heads_by_id: Batcher::new(IDS_PER_LISTING),
+        summaries_by_id: Batcher::new(IDS_PER_LISTING),
         acl_reads: Batcher::new(usize::MAX),
         tenancies: LookupCache::default(),
     }))
@@ -82,51 +82,67 @@ impl Provider for Clb {
     }
 
     async fn list(&self) -> CloudResult<Vec<Instance>> {
-        self.marked_heads().await
+        self.tagged_summaries().await
     }
 
     async fn sweep(&self) -> CloudResult<Sweep> {
-        let acl =
-            |acl: wire::Acl| Acl { holder: marks::holder(&acl.tags), id: acl.id, ranges: BTreeSet::new() };
+        let acl = |acl: wire::Acl| Acl {
+            ownership: owner_tags::ownership(&acl.tags),
+            id: acl.id,
+            ranges: BTreeSet::new(),
+        };
         let acls = self.all_acls().await?.into_iter().map(acl).collect();
-        Ok(Sweep { instances: self.heads(Params::new()).await?, addresses: Vec::new(), acls })
+        Ok(Sweep { instances: self.summaries(Params::new()).await?, addresses: Vec::new(), acls })
     }
 
     async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
-        self.head_by_id(id).await
+        self.summary_by_id(id).await
     }
 
-    async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
-        let name = marks::instance_name(who, home);
-        let is_vkes_form = name == marks::vendor_name(who);
-        if !is_vkes_form && !intent.take_over {
+    async fn predecessors(
+        &self,
+        owner: &Owner,
+        instance_tag: OwnerTag,
+        spec: &Spec,
+    ) -> CloudResult<Vec<Instance>> {
+        let name = owner_tags::instance_name(owner, instance_tag);
+        let is_vkes_form = name == owner_tags::vendor_name(owner);
+        if !is_vkes_form && !spec.take_over {
             return Ok(Vec::new());
         }
-        let mut named = self.heads(Params::new().set("LoadBalancerName", &name)).await?;
-        for head in named.iter_mut().filter(|head| head.holder == Holder::Nobody && head.reuse == Reuse::Open)
+        let mut named = self.summaries(Params::new().set("LoadBalancerName", &name)).await?;
+        for summary in named
+            .iter_mut()
+            .filter(|summary| summary.ownership == Ownership::Nobody && summary.reuse == Reuse::Open)
         {
-            if head.options.get(options::NAME) == Some(&name) {
-                head.holder = Holder::Untagged(home);
+            if summary.options.get(options::NAME) == Some(&name) {
+                summary.ownership = Ownership::Untagged(instance_tag);
             }
         }
-        named.retain(|head| head.holder.cluster().is_none() && head.holder.precedes(home, who));
+        named.retain(|summary| {
+            summary.ownership.cluster().is_none() && summary.ownership.precedes(instance_tag, owner)
+        });
         Ok(named)
     }
 
-    async fn complete(&self, head: Instance, owners: &[Arc<Claimant>]) -> CloudResult<Instance> {
-        let mut instance = self.whole_instance(&head.id, owners).await?;
+    async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {
+        let mut instance = self.whole_instance(&summary.id, owners).await?;
         // Only the look-up by name could tell that it was released.
-        if instance.holder == Holder::Nobody && matches!(head.holder, Holder::Untagged(_)) {
-            instance.holder = head.holder;
+        if instance.ownership == Ownership::Nobody && matches!(summary.ownership, Ownership::Untagged(_)) {
+            instance.ownership = summary.ownership;
         }
         Ok(instance)
     }
 
-    async fn members(&self, _: &Instance, group: &Group) -> CloudResult<BTreeMap<Member, Registration>> {
-        self.members_of(group).await
+    async fn backends(
+        &self,
+        _: &Instance,
+        group: &BackendGroup,
+    ) -> CloudResult<BTreeMap<Backend, Registration>> {
+        self.backends_of(group).await
     }
 
-    async fn acls(&self, owner: &Claimant) -> CloudResult<Vec<Acl>> {
+    async fn acls(&self, owner: &Owner) -> CloudResult<Vec<Acl>> {
         self.acls_of(owner).await
     }
 
@@ -134,11 +150,11 @@ impl Provider for Clb {
         self.servers(hosts).await
     }
 
-    async fn healthy(&self, _: &Instance, listener: &Listener) -> CloudResult<Option<BTreeSet<Member>>> {
+    async fn healthy(&self, _: &Instance, listener: &Listener) -> CloudResult<Option<BTreeSet<Backend>>> {
         if !rules::listener_traits(listener.protocol, &listener.options).health_checked {
             return Ok(None);
         }
-        self.members_up(listener, listeners::handle(listener)?).await.map(Some)
+        self.backends_up(listener, listeners::handle(listener)?).await.map(Some)
     }
 
     async fn apply(&self, step: &Step, observed: &Observed) -> CloudResult<Effect> {

@@ -2,15 +2,15 @@
 
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
-    Acl, AclId, Claimant, CloudResult, Effect, InstanceId, Listener, Options, Protocol, Tags,
+    Acl, AclId, CloudResult, Effect, InstanceId, Listener, Options, Owner, Protocol, Tags,
     options::{Part, Row, items},
 };
 
 use crate::{
     Clb, api,
     apply::unseen,
-    marks,
     options::{ACL_IDS, ACL_STATUS, ACL_TYPE, CERT, CERT_SOURCE, DRAIN, TABLE},
+    owner_tags,
     rules::is,
     wire::Created,
 };
@@ -18,7 +18,7 @@ use crate::{
 impl Clb {
     pub(crate) async fn create_listener(
         &self,
-        by: &Claimant,
+        by: &Owner,
         instance: &InstanceId,
         listener: &Listener,
         tags: &Tags,
@@ -30,11 +30,14 @@ impl Clb {
             // Off is the API's default, and the reference is unclear on whether it needs a timeout.
             options.remove(DRAIN);
         }
-        let params = with_options(self.marked(by.mark, None, tags)?, listener.protocol, &options)
+        let params = with_options(self.tagged(by.owner_tag, None, tags)?, listener.protocol, &options)
             .set("LoadBalancerId", instance)
             .set("Protocol", listener.protocol)
             .set("Port", listener.port)
-            .set("ListenerName", marks::part_name(by, format!("{}-{}", listener.protocol, listener.port)))
+            .set(
+                "ListenerName",
+                owner_tags::part_name(by, format!("{}-{}", listener.protocol, listener.port)),
+            )
             .maybe("ServerGroupId", listener.group.as_ref());
         Ok(Effect::Named(self.gateway.call::<Created>(api::CREATE_LISTENER, params).await?.id))
     }
@@ -90,8 +93,8 @@ fn allow_only(acl: &AclId) -> [(String, String); 3] {
 fn to_send(old: &Listener, new: &Listener, changes: &Options) -> Options {
     let part = Part::Listener(new.protocol);
     let family = |name: &str| {
-        let head = |row: &Row| row.only_when.map_or(row.name, |(switch, _)| switch);
-        if name == CERT { Some(CERT_SOURCE) } else { TABLE.row(part, name).map(head) }
+        let summary = |row: &Row| row.only_when.map_or(row.name, |(switch, _)| switch);
+        if name == CERT { Some(CERT_SOURCE) } else { TABLE.row(part, name).map(summary) }
     };
     let mut options = TABLE.with_defaults(part, &new.options);
     options.retain(|name, value| {

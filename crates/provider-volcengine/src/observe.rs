@@ -7,29 +7,30 @@ use std::{
 
 use fairlead_cloud_client::wire::{Params, unreadable};
 use fairlead_model::{
-    Claimant, CloudError, CloudResult, Fault, Group, GroupId, Holder, Instance, InstanceId, InstanceState,
-    Listener, Member, Options, Registration, Reuse, Server, ServerKind, options::Part,
+    Backend, BackendGroup, CloudError, CloudResult, Fault, GroupId, Instance, InstanceId, InstanceState,
+    Listener, Options, Owner, Ownership, Registration, Reuse, Server, ServerKind, options::Part,
 };
 use futures::future::{try_join, try_join_all};
 
 use crate::{
-    Clb, api, marks,
+    Clb, api,
     options::{
         ACL_IDS, ACL_STATUS, ACL_TYPE, BY_USAGE, EIP_FIELDS, INSTANCE_ID, PACKAGE, PROTECTION, SPEC,
         SYNC_FIELDS, TABLE,
     },
+    owner_tags,
     rules::is,
     wire::{self, Fields},
 };
 
 impl Clb {
-    pub(crate) async fn heads(&self, filter: Params) -> CloudResult<Vec<Instance>> {
+    pub(crate) async fn summaries(&self, filter: Params) -> CloudResult<Vec<Instance>> {
         let listed = self.gateway.list::<wire::Instances>(api::LIST_INSTANCES, filter).await?;
-        Ok(listed.into_iter().map(|instance| self.head(instance)).collect())
+        Ok(listed.into_iter().map(|instance| self.summary(instance)).collect())
     }
 
-    pub(crate) async fn marked_heads(&self) -> CloudResult<Vec<Instance>> {
-        let filter = marks::of_cluster(self.cluster);
+    pub(crate) async fn tagged_summaries(&self) -> CloudResult<Vec<Instance>> {
+        let filter = owner_tags::of_cluster(self.cluster);
         let listed = self.gateway.list::<wire::Instances>(api::LIST_INSTANCES, filter).await?;
         if listed.iter().any(|instance| instance.tags.is_empty()) {
             return Err(unreadable(
@@ -37,19 +38,19 @@ impl Clb {
                 "an instance that was found by a tag shows none",
             ));
         }
-        Ok(listed.into_iter().map(|instance| self.head(instance)).collect())
+        Ok(listed.into_iter().map(|instance| self.summary(instance)).collect())
     }
 
-    pub(crate) async fn head_by_id(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
+    pub(crate) async fn summary_by_id(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
         // No instance has such an ID, and it could fail the call for the whole batch.
         if INSTANCE_ID.canonical(id.as_str()).is_none() {
             return Ok(None);
         }
         let fetch = |ids: Vec<InstanceId>| async {
-            let heads = self.heads(Params::new().list("LoadBalancerIds", ids)).await?;
-            Ok(heads.into_iter().map(|head| (head.id.clone(), head)).collect())
+            let summaries = self.summaries(Params::new().list("LoadBalancerIds", ids)).await?;
+            Ok(summaries.into_iter().map(|summary| (summary.id.clone(), summary)).collect())
         };
-        self.heads_by_id.get(id.clone(), fetch).await
+        self.summaries_by_id.get(id.clone(), fetch).await
     }
 
     pub(crate) async fn detail(&self, id: &InstanceId) -> CloudResult<wire::Instance> {
@@ -60,14 +61,14 @@ impl Clb {
     pub(crate) async fn whole_instance(
         &self,
         id: &InstanceId,
-        owners: &[Arc<Claimant>],
+        owners: &[Arc<Owner>],
     ) -> CloudResult<Instance> {
         let filter = Params::new().set("LoadBalancerId", id);
         let (detail, listed) =
             try_join(self.detail(id), self.gateway.list::<wire::Listeners>(api::LIST_LISTENERS, filter))
                 .await?;
         let names = listed.iter().filter_map(|listener| listener.fields.get("ListenerName"));
-        let mut mentions: BTreeSet<_> = names.filter_map(|name| marks::mentioned(&name)).collect();
+        let mut mentions: BTreeSet<_> = names.filter_map(|name| owner_tags::mentioned(&name)).collect();
         let listeners: Vec<_> = listed.into_iter().filter_map(|listed| listener(listed, owners)).collect();
         let in_use = listeners.iter().filter_map(|listener| listener.group.as_ref());
         let ids: BTreeSet<_> = detail.server_groups.iter().map(|group| &group.id).chain(in_use).collect();
@@ -80,32 +81,35 @@ impl Clb {
                     error
                 }
             })?;
-        mentions.extend(described.iter().filter_map(|group| marks::mentioned(&group.name)));
+        mentions.extend(described.iter().filter_map(|group| owner_tags::mentioned(&group.name)));
         let groups = described.into_iter().map(|group| {
-            let (holder, label) = marks::read_part(&group.tags, &group.name, owners);
-            Group { id: group.id, members: members(group.servers, &holder), label, holder }
+            let (ownership, label) = owner_tags::read_part(&group.tags, &group.name, owners);
+            BackendGroup { id: group.id, backends: backends(group.servers, &ownership), label, ownership }
         });
-        Ok(Instance { listeners, groups: groups.collect(), mentions, ..self.head(detail) })
+        Ok(Instance { listeners, groups: groups.collect(), mentions, ..self.summary(detail) })
     }
 
     async fn describe_group(&self, id: &GroupId) -> CloudResult<wire::Group> {
         self.gateway.call(api::DESCRIBE_GROUP, Params::new().set("ServerGroupId", id)).await
     }
 
-    pub(crate) async fn members_of(&self, group: &Group) -> CloudResult<BTreeMap<Member, Registration>> {
-        Ok(members(self.describe_group(&group.id).await?.servers, &group.holder))
+    pub(crate) async fn backends_of(
+        &self,
+        group: &BackendGroup,
+    ) -> CloudResult<BTreeMap<Backend, Registration>> {
+        Ok(backends(self.describe_group(&group.id).await?.servers, &group.ownership))
     }
 
     /// The members of the listener's own group that are up.
-    pub(crate) async fn members_up(&self, listener: &Listener, id: &str) -> CloudResult<BTreeSet<Member>> {
+    pub(crate) async fn backends_up(&self, listener: &Listener, id: &str) -> CloudResult<BTreeSet<Backend>> {
         let mut report =
             self.gateway.list::<wire::Health>(api::LIST_HEALTH, Params::new().set("ListenerId", id)).await?;
         report
             .retain(|entry| entry.status.as_deref() == Some("Up") && entry.server_group_id == listener.group);
-        Ok(report.into_iter().map(member).collect())
+        Ok(report.into_iter().map(backend).collect())
     }
 
-    pub(crate) fn head(&self, instance: wire::Instance) -> Instance {
+    pub(crate) fn summary(&self, instance: wire::Instance) -> Instance {
         let (fields, is_public) = (&instance.fields, instance.kind.eq_ignore_ascii_case("public"));
         let reuse = match fields.get("VpcId") {
             _ if fields.is("ServiceManaged", "true") => {
@@ -117,24 +121,24 @@ impl Clb {
             _ => Reuse::Open,
         };
         let name = fields.get("LoadBalancerName").unwrap_or_default();
-        let holder = match marks::holder(&instance.tags) {
+        let ownership = match owner_tags::ownership(&instance.tags) {
             // What no Service can use, none can take over either.
-            Holder::Nobody if reuse == Reuse::Open => {
-                marks::vendor_mark(&name, &instance.tags).map(Holder::Vendor).unwrap_or_default()
+            Ownership::Nobody if reuse == Reuse::Open => {
+                owner_tags::vendor_tag(&name, &instance.tags).map(Ownership::Vendor).unwrap_or_default()
             }
-            holder => holder,
+            ownership => ownership,
         };
         let main = fields.get("EniAddress").and_then(|address| address.parse().ok());
         let others =
             instance.eni_addresses.iter().filter_map(|eni| eni.eni_address).filter(|ip| Some(*ip) != main);
         Instance {
-            holder,
+            ownership,
             reuse,
             state: state(&instance, is_public),
             public: instance.eip_address.filter(|_| is_public).into_iter().collect(),
             private: main.into_iter().chain(others).collect(),
             options: instance_options(fields),
-            tags: marks::without_marks(instance.tags),
+            tags: owner_tags::without_owner_tags(instance.tags),
             id: instance.load_balancer_id,
             ..Instance::default()
         }
@@ -171,9 +175,10 @@ fn instance_options(fields: &Fields) -> Options {
 }
 
 /// `None` for one that is being deleted.
-fn listener(listed: wire::Listener, owners: &[Arc<Claimant>]) -> Option<Listener> {
+fn listener(listed: wire::Listener, owners: &[Arc<Owner>]) -> Option<Listener> {
     let fields = &listed.fields;
-    let (holder, _) = marks::read_part(&listed.tags, &fields.get("ListenerName").unwrap_or_default(), owners);
+    let (ownership, _) =
+        owner_tags::read_part(&listed.tags, &fields.get("ListenerName").unwrap_or_default(), owners);
     let options = TABLE.observe(Part::Listener(listed.protocol), |field| match field {
         "HealthCheck.UnhealthyThreshold" => fields.get("HealthCheck.UnHealthyThreshold"),
         "HealthCheck.URI" => fields.get("HealthCheck.Uri"),
@@ -194,25 +199,25 @@ fn listener(listed: wire::Listener, owners: &[Arc<Claimant>]) -> Option<Listener
         group: fields.get("ServerGroupId").map(Into::into),
         acl: options.get(ACL_IDS).filter(|ids| allows && !ids.contains(',')).map(|id| id.as_str().into()),
         options,
-        ..Listener::new(listed.port, listed.protocol, holder)
+        ..Listener::new(listed.port, listed.protocol, ownership)
     })
 }
 
-fn members(listed: Vec<wire::Member>, group_holder: &Holder) -> BTreeMap<Member, Registration> {
-    let register = |listed: wire::Member| {
-        let mark = listed.description.as_deref().and_then(Holder::parse);
+fn backends(listed: Vec<wire::Backend>, group_ownership: &Ownership) -> BTreeMap<Backend, Registration> {
+    let register = |listed: wire::Backend| {
+        let owner_tag = listed.description.as_deref().and_then(Ownership::parse);
         let registration = Registration {
             weight: listed.weight.unwrap_or_default(),
-            holder: mark.filter(|_| *group_holder == Holder::Nobody).map(Box::new),
+            ownership: owner_tag.filter(|_| *group_ownership == Ownership::Nobody),
             handle: Some(listed.server_id.as_str().into()),
         };
-        (member(listed), registration)
+        (backend(listed), registration)
     };
     listed.into_iter().map(register).collect()
 }
 
-fn member(listed: wire::Member) -> Member {
+fn backend(listed: wire::Backend) -> Backend {
     let kind = if listed.kind == "ecs" { ServerKind::Node } else { ServerKind::Pod };
     let server = Server { kind, id: listed.instance_id.unwrap_or_default().into(), ip: listed.ip };
-    Member { server, port: listed.port }
+    Backend { server, port: listed.port }
 }

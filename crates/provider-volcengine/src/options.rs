@@ -120,7 +120,7 @@ pub const TABLE: Table = Table {
         Row::instance(BILLING, Kind::Choice(&[BY_SPEC, BY_USAGE]), "Pay by spec (2) or by usage (3). An edit converts the instance.")
             .default(BY_SPEC).field("LoadBalancerBillingType"),
         Row::instance(SPEC, SPECS, "The size of the instance. An edit takes effect only with sync-fields.")
-            .default("small_1").field("LoadBalancerSpec").only_when(BILLING, &[BY_SPEC]).gated_by(SYNC_FIELDS),
+            .default("small_1").field("LoadBalancerSpec").only_when(BILLING, &[BY_SPEC]).editable_with(SYNC_FIELDS),
         Row::instance(SYNC_FIELDS, Kind::Choice(&[SPEC]), "Lets the spec annotation resize the instance. It can be added at any time."),
         fixed(MASTER_ZONE, Kind::ID, "The primary zone. Unset: that of the subnet.")
             .field("MasterZoneId"),
@@ -151,7 +151,7 @@ pub const TABLE: Table = Table {
         Row::core("server-group-id", Role::JoinGroups, Kind::GROUP_PORTS, "With id: existing server groups to join, as <group>:<Service port>. Their listeners and other members are left alone."),
         Row::core("weight", Role::Weight, Kind::WEIGHT, "With server-group-id: the weight of each of the Service's members.")
             .aliases(&["weights"]).default("100"),
-        Row::core("display-internal-ip", Role::Shown, Kind::BOOL, "List a public instance's private address in the status, after its EIP.")
+        Row::core("display-internal-ip", Role::PublishedAddresses, Kind::BOOL, "List a public instance's private address in the status, after its EIP.")
             .meaning(&[("true", "all"), ("false", "main")]).default("false"),
         Row::core("ip-mode", Role::IpMode, Kind::Choice(&["VIP", "Proxy"]), "The same as fairlead.dev/ip-mode."),
 

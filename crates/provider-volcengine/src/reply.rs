@@ -67,7 +67,7 @@ fn fault_of_status(status: StatusCode) -> Fault {
 
 fn classify(action: Action, code: &str) -> Option<Fault> {
     let is = |api: api::Api| api.action().name == action.name;
-    let edits_members = is(api::REMOVE_MEMBERS) || is(api::MODIFY_GROUP);
+    let edits_backends = is(api::REMOVE_BACKENDS) || is(api::MODIFY_GROUP);
     Some(match code.split_once('.').unwrap_or((code, "")) {
         ("FlowLimitExceeded" | "AccountFlowLimitExceeded", _) => Fault::Throttled,
         (_, "InvalidStatus")
@@ -81,7 +81,7 @@ fn classify(action: Action, code: &str) -> Option<Fault> {
             "NotFound",
         ) => Fault::NotFound,
         ("InvalidAcl", "NotFound") if action.name.contains("Acl") => Fault::NotFound,
-        ("InvalidServer", "NotFound") | ("InvalidServerGroup", "ServerMismatch") if edits_members => {
+        ("InvalidServer", "NotFound") | ("InvalidServerGroup", "ServerMismatch") if edits_backends => {
             Fault::Conflict
         }
         (_, "Conflict" | "InUse") => Fault::Conflict,
@@ -115,15 +115,15 @@ mod tests {
             (api::CREATE_LISTENER, 404, "InvalidCertificate.NotFound", Fault::Refused),
             (api::CREATE_LISTENER, 404, "InvalidAcl.NotFound", Fault::Refused),
             (api::DELETE_ACL, 404, "InvalidAcl.NotFound", Fault::NotFound),
-            (api::ADD_MEMBERS, 404, "InvalidServer.NotFound", Fault::Refused),
-            (api::ADD_MEMBERS, 400, "LimitExceeded.ServerNumber", Fault::Refused),
+            (api::ADD_BACKENDS, 404, "InvalidServer.NotFound", Fault::Refused),
+            (api::ADD_BACKENDS, 400, "LimitExceeded.ServerNumber", Fault::Refused),
             (
-                api::ADD_MEMBERS,
+                api::ADD_BACKENDS,
                 400,
                 "QuotaExceed.ServerNumberEachInstance",
                 Fault::Quota(Quota::BackendsPerInstance),
             ),
-            (api::REMOVE_MEMBERS, 400, "InvalidServerGroup.ServerMismatch", Fault::Conflict),
+            (api::REMOVE_BACKENDS, 400, "InvalidServerGroup.ServerMismatch", Fault::Conflict),
             (api::TAG, 400, "QuotaExceeded.ResourceCustomTags", Fault::Quota(Quota::Other)),
             (api::DESCRIBE_INSTANCE, 404, "InvalidLoadBalancer.NotFound", Fault::NotFound),
             (api::DESCRIBE_INSTANCE, 404, "InvalidActionOrVersion", Fault::Refused),

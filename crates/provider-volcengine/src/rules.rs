@@ -8,12 +8,12 @@ use fairlead_model::{
 };
 
 use crate::{
-    marks,
     options::{
         ACL_STATUS, ACL_TYPE, CHECK, CHECK_DOMAIN, CHECK_INTERVAL, CHECK_TIMEOUT, EIP_BANDWIDTH, EIP_BILLING,
         EIP_FIELDS, ENI_ADDRESS, ENI_COUNT, MASTER_ZONE, PROXY_PROTOCOL, SLAVE_ZONE, TABLE, UDP_EXPECT,
         UDP_REQUEST,
     },
+    owner_tags,
 };
 
 pub fn check(rules: &mut Rules<'_>) {
@@ -45,13 +45,13 @@ fn number(options: &Options, name: &str) -> Option<i64> {
 }
 
 fn reuses(rules: &Rules<'_>) -> bool {
-    let instance = &rules.intent().instance;
+    let instance = &rules.spec().instance;
     instance.id.is_some() && !instance.inherited
 }
 
 /// VKE writes its defaults back onto Services, where they apply and where they do not.
 fn drop_what_does_not_apply(rules: &mut Rules<'_>) {
-    if rules.intent().exposure == Some(Exposure::Private) {
+    if rules.spec().exposure == Some(Exposure::Private) {
         ignore(rules, |row| row.field.starts_with(EIP_FIELDS), "on a private instance");
     }
     if reuses(rules) {
@@ -61,7 +61,7 @@ fn drop_what_does_not_apply(rules: &mut Rules<'_>) {
 
 fn ignore(rules: &mut Rules<'_>, which: fn(&Row) -> bool, place: &str) {
     for row in TABLE.of(Part::Instance).filter(|row| which(row)) {
-        if rules.intent_mut().options.remove(row.name).is_some() {
+        if rules.spec_mut().options.remove(row.name).is_some() {
             rules.warn(row.name, format!("has no effect {place}"));
         }
     }
@@ -69,7 +69,7 @@ fn ignore(rules: &mut Rules<'_>, which: fn(&Row) -> bool, place: &str) {
 
 fn eip_bandwidth(rules: &mut Rules<'_>) {
     const MOST_BY_TRAFFIC: i64 = 200;
-    let options = &rules.intent().options;
+    let options = &rules.spec().options;
     if let Some(mbps) = number(options, EIP_BANDWIDTH).filter(|mbps| *mbps > MOST_BY_TRAFFIC)
         && !is(options, EIP_BILLING, "2")
     {
@@ -79,7 +79,7 @@ fn eip_bandwidth(rules: &mut Rules<'_>) {
 }
 
 fn zones(rules: &mut Rules<'_>) {
-    let options = &rules.intent().options;
+    let options = &rules.spec().options;
     if let Some(slave) = options.get(SLAVE_ZONE)
         && options.get(MASTER_ZONE).is_none_or(|master| master == slave)
     {
@@ -89,8 +89,8 @@ fn zones(rules: &mut Rules<'_>) {
 }
 
 fn private_addresses(rules: &mut Rules<'_>) {
-    let intent = rules.intent();
-    let (address, count) = (intent.options.get(ENI_ADDRESS), intent.options.get(ENI_COUNT));
+    let spec = rules.spec();
+    let (address, count) = (spec.options.get(ENI_ADDRESS), spec.options.get(ENI_COUNT));
     let (name, message) = match (address, count) {
         (Some(address), _) if address.parse::<Ipv4Addr>().is_err() => {
             (ENI_ADDRESS, format!("{address:?} is not allowed; allowed: an IPv4 address"))
@@ -98,7 +98,7 @@ fn private_addresses(rules: &mut Rules<'_>) {
         (Some(_), Some(count)) => {
             (ENI_COUNT, format!("{count:?} cannot be combined with {}", TABLE.key(ENI_ADDRESS)))
         }
-        (None, Some(count)) if intent.exposure != Some(Exposure::Private) => {
+        (None, Some(count)) if spec.exposure != Some(Exposure::Private) => {
             (ENI_COUNT, format!("{count:?} needs {} to be PRIVATE", TABLE.key("address-type")))
         }
         _ => return,
@@ -108,13 +108,13 @@ fn private_addresses(rules: &mut Rules<'_>) {
 
 fn tags(rules: &mut Rules<'_>) {
     let Some((_, key)) = rules.role(Role::Tags) else { return };
-    let tags = &rules.intent().tags;
+    let tags = &rules.spec().tags;
     let flaw = if reuses(rules) {
         Some("cannot tag an existing instance".to_owned())
-    } else if tags.len() > marks::MAX_OTHER_TAGS {
-        Some(format!("has {} tags; allowed: {}", tags.len(), marks::MAX_OTHER_TAGS))
+    } else if tags.len() > owner_tags::MAX_OTHER_TAGS {
+        Some(format!("has {} tags; allowed: {}", tags.len(), owner_tags::MAX_OTHER_TAGS))
     } else {
-        marks::flaw_in(tags)
+        owner_tags::flaw_in(tags)
     };
     if let Some(flaw) = flaw {
         rules.refuse(key, flaw);
@@ -123,14 +123,14 @@ fn tags(rules: &mut Rules<'_>) {
 
 fn weight(rules: &mut Rules<'_>) {
     if let (Some((_, key)), None) = (rules.role(Role::Weight), rules.role(Role::JoinGroups)) {
-        rules.intent_mut().backends.weights.each = None;
+        rules.spec_mut().backends.weights.each = None;
         rules.warn(key, format!("has no effect without {}", TABLE.key("server-group-id")));
     }
 }
 
 fn health_checks(rules: &mut Rules<'_>) {
     let mut flaws = Vec::new();
-    for listener in &mut rules.intent_mut().listeners {
+    for listener in &mut rules.spec_mut().listeners {
         let in_force = TABLE.with_defaults(Part::Listener(listener.protocol), &listener.options);
         let options = &mut listener.options;
         if let Some((interval, timeout)) =
@@ -160,14 +160,14 @@ fn health_checks(rules: &mut Rules<'_>) {
 
 /// A listener has one ACL setting: the user's, or the one that enforces the source ranges.
 fn access_control(rules: &mut Rules<'_>) {
-    let intent = rules.intent_mut();
-    if intent.source_ranges.is_empty() {
+    let spec = rules.spec_mut();
+    if spec.source_ranges.is_empty() {
         return;
     }
-    if intent.listeners.iter().any(|listener| is(&listener.options, ACL_STATUS, "on")) {
+    if spec.listeners.iter().any(|listener| is(&listener.options, ACL_STATUS, "on")) {
         return rules.refuse(ACL_STATUS, "\"on\" cannot be combined with spec.loadBalancerSourceRanges");
     }
-    let turned_off = intent.listeners.iter_mut().filter_map(|listener| listener.options.remove(ACL_STATUS));
+    let turned_off = spec.listeners.iter_mut().filter_map(|listener| listener.options.remove(ACL_STATUS));
     if turned_off.count() > 0 {
         rules.warn(ACL_STATUS, "has no effect: an ACL enforces spec.loadBalancerSourceRanges");
     }

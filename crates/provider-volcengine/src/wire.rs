@@ -38,7 +38,7 @@ pages! {
     Instances: "LoadBalancers" of Instance;
     Listeners: "Listeners" of Listener;
     Acls: "Acls" of Acl;
-    Health: "Results" of Member;
+    Health: "Results" of Backend;
 }
 
 /// The fields that the option table reads by name.
@@ -150,13 +150,13 @@ pub struct Group {
     #[serde(default, deserialize_with = "tags")]
     pub tags: Tags,
     #[serde(default, deserialize_with = "nullable")]
-    pub servers: Vec<Member>,
+    pub servers: Vec<Backend>,
 }
 
 /// A member as its group lists it, or as a health report does.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Member {
+pub struct Backend {
     pub server_id: String,
     #[serde(rename = "Type")]
     pub kind: String,

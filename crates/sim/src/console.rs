@@ -57,7 +57,7 @@ impl Console<'_> {
         Ok(id)
     }
 
-    /// A running TCP listener that bears no mark, with an empty group where the cloud needs one.
+    /// A running TCP listener that bears no owner tag, with an empty group where the cloud needs one.
     pub fn create_listener(&self, instance: &str, port: u16) -> Done {
         match self.site.cloud {
             AlibabaSlb | AlibabaElb => {
@@ -85,7 +85,7 @@ impl Console<'_> {
         .map(drop)
     }
 
-    /// A group that bears no mark, with one server. Where backends hang on the instance, it joins those.
+    /// A group that bears no owner tag, with one server. Where backends hang on the instance, it joins those.
     pub fn create_group(&self, instance: &str, server: &Server) -> Done {
         let (id, ip, port) = (&server.id, server.ip, HAND_MADE_PORT);
         match self.site.cloud {

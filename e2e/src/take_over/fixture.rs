@@ -41,7 +41,7 @@ impl Fixture {
     }
 
     /// Puts it all in place. The instances move to the addresses that `block` holds, so that they meet no
-    /// other test's, and their marks follow the UIDs that the Services get.
+    /// other test's, and their owner tags follow the UIDs that the Services get.
     pub async fn restore(bed: &Testbed, block: &ReservedPort) -> Result<()> {
         let text = fs::read_to_string(repository(FILE))?;
         let recorded: Self = serde_json::from_str(&text)?;

@@ -9,7 +9,7 @@ use fairlead_emulator::{
     Settings,
 };
 use fairlead_model::{
-    Dialect, MAX_LIST_ITEMS, Policy, ServiceFacts, ServicePort, Transport,
+    Capabilities, MAX_LIST_ITEMS, Policy, ServiceFacts, ServicePort, Transport,
     options::{Kind, Mutability, PORTABLE, Row, Scope, Table},
     read,
 };
@@ -17,9 +17,11 @@ use fairlead_sim::{Json, READY, Service, Site};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-pub fn dialect(cloud: Cloud) -> &'static Dialect {
-    let mut dialects = fairlead::DRIVERS.iter().map(|driver| driver.dialect);
-    dialects.find(|dialect| dialect.name == Site::of(cloud).provider_type).expect("each cloud has a driver")
+pub fn capabilities(cloud: Cloud) -> &'static Capabilities {
+    let mut all_capabilities = fairlead::DRIVERS.iter().map(|driver| driver.capabilities);
+    all_capabilities
+        .find(|capabilities| capabilities.name == Site::of(cloud).provider_type)
+        .expect("each cloud has a driver")
 }
 
 async fn install(bed: &Testbed, action: &str) -> Result<()> {
@@ -113,17 +115,19 @@ fn samples(kind: &Kind) -> Vec<String> {
 }
 
 /// Every option that a Service can set: the cloud, its dialect, the option's table and its row.
-fn options() -> impl Iterator<Item = (Cloud, &'static Dialect, &'static Table, &'static Row)> {
-    let tables =
-        Cloud::ALL.map(|cloud| (cloud, &dialect(cloud).table)).into_iter().chain([(AlibabaSlb, &PORTABLE)]);
+fn options() -> impl Iterator<Item = (Cloud, &'static Capabilities, &'static Table, &'static Row)> {
+    let tables = Cloud::ALL
+        .map(|cloud| (cloud, &capabilities(cloud).table))
+        .into_iter()
+        .chain([(AlibabaSlb, &PORTABLE)]);
     tables.flat_map(move |(cloud, table)| {
         let is_read =
             |row: &&Row| !matches!(row.scope, Scope::Ignored | Scope::Bookkeeping) && !row.from_pool;
-        table.rows.iter().filter(is_read).map(move |row| (cloud, dialect(cloud), table, row))
+        table.rows.iter().filter(is_read).map(move |row| (cloud, capabilities(cloud), table, row))
     })
 }
 
-fn operator_refuses(dialect: &Dialect, key: &str, value: &str) -> bool {
+fn operator_refuses(capabilities: &Capabilities, key: &str, value: &str) -> bool {
     let port = ServicePort {
         name: String::new(),
         number: 80,
@@ -133,26 +137,26 @@ fn operator_refuses(dialect: &Dialect, key: &str, value: &str) -> bool {
     };
     let annotations = [(key.to_owned(), value.to_owned())].into();
     let facts = ServiceFacts { annotations, ports: vec![port], ..ServiceFacts::default() };
-    read(dialect, &facts, Policy::default()).errors.iter().any(|error| error.key == key)
+    read(capabilities, &facts, Policy::default()).errors.iter().any(|error| error.key == key)
 }
 
 #[tokio::test]
 async fn the_policy_agrees_with_the_operator_on_every_option() -> Result<()> {
     let bed = denying_on_all_clouds().await?;
     let (mut cases, mut services) = (Vec::new(), Vec::new());
-    for (cloud, dialect, table, row) in options() {
+    for (cloud, capabilities, table, row) in options() {
         let key = table.key(row.name);
         let synonyms = row.synonyms.iter().map(|(accepted, _)| accepted.to_uppercase());
         let values = samples(&row.kind).into_iter().chain(synonyms).map(|value| format!(" {value}\n"));
         let mut outcomes = BTreeSet::new();
         for value in values {
             let is_bad = table.rows_for(&key).all(|row| row.canonical(&value).is_none());
-            assert!(!is_bad || operator_refuses(dialect, &key, &value), "{key}: {value}");
+            assert!(!is_bad || operator_refuses(capabilities, &key, &value), "{key}: {value}");
             outcomes.insert(is_bad);
             services.push(
                 Testbed::service(cloud, &format!("s{}", cases.len())).tcp(80).annotate(&key, &value).into(),
             );
-            cases.push((format!("{}: {key}: {value:.40}", dialect.name), is_bad));
+            cases.push((format!("{}: {key}: {value:.40}", capabilities.name), is_bad));
         }
         assert_eq!(outcomes.len(), 2, "{key} needs a good and a bad sample");
     }
@@ -168,12 +172,12 @@ async fn every_immutable_option_is_fixed_once_the_service_is_ready() -> Result<(
     let bed = denying_on_all_clouds().await?;
     let (mut originals, mut edits, mut respellings) = (Vec::new(), Vec::new(), Vec::new());
     let mut expected = BTreeSet::new();
-    for (n, (cloud, dialect, table, row)) in options().enumerate() {
+    for (n, (cloud, capabilities, table, row)) in options().enumerate() {
         let (key, name) = (table.key(row.name), format!("s{n}"));
         let mut values = samples(&row.kind).into_iter().filter_map(|value| row.canonical(&value));
         let first = values.next().context("no sample")?;
         let second = values.find(|value| *value != first);
-        let ours = dialect.predecessor.id_annotation == Some(&key);
+        let ours = capabilities.predecessor.id_annotation == Some(&key);
         let Some(second) = second.filter(|_| row.mutability == Mutability::Immutable && !ours) else {
             continue;
         };

@@ -13,7 +13,7 @@ use fairlead_sim::{Json, SECRET, Site, VENDOR_CLUSTER_ID};
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-use crate::admission::dialect;
+use crate::admission::capabilities;
 
 struct Outcome {
     succeeded: bool,
@@ -182,16 +182,16 @@ async fn plan_finds_the_vendors_cluster_id_even_where_the_instance_is_found_by_i
     bed.apply_all([elb, blb.vendor("backend-label", "kubernetes.io/hostname=n3")]).await?;
     bed.until_all_ready(2).await?;
     operator.terminate().await?;
-    // A release leaves the marks that the vendor's controller would have made.
+    // A release leaves the owner tags that the vendor's controller would have made.
     fairlead(&bed, "release", &[]).await?.succeeds(&[]);
     bed.kubectl("annotate service blb service.beta.kubernetes.io/cce-load-balancer-id-").await?;
     for (cloud, name) in services {
-        let theirs = &dialect(cloud).predecessor;
+        let theirs = &capabilities(cloud).predecessor;
         bed.patch(&format!("service {name}"), json!({"metadata": {"finalizers": theirs.finalizers}})).await?;
         let mut provider = bed.provider(cloud);
         provider["spec"]["vendorClusterId"] = "guess".into();
         let warning =
-            format!("Provider {name}\n  warning: the vendor's marks name cluster {VENDOR_CLUSTER_ID:?}");
+            format!("Provider {name}\n  warning: the vendor's tags name cluster {VENDOR_CLUSTER_ID:?}");
         fairlead(&bed, "plan", &[provider]).await?.fails(&[&warning]);
     }
     fairlead(&bed, "plan", &[]).await?.succeeds(&["as the provider does", "0 to create"]);
@@ -319,7 +319,7 @@ async fn release_frees_every_service_while_its_traffic_goes_on() -> Result<()> {
     fairlead(&bed, "release", &[]).await?.fails(&["the operator is running"]);
     operator.terminate().await?;
 
-    // Under another cluster ID no mark would be found, and every Service would pass for released.
+    // Under another cluster ID no owner tag would be found, and every Service would pass for released.
     fairlead(&bed, "release --cluster-id=other", &[]).await?.fails(&[
         "WrongClusterId",
         "pass --cluster-id=",
@@ -346,10 +346,10 @@ async fn release_frees_every_service_while_its_traffic_goes_on() -> Result<()> {
     for trace in ["fairlead.dev/cleanup", "fairlead.dev/bound", "LoadBalancerBinding", "laptop"] {
         assert!(!objects.contains(trace), "{trace} is in {objects}");
     }
-    // Where the mark is a tag, an instance or an address keeps the name that it was given.
+    // Where the owner tag is a tag, an instance or an address keeps the name that it was given.
     let cloud = serde_json::to_string(&bed.cloud.snapshot())?;
     let unnamed = cloud.to_lowercase().replace(r#"name":"fl1-"#, "");
-    assert!(!unnamed.contains("fl1-") && !unnamed.contains("fairlead.dev/"), "a mark is left: {cloud}");
+    assert!(!unnamed.contains("fl1-") && !unnamed.contains("fairlead.dev/"), "an owner tag is left: {cloud}");
     fairlead(&bed, "orphans", &access).await?.succeeds(&["There are no orphans."]);
     load.finish_without_failure(20).await?;
     Ok(())

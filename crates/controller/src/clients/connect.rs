@@ -44,11 +44,11 @@ impl Clients {
         basis: Basis,
         old: Option<&CloudClient>,
     ) -> Result<CloudClient, Problem> {
-        let dialect =
-            settings::driver(self.drivers, &provider.spec).map_err(|error| invalid(&error))?.dialect;
+        let capabilities =
+            settings::driver(self.drivers, &provider.spec).map_err(|error| invalid(&error))?.capabilities;
         self.check_cluster_id(provider)?;
         let cloud = self.connect(provider, &basis)?;
-        let account = cloud.account().await.map_err(|error| dialect.explain(&error))?;
+        let account = cloud.account().await.map_err(|error| capabilities.explain(&error))?;
         let recorded = provider.status.as_ref().and_then(|status| status.account.as_ref());
         if let Some(known) = old.map(|client| &client.account).or(recorded)
             && *known != account
@@ -60,9 +60,9 @@ impl Clients {
             return Err(Reason::WrongAccount.because(message));
         }
         let same_account = old.filter(|old| old.account == account);
-        let (inventory, holdings) =
-            same_account.map(|old| (old.inventory.clone(), old.holdings.clone())).unwrap_or_default();
-        Ok(CloudClient { cloud, dialect, inventory, holdings, account, basis })
+        let (inventory, tagged_resources) =
+            same_account.map(|old| (old.inventory.clone(), old.tagged_resources.clone())).unwrap_or_default();
+        Ok(CloudClient { cloud, capabilities, inventory, tagged_resources, account, basis })
     }
 
     /// Under another ID, a teardown or a release would find nothing, and leave all behind.
@@ -71,7 +71,7 @@ impl Clients {
         match provider.status.as_ref().and_then(|status| status.cluster_id.as_ref()) {
             Some(recorded) if recorded != id && self.cluster.uses_provider(&provider.name_any()) => {
                 let message = format!(
-                    "the cluster ID is {id}, but this provider's instances are marked for {recorded}; pass --cluster-id={recorded}"
+                    "the cluster ID is {id}, but this provider's instances are tagged for {recorded}; pass --cluster-id={recorded}"
                 );
                 Err(Reason::WrongClusterId.because(message))
             }

@@ -1,11 +1,11 @@
-//! Which instances of an account bear this cluster's mark.
+//! Which instances of an account bear this cluster's owner tag.
 //!
 //! Only the leader makes such instances, so one listing, written through, answers every look-up
 //! until a create's outcome is in doubt.
 
 use std::{collections::BTreeMap, time::Duration};
 
-use fairlead_model::{CloudResult, Instance, InstanceId, Mark, Provider};
+use fairlead_model::{CloudResult, Instance, InstanceId, OwnerTag, Provider};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -22,14 +22,14 @@ struct State {
     first_listed: Option<Instant>,
     entries: BTreeMap<InstanceId, Entry>,
     /// From the first listing, to save each instance's first read a call.
-    heads: BTreeMap<InstanceId, Instance>,
+    summaries: BTreeMap<InstanceId, Instance>,
     /// Instances that are being created.
     reserved: usize,
 }
 
 struct Entry {
     /// `None` for an instance that we have deleted or let go.
-    mark: Option<Mark>,
+    owner_tag: Option<OwnerTag>,
     learnt: Instant,
     /// The last listing lacked it. One listing can be wrong, so it is still looked for.
     missed: bool,
@@ -37,11 +37,12 @@ struct Entry {
 
 impl State {
     fn count(&self) -> usize {
-        self.reserved + self.entries.values().filter(|entry| entry.mark.is_some() && !entry.missed).count()
+        self.reserved
+            + self.entries.values().filter(|entry| entry.owner_tag.is_some() && !entry.missed).count()
     }
 }
 
-const HEAD_LIFE: Duration = Duration::from_mins(2);
+const SUMMARY_LIFE: Duration = Duration::from_mins(2);
 
 impl Inventory {
     pub fn listed(&self) -> Option<Instant> {
@@ -56,7 +57,7 @@ impl Inventory {
     pub async fn refresh(
         &self,
         provider: &dyn Provider,
-        settle: Duration,
+        settle_time: Duration,
         since: Instant,
     ) -> CloudResult<()> {
         let is_recent = || self.listed().is_some_and(|listed| listed >= since);
@@ -68,53 +69,60 @@ impl Inventory {
             return Ok(());
         }
         let start = Instant::now();
-        let heads = provider.list().await?;
+        let summaries = provider.list().await?;
         let mut state = self.state.lock();
         // What we did just before or during the listing may not show in it.
-        let is_too_new = |entry: &Entry| entry.learnt + settle > start;
-        state.entries.retain(|_, entry| is_too_new(entry) || (entry.mark.is_some() && !entry.missed));
+        let is_too_new = |entry: &Entry| entry.learnt + settle_time > start;
+        state.entries.retain(|_, entry| is_too_new(entry) || (entry.owner_tag.is_some() && !entry.missed));
         for entry in state.entries.values_mut().filter(|entry| !is_too_new(entry)) {
             (entry.missed, entry.learnt) = (true, start);
         }
-        let long_ago = start.checked_sub(settle).unwrap_or(start);
-        for head in &heads {
-            if state.entries.get(&head.id).is_none_or(|entry| entry.missed) {
+        let long_ago = start.checked_sub(settle_time).unwrap_or(start);
+        for summary in &summaries {
+            if state.entries.get(&summary.id).is_none_or(|entry| entry.missed) {
                 state.entries.insert(
-                    head.id.clone(),
-                    Entry { mark: head.holder.mark(), learnt: long_ago, missed: false },
+                    summary.id.clone(),
+                    Entry { owner_tag: summary.ownership.owner_tag(), learnt: long_ago, missed: false },
                 );
             }
         }
         state.first_listed.get_or_insert(start);
         let first = state.listed.replace(start).is_none();
-        state.heads = heads.into_iter().filter(|_| first).map(|head| (head.id.clone(), head)).collect();
+        state.summaries =
+            summaries.into_iter().filter(|_| first).map(|summary| (summary.id.clone(), summary)).collect();
         Ok(())
     }
 
-    pub fn note(&self, id: &InstanceId, mark: Option<Mark>) {
-        self.state.lock().entries.insert(id.clone(), Entry { mark, learnt: Instant::now(), missed: false });
+    pub fn note(&self, id: &InstanceId, owner_tag: Option<OwnerTag>) {
+        self.state
+            .lock()
+            .entries
+            .insert(id.clone(), Entry { owner_tag, learnt: Instant::now(), missed: false });
     }
 
-    /// The instances that may bear a wanted mark, those that the last listing missed too.
-    pub fn candidates(&self, wanted: impl Fn(Mark) -> bool) -> Vec<InstanceId> {
+    /// The instances that may bear a wanted owner tag, those that the last listing missed too.
+    pub fn candidates(&self, wanted: impl Fn(OwnerTag) -> bool) -> Vec<InstanceId> {
         let state = self.state.lock();
         state
             .entries
             .iter()
-            .filter(|(_, entry)| entry.mark.is_some_and(&wanted))
+            .filter(|(_, entry)| entry.owner_tag.is_some_and(&wanted))
             .map(|(id, _)| id.clone())
             .collect()
     }
 
-    pub fn marked(&self) -> Vec<(Mark, InstanceId)> {
+    pub fn tagged(&self) -> Vec<(OwnerTag, InstanceId)> {
         let state = self.state.lock();
         let listed = state.entries.iter().filter(|(_, entry)| !entry.missed);
-        listed.filter_map(|(id, entry)| Some((entry.mark?, id.clone()))).collect()
+        listed.filter_map(|(id, entry)| Some((entry.owner_tag?, id.clone()))).collect()
     }
 
-    pub fn take_head(&self, id: &InstanceId) -> Option<Instance> {
+    pub fn take_summary(&self, id: &InstanceId) -> Option<Instance> {
         let mut state = self.state.lock();
-        state.heads.remove(id).filter(|_| state.listed.is_some_and(|listed| listed.elapsed() < HEAD_LIFE))
+        state
+            .summaries
+            .remove(id)
+            .filter(|_| state.listed.is_some_and(|listed| listed.elapsed() < SUMMARY_LIFE))
     }
 
     pub fn count(&self) -> usize {

@@ -1,22 +1,22 @@
 //! The registry of cloud clients, one for each provider. It knows no controller.
 
 mod connect;
-mod holdings;
 mod inventory;
 mod settings;
+mod tagged_resources;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use connect::Basis;
 use fairlead_api::LoadBalancerProvider;
 use fairlead_cloud_client::{CallMetrics, Driver, Transport};
-use fairlead_model::{AccountId, Dialect, Problem, Provider};
+use fairlead_model::{AccountId, Capabilities, Problem, Provider};
 use futures::channel::mpsc::UnboundedReceiver;
-pub use holdings::Holdings;
 pub use inventory::Inventory;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 pub use settings::{driver, settings_flaws};
+pub use tagged_resources::TaggedResources;
 use tokio::time::Instant;
 
 use crate::{cluster::Cluster, signal::Signal};
@@ -24,9 +24,9 @@ use crate::{cluster::Cluster, signal::Signal};
 /// A client whose credentials have been proven to be for the right account.
 pub struct CloudClient {
     pub cloud: Arc<dyn Provider>,
-    pub dialect: &'static Dialect,
+    pub capabilities: &'static Capabilities,
     pub inventory: Arc<Inventory>,
-    pub holdings: Arc<Holdings>,
+    pub tagged_resources: Arc<TaggedResources>,
     pub account: AccountId,
     basis: Basis,
 }
@@ -141,8 +141,8 @@ impl Clients {
         let now = Instant::now();
         let is_due = self.next_check(provider, &client).is_some_and(|at| at <= now);
         if was_failing || is_due || client.inventory.listed().is_none() {
-            let listing = client.inventory.refresh(&*client.cloud, client.dialect.settle, now);
-            listing.await.map_err(|error| client.dialect.explain(&error))?;
+            let listing = client.inventory.refresh(&*client.cloud, client.capabilities.settle_time, now);
+            listing.await.map_err(|error| client.capabilities.explain(&error))?;
         }
         self.edit(provider, |entry| entry.client = Some(client.clone()));
         Ok(client)

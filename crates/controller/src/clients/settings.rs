@@ -48,8 +48,8 @@ impl Transport for Offline {
 }
 
 pub fn driver(drivers: &'static [Driver], spec: &ProviderSpec) -> Result<&'static Driver, SettingsError> {
-    drivers.iter().find(|driver| driver.dialect.name == spec.kind).ok_or_else(|| {
-        let known: Vec<_> = drivers.iter().map(|driver| driver.dialect.name).collect();
+    drivers.iter().find(|driver| driver.capabilities.name == spec.kind).ok_or_else(|| {
+        let known: Vec<_> = drivers.iter().map(|driver| driver.capabilities.name).collect();
         SettingsError::new("type", format!("{:?} is not allowed; allowed: {}", spec.kind, known.join(", ")))
     })
 }

@@ -115,7 +115,7 @@ pub struct Slice {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub ip: IpAddr,
-    pub node: Option<Box<str>>,
+    pub node: Option<String>,
     pub pod: Option<PodRef>,
     pub phase: PodPhase,
     /// The pod is neither ready nor terminating. Under `publishNotReadyAddresses`, the phase hides that.
@@ -124,7 +124,7 @@ pub struct Endpoint {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PodRef {
-    pub name: Box<str>,
+    pub name: String,
     pub uid: Arc<str>,
 }
 
@@ -158,8 +158,8 @@ impl Cached for Slice {
             let pod = endpoint.target_ref.filter(|target| target.kind.as_deref() == Some("Pod"));
             Some(Endpoint {
                 ip: endpoint.addresses.first()?.parse().ok()?,
-                node: endpoint.node_name.map(Into::into),
-                pod: pod.and_then(|pod| Some(PodRef { name: pod.name?.into(), uid: pod.uid?.into() })),
+                node: endpoint.node_name,
+                pod: pod.and_then(|pod| Some(PodRef { name: pod.name?, uid: pod.uid?.into() })),
                 phase,
                 pod_is_unready: phase == PodPhase::NotReady || state.serving == Some(false),
             })

@@ -41,20 +41,20 @@ pub enum InstanceKey {
     /// Made for one Service or one person's binding, which has this UID.
     Own { provider: String, uid: String, pool: Option<String> },
     /// Made for a share group. One that spans namespaces has none.
-    Shared { provider: String, namespace: Option<String>, group: String, pool: Option<String> },
+    Shared { provider: String, namespace: Option<String>, share_group: String, pool: Option<String> },
     /// Named by its ID, through whichever provider.
     Existing(InstanceId),
 }
 
 impl InstanceKey {
     pub fn of(binding: &LoadBalancerBinding) -> Self {
-        let (spec, instance) = (&binding.spec, &binding.spec.intent.instance);
+        let (spec, instance) = (&binding.spec, &binding.spec.load_balancer.instance);
         let (provider, pool) = (spec.provider.clone(), spec.pool.clone());
         if let Some(id) = &instance.id {
             Self::Existing(id.clone())
-        } else if let Some(group) = instance.share_group.clone() {
+        } else if let Some(share_group) = instance.share_group.clone() {
             let namespace = (!binding.spans_namespaces()).then(|| ObjectKey::service_of(binding).namespace);
-            Self::Shared { provider, namespace, group, pool }
+            Self::Shared { provider, namespace, share_group, pool }
         } else {
             Self::Own { provider, uid: spec.service.uid.clone().or(binding.uid()).unwrap_or_default(), pool }
         }
@@ -66,8 +66,8 @@ impl fmt::Display for InstanceKey {
         let pool = match self {
             Self::Existing(id) => return write!(f, "{id}"),
             Self::Own { provider, uid, pool } => write!(f, "{provider}/{uid}").map(|()| pool),
-            Self::Shared { provider, namespace, group, pool } => {
-                write!(f, "{provider}/{}/{group}", namespace.as_deref().unwrap_or("*")).map(|()| pool)
+            Self::Shared { provider, namespace, share_group, pool } => {
+                write!(f, "{provider}/{}/{share_group}", namespace.as_deref().unwrap_or("*")).map(|()| pool)
             }
         }?;
         pool.as_ref().map_or(Ok(()), |pool| write!(f, "/{pool}"))

@@ -17,7 +17,7 @@ use std::{
 pub use facts::{Crd, Endpoint, Labels, Namespace, Node, PodPhase, PodRef, Pool, Secret, Slice};
 use fairlead_api::{Hint, LoadBalancerBinding, LoadBalancerProvider, PoolService, ProviderSpec, names};
 use fairlead_cloud_client::Concurrency;
-use fairlead_model::{Claimant, Digest};
+use fairlead_model::{Digest, Owner};
 use k8s_openapi::api::core::v1::Service;
 pub use keys::{Index, InstanceKey, ObjectKey};
 use kube::{Client, ResourceExt};
@@ -134,23 +134,23 @@ impl Cluster {
 
     /// A Service whose binding is lost still needs its provider, to be served again or to be torn down.
     pub fn uses_provider(&self, name: &str) -> bool {
-        let is_held =
+        let has_finalizer =
             |binding: &LoadBalancerBinding| binding.finalizers().iter().any(|it| it == names::FINALIZER);
         let is_hinted = |service: &Service| {
             let hint = Hint::of(&service.metadata).filter(|_| service.has_finalizer(names::FINALIZER));
             hint.is_some_and(|hint| hint.assignments.iter().any(|assignment| assignment.provider == name))
         };
-        self.bindings.all().iter().any(|binding| binding.spec.provider == name && is_held(binding))
+        self.bindings.all().iter().any(|binding| binding.spec.provider == name && has_finalizer(binding))
             || self.services.all().iter().any(|service| is_hinted(service))
     }
 
     /// Whose tag goes on what is made for the binding: its Service's, or its own if a person wrote it.
-    pub fn owner_of(&self, binding: &LoadBalancerBinding) -> Claimant {
+    pub fn owner_of(&self, binding: &LoadBalancerBinding) -> Owner {
         let (cluster, pool) = (self.identity().digest, binding.spec.pool.as_deref());
         let ObjectKey { namespace, name } = ObjectKey::service_of(binding);
         match &binding.spec.service.uid {
-            Some(uid) => Claimant::new(cluster, &namespace, &name, uid, pool),
-            None => Claimant::of_binding(
+            Some(uid) => Owner::new(cluster, &namespace, &name, uid, pool),
+            None => Owner::of_binding(
                 cluster,
                 &namespace,
                 &binding.name_any(),

@@ -1,7 +1,7 @@
 //! Reads a Service.
 
 use fairlead_api::{PoolService, names};
-use fairlead_model::{Dialect, Digest, IpFamily, ServiceFacts, ServicePort, Transport, options::items};
+use fairlead_model::{Capabilities, Digest, IpFamily, ServiceFacts, ServicePort, Transport, options::items};
 use k8s_openapi::{
     api::core::v1::{LoadBalancerIngress, Service},
     apimachinery::pkg::{apis::meta::v1::Condition, util::intstr::IntOrString},
@@ -95,8 +95,13 @@ pub fn service_facts(service: &Service) -> ServiceFacts {
 }
 
 /// Changes with all that a binding is projected from, but not with what the operator itself writes on the Service.
-pub fn source_hash(dialect: &Dialect, service: &Service, pool_service: Option<&PoolService>) -> String {
-    let ours = [Some(names::HINT), dialect.predecessor.fence, dialect.predecessor.id_annotation];
+pub fn source_hash(
+    capabilities: &Capabilities,
+    service: &Service,
+    pool_service: Option<&PoolService>,
+) -> String {
+    let ours =
+        [Some(names::HINT), capabilities.predecessor.skip_annotation, capabilities.predecessor.id_annotation];
     let annotations = service.annotations().iter().filter(|(key, _)| !ours.contains(&Some(key.as_str())));
     let overrides = pool_service.map(ResourceExt::annotations).filter(|all| !all.is_empty());
     let source = (annotations.collect::<Vec<_>>(), overrides, &service.spec);

@@ -165,13 +165,15 @@ impl<T: Cached> Store<T> {
             return self.forget(meta);
         }
         let (key, version) = identify(meta);
-        self.set(key, version, self.prune(object), |held| held.map_or(was_created, |held| held < version));
+        self.set(key, version, self.prune(object), |cached| {
+            cached.map_or(was_created, |cached| cached < version)
+        });
     }
 
     /// Drops an object that is known to be gone, unless a newer one has its name by now.
     pub(super) fn forget(&self, meta: &ObjectMeta) {
         let (key, version) = identify(meta);
-        if self.set(key, 0, None, |held| held.is_some_and(|held| held <= version)) {
+        if self.set(key, 0, None, |cached| cached.is_some_and(|cached| cached <= version)) {
             self.state.write().gone.extend(meta.uid.clone());
         }
     }
@@ -184,7 +186,7 @@ impl<T: Cached> Store<T> {
         }
         if !self.state.read().gone.contains(uid) {
             let new = object.and_then(|object| self.prune(object));
-            self.set(key, version, new, |held| held.is_none_or(|held| held <= version));
+            self.set(key, version, new, |cached| cached.is_none_or(|cached| cached <= version));
         }
     }
 
@@ -198,12 +200,12 @@ impl<T: Cached> Store<T> {
     /// A list wins even with an older version, since etcd may have been restored.
     pub(super) fn listed(&self, meta: &ObjectMeta, object: Option<T::Object>) {
         let (key, version) = identify(meta);
-        self.set(key, version, object.and_then(|object| self.prune(object)), |held| held != Some(PINNED));
+        self.set(key, version, object.and_then(|object| self.prune(object)), |cached| cached != Some(PINNED));
     }
 
     pub(super) fn end_list(&self, unlisted: BTreeSet<ObjectKey>, fill: Fill) {
         for key in unlisted {
-            self.set(key, 0, None, |held| held != Some(PINNED));
+            self.set(key, 0, None, |cached| cached != Some(PINNED));
         }
         if self.fill.send_replace(fill) != fill {
             self.changes.send(&Change::Kind);
@@ -213,7 +215,7 @@ impl<T: Cached> Store<T> {
     /// `wins` gets the version that the cache has, and its answer is returned.
     fn set(&self, key: ObjectKey, version: u64, new: Option<T>, wins: impl Fn(Option<u64>) -> bool) -> bool {
         let mut state = self.state.write();
-        if !wins(state.objects.get(&key).map(|(held, _)| *held)) {
+        if !wins(state.objects.get(&key).map(|(cached, _)| *cached)) {
             return false;
         }
         let old = state.objects.remove(&key).map(|(_, old)| old);

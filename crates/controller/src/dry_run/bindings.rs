@@ -48,7 +48,8 @@ fn assigned(
     let mut status = binding.known_status().into_owned();
     status.binding_uid = binding.uid();
     let provider = provider_of(binding, cluster, drivers).ok();
-    status.assignment = provider.map(|(provider, dialect)| persons_assignment(binding, &provider, dialect));
+    status.assignment =
+        provider.map(|(provider, capabilities)| persons_assignment(binding, &provider, capabilities));
     LoadBalancerBinding { status: Some(status), ..binding.clone() }
 }
 
@@ -57,12 +58,14 @@ fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) 
     let mut projection = project(service, &around);
     // Where the vendor's controller sets no finalizer, an address is its trace.
     let is_vendors = |it: &DesiredBinding| {
-        let leaves_no_trace = it.dialect.is_some_and(|dialect| dialect.predecessor.finalizers.is_empty());
+        let leaves_no_trace =
+            it.capabilities.is_some_and(|capabilities| capabilities.predecessor.finalizers.is_empty());
         it.target.assignment.is_none()
             && (it.is_held_by_vendor || (leaves_no_trace && !service.ingress().is_empty()))
     };
-    let is_unasked =
-        |it: &DesiredBinding| is_vendors(it) && it.spec.as_ref().is_none_or(|spec| !spec.intent.take_over);
+    let is_unasked = |it: &DesiredBinding| {
+        is_vendors(it) && it.spec.as_ref().is_none_or(|spec| !spec.load_balancer.take_over)
+    };
     // A dry run is asked what a take-over would do.
     let assumes_take_over = projection.bindings.iter().any(is_unasked);
     if assumes_take_over {

@@ -19,7 +19,7 @@ use crate::{
     Error,
     clients::Clients,
     cluster::{Cluster, InstanceKey},
-    load_balancer::{self, Binding, Life, Planned},
+    load_balancer::{self, AdmittedBinding, Life, Planned},
     orphans::Orphans,
     provider,
 };
@@ -117,7 +117,7 @@ impl DryRun {
             if let Some((life, object)) =
                 object.filter(|(life, _)| !matches!(life, Life::Finished | Life::Abandoned))
             {
-                match Binding::admit(object.clone(), life, &self.cluster, self.clients.drivers) {
+                match AdmittedBinding::admit(object.clone(), life, &self.cluster, self.clients.drivers) {
                     Ok(binding) => {
                         instances.entry(InstanceKey::of(&object)).or_default().push((index, binding));
                     }
@@ -141,14 +141,14 @@ impl DryRun {
     async fn preview(
         &self,
         key: InstanceKey,
-        mut bindings: Vec<(usize, Binding)>,
+        mut bindings: Vec<(usize, AdmittedBinding)>,
         blank: &[BindingReport],
     ) -> Vec<(usize, BindingReport)> {
         // One that does not exist yet would be the youngest.
         bindings.sort_by_cached_key(|(_, binding)| {
             self.cluster.created(&binding.object).unwrap_or(jiff::Timestamp::MAX)
         });
-        let describe = |(index, binding): &(usize, Binding)| {
+        let describe = |(index, binding): &(usize, AdmittedBinding)| {
             let report = BindingReport {
                 provider: Some(binding.provider().to_owned()),
                 goal: Some(binding.life.goal()),
@@ -173,19 +173,19 @@ impl DryRun {
         reports
     }
 
-    async fn fill_in(&self, report: &mut BindingReport, binding: &Binding, planned: Planned) {
-        report.instance = planned.verdict.found.or(report.instance.take());
+    async fn fill_in(&self, report: &mut BindingReport, binding: &AdmittedBinding, planned: Planned) {
+        report.instance = planned.outcome.found.or(report.instance.take());
         report.steps = planned.withheld;
         report.problems.extend(planned.problem);
-        report.vendor_clusters.extend(planned.verdict.vendor_cluster);
+        report.vendor_clusters.extend(planned.outcome.vendor_cluster);
         // With the wrong vendorClusterId, a take-over finds no instance that would tell the right one.
         if let Ok(client) = self.clients.get(binding.provider())
             && report.takes_over
             && report.vendor_clusters.is_empty()
         {
-            match client.cloud.vendor_clusters(&binding.who, &binding.intent).await {
+            match client.cloud.vendor_clusters(&binding.owner, &binding.spec).await {
                 Ok(found) => report.vendor_clusters = found,
-                Err(error) => report.problems.push(client.dialect.explain(&error)),
+                Err(error) => report.problems.push(client.capabilities.explain(&error)),
             }
         }
     }
@@ -198,7 +198,7 @@ impl DryRun {
         let (name, state) = (provider.name_any(), self.providers.state(provider));
         let own = bindings.iter().filter(|binding| binding.provider.as_ref() == Some(&name));
         ProviderReport {
-            problem: (!state.holds)
+            problem: (!state.is_true)
                 .then(|| state.reason.because(state.message))
                 .or_else(|| self.orphans.sweep_problem(&name)),
             orphans: self.orphans.of(&name),

@@ -12,7 +12,7 @@ use super::{observe::Observation, pass::Pass};
 enum Known {
     Resource(Resource),
     /// An address that a Service has shown.
-    Shown(IpAddr),
+    PublishedAddresses(IpAddr),
 }
 
 pub struct Missing {
@@ -22,7 +22,7 @@ pub struct Missing {
 
 impl Pass<'_> {
     /// When to look again, if the read lacks something and that cannot be trusted yet. `instances` are the
-    /// known ones that it did not find, or found without their mark.
+    /// known ones that it did not find, or found without their owner tag.
     pub(super) fn second_look(
         &mut self,
         observation: &Observation,
@@ -32,32 +32,34 @@ impl Pass<'_> {
         let mut things: BTreeSet<_> =
             instances.iter().cloned().map(Resource::Instance).map(Known::Resource).collect();
         things.extend(self.missing_resources(observation).map(Known::Resource));
-        things.extend(self.missing_addresses(&observation.observed).map(Known::Shown));
+        things.extend(self.missing_addresses(&observation.observed).map(Known::PublishedAddresses));
         let earlier = self.memory.missing.take().filter(|earlier| things.is_subset(&earlier.things));
         if things.is_empty() {
             return None;
         }
         let since = earlier.map_or_else(Instant::now, |earlier| earlier.since);
         self.memory.missing = Some(Missing { things, since });
-        let trusted_from = since + self.client.dialect.settle;
+        let trusted_from = since + self.client.capabilities.settle_time;
         (began < trusted_from).then_some(trusted_from)
     }
 
     /// A listener or a group counts only for a Service that leaves. For one that stays, making it again is
     /// harmless, and should not wait.
     fn missing_resources(&self, observation: &Observation) -> impl Iterator<Item = Resource> {
-        let (holdings, observed) = (&self.client.holdings, &observation.observed);
+        let (tagged_resources, observed) = (&self.client.tagged_resources, &observation.observed);
         let mut known: BTreeSet<_> =
-            observation.owners().flat_map(|owner| holdings.separate_of(owner)).collect();
+            observation.owners().flat_map(|owner| tagged_resources.separate_of(owner)).collect();
         for (_, seen) in observed.separate_resources() {
             known.remove(&seen);
         }
         if let Some(instance) = &observed.instance {
-            let is_leaving = |mark| {
-                self.bindings.iter().any(|binding| binding.who.mark == mark && !binding.life.goal().stays())
+            let is_leaving = |owner_tag| {
+                self.bindings
+                    .iter()
+                    .any(|binding| binding.owner.owner_tag == owner_tag && !binding.life.goal().stays())
             };
-            let seen: BTreeSet<_> = instance.marked_parts().collect();
-            let lost = holdings
+            let seen: BTreeSet<_> = instance.tagged_parts().collect();
+            let lost = tagged_resources
                 .parts_on(&instance.id)
                 .into_iter()
                 .filter(|part| is_leaving(part.0) && !seen.contains(part));
@@ -67,7 +69,7 @@ impl Pass<'_> {
     }
 
     fn missing_addresses(&self, observed: &Observed) -> impl Iterator<Item = IpAddr> {
-        let instance = observed.instance.as_ref().filter(|_| self.client.dialect.separate_address);
+        let instance = observed.instance.as_ref().filter(|_| self.client.capabilities.separate_address);
         let shown = self.bindings.iter().flat_map(|binding| binding.history.addresses.iter().copied());
         shown.filter(move |ip| {
             instance.is_some_and(|instance| !instance.private.contains(ip))
@@ -76,14 +78,17 @@ impl Pass<'_> {
     }
 
     /// Lets the provider's report of orphans, and the next read, go by what is known now.
-    pub(super) fn note_holdings(&self, observation: &Observation) {
-        let holdings = &self.client.holdings;
+    pub(super) fn note_tagged_resources(&self, observation: &Observation) {
+        let tagged_resources = &self.client.tagged_resources;
         for owner in observation.owners() {
-            holdings.note_separate(owner, &observation.observed);
+            tagged_resources.note_separate(owner, &observation.observed);
         }
         let Some(instance) = &observation.observed.instance else { return };
-        let changed = holdings.note_instance(self.controller.cluster.identity().digest, instance);
-        if changed.iter().any(|mark| self.bindings.iter().all(|binding| binding.who.mark != *mark)) {
+        let changed = tagged_resources.note_instance(self.controller.cluster.identity().digest, instance);
+        if changed
+            .iter()
+            .any(|owner_tag| self.bindings.iter().all(|binding| binding.owner.owner_tag != *owner_tag))
+        {
             self.controller.clients.want_check(self.name());
         }
     }

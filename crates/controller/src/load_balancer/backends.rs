@@ -7,7 +7,7 @@ use std::{
 
 use fairlead_api::names::yurt;
 use fairlead_model::{
-    BackendMode, BackendRule, Dialect, Host, Intent, IpFamily, Layout, ListenerIntent, PodHost,
+    BackendMode, BackendRule, Capabilities, Host, IpFamily, Layout, ListenerSpec, PodHost, Spec,
 };
 
 use crate::cluster::{Endpoint, Node, PodPhase, PodRef, Slice};
@@ -23,15 +23,15 @@ const VIRTUAL_LABELS: &[(&str, &str)] =
 const FULL_WEIGHT: u8 = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Backend {
+pub struct WeightedHost {
     pub host: Host,
     pub port: Option<u16>,
     pub weight: u8,
-    pub standing: Standing,
+    pub health: NodeHealth,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum NodeHealth {
     Ready,
     /// A NotReady node behind a health check. It may stay, but does not join.
     Tolerated,
@@ -45,20 +45,20 @@ struct Candidate {
     port: Option<u16>,
     /// A node's number of pods under `Local`, and otherwise 1.
     share: usize,
-    standing: Standing,
+    health: NodeHealth,
 }
 
 impl Candidate {
-    fn pod((endpoint, port): (&Endpoint, u16), standing: Standing) -> Self {
+    fn pod((endpoint, port): (&Endpoint, u16), health: NodeHealth) -> Self {
         let uid = endpoint.pod.as_ref().map_or_else(|| "".into(), |pod| pod.uid.clone());
-        Self { host: Host::Pod(PodHost { ip: endpoint.ip, uid }), port: Some(port), share: 1, standing }
+        Self { host: Host::Pod(PodHost { ip: endpoint.ip, uid }), port: Some(port), share: 1, health }
     }
 }
 
-/// The cluster as one claim sees it.
+/// The cluster as one binding sees it.
 pub struct BackendSelector<'a> {
-    pub dialect: &'a Dialect,
-    pub intent: &'a Intent,
+    pub capabilities: &'a Capabilities,
+    pub spec: &'a Spec,
     pub pool: Option<&'a str>,
     /// Sorted by name.
     pub nodes: &'a [Arc<Node>],
@@ -68,25 +68,26 @@ pub struct BackendSelector<'a> {
 }
 
 impl<'a> BackendSelector<'a> {
-    pub fn backends(&self, listener: &ListenerIntent) -> Vec<Backend> {
-        let mut candidates = match self.intent.backends.mode {
+    pub fn backends(&self, listener: &ListenerSpec) -> Vec<WeightedHost> {
+        let mut candidates = match self.spec.backends.mode {
             BackendMode::Pods => self
                 .serving(listener, |_| true)
                 .into_iter()
-                .map(|pod| Candidate::pod(pod, Standing::Ready))
+                .map(|pod| Candidate::pod(pod, NodeHealth::Ready))
                 .collect(),
             BackendMode::Nodes => self.nodes_for(listener),
         };
-        if candidates.iter().all(|candidate| candidate.standing != Standing::Ready) {
+        if candidates.iter().all(|candidate| candidate.health != NodeHealth::Ready) {
             candidates.extend(self.last_resort(listener));
         }
         self.weigh(candidates)
     }
 
-    fn nodes_for(&self, listener: &ListenerIntent) -> Vec<Candidate> {
-        let rule = &self.intent.backends;
-        let is_direct =
-            |endpoint: &Endpoint| self.dialect.mixed_groups && self.node_of(endpoint).is_some_and(is_virtual);
+    fn nodes_for(&self, listener: &ListenerSpec) -> Vec<Candidate> {
+        let rule = &self.spec.backends;
+        let is_direct = |endpoint: &Endpoint| {
+            self.capabilities.mixed_groups && self.node_of(endpoint).is_some_and(is_virtual)
+        };
         let serving_through = |usable: &dyn Fn(&Node) -> bool| {
             self.serving(listener, |endpoint| {
                 is_direct(endpoint) || !rule.local || self.node_of(endpoint).is_some_and(usable)
@@ -95,55 +96,55 @@ impl<'a> BackendSelector<'a> {
         let is_ready = |node: &Node| self.is_eligible(node) && self.is_up(node);
         let (direct, on_ready_nodes): (Vec<_>, Vec<_>) =
             serving_through(&is_ready).into_iter().partition(|(e, _)| is_direct(e));
-        let mut candidates = self.hosting_nodes(listener, &on_ready_nodes, is_ready, Standing::Ready);
+        let mut candidates = self.hosting_nodes(listener, &on_ready_nodes, is_ready, NodeHealth::Ready);
         let is_down = |node: &Node| self.is_eligible(node) && !self.is_up(node);
         if self.nodes.iter().any(|node| !node.ready && is_down(node))
-            && self.intent.listeners.iter().all(|listener| self.dialect.traits(listener).health_checked)
+            && self.spec.listeners.iter().all(|listener| self.capabilities.traits(listener).health_checked)
         {
             let endpoints = serving_through(&|node| self.is_eligible(node));
-            candidates.extend(self.hosting_nodes(listener, &endpoints, is_down, Standing::Tolerated));
+            candidates.extend(self.hosting_nodes(listener, &endpoints, is_down, NodeHealth::Tolerated));
         }
-        candidates.extend(direct.into_iter().map(|pod| Candidate::pod(pod, Standing::Ready)));
+        candidates.extend(direct.into_iter().map(|pod| Candidate::pod(pod, NodeHealth::Ready)));
         candidates
     }
 
     /// The chosen nodes. Under `Local`, only those that run one of `endpoints`.
     fn hosting_nodes(
         &self,
-        listener: &ListenerIntent,
+        listener: &ListenerSpec,
         endpoints: &[(&Endpoint, u16)],
         chosen: impl Fn(&Node) -> bool,
-        standing: Standing,
+        health: NodeHealth,
     ) -> Vec<Candidate> {
         let mut pods_on = BTreeMap::<&str, usize>::new();
         for node in endpoints.iter().filter_map(|(endpoint, _)| endpoint.node.as_deref()) {
             *pods_on.entry(node).or_default() += 1;
         }
-        let port = listener.node_port.filter(|_| self.dialect.layout == Layout::GroupPerTarget);
+        let port = listener.node_port.filter(|_| self.capabilities.layout == Layout::GroupPerTarget);
         let candidate = |node: &Arc<Node>| {
-            let share = if self.intent.backends.local { *pods_on.get(node.host.name.as_str())? } else { 1 };
-            chosen(node).then(|| Candidate { host: Host::Node(node.host.clone()), port, share, standing })
+            let share = if self.spec.backends.local { *pods_on.get(node.host.name.as_str())? } else { 1 };
+            chosen(node).then(|| Candidate { host: Host::Node(node.host.clone()), port, share, health })
         };
         self.nodes.iter().filter_map(candidate).collect()
     }
 
     /// Kubernetes marks the pods of a NotReady node as not ready, so here their own state does not count.
-    fn last_resort(&self, listener: &ListenerIntent) -> Vec<Candidate> {
+    fn last_resort(&self, listener: &ListenerSpec) -> Vec<Candidate> {
         let mut endpoints = self.endpoints_of(listener);
-        if self.intent.backends.mode == BackendMode::Nodes {
+        if self.spec.backends.mode == BackendMode::Nodes {
             let is_down = |node: &Node| self.is_eligible(node) && !self.is_up(node);
-            return self.hosting_nodes(listener, &endpoints, is_down, Standing::LastResort);
+            return self.hosting_nodes(listener, &endpoints, is_down, NodeHealth::LastResort);
         }
         endpoints.retain(|(endpoint, _)| {
             self.has_lost_its_node(endpoint)
                 || self.node_of(endpoint).is_some_and(|node| self.is_in_pool(node) && !self.is_up(node))
         });
-        endpoints.into_iter().map(|pod| Candidate::pod(pod, Standing::LastResort)).collect()
+        endpoints.into_iter().map(|pod| Candidate::pod(pod, NodeHealth::LastResort)).collect()
     }
 
     /// Whether a registered node whose Node object has vanished could still lead to a pod.
     pub fn may_have_lost_nodes(&self) -> bool {
-        let rule = &self.intent.backends;
+        let rule = &self.spec.backends;
         let mut endpoints = self.slices.iter().flat_map(|slice| &slice.endpoints);
         rule.mode == BackendMode::Nodes
             && (!rule.local || endpoints.any(|endpoint| self.has_lost_its_node(endpoint)))
@@ -155,34 +156,34 @@ impl<'a> BackendSelector<'a> {
 
     /// Pods that no backend leads to, since they run on virtual nodes, which have no nodePorts.
     pub fn stranded_pods(&self) -> Vec<&'a Endpoint> {
-        let rule = &self.intent.backends;
-        let by_nodes = rule.mode == BackendMode::Nodes && !self.dialect.mixed_groups;
+        let rule = &self.spec.backends;
+        let by_nodes = rule.mode == BackendMode::Nodes && !self.capabilities.mixed_groups;
         let stranded =
             |e: &&Endpoint| by_nodes && e.phase == PodPhase::Ready && self.node_of(e).is_some_and(is_virtual);
         self.endpoints().filter(stranded).collect()
     }
 
-    /// The endpoints of the claim's IP family and pool.
+    /// The endpoints of the binding's IP family and pool.
     pub fn endpoints(&self) -> impl Iterator<Item = &'a Endpoint> {
         self.slices.iter().flat_map(|slice| &slice.endpoints).filter(|endpoint| self.concerns(endpoint))
     }
 
     fn concerns(&self, endpoint: &Endpoint) -> bool {
-        IpFamily::of(endpoint.ip) == self.intent.backends.family
+        IpFamily::of(endpoint.ip) == self.spec.backends.family
             && (self.pool.is_none() || self.node_of(endpoint).is_some_and(|node| self.is_in_pool(node)))
     }
 
-    /// The endpoints of the claim's IP family, in any pool and any state, each with its port for the listener.
-    fn endpoints_of(&self, listener: &ListenerIntent) -> Vec<(&'a Endpoint, u16)> {
+    /// The endpoints of the binding's IP family, in any pool and any state, each with its port for the listener.
+    fn endpoints_of(&self, listener: &ListenerSpec) -> Vec<(&'a Endpoint, u16)> {
         let mut all = Vec::new();
         for slice in self.slices {
             // A single list serves all ports, and must not empty while the slices lack a new one.
-            let serves = |name: &str| name == listener.name || self.dialect.layout == Layout::OneList;
+            let serves = |name: &str| name == listener.name || self.capabilities.layout == Layout::OneList;
             let Some((_, port)) = slice.ports.iter().find(|(name, _)| serves(name)) else {
                 continue;
             };
             let of_family =
-                slice.endpoints.iter().filter(|e| IpFamily::of(e.ip) == self.intent.backends.family);
+                slice.endpoints.iter().filter(|e| IpFamily::of(e.ip) == self.spec.backends.family);
             all.extend(of_family.map(|endpoint| (endpoint, *port)));
         }
         all
@@ -191,7 +192,7 @@ impl<'a> BackendSelector<'a> {
     /// The ready endpoints, or with none of those the terminating ones that still serve.
     fn serving(
         &self,
-        listener: &ListenerIntent,
+        listener: &ListenerSpec,
         usable: impl Fn(&Endpoint) -> bool,
     ) -> Vec<(&'a Endpoint, u16)> {
         let mut all = self.endpoints_of(listener);
@@ -217,7 +218,7 @@ impl<'a> BackendSelector<'a> {
     }
 
     fn is_in_pool(&self, node: &Node) -> bool {
-        let mut keys = self.dialect.pool_labels.iter().chain([&yurt::NODE_POOL]);
+        let mut keys = self.capabilities.pool_labels.iter().chain([&yurt::NODE_POOL]);
         self.pool
             .is_none_or(|pool| keys.any(|key| node.host.labels.get(*key).is_some_and(|name| name == pool)))
     }
@@ -225,18 +226,21 @@ impl<'a> BackendSelector<'a> {
     /// A node with autonomy goes on serving when it has lost the control plane.
     fn is_up(&self, node: &Node) -> bool {
         let is_known = |key: &String| {
-            yurt::AUTONOMY.iter().chain(self.dialect.autonomy_annotations).any(|known| known == key)
+            yurt::AUTONOMY.iter().chain(self.capabilities.autonomy_annotations).any(|known| known == key)
         };
         node.ready || node.autonomy.iter().any(is_known)
     }
 
     /// Whether it may be a backend, ready or not.
     fn is_eligible(&self, node: &Node) -> bool {
-        let (rule, labels) = (&self.intent.backends, &node.host.labels);
-        let excluded =
-            EXCLUDING_LABELS.iter().chain(self.dialect.exclusion_labels).any(|key| labels.contains_key(*key));
+        let (rule, labels) = (&self.spec.backends, &node.host.labels);
+        let excluded = EXCLUDING_LABELS
+            .iter()
+            .chain(self.capabilities.exclusion_labels)
+            .any(|key| labels.contains_key(*key));
         let provider_id = node.host.provider_id.as_deref().unwrap_or_default();
-        let foreign = self.dialect.excluded_provider_ids.iter().any(|start| provider_id.starts_with(start));
+        let foreign =
+            self.capabilities.excluded_provider_ids.iter().any(|start| provider_id.starts_with(start));
         !(excluded
             || foreign
             || is_virtual(node)
@@ -246,13 +250,13 @@ impl<'a> BackendSelector<'a> {
             && self.is_in_pool(node)
     }
 
-    fn weigh(&self, candidates: Vec<Candidate>) -> Vec<Backend> {
-        let BackendRule { weights, local, mode, .. } = &self.intent.backends;
-        let by_pods = *local && *mode == BackendMode::Nodes && self.dialect.weighs_local_nodes;
+    fn weigh(&self, candidates: Vec<Candidate>) -> Vec<WeightedHost> {
+        let BackendRule { weights, local, mode, .. } = &self.spec.backends;
+        let by_pods = *local && *mode == BackendMode::Nodes && self.capabilities.weighs_local_nodes;
         let all: usize = candidates.iter().map(|candidate| candidate.share).sum();
         let capped =
             |weight: usize| u8::try_from(weight).map_or(FULL_WEIGHT, |weight| weight.clamp(1, FULL_WEIGHT));
-        let weighed = candidates.into_iter().map(|Candidate { host, port, share, standing }| {
+        let weighed = candidates.into_iter().map(|Candidate { host, port, share, health }| {
             let own =
                 if let Host::Node(node) = &host { weights.by_node.get(&node.name).copied() } else { None };
             let weight = match weights.total {
@@ -261,7 +265,7 @@ impl<'a> BackendSelector<'a> {
                 None if by_pods => capped(share),
                 None => own.or(weights.each).unwrap_or(FULL_WEIGHT),
             };
-            Backend { host, port, weight, standing }
+            WeightedHost { host, port, weight, health }
         });
         weighed.collect()
     }

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PersonsAssignment};
 use fairlead_cloud_client::Driver;
 use fairlead_model::{
-    Access, Annotations, Applied, BackendMode, Claimant, DeletionPolicy, Dialect, History, InstanceId,
-    Intent, Mark, Policy, Port, Problem, Reason, ServiceFacts, Tags, creation_defaults, read_spec,
+    Access, Annotations, Applied, BackendMode, Capabilities, DeletionPolicy, History, InstanceId, Owner,
+    OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags, creation_defaults, read_spec,
 };
 use kube::ResourceExt;
 
@@ -17,15 +17,15 @@ use crate::{
     policy,
 };
 
-pub struct Binding {
+pub struct AdmittedBinding {
     pub object: Arc<LoadBalancerBinding>,
-    pub dialect: &'static Dialect,
+    pub capabilities: &'static Capabilities,
     pub life: Life,
-    pub who: Arc<Claimant>,
+    pub owner: Arc<Owner>,
     /// The owner tag of an instance that is made for it: its own, or its share group's.
-    pub home: Mark,
+    pub instance_tag: OwnerTag,
     /// What is to be in force.
-    pub intent: Arc<Intent>,
+    pub spec: Arc<Spec>,
     /// For its status, from the first write on.
     pub applied: Applied,
     pub history: History,
@@ -46,7 +46,7 @@ pub struct Binding {
 /// What a binding asks for, before the policy on who may use what.
 #[derive(Default)]
 struct Request {
-    intent: Intent,
+    spec: Spec,
     named: Option<InstanceId>,
     problem: Option<Problem>,
     warning: Option<String>,
@@ -59,18 +59,18 @@ struct Admission<'a> {
     cluster: &'a Cluster,
     object: &'a LoadBalancerBinding,
     provider: &'a LoadBalancerProvider,
-    dialect: &'static Dialect,
+    capabilities: &'static Capabilities,
 }
 
-impl Binding {
+impl AdmittedBinding {
     pub fn admit(
         object: Arc<LoadBalancerBinding>,
         mut life: Life,
         cluster: &Cluster,
         drivers: &'static [Driver],
     ) -> Result<Self, Problem> {
-        let (provider, dialect) = provider_of(&object, cluster, drivers)?;
-        let admission = Admission { cluster, object: &object, provider: &provider, dialect };
+        let (provider, capabilities) = provider_of(&object, cluster, drivers)?;
+        let admission = Admission { cluster, object: &object, provider: &provider, capabilities };
         let request = if object.is_projected() { admission.projected() } else { admission.persons() };
         let namespace = cluster.namespaces.named(&ObjectKey::service_of(&object).namespace);
         // The cache of namespaces is behind, unless the Service is gone and its namespace too.
@@ -87,28 +87,28 @@ impl Binding {
             (Life::Serving, limit) if limit.is_some() || prohibition.is_some() => Life::Restricted,
             _ => life,
         };
-        let who = cluster.owner_of(&object);
+        let owner = cluster.owner_of(&object);
         let known = object.known_status();
-        let provider_tags = if dialect.tags { provider.spec.tags.clone() } else { Tags::new() };
+        let provider_tags = if capabilities.tags { provider.spec.tags.clone() } else { Tags::new() };
         let mut history = known.history();
         if life == Life::Deleting {
             // Its EIP may be deleted already, and must not be waited for.
             history.addresses.clear();
         }
         Ok(Self {
-            home: admission.instance_tag(&who, &namespace),
-            who: Arc::new(who),
-            applied: known.applied.clone().unwrap_or_default().followed_by(&request.intent, &provider_tags),
+            instance_tag: admission.instance_tag(&owner, &namespace),
+            owner: Arc::new(owner),
+            applied: known.applied.clone().unwrap_or_default().followed_by(&request.spec, &provider_tags),
             history,
-            access: policy::access(&provider.spec, &request.intent, &namespace.labels),
+            access: policy::access(&provider.spec, &request.spec, &namespace.labels),
             named: request.named,
-            is_paused: request.intent.paused || provider.spec.paused,
+            is_paused: request.spec.paused || provider.spec.paused,
             is_resumed: object.is_bound() || object.is_being_recovered(),
             problem: prohibition.or(request.problem).filter(|_| life.goal().stays()),
             warning: request.warning,
             dead_ports: request.dead_ports,
-            intent: Arc::new(request.intent),
-            dialect,
+            spec: Arc::new(request.spec),
+            capabilities,
             life,
             object,
         })
@@ -128,7 +128,7 @@ impl Binding {
 
     /// Whether a step that was planned for `earlier` may still be taken.
     pub fn has_the_terms_of(&self, earlier: &Self) -> bool {
-        let (now, then) = (&self.intent, &earlier.intent);
+        let (now, then) = (&self.spec, &earlier.spec);
         (self.life.goal(), self.is_read_only(), self.access)
             == (earlier.life.goal(), earlier.is_read_only(), earlier.access)
             && (&self.named, now.deletion_policy) == (&earlier.named, then.deletion_policy)
@@ -138,33 +138,37 @@ impl Binding {
 }
 
 /// Whether the Service of a projected binding has been edited since the spec was made from it.
-pub(super) fn awaits_an_edit(object: &LoadBalancerBinding, dialect: &Dialect, cluster: &Cluster) -> bool {
+pub(super) fn awaits_an_edit(
+    object: &LoadBalancerBinding,
+    capabilities: &Capabilities,
+    cluster: &Cluster,
+) -> bool {
     let service = cluster.services.get(&ObjectKey::service_of(object));
     let own = service.filter(|service| service.metadata.uid == object.spec.service.uid);
     let (Some(service), Some(projection)) = (own, &object.spec.projection) else { return false };
     let pool_service = cluster.pool_service(&service, object.spec.pool.as_deref());
-    source_hash(dialect, &service, pool_service.as_deref()) != projection.source_hash
+    source_hash(capabilities, &service, pool_service.as_deref()) != projection.source_hash
 }
 
 pub fn provider_of(
     object: &LoadBalancerBinding,
     cluster: &Cluster,
     drivers: &'static [Driver],
-) -> Result<(Arc<LoadBalancerProvider>, &'static Dialect), Problem> {
+) -> Result<(Arc<LoadBalancerProvider>, &'static Capabilities), Problem> {
     let name = &object.spec.provider;
     let missing = || Reason::NoProvider.because(format!("there is no LoadBalancerProvider {name:?}"));
     let provider = cluster.providers.named(name).ok_or_else(missing)?;
     let driver = clients::driver(drivers, &provider.spec);
     let driver =
         driver.map_err(|error| Reason::ProviderNotReady.because(format!("provider {name}: {error}")))?;
-    Ok((provider, driver.dialect))
+    Ok((provider, driver.capabilities))
 }
 
 /// What the provider says now, unless the binding has an instance and so keeps what it said then.
 pub fn persons_assignment(
     object: &LoadBalancerBinding,
     provider: &LoadBalancerProvider,
-    dialect: &Dialect,
+    capabilities: &Capabilities,
 ) -> PersonsAssignment {
     let known = object.known_status();
     match &known.assignment {
@@ -172,10 +176,10 @@ pub fn persons_assignment(
         earlier => PersonsAssignment {
             spans_namespaces: match earlier {
                 Some(earlier) if object.is_bound() => earlier.spans_namespaces,
-                _ => provider.spec.declares(object.spec.intent.instance.share_group.as_deref()),
+                _ => provider.spec.declares(object.spec.load_balancer.instance.share_group.as_deref()),
             },
             creation_defaults: creation_defaults(
-                &dialect.table,
+                &capabilities.table,
                 &[],
                 &provider.spec.defaults,
                 &Annotations::new(),
@@ -185,53 +189,53 @@ pub fn persons_assignment(
 }
 
 impl Admission<'_> {
-    fn last_applied(&self) -> Option<Intent> {
+    fn last_applied(&self) -> Option<Spec> {
         self.object.last_applied_spec()
     }
 
     fn projected(&self) -> Request {
         let object = self.object;
-        let mut intent = object.spec.resolved();
+        let mut spec = object.spec.resolved();
         let named = object.spec.projection.as_ref().and_then(|it| it.named_instance.clone());
         let Some(projection) = object.intact_projection() else {
             // If its Service is gone, nobody will undo the edit, and the teardown goes by what was last applied.
-            let retains = intent.deletion_policy == DeletionPolicy::Retain;
-            intent = self.last_applied().unwrap_or(intent);
+            let retains = spec.deletion_policy == DeletionPolicy::Retain;
+            spec = self.last_applied().unwrap_or(spec);
             if retains {
-                intent.deletion_policy = DeletionPolicy::Retain;
+                spec.deletion_policy = DeletionPolicy::Retain;
             }
-            return Request { intent, named, ..Request::default() };
+            return Request { spec, named, ..Request::default() };
         };
         // A binding that is new to us may be a copy from a backup, with the ports of that time.
-        let is_outdated = object.phase().is_none() && awaits_an_edit(object, self.dialect, self.cluster);
-        let breach = self.breach(&intent);
+        let is_outdated = object.phase().is_none() && awaits_an_edit(object, self.capabilities, self.cluster);
+        let breach = self.breach(&spec);
         Request {
             life: if is_outdated { Some(Life::Outdated) } else { breach.as_ref().map(|_| Life::Restricted) },
             problem: projection.error.as_ref().map(Into::into).or(breach),
             warning: projection.warning.clone(),
-            intent,
+            spec,
             named,
             ..Request::default()
         }
     }
 
     /// What the spec of a projected binding has that no Service could have asked for.
-    fn breach(&self, intent: &Intent) -> Option<Problem> {
+    fn breach(&self, spec: &Spec) -> Option<Problem> {
         let mut free = Policy { pool: self.object.spec.pool.as_deref(), ..Policy::default() };
         let node_pool = free.pool.and_then(|name| self.cluster.node_pools.named(name));
         if let Some(node_pool) = &node_pool {
-            free.site = &node_pool.annotations;
+            free.pool_annotations = &node_pool.annotations;
         }
         let mut policy = Policy { enforce: &self.provider.spec.enforce, ..free };
         // No edit to the provider moves a binding to another instance.
-        let once_bound = policy.enforce_on_any_instance(self.dialect);
+        let once_bound = policy.enforce_on_any_instance(self.capabilities);
         if self.object.is_bound() {
             policy.enforce = &once_bound;
         }
-        let enforced = read_spec(self.dialect, intent, policy);
+        let enforced = read_spec(self.capabilities, spec, policy);
         enforced.problem().or_else(|| {
             let lacks_something =
-                !policy.enforce.is_empty() && enforced.intent != read_spec(self.dialect, intent, free).intent;
+                !policy.enforce.is_empty() && enforced.spec != read_spec(self.capabilities, spec, free).spec;
             let message = format!("the binding lacks what provider {} enforces", self.provider.name_any());
             lacks_something.then(|| Reason::NotPermitted.because(message))
         })
@@ -242,7 +246,7 @@ impl Admission<'_> {
         let key = ObjectKey::service_of(object);
         let service = self.cluster.services.get(&key).map(|service| service_facts(&service));
         let pool = spec.pool.as_ref().map(|name| self.cluster.node_pools.named(name));
-        let assignment = persons_assignment(object, self.provider, self.dialect);
+        let assignment = persons_assignment(object, self.provider, self.capabilities);
         let mut policy = Policy {
             defaults: &self.provider.spec.defaults,
             creation_defaults: Some(&assignment.creation_defaults),
@@ -250,20 +254,20 @@ impl Admission<'_> {
             pool: spec.pool.as_deref(),
             ..Policy::default()
         };
-        let once_bound = policy.enforce_on_any_instance(self.dialect);
+        let once_bound = policy.enforce_on_any_instance(self.capabilities);
         if object.is_bound() {
             policy.enforce = &once_bound;
         }
         if let Some(Some(pool)) = &pool {
-            policy.site = &pool.annotations;
+            policy.pool_annotations = &pool.annotations;
         }
         let reading = read_persons_spec(
-            self.dialect,
+            self.capabilities,
             spec,
             service.as_ref().unwrap_or(&ServiceFacts::default()),
             policy,
         );
-        let asked = &reading.intent;
+        let asked = &reading.spec;
         let problem =
             if service.is_none() {
                 Some(
@@ -274,7 +278,7 @@ impl Admission<'_> {
                 Some(Reason::NoPools.because("spec.pool: there is no such NodePool, or --pools is off"))
             } else if !object.is_bound()
                 && (&asked.instance.id, &asked.instance.share_group)
-                    != (&spec.intent.instance.id, &spec.intent.instance.share_group)
+                    != (&spec.load_balancer.instance.id, &spec.load_balancer.instance.share_group)
             {
                 reading.problem().or_else(|| {
                     Some(Reason::NotPermitted.because(
@@ -284,19 +288,19 @@ impl Admission<'_> {
             } else {
                 reading.problem()
             };
-        let (mut intent, life) = match (&problem, self.last_applied()) {
+        let (mut in_force, life) = match (&problem, self.last_applied()) {
             (None, _) => (asked.clone(), None),
             (Some(_), Some(last_valid)) => (last_valid.following(asked), Some(Life::Restricted)),
-            (Some(_), None) => (Intent { listeners: Vec::new(), ..asked.clone() }, Some(Life::Frozen)),
+            (Some(_), None) => (Spec { listeners: Vec::new(), ..asked.clone() }, Some(Life::Frozen)),
         };
-        intent.instance = spec.intent.instance.clone();
-        intent.instance.inherited &= asked.instance.inherited;
+        in_force.instance = spec.load_balancer.instance.clone();
+        in_force.instance.inherited &= asked.instance.inherited;
         let warnings: Vec<_> = reading.warnings.iter().map(ToString::to_string).collect();
         Request {
-            named: intent.instance.id.clone().filter(|_| !intent.instance.inherited),
-            dead_ports: dead_ports(&intent, &service.unwrap_or_default()),
+            named: in_force.instance.id.clone().filter(|_| !in_force.instance.inherited),
+            dead_ports: dead_ports(&in_force, &service.unwrap_or_default()),
             warning: (!warnings.is_empty()).then(|| warnings.join("; ")),
-            intent,
+            spec: in_force,
             problem,
             life,
         }
@@ -312,34 +316,34 @@ impl Admission<'_> {
         })
     }
 
-    fn instance_tag(&self, who: &Claimant, namespace: &Namespace) -> Mark {
-        let Some(group) = &self.object.spec.intent.instance.share_group else { return who.mark };
+    fn instance_tag(&self, owner: &Owner, namespace: &Namespace) -> OwnerTag {
+        let Some(group) = &self.object.spec.load_balancer.instance.share_group else {
+            return owner.owner_tag;
+        };
         let (scope, owner_uid) = if self.object.spans_namespaces() {
             (None, self.provider.metadata.uid.as_deref().unwrap_or_default())
         } else {
-            (Some(who.namespace.as_str()), namespace.uid.as_str())
+            (Some(owner.namespace.as_str()), namespace.uid.as_str())
         };
-        Mark::of_group(
-            who.mark.cluster,
+        OwnerTag::of_share_group(
+            owner.owner_tag.cluster,
             &self.object.spec.provider,
             scope,
             group,
-            who.pool.as_deref(),
+            owner.pool.as_deref(),
             owner_uid,
         )
     }
 }
 
-fn dead_ports(intent: &Intent, service: &ServiceFacts) -> BTreeSet<Port> {
-    let is_alive = |listener: &fairlead_model::ListenerIntent| {
+fn dead_ports(spec: &Spec, service: &ServiceFacts) -> BTreeSet<Port> {
+    let is_alive = |listener: &fairlead_model::ListenerSpec| {
         let mut namesakes = service.ports.iter().filter(|port| port.name == listener.name);
-        namesakes
-            .any(|port| intent.backends.mode == BackendMode::Pods || port.node_port == listener.node_port)
+        namesakes.any(|port| spec.backends.mode == BackendMode::Pods || port.node_port == listener.node_port)
     };
-    intent
-        .listeners
+    spec.listeners
         .iter()
         .filter(|listener| !is_alive(listener))
-        .map(fairlead_model::ListenerIntent::key)
+        .map(fairlead_model::ListenerSpec::key)
         .collect()
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use fairlead_api::{LoadBalancerBinding, PoolService, names};
-use fairlead_model::{Change, Mark, Step};
+use fairlead_model::{Change, OwnerTag, Step};
 use k8s_openapi::api::core::v1::Service;
 
-use super::{Binding, Controller, Life, binding::awaits_an_edit, converge::Abort, pass::Pass};
+use super::{AdmittedBinding, Controller, Life, binding::awaits_an_edit, converge::Abort, pass::Pass};
 use crate::{
     Error,
     cluster::{ObjectKey, ServiceView, pool_service_key, serves, source_hash},
@@ -14,20 +14,21 @@ use crate::{
 
 impl Pass<'_> {
     /// `confirmed` has the bindings that were read live in this pass.
-    pub(super) async fn confirm(&self, step: &Step, confirmed: &mut BTreeSet<Mark>) -> Result<(), Abort> {
+    pub(super) async fn confirm(&self, step: &Step, confirmed: &mut BTreeSet<OwnerTag>) -> Result<(), Abort> {
         // What takes a shared instance's address away concerns all who share it.
         let is_irreversible = matches!(
             step.change,
             Change::DeleteInstance { .. } | Change::UnbindAddress(_) | Change::DeleteAddress { .. }
         );
-        let is_leaving = |binding: &&Binding| binding.who == step.by && binding.life == Life::Deleting;
+        let is_leaving =
+            |binding: &&AdmittedBinding| binding.owner == step.by && binding.life == Life::Deleting;
         let tears_down = self.bindings.iter().any(is_leaving);
-        for binding in self.bindings.iter().filter(|binding| binding.who == step.by || is_irreversible) {
+        for binding in self.bindings.iter().filter(|binding| binding.owner == step.by || is_irreversible) {
             if self.controller.queue.is_closed() || !self.controller.still_stands(binding, step) {
                 return Err(Abort::Superseded);
             }
             let needs_live_read = tears_down || matches!(step.change, Change::CreateInstance(_));
-            if needs_live_read && (confirmed.insert(binding.who.mark) || is_irreversible) {
+            if needs_live_read && (confirmed.insert(binding.owner.owner_tag) || is_irreversible) {
                 self.controller.confirm(binding).await?;
             }
         }
@@ -37,12 +38,12 @@ impl Pass<'_> {
 
 impl Controller {
     /// Whether the caches still have the binding on the terms on which the pass began.
-    fn still_stands(&self, binding: &Binding, step: &Step) -> bool {
+    fn still_stands(&self, binding: &AdmittedBinding, step: &Step) -> bool {
         let cached = self.cluster.bindings.get(&ObjectKey::of(&binding.object.metadata));
         let Some(now) = cached.filter(|now| now.metadata.uid == binding.object.metadata.uid) else {
             return false;
         };
-        if !step.change.is_about_members() && awaits_an_edit(&now, binding.dialect, &self.cluster) {
+        if !step.change.is_about_backends() && awaits_an_edit(&now, binding.capabilities, &self.cluster) {
             return false;
         }
         let is_paused =
@@ -51,11 +52,11 @@ impl Controller {
             return true;
         }
         let life = Life::of(&now, &self.cluster);
-        Binding::admit(now, life, &self.cluster, self.clients.drivers)
+        AdmittedBinding::admit(now, life, &self.cluster, self.clients.drivers)
             .is_ok_and(|now| now.has_the_terms_of(binding))
     }
 
-    async fn confirm(&self, binding: &Binding) -> Result<(), Error> {
+    async fn confirm(&self, binding: &AdmittedBinding) -> Result<(), Error> {
         let object = &binding.object;
         let is_confirmed = if object.is_projected() {
             let service = self.cluster.reread::<Service>(&binding.service()).await?;
@@ -77,7 +78,7 @@ impl Controller {
     }
 
     /// `retain`, `paused` or `release` may have been set a moment ago, on the Service or on its PoolService.
-    async fn is_projected_from(&self, binding: &Binding, service: &Service) -> Result<bool, Error> {
+    async fn is_projected_from(&self, binding: &AdmittedBinding, service: &Service) -> Result<bool, Error> {
         let mut pool_service = None;
         if let Some(pool) =
             binding.object.spec.pool.as_ref().filter(|_| self.cluster.pool_services.is_served())
@@ -85,7 +86,7 @@ impl Controller {
             pool_service = self.cluster.reread::<PoolService>(&pool_service_key(service, pool)).await?;
         }
         let hash = source_hash(
-            binding.dialect,
+            binding.capabilities,
             service,
             pool_service.as_ref().filter(|found| serves(found, service)),
         );

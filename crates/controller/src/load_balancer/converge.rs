@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fairlead_model::{
-    Change, CloudError, CloudResult, Desired, Fault, GroupId, InstanceId, Mark, Observed, Plan, Problem,
+    Change, CloudError, CloudResult, Desired, Fault, GroupId, InstanceId, Observed, OwnerTag, Plan, Problem,
     Step, plan,
 };
 use tokio::time::Instant;
@@ -18,7 +18,7 @@ pub enum Abort {
     /// A Service changed its mind, or the operator is stopping.
     Superseded,
     /// The next step rests on an absence that cannot be trusted yet.
-    Unsettled {
+    NotYetVisible {
         until: Instant,
         refusal: Option<Problem>,
     },
@@ -39,21 +39,21 @@ impl From<Error> for Abort {
 /// What has happened so far in one pass.
 #[derive(Default)]
 struct Progress {
-    /// The claims whose Service was read live.
-    confirmed: BTreeSet<Mark>,
+    /// The bindings whose Service was read live.
+    confirmed: BTreeSet<OwnerTag>,
     /// The bindings whose status says that work has begun.
-    announced: BTreeSet<Mark>,
+    announced: BTreeSet<OwnerTag>,
     /// Each step that was tried, and how often.
     tried: Vec<(Step, u8)>,
     refusal: Option<Problem>,
     /// The groups that were given a member.
     filled: BTreeSet<GroupId>,
-    /// The instance was retained or released, and is no longer the one for its mark.
+    /// The instance was retained or released, and is no longer the one for its owner tag.
     handed_over: bool,
 }
 
 /// With fewer members left than this, those may all have been removed in the console.
-const FEW_MEMBERS: usize = 4;
+const FEW_BACKENDS: usize = 4;
 
 /// A step that comes up more often in one pass does not stick.
 const MOST_TRIES: u8 = 3;
@@ -69,13 +69,13 @@ impl Pass<'_> {
                 None => self.observe().await?,
             };
             self.update(desired, &observation);
-            let plan = plan(desired, &observation.observed, &self.memory.setbacks);
+            let plan = plan(desired, &observation.observed, &self.memory.known_failures);
             if let Some(until) = observation.second_look {
-                return Err(Abort::Unsettled { until, refusal: progress.refusal });
+                return Err(Abort::NotYetVisible { until, refusal: progress.refusal });
             }
-            if self.rests_on_absence(&plan, &observation) && !observation.settled {
-                match self.settles_at().filter(|at| *at > Instant::now()) {
-                    Some(until) => return Err(Abort::Unsettled { until, refusal: progress.refusal }),
+            if self.rests_on_absence(&plan, &observation) && !observation.proves_absence {
+                match self.visible_by().filter(|at| *at > Instant::now()) {
+                    Some(until) => return Err(Abort::NotYetVisible { until, refusal: progress.refusal }),
                     None => continue,
                 }
             }
@@ -84,8 +84,8 @@ impl Pass<'_> {
                 return Ok((plan, observation.observed));
             }
             // Backend changes and deletes may run on cached state: the first are frequent and easy to
-            // repair, and a delete reads the mark again.
-            let routine = |step: &Step| step.change.is_about_members() || self.deletes_own(&step.change);
+            // repair, and a delete reads the owner tag again.
+            let routine = |step: &Step| step.change.is_about_backends() || self.deletes_own(&step.change);
             if (observation.fresh || plan.steps.iter().all(routine))
                 && self.apply_all(&plan, &mut observation, &mut progress).await?
             {
@@ -95,7 +95,7 @@ impl Pass<'_> {
     }
 
     fn deletes_own(&self, change: &Change) -> bool {
-        matches!(change, Change::DeleteInstance { mark, .. } if self.bindings.iter().all(|binding| binding.who.mark == *mark))
+        matches!(change, Change::DeleteInstance { owner_tag, .. } if self.bindings.iter().all(|binding| binding.owner.owner_tag == *owner_tag))
     }
 
     fn update(&self, desired: &mut Desired, observation: &Observation) {
@@ -113,10 +113,10 @@ impl Pass<'_> {
 
     /// Creating something twice, or declaring it gone, is wrong if it merely does not show yet.
     fn rests_on_absence(&self, plan: &Plan, observation: &Observation) -> bool {
-        let parting = self.bindings.iter().any(|binding| !binding.life.goal().stays());
+        let departing = self.bindings.iter().any(|binding| !binding.life.goal().stays());
         let creates = plan.steps.iter().any(|step| step.change.creates_apart());
         (observation.observed.instance.is_none() && !matches!(self.key, InstanceKey::Existing(_)))
-            || (observation.has_parts_apart() && (parting || creates))
+            || (observation.has_parts_apart() && (departing || creates))
     }
 
     /// Takes steps until one makes something that later ones refer to. Says whether the cache still holds.
@@ -154,15 +154,16 @@ impl Pass<'_> {
                 Err(error) if matches!(error.fault, Fault::NotFound | Fault::Conflict) && tries < 2 => {
                     // A create is not tried again in this pass, so its error is all that users get.
                     if step.change.creates_apart() && error.fault == Fault::Conflict {
-                        progress.refusal = Some(self.client.dialect.explain_refusal(&step.change, &error));
+                        progress.refusal =
+                            Some(self.client.capabilities.explain_refusal(&step.change, &error));
                     }
                     return Ok(false);
                 }
                 Err(error) if error.fault.is_definite() => {
                     tracing::warn!(service = %step.by, %step, %error, "the cloud refused a step");
-                    progress.refusal = Some(self.client.dialect.explain_refusal(&step.change, &error));
-                    return Ok(self.memory.setbacks.learn(
-                        self.client.dialect,
+                    progress.refusal = Some(self.client.capabilities.explain_refusal(&step.change, &error));
+                    return Ok(self.memory.known_failures.learn(
+                        self.client.capabilities,
                         step,
                         &error,
                         &observation.observed,
@@ -176,11 +177,11 @@ impl Pass<'_> {
 
     /// Has the binding's status say that work begins. A change of backends alone does not wait for that.
     async fn announce(&mut self, step: &Step, progress: &mut Progress) -> Result<(), Error> {
-        let Some(binding) = self.bindings.iter().find(|binding| binding.who == step.by) else {
+        let Some(binding) = self.bindings.iter().find(|binding| binding.owner == step.by) else {
             return Ok(());
         };
-        if (step.change.is_about_members() && binding.life.goal().stays() && binding.object.is_bound())
-            || !progress.announced.insert(step.by.mark)
+        if (step.change.is_about_backends() && binding.life.goal().stays() && binding.object.is_bound())
+            || !progress.announced.insert(step.by.owner_tag)
         {
             return Ok(());
         }
@@ -197,7 +198,7 @@ impl Pass<'_> {
         observed: &mut Observed,
         progress: &Progress,
     ) -> CloudResult<bool> {
-        let (Change::RemoveMembers { group: id, members }, Some(instance)) =
+        let (Change::RemoveBackends { group: id, backends }, Some(instance)) =
             (&step.change, &mut observed.instance)
         else {
             return Ok(true);
@@ -205,14 +206,14 @@ impl Pass<'_> {
         let Some(group) = instance.group(id).filter(|_| !progress.filled.contains(id)) else {
             return Ok(true);
         };
-        let staying = group.members.keys().filter(|member| !members.contains(member)).count();
-        if staying == 0 || staying >= FEW_MEMBERS {
+        let staying = group.backends.keys().filter(|backend| !backends.contains(backend)).count();
+        if staying == 0 || staying >= FEW_BACKENDS {
             return Ok(true);
         }
-        let actual = self.client.cloud.members(instance, group).await?;
-        let is_unchanged = actual.keys().eq(group.members.keys());
+        let actual = self.client.cloud.backends(instance, group).await?;
+        let is_unchanged = actual.keys().eq(group.backends.keys());
         if let Some(group) = instance.groups.iter_mut().find(|group| group.id == *id) {
-            group.members = actual;
+            group.backends = actual;
         }
         Ok(is_unchanged)
     }
@@ -224,26 +225,26 @@ impl Pass<'_> {
         if let Some(None) = reservation {
             return Ok(());
         }
-        self.memory.setbacks.begin(step);
+        self.memory.known_failures.begin(step);
         let result = steps::take(&*client.cloud, step, &mut observation.observed).await;
         if step.change.creates_apart() {
-            self.memory.unsettled_until = Some(Instant::now() + client.dialect.settle);
+            self.memory.creates_visible_by = Some(Instant::now() + client.capabilities.settle_time);
             let is_unconfirmed =
                 |error: &CloudError| matches!(error.fault, Fault::Busy | Fault::NotFound | Fault::Conflict);
             self.memory.unconfirmed_creates += u32::from(result.as_ref().is_err_and(is_unconfirmed));
         }
         result?;
-        self.memory.setbacks.succeed(step);
-        self.note_holdings(observation);
+        self.memory.known_failures.succeed(step);
+        self.note_tagged_resources(observation);
         let instance = observation.observed.instance.as_ref();
         tracing::info!(service = %step.by, instance = instance.map(|instance| instance.id.as_str()), %step, "applied");
         if self.is_checking {
             self.controller.metrics.drift_repairs.with_label_values(&[self.name()]).inc();
         }
         match (&step.change, instance) {
-            (Change::CreateInstance(_) | Change::MarkInstance(_), Some(instance)) => {
-                client.inventory.note(&instance.id, instance.holder.mark());
-                self.memory.known = instance.holder.mark().map(|_| instance.id.clone());
+            (Change::CreateInstance(_) | Change::SetInstanceOwner(_), Some(instance)) => {
+                client.inventory.note(&instance.id, instance.ownership.owner_tag());
+                self.memory.known = instance.ownership.owner_tag().map(|_| instance.id.clone());
                 if self.memory.known.is_none() {
                     // The next create needs another token, or the cloud would answer with this instance.
                     self.memory.dead = Some(instance.id.clone());
@@ -251,9 +252,9 @@ impl Pass<'_> {
             }
             (Change::DeleteInstance { id, .. }, _) => {
                 client.inventory.note(id, None);
-                client.holdings.forget_instance(id);
+                client.tagged_resources.forget_instance(id);
                 if instance.is_none() {
-                    (self.memory.known, self.memory.dead, observation.settled) =
+                    (self.memory.known, self.memory.dead, observation.proves_absence) =
                         (None, Some(id.clone()), true);
                 }
             }
@@ -266,8 +267,8 @@ impl Pass<'_> {
 impl Progress {
     fn note(&mut self, done: &Step) {
         match &done.change {
-            Change::AddMembers { group, .. } => drop(self.filled.insert(group.clone())),
-            Change::MarkInstance(holder) => self.handed_over = holder.mark().is_none(),
+            Change::AddBackends { group, .. } => drop(self.filled.insert(group.clone())),
+            Change::SetInstanceOwner(ownership) => self.handed_over = ownership.owner_tag().is_none(),
             _ => {}
         }
     }

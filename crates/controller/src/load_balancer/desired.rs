@@ -5,11 +5,13 @@ use std::{
     sync::Arc,
 };
 
-use fairlead_model::{Claim, Desired, Host, Layout, Member, Port, Problem, Quotas, ServerId, Tags, Wanted};
+use fairlead_model::{
+    Backend, Binding, Desired, Host, Layout, Port, Problem, Quotas, ServerId, Tags, WantedBackends,
+};
 
 use super::{
-    Binding,
-    backends::{Backend, BackendSelector, Standing},
+    AdmittedBinding,
+    backends::{BackendSelector, NodeHealth, WeightedHost},
     converge::Abort,
     pass::Pass,
 };
@@ -20,16 +22,16 @@ use crate::{
 
 impl Pass<'_> {
     pub(super) async fn desired(&mut self) -> Result<Desired, Abort> {
-        let (dialect, nodes) = (self.client.dialect, self.controller.cluster.nodes.all());
+        let (capabilities, nodes) = (self.client.capabilities, self.controller.cluster.nodes.all());
         self.memory.gates.begin();
-        let mut claims = Vec::new();
+        let mut bindings = Vec::new();
         for binding in self.bindings.clone() {
-            claims.push(Claim {
-                who: binding.who.clone(),
-                home: binding.home,
-                intent: binding.intent.clone(),
+            bindings.push(Binding {
+                owner: binding.owner.clone(),
+                instance_tag: binding.instance_tag,
+                spec: binding.spec.clone(),
                 goal: binding.life.goal(),
-                held: binding.is_read_only() || !self.is_own(binding),
+                is_read_only: binding.is_read_only() || !self.is_own(binding),
                 access: binding.access,
                 named: binding.named.clone(),
                 history: binding.history.clone(),
@@ -37,24 +39,24 @@ impl Pass<'_> {
                 backends: self.backends(binding, &nodes).await?,
             });
         }
-        if dialect.layout == Layout::OneList && matches!(self.key, InstanceKey::Existing(_)) {
+        if capabilities.layout == Layout::OneList && matches!(self.key, InstanceKey::Existing(_)) {
             self.memory.servers.extend(self.servers_of(&nodes).await?);
         }
         let limits = self.provider.spec.quotas();
         Ok(Desired {
-            dialect,
-            claims,
+            capabilities,
+            bindings,
             quotas: Quotas {
                 instances_used_up: false,
                 listeners: limits.listeners_per_instance.map(usize::from),
                 backends: limits.backends_per_instance.map(usize::from),
             },
-            policy_flaw: policy_flaws(dialect, &self.provider.spec).next().map(|flaw| {
+            policy_flaw: policy_flaws(capabilities, &self.provider.spec).next().map(|flaw| {
                 let Problem { reason, message } = flaw.into();
                 reason
                     .because(format!("nothing is added until provider {} is mended: {message}", self.name()))
             }),
-            tags: if dialect.tags { self.provider.spec.tags.clone() } else { Tags::new() },
+            tags: if capabilities.tags { self.provider.spec.tags.clone() } else { Tags::new() },
             cluster_servers: self.memory.servers.clone(),
             token_seed: String::new(),
         })
@@ -67,15 +69,15 @@ impl Pass<'_> {
 
     async fn backends(
         &mut self,
-        binding: &Binding,
+        binding: &AdmittedBinding,
         nodes: &[Arc<Node>],
-    ) -> Result<BTreeMap<Port, Wanted>, Abort> {
+    ) -> Result<BTreeMap<Port, WantedBackends>, Abort> {
         let slices = self.controller.cluster.slices_of(&binding.service());
-        let (intent, pool) = (&*binding.intent, binding.who.pool.as_deref());
+        let (spec, pool) = (&*binding.spec, binding.owner.pool.as_deref());
         let none = BTreeSet::new();
         let selector = BackendSelector {
-            dialect: self.client.dialect,
-            intent,
+            capabilities: self.client.capabilities,
+            spec,
             pool,
             nodes,
             slices: &slices,
@@ -94,14 +96,14 @@ impl Pass<'_> {
         });
         let stranded: Vec<_> = stranded.collect();
         let mut ports = BTreeMap::new();
-        for listener in &intent.listeners {
+        for listener in &spec.listeners {
             if binding.dead_ports.contains(&listener.key()) {
-                ports.insert(listener.key(), Wanted::default());
+                ports.insert(listener.key(), WantedBackends::default());
                 continue;
             }
             let mut wanted = self.locate(selector.backends(listener)).await?;
             wanted.unknown.extend(stranded.iter().cloned());
-            if wanted.members.is_empty() && selector.may_have_lost_nodes() {
+            if wanted.backends.is_empty() && selector.may_have_lost_nodes() {
                 wanted.known_nodes = Some(self.servers_of(nodes).await?);
             }
             ports.insert(listener.key(), wanted);
@@ -109,27 +111,29 @@ impl Pass<'_> {
         Ok(ports)
     }
 
-    async fn locate(&self, backends: Vec<Backend>) -> Result<Wanted, Abort> {
-        let hosts: Vec<_> = backends.iter().map(|backend| backend.host.clone()).collect();
-        let mut wanted = Wanted::default();
-        for (Backend { host, port, weight, standing }, located) in
+    async fn locate(&self, backends: Vec<WeightedHost>) -> Result<WantedBackends, Abort> {
+        let hosts: Vec<_> = backends.iter().map(|weighted| weighted.host.clone()).collect();
+        let mut wanted = WantedBackends::default();
+        for (WeightedHost { host, port, weight, health }, located) in
             backends.into_iter().zip(self.client.cloud.locate(&hosts).await?)
         {
             match (located, host) {
                 (Ok(server), _) => {
-                    let member = Member { server, port };
-                    match standing {
-                        Standing::Ready => drop(wanted.members.insert(member, weight)),
-                        Standing::Tolerated => drop(wanted.tolerated.insert(member, weight)),
-                        Standing::LastResort => drop(wanted.last_resort.insert(member)),
+                    let backend = Backend { server, port };
+                    match health {
+                        NodeHealth::Ready => drop(wanted.backends.insert(backend, weight)),
+                        NodeHealth::Tolerated => drop(wanted.tolerated.insert(backend, weight)),
+                        NodeHealth::LastResort => drop(wanted.last_resort.insert(backend)),
                     }
                 }
-                (Err(_), _) if standing != Standing::Ready => {}
+                (Err(_), _) if health != NodeHealth::Ready => {}
                 (Err(why), Host::Node(node)) => {
-                    wanted.unknown.push((None, format!("node {} cannot be a backend: {why}", node.name)));
+                    wanted.unknown.push((None, format!("node {} cannot be a weighted: {why}", node.name)));
                 }
                 (Err(why), Host::Pod(pod)) => {
-                    wanted.unknown.push((Some(pod.ip), format!("pod {} cannot be a backend: {why}", pod.ip)));
+                    wanted
+                        .unknown
+                        .push((Some(pod.ip), format!("pod {} cannot be a weighted: {why}", pod.ip)));
                 }
             }
         }

@@ -10,7 +10,7 @@ use std::{
 
 use fairlead_api::names;
 use fairlead_model::{
-    BackendMode, Claim, Desired, Goal, Host, Instance, Mark, Member, Observed, Plan, Server, Verdict,
+    Backend, BackendMode, Binding, Desired, Goal, Host, Instance, Observed, Outcome, OwnerTag, Plan, Server,
 };
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Binding, backends::BackendSelector, converge::Abort, pass::Pass};
+use super::{AdmittedBinding, backends::BackendSelector, converge::Abort, pass::Pass};
 use crate::{
     Error,
     cluster::{ObjectKey, PodRef, request},
@@ -45,11 +45,11 @@ pub struct Gates {
 
 /// For each gated pod, the bindings that send it traffic, and when each last said so.
 #[derive(Default)]
-pub struct Votes(Mutex<BTreeMap<PodRef, BTreeMap<Mark, Instant>>>);
+pub struct Votes(Mutex<BTreeMap<PodRef, BTreeMap<OwnerTag, Instant>>>);
 
 impl Votes {
     /// Returns all that have voted for the pod.
-    fn cast(&self, pod: &PodRef, voter: Mark) -> BTreeSet<Mark> {
+    fn cast(&self, pod: &PodRef, voter: OwnerTag) -> BTreeSet<OwnerTag> {
         let mut all = self.0.lock();
         // A binding that waits for the others votes again at each look.
         all.retain(|_, votes| votes.values().any(|at| at.elapsed() < Duration::from_mins(1)));
@@ -61,11 +61,11 @@ impl Votes {
 
 /// A pod that lacks nothing but our gates.
 struct Closed {
-    owner: Mark,
+    owner: OwnerTag,
     service: ObjectKey,
     pod: PodRef,
     ip: std::net::IpAddr,
-    node: Option<Box<str>>,
+    node: Option<String>,
     gates: Vec<String>,
 }
 
@@ -94,11 +94,11 @@ impl Pass<'_> {
     /// The pods to register although their endpoint is not ready.
     pub(super) async fn find_gated(
         &mut self,
-        binding: &Binding,
+        binding: &AdmittedBinding,
         selector: &BackendSelector<'_>,
     ) -> Result<BTreeSet<PodRef>, Error> {
         let service = binding.service();
-        let prefixes = [Some(names::GATE_PREFIX), self.client.dialect.predecessor.readiness_gate];
+        let prefixes = [Some(names::GATE_PREFIX), self.client.capabilities.predecessor.readiness_gate];
         let ours: Vec<_> =
             prefixes.into_iter().flatten().map(|prefix| format!("{prefix}{}", service.name)).collect();
         let unready = selector
@@ -118,7 +118,7 @@ impl Pass<'_> {
             let found = match self.controller.cluster.read_live("read a Pod", &api, &pod.name).await {
                 // Only a release must not end with a gate closed. Others go on as before, and ask again.
                 Err(error) if binding.life.goal() != Goal::Release => {
-                    tracing::warn!(service = %binding.who, %error, "will retry");
+                    tracing::warn!(service = %binding.owner, %error, "will retry");
                     gates.pending += 1;
                     gates.await_pod(&pod);
                     gated.extend(gates.registered_before.get(&pod).cloned());
@@ -149,7 +149,7 @@ impl Pass<'_> {
             gated.insert(pod.clone());
             if !declared.is_empty() {
                 gates.closed.push(Closed {
-                    owner: binding.who.mark,
+                    owner: binding.owner.owner_tag,
                     service: service.clone(),
                     pod,
                     ip,
@@ -170,17 +170,23 @@ impl Pass<'_> {
         observed: &Observed,
     ) -> Result<bool, Abort> {
         let mut waiting = self.memory.gates.pending > 0;
-        for claim in desired.claims.iter().filter(|claim| !claim.held) {
-            let closed: Vec<_> =
-                self.memory.gates.closed.iter().filter(|closed| closed.owner == claim.who.mark).collect();
-            let Some(verdict) = plan.verdicts.get(&claim.who.mark).filter(|_| !closed.is_empty()) else {
+        for binding in desired.bindings.iter().filter(|binding| !binding.is_read_only) {
+            let closed: Vec<_> = self
+                .memory
+                .gates
+                .closed
+                .iter()
+                .filter(|closed| closed.owner == binding.owner.owner_tag)
+                .collect();
+            let Some(outcome) = plan.outcomes.get(&binding.owner.owner_tag).filter(|_| !closed.is_empty())
+            else {
                 continue;
             };
-            let working = self.working_members(claim, verdict, observed.instance.as_ref()).await?;
+            let working = self.working_backends(binding, outcome, observed.instance.as_ref()).await?;
             for closed in closed {
-                let node = self.node_that_matters(claim, closed).await?;
-                if claim.goal == Goal::Release
-                    || (gets_traffic(claim, verdict, &working, closed, node.as_ref())
+                let node = self.node_that_matters(binding, closed).await?;
+                if binding.goal == Goal::Release
+                    || (gets_traffic(binding, outcome, &working, closed, node.as_ref())
                         && self.all_bindings_agree(closed))
                 {
                     self.open(closed).await?;
@@ -207,12 +213,12 @@ impl Pass<'_> {
             serves && binding.spec.pool.as_ref().is_none_or(is_in)
         });
         let voters = self.controller.gate_votes.cast(&closed.pod, closed.owner);
-        bindings.iter().all(|binding| voters.contains(&cluster.owner_of(binding).mark))
+        bindings.iter().all(|binding| voters.contains(&cluster.owner_of(binding).owner_tag))
     }
 
     /// Under `Local`, a pod gets traffic only through its own node.
-    async fn node_that_matters(&self, claim: &Claim, closed: &Closed) -> Result<Option<Server>, Abort> {
-        let rule = &claim.intent.backends;
+    async fn node_that_matters(&self, binding: &Binding, closed: &Closed) -> Result<Option<Server>, Abort> {
+        let rule = &binding.spec.backends;
         let matters = rule.mode == BackendMode::Nodes && rule.local && rule.max_nodes.is_none();
         let node = closed
             .node
@@ -224,28 +230,28 @@ impl Pass<'_> {
     }
 
     /// For each port, the members that are registered and, where the cloud can tell, healthy.
-    async fn working_members(
+    async fn working_backends(
         &self,
-        claim: &Claim,
-        verdict: &Verdict,
+        binding: &Binding,
+        outcome: &Outcome,
         instance: Option<&Instance>,
-    ) -> Result<Vec<BTreeSet<Member>>, Abort> {
+    ) -> Result<Vec<BTreeSet<Backend>>, Abort> {
         let mut ports = Vec::new();
-        for wanted in claim.intent.listeners.iter().filter(|listener| listener.redirect_to.is_none()) {
+        for wanted in binding.spec.listeners.iter().filter(|listener| listener.redirect_to.is_none()) {
             let group =
-                instance.zip(verdict.groups.get(&wanted.key())).and_then(|(instance, id)| instance.group(id));
-            let mut members: BTreeSet<_> =
-                group.iter().flat_map(|group| group.members.keys().cloned()).collect();
+                instance.zip(outcome.groups.get(&wanted.key())).and_then(|(instance, id)| instance.group(id));
+            let mut backends: BTreeSet<_> =
+                group.iter().flat_map(|group| group.backends.keys().cloned()).collect();
             // A node fails its check until the pod is ready, so only pods can be waited for.
-            let checked = claim.intent.backends.mode == BackendMode::Pods
-                && self.client.dialect.traits(wanted).health_checked;
+            let checked = binding.spec.backends.mode == BackendMode::Pods
+                && self.client.capabilities.traits(wanted).health_checked;
             if let Some((instance, listener)) =
                 instance.and_then(|i| Some((i, i.listener(wanted.key())?))).filter(|_| checked)
                 && let Some(healthy) = self.client.cloud.healthy(instance, listener).await?
             {
-                members.retain(|member| healthy.contains(member));
+                backends.retain(|backend| healthy.contains(backend));
             }
-            ports.push(members);
+            ports.push(backends);
         }
         Ok(ports)
     }
@@ -272,21 +278,21 @@ impl Pass<'_> {
 }
 
 fn gets_traffic(
-    claim: &Claim,
-    verdict: &Verdict,
-    working: &[BTreeSet<Member>],
+    binding: &Binding,
+    outcome: &Outcome,
+    working: &[BTreeSet<Backend>],
     closed: &Closed,
     node: Option<&Server>,
 ) -> bool {
     // A pod on the host network may be registered as its machine.
-    let is_pod = |member: &Member| member.server.ip == Some(closed.ip);
-    let listeners = claim.intent.listeners.iter().filter(|listener| listener.redirect_to.is_none());
-    !verdict.addresses.is_empty()
+    let is_pod = |backend: &Backend| backend.server.ip == Some(closed.ip);
+    let listeners = binding.spec.listeners.iter().filter(|listener| listener.redirect_to.is_none());
+    !outcome.addresses.is_empty()
         && listeners.zip(working).all(|(listener, working)| {
-            let Some(wanted) = claim.backends.get(&listener.key()) else { return false };
+            let Some(wanted) = binding.backends.get(&listener.key()) else { return false };
             let unknown = wanted.unknown.iter().any(|(ip, _)| *ip == Some(closed.ip));
             let mut needed =
-                wanted.members.keys().filter(|member| is_pod(member) || Some(&member.server) == node);
-            !unknown && needed.all(|member| working.contains(member))
+                wanted.backends.keys().filter(|backend| is_pod(backend) || Some(&backend.server) == node);
+            !unknown && needed.all(|backend| working.contains(backend))
         })
 }

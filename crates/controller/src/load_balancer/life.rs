@@ -47,10 +47,10 @@ impl Life {
         let Some(own) = service.filter(|service| service.metadata.uid == binding.spec.service.uid) else {
             // A copy from a backup was never bound. A Service from a backup may still get its traffic here.
             let may_tear_down = binding.is_bound() && !service.is_some_and(ServiceView::is_live);
-            return if may_tear_down { Self::parting(binding) } else { Self::Abandoned };
+            return if may_tear_down { Self::departing(binding) } else { Self::Abandoned };
         };
         let Some(projection) = binding.intact_projection() else { return Self::Outdated };
-        if binding.spec.intent.release {
+        if binding.spec.load_balancer.release {
             return Self::Releasing;
         }
         if !own.is_live() || has_left_its_pool(binding, projection, own, pools) {
@@ -64,7 +64,8 @@ impl Life {
             (true, false) if !binding.is_bound() => Self::Preview,
             (true, _) => Self::Frozen,
             (false, _)
-                if binding.spec.intent.listeners.is_empty() && binding.last_applied_spec().is_none() =>
+                if binding.spec.load_balancer.listeners.is_empty()
+                    && binding.last_applied_spec().is_none() =>
             {
                 Self::Frozen
             }
@@ -75,17 +76,17 @@ impl Life {
 
     /// Deleting the CRD deletes every binding, and must not take their instances along.
     pub fn of_persons(binding: &LoadBalancerBinding, has_crd: bool) -> Self {
-        let is_parting = binding.is_terminating() || binding.spec.intent.release;
+        let is_leaving = binding.is_terminating() || binding.spec.load_balancer.release;
         match binding.phase() {
-            Some(Phase::Deleted | Phase::Released) if is_parting => Self::Finished,
+            Some(Phase::Deleted | Phase::Released) if is_leaving => Self::Finished,
             _ if binding.is_terminating() && !(binding.is_bound() && has_crd) => Self::Abandoned,
-            _ if is_parting => Self::parting(binding),
+            _ if is_leaving => Self::departing(binding),
             _ => Self::Serving,
         }
     }
 
-    fn parting(binding: &LoadBalancerBinding) -> Self {
-        if binding.spec.intent.release { Self::Releasing } else { Self::Deleting }
+    fn departing(binding: &LoadBalancerBinding) -> Self {
+        if binding.spec.load_balancer.release { Self::Releasing } else { Self::Deleting }
     }
 
     pub fn goal(self) -> Goal {

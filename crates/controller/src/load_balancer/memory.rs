@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use fairlead_model::{Access, Digest, Goal, InstanceId, Intent, Mark, ServerId, Setbacks};
+use fairlead_model::{Access, Digest, Goal, InstanceId, KnownFailures, OwnerTag, ServerId, Spec};
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{Binding, absence::Missing, gates::Gates, observe::Observation};
+use super::{AdmittedBinding, absence::Missing, gates::Gates, observe::Observation};
 use crate::{
     cluster::InstanceKey,
     queue::{Priority, Requeue},
@@ -15,9 +15,9 @@ use crate::{
 #[derive(Default)]
 pub struct Memory {
     pub observation: Option<Observation>,
-    pub setbacks: Setbacks,
+    pub known_failures: KnownFailures,
     /// Until then, something that was created may still be invisible.
-    pub unsettled_until: Option<Instant>,
+    pub creates_visible_by: Option<Instant>,
     /// What the last read lacked, of the things that were known to exist.
     pub missing: Option<Missing>,
     /// The instance that was last seen or made.
@@ -42,8 +42,8 @@ pub struct Memory {
 /// What a binding asked for in the last pass.
 #[derive(PartialEq)]
 struct Request {
-    owner: Mark,
-    intent: Arc<Intent>,
+    owner: OwnerTag,
+    spec: Arc<Spec>,
     goal: Goal,
     is_read_only: bool,
     access: Access,
@@ -65,7 +65,12 @@ const LINGER: Duration = Duration::from_mins(1);
 
 impl Memory {
     /// Drops what is too old to go by, and says whether a periodic check is due.
-    pub fn begin(&mut self, key: &InstanceKey, bindings: &mut [Binding], resync: Option<Duration>) -> bool {
+    pub fn begin(
+        &mut self,
+        key: &InstanceKey,
+        bindings: &mut [AdmittedBinding],
+        resync: Option<Duration>,
+    ) -> bool {
         let now = Instant::now();
         self.unused_since = None;
         self.bound_here
@@ -73,29 +78,29 @@ impl Memory {
         for binding in bindings.iter_mut() {
             binding.is_resumed &= binding.object.uid().is_none_or(|uid| !self.bound_here.contains(&uid));
         }
-        let request = |binding: &Binding| Request {
-            owner: binding.who.mark,
-            intent: binding.intent.clone(),
+        let request = |binding: &AdmittedBinding| Request {
+            owner: binding.owner.owner_tag,
+            spec: binding.spec.clone(),
             goal: binding.life.goal(),
             is_read_only: binding.is_read_only(),
             access: binding.access,
         };
         let requests: Vec<_> = bindings.iter().map(request).collect();
         for edited in requests.iter().filter(|request| !self.requests.contains(request)) {
-            self.setbacks.note_edit(edited.owner);
+            self.known_failures.note_edit(edited.owner);
         }
         // The binding before it may have made something that the last listing lacks.
         if self.requests.is_empty()
             && bindings.iter().any(|it| it.is_resumed && it.object.is_being_recovered())
         {
-            self.unsettled_until = self.unsettled_until.max(Some(now));
+            self.creates_visible_by = self.creates_visible_by.max(Some(now));
         }
         let is_edited = requests != self.requests;
         self.requests = requests;
         let is_checking = self.resync.is_some_and(|at| at <= now);
         if is_checking || self.retry.is_some_and(|(at, _)| is_edited || at <= now) {
             self.observation = None;
-            self.setbacks.retry();
+            self.known_failures.retry();
         }
         if is_edited {
             self.retry = None;
@@ -110,7 +115,7 @@ impl Memory {
 
     pub fn end(&mut self, unfinished: Unfinished) -> Requeue {
         let now = Instant::now();
-        self.retry = (unfinished.is_stuck || !self.setbacks.is_empty()).then(|| match self.retry {
+        self.retry = (unfinished.is_stuck || !self.known_failures.is_empty()).then(|| match self.retry {
             Some((at, pause)) if at > now => (at, pause),
             Some((_, pause)) => (now + LONGEST_SLOW_RETRY.min(pause * 2), LONGEST_SLOW_RETRY.min(pause * 2)),
             None => (now + FIRST_SLOW_RETRY, FIRST_SLOW_RETRY),

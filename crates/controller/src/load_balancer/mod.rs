@@ -23,7 +23,7 @@ mod triggers;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-pub use binding::{Binding, persons_assignment, provider_of};
+pub use binding::{AdmittedBinding, persons_assignment, provider_of};
 use fairlead_api::LoadBalancerBinding;
 use fairlead_cloud_client::in_background;
 use gates::Votes;
@@ -118,7 +118,7 @@ impl Controller {
         &self,
         mut object: Arc<LoadBalancerBinding>,
         key: &InstanceKey,
-    ) -> Result<Option<Binding>, Error> {
+    ) -> Result<Option<AdmittedBinding>, Error> {
         let life = Life::of(&object, &self.cluster);
         match life {
             Life::Finished => return self.retire(&object).await.map(|()| None),
@@ -126,7 +126,7 @@ impl Controller {
             Life::Serving if !object.is_projected() => object = self.assign(object).await?,
             _ => {}
         }
-        match Binding::admit(object.clone(), life, &self.cluster, self.clients.drivers) {
+        match AdmittedBinding::admit(object.clone(), life, &self.cluster, self.clients.drivers) {
             // A person's binding has moved if it turned out to be in a group that spans namespaces.
             Ok(binding) => Ok((InstanceKey::of(&object) == *key).then_some(binding)),
             Err(problem) => self.report_unreadable(&object, problem).await.map(|()| None),
@@ -162,7 +162,7 @@ impl Controller {
     }
 
     /// What would be done for each of these bindings, which are on one instance. Nothing is written.
-    pub async fn preview(&self, key: &InstanceKey, bindings: &mut [Binding]) -> pass::Results {
+    pub async fn preview(&self, key: &InstanceKey, bindings: &mut [AdmittedBinding]) -> pass::Results {
         for binding in bindings.iter_mut() {
             (binding.is_paused, binding.is_resumed) = (true, false);
         }

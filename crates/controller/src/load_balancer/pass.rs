@@ -3,11 +3,11 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use fairlead_api::LoadBalancerProvider;
-use fairlead_model::{Desired, Fault, Observed, Plan, Problem, Reason, Step, Verdict, plan};
+use fairlead_model::{Desired, Fault, Observed, Outcome, Plan, Problem, Reason, Step, plan};
 use tokio::time::Instant;
 
 use super::{
-    Binding, Controller, Life,
+    AdmittedBinding, Controller, Life,
     converge::Abort,
     memory::{Memory, Unfinished},
 };
@@ -23,7 +23,7 @@ const SOON: Duration = Duration::from_secs(2);
 
 /// How a binding stands after a pass.
 pub struct Planned {
-    pub verdict: Verdict,
+    pub outcome: Outcome,
     /// For one that is read-only: the steps that it would get.
     pub withheld: Vec<Step>,
     /// What is wrong, or for one that is read-only, would still be wrong after those steps.
@@ -39,7 +39,7 @@ pub struct Pass<'a> {
     pub provider: Arc<LoadBalancerProvider>,
     pub client: Arc<CloudClient>,
     /// Also those that come through other providers.
-    pub bindings: Vec<&'a Binding>,
+    pub bindings: Vec<&'a AdmittedBinding>,
     pub memory: &'a mut Memory,
     /// A periodic check, so any step repairs drift.
     pub is_checking: bool,
@@ -49,7 +49,7 @@ impl Controller {
     pub(super) async fn work(
         &self,
         key: &InstanceKey,
-        bindings: &mut [Binding],
+        bindings: &mut [AdmittedBinding],
     ) -> (Results, Result<Requeue, Error>) {
         let remembered = self.memories.lock().remove(key);
         if bindings.is_empty() {
@@ -65,7 +65,7 @@ impl Controller {
         let (mut unfinished, mut failure) = (Unfinished::default(), None);
         // Each provider writes for its own bindings, with its own credentials.
         let current = bindings.iter().filter(|binding| binding.life != Life::Outdated || binding.is_paused);
-        for name in current.map(Binding::provider).collect::<BTreeSet<_>>() {
+        for name in current.map(AdmittedBinding::provider).collect::<BTreeSet<_>>() {
             let own = bindings.iter().zip(&mut results).filter(|(binding, _)| binding.provider() == name);
             let (provider, client) = match (self.cluster.providers.named(name), self.clients.get(name)) {
                 (Some(provider), Ok(client)) => (provider, client),
@@ -77,8 +77,10 @@ impl Controller {
                 _ => continue,
             };
             // Two products can have instances with one ID.
-            let bindings =
-                bindings.iter().filter(|binding| binding.dialect.name == client.dialect.name).collect();
+            let bindings = bindings
+                .iter()
+                .filter(|binding| binding.capabilities.name == client.capabilities.name)
+                .collect();
             let pass =
                 Pass { controller: self, key, provider, client, bindings, memory: &mut memory, is_checking };
             let (told, end) = Box::pin(pass.run()).await;
@@ -102,7 +104,7 @@ impl Pass<'_> {
         self.provider.metadata.name.as_deref().unwrap_or_default()
     }
 
-    pub fn is_own(&self, binding: &Binding) -> bool {
+    pub fn is_own(&self, binding: &AdmittedBinding) -> bool {
         binding.provider() == self.name()
     }
 
@@ -124,7 +126,7 @@ impl Pass<'_> {
             Err(Abort::Superseded) => {
                 (None, Ok(Unfinished { until: Some(Instant::now() + SOON), is_stuck: false }))
             }
-            Err(Abort::Unsettled { until, refusal }) => {
+            Err(Abort::NotYetVisible { until, refusal }) => {
                 let is_stuck = refusal.is_some();
                 (refusal, Ok(Unfinished { until: Some(until), is_stuck }))
             }
@@ -134,7 +136,7 @@ impl Pass<'_> {
                 if matches!(error.fault, Fault::Auth | Fault::Unreachable) {
                     self.controller.clients.doubt(self.name());
                 }
-                let problem = self.client.dialect.explain(&error);
+                let problem = self.client.capabilities.explain(&error);
                 (Some(problem.clone()), Err(problem.into()))
             }
         };
@@ -146,18 +148,18 @@ impl Pass<'_> {
         let own = || self.bindings.iter().filter(|binding| self.is_own(binding));
         let forecast = own().any(|binding| binding.is_read_only()).then(|| {
             let mut unhindered = desired.clone();
-            unhindered.claims.iter_mut().for_each(|claim| claim.held = false);
-            plan(&unhindered, observed, &self.memory.setbacks)
+            unhindered.bindings.iter_mut().for_each(|binding| binding.is_read_only = false);
+            plan(&unhindered, observed, &self.memory.known_failures)
         });
         if let Some(instance) = &observed.instance {
-            let size = (self.name().to_owned(), instance.listeners.len(), instance.member_count());
+            let size = (self.name().to_owned(), instance.listeners.len(), instance.backend_count());
             self.controller.sizes.lock().insert(self.key.clone(), size);
         }
         let (mut results, mut unfinished) = (Vec::new(), Unfinished::default());
         for binding in own() {
-            let mark = binding.who.mark;
+            let owner_tag = binding.owner.owner_tag;
             let plan = forecast.as_ref().filter(|_| binding.is_read_only()).unwrap_or(done);
-            let problem = plan.verdicts.get(&mark).and_then(|verdict| verdict.problem.clone());
+            let problem = plan.outcomes.get(&owner_tag).and_then(|outcome| outcome.problem.clone());
             match problem.as_ref().map(|problem| problem.reason) {
                 None | Some(Reason::ImmutableOption | Reason::OptionConflict | Reason::NotPermitted) => {}
                 Some(Reason::Provisioning | Reason::Deleting)
@@ -167,9 +169,9 @@ impl Pass<'_> {
                 }
                 Some(_) => unfinished.is_stuck = true,
             }
-            let withheld = plan.steps.iter().filter(|step| step.by.mark == mark).cloned().collect();
+            let withheld = plan.steps.iter().filter(|step| step.by.owner_tag == owner_tag).cloned().collect();
             results.push(Planned {
-                verdict: done.verdicts.get(&mark).cloned().unwrap_or_default(),
+                outcome: done.outcomes.get(&owner_tag).cloned().unwrap_or_default(),
                 withheld,
                 problem,
             });

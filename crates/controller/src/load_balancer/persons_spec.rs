@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use fairlead_api::{BindingListener, BindingSpec};
 use fairlead_model::{
-    BackendMode, Complaint, Dialect, ListenerIntent, Policy, Protocol, Reading, Reason, ServiceFacts,
+    BackendMode, Capabilities, Complaint, ListenerSpec, Policy, Protocol, Reading, Reason, ServiceFacts,
     ServicePort, Transport, read_spec,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 /// If a listener cannot be worked out, the result has none at all, so that the others are not taken for the whole.
 pub fn read_persons_spec(
-    dialect: &Dialect,
+    capabilities: &Capabilities,
     spec: &BindingSpec,
     service: &ServiceFacts,
     policy: Policy<'_>,
@@ -19,8 +19,8 @@ pub fn read_persons_spec(
     let (mut listeners, mut errors, mut ports) = (Vec::new(), Vec::new(), BTreeSet::new());
     let mut refuse =
         |key: String, message| errors.push(Complaint { reason: Reason::InvalidBinding, key, message });
-    for (index, listener) in spec.intent.listeners.iter().enumerate() {
-        match resolve(listener, service, spec.intent.backends.mode) {
+    for (index, listener) in spec.load_balancer.listeners.iter().enumerate() {
+        match resolve(listener, service, spec.load_balancer.backends.mode) {
             Ok(listener) if ports.insert(listener.key()) => listeners.push(listener),
             Ok(listener) => {
                 refuse(
@@ -31,23 +31,29 @@ pub fn read_persons_spec(
             Err((field, message)) => refuse(format!("spec.listeners[{index}].{field}"), message),
         }
     }
-    if spec.intent.listeners.is_empty() {
+    if spec.load_balancer.listeners.is_empty() {
         refuse("spec.listeners".into(), "must have at least one entry".into());
     }
-    if dialect.needs_pool && spec.pool.is_none() {
-        refuse("spec.pool".into(), format!("must be set, since {} serves node pools only", dialect.name));
+    if capabilities.needs_pool && spec.pool.is_none() {
+        refuse(
+            "spec.pool".into(),
+            format!("must be set, since {} serves node pools only", capabilities.name),
+        );
     }
     // A person could otherwise choose a network that no NodePool names.
-    for row in
-        dialect.table.rows.iter().filter(|row| row.from_pool && spec.intent.options.contains_key(row.name))
+    for row in capabilities
+        .table
+        .rows
+        .iter()
+        .filter(|row| row.from_pool && spec.load_balancer.options.contains_key(row.name))
     {
         refuse(format!("spec.options.{}", row.name), "comes from the NodePool; leave it out".into());
     }
-    let mut intent =
-        spec.intent.clone().with_listeners(if errors.is_empty() { listeners } else { Vec::new() });
-    intent.makes_listeners = true;
-    intent.backends.local = service.local;
-    let mut reading = read_spec(dialect, &intent, policy);
+    let mut resolved =
+        spec.load_balancer.clone().with_listeners(if errors.is_empty() { listeners } else { Vec::new() });
+    resolved.makes_listeners = true;
+    resolved.backends.local = service.local;
+    let mut reading = read_spec(capabilities, &resolved, policy);
     reading.errors.splice(..0, errors);
     for error in reading.errors.iter_mut().filter(|error| error.reason == Reason::InvalidAnnotation) {
         error.reason = Reason::InvalidBinding;
@@ -60,7 +66,7 @@ fn resolve(
     listener: &BindingListener,
     service: &ServiceFacts,
     mode: BackendMode,
-) -> Result<ListenerIntent, (&'static str, String)> {
+) -> Result<ListenerSpec, (&'static str, String)> {
     // A nodePort of the person's choice could be that of another team's Service.
     if listener.node_port.is_some() || listener.target_port.is_some() || !listener.name.is_empty() {
         return Err(("servicePort", "takes the place of name, nodePort and targetPort; remove those".into()));
@@ -79,7 +85,7 @@ fn resolve(
         let advice = "set spec.backends.mode to pods, or make the Service a NodePort";
         return Err(("servicePort", format!("has no nodePort; {advice}")));
     }
-    Ok(ListenerIntent {
+    Ok(ListenerSpec {
         port: listener.port.unwrap_or(port.number),
         protocol,
         name: port.name.clone(),

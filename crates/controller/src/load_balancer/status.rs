@@ -6,10 +6,10 @@ use fairlead_api::{
     BackendCounts, BindingStatus, LoadBalancerBinding, Phase,
     names::{ACCEPTED, READY},
 };
-use fairlead_model::{DeletionPolicy, Problem, Reason, Undo, Verdict, some_of};
+use fairlead_model::{DeletionPolicy, Outcome, Problem, Reason, Undo, some_of};
 
 use super::{
-    Binding, Controller, Life, Planned,
+    AdmittedBinding, Controller, Life, Planned,
     binding::{persons_assignment, provider_of},
 };
 use crate::{
@@ -24,17 +24,17 @@ impl Controller {
         &self,
         object: Arc<LoadBalancerBinding>,
     ) -> Result<Arc<LoadBalancerBinding>, Error> {
-        let Ok((provider, dialect)) = provider_of(&object, &self.cluster, self.clients.drivers) else {
+        let Ok((provider, capabilities)) = provider_of(&object, &self.cluster, self.clients.drivers) else {
             return Ok(object);
         };
         let object = self.cluster.set_finalizer(&*object, true).await?;
-        let assignment = persons_assignment(&object, &provider, dialect);
+        let assignment = persons_assignment(&object, &provider, capabilities);
         self.edit_status(&object, |status| status.assignment = Some(assignment)).await
     }
 
     /// To be called before a write to the cloud. After a crash, the status then tells that there is something to
     /// clean up, and which options to reset if they have been removed meanwhile.
-    pub(super) async fn announce_work(&self, binding: &Binding) -> Result<(), Error> {
+    pub(super) async fn announce_work(&self, binding: &AdmittedBinding) -> Result<(), Error> {
         let generation = binding.object.metadata.generation;
         // A Service that is no LoadBalancer any more, or has left a pool, may come back. It must not then
         // read as having lost its instance.
@@ -61,7 +61,7 @@ impl Controller {
 
     pub(super) async fn report(
         &self,
-        binding: &Binding,
+        binding: &AdmittedBinding,
         result: &Result<Planned, Problem>,
     ) -> Result<(), Error> {
         if binding.life == Life::Outdated {
@@ -142,15 +142,17 @@ impl Controller {
     }
 }
 
-fn set_conditions(status: &mut BindingStatus, binding: &Binding, ready: &State, generation: Option<i64>) {
+fn set_conditions(
+    status: &mut BindingStatus,
+    binding: &AdmittedBinding,
+    ready: &State,
+    generation: Option<i64>,
+) {
     if binding.life.goal().stays() {
         let accepted = State::accepted(binding.problem.as_ref(), binding.warning.as_deref());
         conditions::set(&mut status.conditions, ACCEPTED, &accepted, generation);
-        let ports = binding
-            .intent
-            .listeners
-            .iter()
-            .map(|listener| format!("{}/{}", listener.port, listener.protocol));
+        let ports =
+            binding.spec.listeners.iter().map(|listener| format!("{}/{}", listener.port, listener.protocol));
         status.ports = ports.collect::<Vec<_>>().join(",");
     }
     conditions::set(&mut status.conditions, READY, ready, generation);
@@ -164,9 +166,9 @@ fn give_up_addresses(status: &mut BindingStatus, phase: Phase) {
 }
 
 /// What the pass found in the cloud.
-fn record(status: &mut BindingStatus, binding: &Binding, planned: &Planned) {
-    let verdict = &planned.verdict;
-    let is_done = !binding.is_read_only() && verdict.problem.is_none();
+fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &Planned) {
+    let outcome = &planned.outcome;
+    let is_done = !binding.is_read_only() && outcome.problem.is_none();
     match binding.life {
         Life::Deleting if is_done => give_up_addresses(status, Phase::Deleted),
         Life::Releasing if is_done => status.phase = Some(Phase::Released),
@@ -176,7 +178,7 @@ fn record(status: &mut BindingStatus, binding: &Binding, planned: &Planned) {
                 Some(if is_harmless && !binding.is_paused { Phase::Adoptable } else { Phase::Unbound });
         }
         Life::Serving | Life::Restricted => {
-            record_addresses(status, binding, verdict);
+            record_addresses(status, binding, outcome);
             let is_bound =
                 matches!(status.phase, Some(Phase::Bound | Phase::Deleting)) || !status.history().is_empty();
             status.phase = Some(if is_bound { Phase::Bound } else { Phase::Unbound });
@@ -190,9 +192,9 @@ fn record(status: &mut BindingStatus, binding: &Binding, planned: &Planned) {
             }
             let count = |count: usize| count.try_into().unwrap_or(i32::MAX);
             status.backends =
-                Some(BackendCounts { wanted: count(verdict.wanted), registered: count(verdict.registered) });
+                Some(BackendCounts { wanted: count(outcome.wanted), registered: count(outcome.registered) });
             status.groups =
-                verdict.groups.iter().map(|(port, group)| (port.to_string(), group.clone())).collect();
+                outcome.groups.iter().map(|(port, group)| (port.to_string(), group.clone())).collect();
         }
         Life::Deleting
         | Life::Releasing
@@ -203,10 +205,10 @@ fn record(status: &mut BindingStatus, binding: &Binding, planned: &Planned) {
     }
 }
 
-fn record_addresses(status: &mut BindingStatus, binding: &Binding, verdict: &Verdict) {
-    status.instance_id = verdict.instance.clone().or(status.instance_id.take());
-    if !verdict.addresses.is_empty() {
-        status.addresses.clone_from(&verdict.addresses);
+fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outcome: &Outcome) {
+    status.instance_id = outcome.instance.clone().or(status.instance_id.take());
+    if !outcome.addresses.is_empty() {
+        status.addresses.clone_from(&outcome.addresses);
         status.former_addresses.clear();
     } else if status.instance_id.is_some() && !binding.is_paused && !status.addresses.is_empty() {
         // With no instance, the address is one that another controller published, and not ours to take away.
@@ -214,10 +216,10 @@ fn record_addresses(status: &mut BindingStatus, binding: &Binding, verdict: &Ver
     }
 }
 
-fn readiness(binding: &Binding, planned: &Planned) -> State {
-    let Planned { verdict, withheld, problem } = planned;
+fn readiness(binding: &AdmittedBinding, planned: &Planned) -> State {
+    let Planned { outcome, withheld, problem } = planned;
     let paused = |message: &str| Reason::Paused.because(message).into();
-    let rule = &binding.intent.backends;
+    let rule = &binding.spec.backends;
     match (problem, binding.life) {
         (_, life) if life != Life::Preview && !withheld.is_empty() => {
             paused(&format!("paused; waiting to {}", some_of(withheld)))
@@ -230,36 +232,36 @@ fn readiness(binding: &Binding, planned: &Planned) -> State {
             Reason::Provisioning.because("the take-over is possible, and is about to begin").into()
         }
         (Some(Problem { reason: Reason::BackendsRefused, message }), _)
-            if verdict.registered > 0 && !verdict.addresses.is_empty() =>
+            if outcome.registered > 0 && !outcome.addresses.is_empty() =>
         {
             State::yes(Reason::BackendsRefused, message)
         }
         (Some(problem), _) => problem.clone().into(),
         (None, Life::Deleting | Life::Releasing) if binding.is_paused => paused("paused; the teardown waits"),
         (None, Life::Deleting | Life::Releasing) => {
-            Reason::Deleted.because(last_word(binding, verdict)).into()
+            Reason::Deleted.because(last_word(binding, outcome)).into()
         }
         (None, _) if binding.is_paused => State::yes(Reason::Paused, "paused; the cloud matches the Service"),
-        (None, _) if verdict.wanted == 0 && rule.chooses_nodes_by_label_alone() => {
+        (None, _) if outcome.wanted == 0 && rule.chooses_nodes_by_label_alone() => {
             let labels = rule.node_labels.iter().map(|(key, value)| format!("{key}={value}"));
             State::yes(Reason::NoNodesMatch, format!("no eligible node has the labels {}", some_of(labels)))
         }
         (None, _) => State::yes(
             Reason::Ready,
-            format!("instance {} serves at {}", some_of(&verdict.instance), some_of(&verdict.addresses)),
+            format!("instance {} serves at {}", some_of(&outcome.instance), some_of(&outcome.addresses)),
         ),
     }
 }
 
-fn last_word(binding: &Binding, verdict: &Verdict) -> String {
-    let who = &binding.who;
-    match &verdict.found {
+fn last_word(binding: &AdmittedBinding, outcome: &Outcome) -> String {
+    let owner = &binding.owner;
+    match &outcome.found {
         _ if binding.life == Life::Releasing => {
-            format!("{who} is released; its load balancer goes on serving")
+            format!("{owner} is released; its load balancer goes on serving")
         }
-        Some(id) if binding.intent.deletion_policy == DeletionPolicy::Retain => {
-            format!("{who} is done with its load balancer; instance {id} is retained")
+        Some(id) if binding.spec.deletion_policy == DeletionPolicy::Retain => {
+            format!("{owner} is done with its load balancer; instance {id} is retained")
         }
-        _ => format!("{who} is done with its load balancer"),
+        _ => format!("{owner} is done with its load balancer"),
     }
 }

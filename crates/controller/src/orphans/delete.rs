@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use fairlead_api::LoadBalancerBinding;
 use fairlead_model::{
-    Access, Claim, Claimant, CloudResult, Desired, Goal, History, Instance, Intent, Mark, Observed, Reason,
-    Resource, Setbacks, Step, Undo, plan,
+    Access, Binding, CloudResult, Desired, Goal, History, Instance, KnownFailures, Observed, Owner, OwnerTag,
+    Reason, Resource, Spec, Step, Undo, plan,
 };
 use kube::Api;
 
@@ -18,7 +18,7 @@ use crate::{
 };
 
 impl Orphans {
-    /// Deletes an orphan with all that bears its mark, and tells of each step that is done.
+    /// Deletes an orphan with all that bears its owner tag, and tells of each step that is done.
     pub async fn delete(&self, provider: &str, id: &str, mut done: impl FnMut(&Step)) -> Result<(), Error> {
         let not_one =
             || Reason::InstanceNotFound.because(format!("{id} is not an orphan of provider {provider}"));
@@ -33,24 +33,25 @@ impl Orphans {
             return Err(Reason::Paused.because(format!("provider {provider} is paused")).into());
         }
         let client = self.clients.get(provider).map_err(|problem| problem.unwrap_or_else(not_one))?;
-        let same_owner = orphans.iter().filter(|other| other.mark == orphan.mark);
+        let same_owner = orphans.iter().filter(|other| other.owner_tag == orphan.owner_tag);
         let place = std::iter::once(orphan).chain(same_owner).find(|it| it.resource.instance().is_some());
-        let read =
-            read(&client, place.unwrap_or(orphan)).await.map_err(|error| client.dialect.explain(&error))?;
-        let (mut observed, marks) = read;
+        let read = read(&client, place.unwrap_or(orphan))
+            .await
+            .map_err(|error| client.capabilities.explain(&error))?;
+        let (mut observed, owner_tags) = read;
         if !is_still_there(orphan, &observed) {
             return Err(not_one().into());
         }
-        self.refuse_if_owned(id, &marks).await?;
+        self.refuse_if_owned(id, &owner_tags).await?;
 
-        let claims = marks.iter().map(|mark| leaving(*mark, orphan.mark)).collect();
-        let plan = plan(&Desired::new(client.dialect, claims), &observed, &Setbacks::default());
-        if let Some(problem) = plan.verdicts.into_values().find_map(|verdict| verdict.problem) {
+        let bindings = owner_tags.iter().map(|owner_tag| leaving(*owner_tag, orphan.owner_tag)).collect();
+        let plan = plan(&Desired::new(client.capabilities, bindings), &observed, &KnownFailures::default());
+        if let Some(problem) = plan.outcomes.into_values().find_map(|outcome| outcome.problem) {
             return Err(problem.into());
         }
         for step in &plan.steps {
-            let outcome = steps::take(&*client.cloud, step, &mut observed).await;
-            outcome.map_err(|error| client.dialect.explain_refusal(&step.change, &error))?;
+            let result = steps::take(&*client.cloud, step, &mut observed).await;
+            result.map_err(|error| client.capabilities.explain_refusal(&step.change, &error))?;
             done(step);
         }
         Ok(())
@@ -58,11 +59,11 @@ impl Orphans {
 
     /// A binding exists before anything is made for it. So a list that begins after the cloud was read shows
     /// whether a running operator has just made this.
-    async fn refuse_if_owned(&self, id: &str, marks: &BTreeSet<Mark>) -> Result<(), Error> {
+    async fn refuse_if_owned(&self, id: &str, owner_tags: &BTreeSet<OwnerTag>) -> Result<(), Error> {
         let owning = |binding: LoadBalancerBinding| {
             let mut owners = Owners::default();
             owners.add_binding(&self.cluster, &binding);
-            marks.iter().any(|mark| owners.has(*mark)).then(|| ObjectKey::service_of(&binding))
+            owner_tags.iter().any(|owner_tag| owners.has(*owner_tag)).then(|| ObjectKey::service_of(&binding))
         };
         let found = match list(&Api::all(self.cluster.client.clone()), owning).await {
             Err(error) if error.status() == Some(404) => Vec::new(),
@@ -74,49 +75,54 @@ impl Orphans {
     }
 }
 
-/// All that is to go, and the marks that it bears. An instance goes with all that is on it.
-async fn read(client: &CloudClient, orphan: &Orphan) -> CloudResult<(Observed, BTreeSet<Mark>)> {
+/// All that is to go, and the owner tags that it bears. An instance goes with all that is on it.
+async fn read(client: &CloudClient, orphan: &Orphan) -> CloudResult<(Observed, BTreeSet<OwnerTag>)> {
     let (cloud, mut observed) = (&client.cloud, Observed::default());
     if let Some(id) = orphan.resource.instance()
-        && let Some(head) = cloud.find(id).await?
+        && let Some(summary) = cloud.find(id).await?
     {
-        observed.instance = Some(cloud.complete(head, &[]).await?);
+        observed.instance = Some(cloud.complete(summary, &[]).await?);
     }
-    let mut marks = BTreeSet::from([orphan.mark]);
-    if let Some(instance) = observed.instance.as_ref().filter(|instance| instance.holder.is(orphan.mark)) {
-        marks.extend(
-            instance.marked_parts().map(|(mark, _)| mark).filter(|mark| mark.cluster == orphan.mark.cluster),
+    let mut owner_tags = BTreeSet::from([orphan.owner_tag]);
+    if let Some(instance) =
+        observed.instance.as_ref().filter(|instance| instance.ownership.is(orphan.owner_tag))
+    {
+        owner_tags.extend(
+            instance
+                .tagged_parts()
+                .map(|(owner_tag, _)| owner_tag)
+                .filter(|owner_tag| owner_tag.cluster == orphan.owner_tag.cluster),
         );
     }
-    if client.dialect.separate_address {
-        observed.addresses = cloud.addresses(orphan.mark, observed.instance.as_ref(), None).await?;
+    if client.capabilities.separate_address {
+        observed.addresses = cloud.addresses(orphan.owner_tag, observed.instance.as_ref(), None).await?;
     }
-    for mark in &marks {
-        observed.acls.extend(cloud.acls(&Claimant::known_only_by(*mark)).await?);
+    for owner_tag in &owner_tags {
+        observed.acls.extend(cloud.acls(&Owner::known_only_by(*owner_tag)).await?);
     }
-    Ok((observed, marks))
+    Ok((observed, owner_tags))
 }
 
 fn is_still_there(orphan: &Orphan, observed: &Observed) -> bool {
-    let (mark, resource) = (orphan.mark, &orphan.resource);
+    let (owner_tag, resource) = (orphan.owner_tag, &orphan.resource);
     if let Resource::Instance(id) = resource {
-        return observed.instance_by_id(id).is_some_and(|instance| instance.holder.is(mark));
+        return observed.instance_by_id(id).is_some_and(|instance| instance.ownership.is(owner_tag));
     }
-    observed.separate_resources().any(|(holder, found)| holder.is(mark) && found == *resource)
+    observed.separate_resources().any(|(ownership, found)| ownership.is(owner_tag) && found == *resource)
         || observed
             .instance
             .iter()
-            .flat_map(Instance::marked_parts)
-            .any(|part| part == (mark, resource.clone()))
+            .flat_map(Instance::tagged_parts)
+            .any(|part| part == (owner_tag, resource.clone()))
 }
 
-fn leaving(mark: Mark, home: Mark) -> Claim {
-    Claim {
-        who: Arc::new(Claimant::known_only_by(mark)),
-        home,
-        intent: Arc::new(Intent::default()),
+fn leaving(owner_tag: OwnerTag, instance_tag: OwnerTag) -> Binding {
+    Binding {
+        owner: Arc::new(Owner::known_only_by(owner_tag)),
+        instance_tag,
+        spec: Arc::new(Spec::default()),
         goal: Goal::Leave,
-        held: false,
+        is_read_only: false,
         access: Access::Basic,
         named: None,
         history: History::default(),

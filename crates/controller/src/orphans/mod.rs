@@ -1,4 +1,4 @@
-//! What bears this cluster's mark and has no Service. An orphan is deleted only when a person asks.
+//! What bears this cluster's owner tag and has no Service. An orphan is deleted only when a person asks.
 
 mod delete;
 mod owners;
@@ -11,7 +11,7 @@ use std::{
     sync::Arc,
 };
 
-use fairlead_model::{Digest, Mark, Problem, Resource, ServiceName};
+use fairlead_model::{Digest, OwnerTag, Problem, Resource, ServiceName};
 use owners::{Owners, share_group_subject};
 use parking_lot::Mutex;
 use sweep::Sweep;
@@ -31,8 +31,8 @@ pub struct Orphans {
 #[derive(Debug)]
 pub struct Orphan {
     pub resource: Resource,
-    pub mark: Mark,
-    /// The Service that it was made for. A mark is only a hash, so this is known only from a name in the cloud.
+    pub owner_tag: OwnerTag,
+    /// The Service that it was made for. An owner tag is only a hash, so this is known only from a name in the cloud.
     pub service: Option<ServiceName>,
     /// A live Service with that name, as after a restore from backup.
     pub heir: Option<ServiceName>,
@@ -64,36 +64,40 @@ impl Orphans {
                 return Ok(Vec::from_iter(client.cloud.find_address(id).await?.map(|address| address.ip)));
             }
             let Some(id) = orphan.resource.instance() else { return Ok(Vec::new()) };
-            let Some(head) = client.cloud.find(id).await? else { return Ok(Vec::new()) };
-            let apart = client.cloud.addresses(orphan.mark, Some(&head), None).await?;
+            let Some(summary) = client.cloud.find(id).await? else { return Ok(Vec::new()) };
+            let apart = client.cloud.addresses(orphan.owner_tag, Some(&summary), None).await?;
             let bound = apart.into_iter().filter(|it| it.bound_to.as_ref() == Some(id)).map(|it| it.ip);
-            Ok(bound.chain(head.public.iter().chain(&head.private).copied()).collect())
+            Ok(bound.chain(summary.public.iter().chain(&summary.private).copied()).collect())
         };
-        read.await.map_err(|error| client.dialect.explain(&error))
+        read.await.map_err(|error| client.capabilities.explain(&error))
     }
 
     /// Those in the provider's account. What goes with an orphaned instance is not listed apart from it.
     pub fn of(&self, provider: &str) -> Vec<Orphan> {
         let Ok(client) = self.clients.get(provider) else { return Vec::new() };
         let owners = Owners::in_cache(&self.cluster);
-        let mut instances = client.inventory.marked();
-        instances.retain(|(mark, _)| !owners.has(*mark));
-        let mut included: BTreeSet<_> = instances.iter().map(|(mark, _)| *mark).collect();
-        included
-            .extend(instances.iter().flat_map(|(_, id)| client.holdings.parts_on(id)).map(|(mark, _)| mark));
+        let mut instances = client.inventory.tagged();
+        instances.retain(|(owner_tag, _)| !owners.has(*owner_tag));
+        let mut included: BTreeSet<_> = instances.iter().map(|(owner_tag, _)| *owner_tag).collect();
+        included.extend(
+            instances
+                .iter()
+                .flat_map(|(_, id)| client.tagged_resources.parts_on(id))
+                .map(|(owner_tag, _)| owner_tag),
+        );
         let mut orphans: Vec<_> =
-            instances.into_iter().map(|(mark, id)| (mark, Resource::Instance(id))).collect();
+            instances.into_iter().map(|(owner_tag, id)| (owner_tag, Resource::Instance(id))).collect();
         orphans.extend(
             client
-                .holdings
+                .tagged_resources
                 .all()
                 .into_iter()
-                .filter(|(mark, _)| !owners.has(*mark) && !included.contains(mark)),
+                .filter(|(owner_tag, _)| !owners.has(*owner_tag) && !included.contains(owner_tag)),
         );
         if orphans.is_empty() {
             return Vec::new();
         }
-        let names = self.by_subject(client.holdings.mentions());
+        let names = self.by_subject(client.tagged_resources.mentions());
         let mut live = self.cluster.services.all();
         live.retain(|service| service.is_live());
         let name_of = |ObjectKey { namespace, name }| ServiceName::new(&namespace, &name);
@@ -102,12 +106,17 @@ impl Orphans {
             let (owner, service) = (self.cluster.owner_of(binding), name_of(ObjectKey::service_of(binding)));
             let group = share_group_subject(&owner, &binding.assignment());
             heirs.extend(
-                group.into_iter().chain([owner.mark.subject]).map(|subject| (subject, service.clone())),
+                group.into_iter().chain([owner.owner_tag.subject]).map(|subject| (subject, service.clone())),
             );
         }
-        let describe = |(mark, resource): (Mark, Resource)| {
-            let heir = heirs.get(&mark.subject).cloned();
-            Orphan { resource, mark, service: names.get(&mark.subject).cloned().or(heir.clone()), heir }
+        let describe = |(owner_tag, resource): (OwnerTag, Resource)| {
+            let heir = heirs.get(&owner_tag.subject).cloned();
+            Orphan {
+                resource,
+                owner_tag,
+                service: names.get(&owner_tag.subject).cloned().or(heir.clone()),
+                heir,
+            }
         };
         orphans.into_iter().map(describe).collect()
     }

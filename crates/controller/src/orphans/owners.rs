@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use fairlead_api::{Assignment, Hint, LoadBalancerBinding};
-use fairlead_model::{Claimant, Digest, Mark};
+use fairlead_model::{Digest, Owner, OwnerTag};
 use k8s_openapi::api::core::v1::Service;
 
 use crate::cluster::{Cluster, ObjectKey};
 
 #[derive(Default)]
 pub struct Owners {
-    marks: BTreeSet<Mark>,
+    owner_tags: BTreeSet<OwnerTag>,
     /// The subjects of share groups. A member alone does not tell the rest of its group's tag.
     groups: BTreeSet<Digest>,
 }
@@ -23,8 +23,8 @@ impl Owners {
         owners
     }
 
-    pub fn has(&self, mark: Mark) -> bool {
-        self.marks.contains(&mark) || self.groups.contains(&mark.subject)
+    pub fn has(&self, owner_tag: OwnerTag) -> bool {
+        self.owner_tags.contains(&owner_tag) || self.groups.contains(&owner_tag.subject)
     }
 
     /// What a Service has is no orphan while its binding is lost.
@@ -34,7 +34,7 @@ impl Owners {
         let hinted = Hint::of(&service.metadata).unwrap_or_default().assignments;
         for assignment in hinted.into_iter().chain([Assignment::default()]) {
             let owner =
-                Claimant::new(cluster.identity().digest, &namespace, &name, uid, assignment.pool.as_deref());
+                Owner::new(cluster.identity().digest, &namespace, &name, uid, assignment.pool.as_deref());
             self.add(&owner, &assignment);
         }
     }
@@ -43,17 +43,24 @@ impl Owners {
         self.add(&cluster.owner_of(binding), &binding.assignment());
     }
 
-    fn add(&mut self, owner: &Claimant, assignment: &Assignment) {
-        self.marks.insert(owner.mark);
+    fn add(&mut self, owner: &Owner, assignment: &Assignment) {
+        self.owner_tags.insert(owner.owner_tag);
         self.groups.extend(share_group_subject(owner, assignment));
     }
 }
 
-pub fn share_group_subject(owner: &Claimant, assignment: &Assignment) -> Option<Digest> {
+pub fn share_group_subject(owner: &Owner, assignment: &Assignment) -> Option<Digest> {
     let group = assignment.instance.share_group.as_ref()?;
     let namespace = (!assignment.spans_namespaces).then_some(owner.namespace.as_str());
     Some(
-        Mark::of_group(owner.mark.cluster, &assignment.provider, namespace, group, owner.pool.as_deref(), "")
-            .subject,
+        OwnerTag::of_share_group(
+            owner.owner_tag.cluster,
+            &assignment.provider,
+            namespace,
+            group,
+            owner.pool.as_deref(),
+            "",
+        )
+        .subject,
     )
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use fairlead_cloud_client::in_background;
-use fairlead_model::{CloudResult, Holder, Instance, Mark, Observed, Problem, Reuse};
+use fairlead_model::{CloudResult, Instance, Observed, OwnerTag, Ownership, Problem, Reuse};
 use futures::future::join_all;
 use tokio::time::{Duration, Instant};
 
@@ -49,12 +49,12 @@ impl Orphans {
             let began = Instant::now();
             let found = in_background(self.begin_sweep(client)).await;
             let found = found.inspect_err(|error| tracing::warn!(%error, "cannot look for orphans"));
-            let problem = found.as_ref().err().map(|error| client.dialect.explain(error));
+            let problem = found.as_ref().err().map(|error| client.capabilities.explain(error));
             Sweep { client: Arc::downgrade(client), began, unread: found.unwrap_or_default(), problem }
         };
         let next = sweep.unread.split_off(sweep.unread.len().saturating_sub(READS_AT_ONCE));
         let reads =
-            in_background(join_all(next.into_iter().map(|head| self.read_unused(client, head)))).await;
+            in_background(join_all(next.into_iter().map(|summary| self.read_unused(client, summary)))).await;
         sweep.problem = sweep.problem.or(reads.into_iter().find_map(Result::err));
         let retry = sweep.problem.as_ref().map(|_| sweep.began + RETRY);
         let due = if sweep.unread.is_empty() { retry } else { Some(Instant::now()) };
@@ -79,45 +79,52 @@ impl Orphans {
         let owners_before = Owners::in_cache(&self.cluster);
         let found = client.cloud.sweep().await?;
         let owners = Owners::in_cache(&self.cluster);
-        let is_unowned =
-            |mark: Mark| mark.cluster == cluster && !owners_before.has(mark) && !owners.has(mark);
+        let is_unowned = |owner_tag: OwnerTag| {
+            owner_tag.cluster == cluster && !owners_before.has(owner_tag) && !owners.has(owner_tag)
+        };
         let separate = Observed { addresses: found.addresses, acls: found.acls, ..Observed::default() };
-        client.holdings.note_sweep(is_unowned, &separate);
+        client.tagged_resources.note_sweep(is_unowned, &separate);
 
-        let listed: BTreeSet<_> = found.instances.iter().map(|head| &head.id).collect();
-        for gone in client.holdings.seen_instances().iter().filter(|id| !listed.contains(id)) {
-            if client.holdings.parts_on(gone).iter().all(|(mark, _)| is_unowned(*mark)) {
-                client.holdings.forget_instance(gone);
+        let listed: BTreeSet<_> = found.instances.iter().map(|summary| &summary.id).collect();
+        for gone in client.tagged_resources.seen_instances().iter().filter(|id| !listed.contains(id)) {
+            if client.tagged_resources.parts_on(gone).iter().all(|(owner_tag, _)| is_unowned(*owner_tag)) {
+                client.tagged_resources.forget_instance(gone);
             }
         }
-        // Only this cluster's leader writes its marks, so an instance that had no orphan needs no second read.
-        let is_worth_a_read = |head: &Instance| {
-            let has_orphans = client.holdings.parts_on(&head.id).iter().any(|(mark, _)| is_unowned(*mark));
-            let could_have_ours = match &head.holder {
-                Holder::Fairlead(mark) => is_unowned(*mark),
-                Holder::Vendor(_) => false,
-                Holder::Nobody | Holder::Untagged(_) | Holder::Retained { .. } => {
-                    !matches!(head.reuse, Reuse::Refused(_))
+        // Only this cluster's leader writes its owner tags, so an instance that had no orphan needs no second read.
+        let is_worth_a_read = |summary: &Instance| {
+            let has_orphans = client
+                .tagged_resources
+                .parts_on(&summary.id)
+                .iter()
+                .any(|(owner_tag, _)| is_unowned(*owner_tag));
+            let could_have_ours = match &summary.ownership {
+                Ownership::Fairlead(owner_tag) => is_unowned(*owner_tag),
+                Ownership::Vendor(_) => false,
+                Ownership::Nobody | Ownership::Untagged(_) | Ownership::Retained { .. } => {
+                    !matches!(summary.reuse, Reuse::Refused(_))
                 }
             };
-            could_have_ours && (has_orphans || !client.holdings.has_seen(&head.id))
+            could_have_ours && (has_orphans || !client.tagged_resources.has_seen(&summary.id))
         };
         Ok(found.instances.into_iter().filter(is_worth_a_read).collect())
     }
 
-    async fn read_unused(&self, client: &CloudClient, head: Instance) -> Result<(), Problem> {
-        let id = head.id.clone();
+    async fn read_unused(&self, client: &CloudClient, summary: Instance) -> Result<(), Problem> {
+        let id = summary.id.clone();
         // A pass has read it, or is about to.
         let is_in_use = || !self.cluster.bindings_on(&InstanceKey::Existing(id.clone())).is_empty();
         if is_in_use() {
             return Ok(());
         }
-        match client.cloud.complete(head, &[]).await {
+        match client.cloud.complete(summary, &[]).await {
             Ok(_) if is_in_use() => {}
-            Ok(instance) => drop(client.holdings.note_instance(self.cluster.identity().digest, &instance)),
+            Ok(instance) => {
+                drop(client.tagged_resources.note_instance(self.cluster.identity().digest, &instance));
+            }
             // Keys that are kept from other teams' instances cannot have put anything on them.
             Err(error) if error.fault.is_definite() => tracing::debug!(%error, instance = %id),
-            Err(error) => return Err(client.dialect.explain(&error)),
+            Err(error) => return Err(client.capabilities.explain(&error)),
         }
         Ok(())
     }

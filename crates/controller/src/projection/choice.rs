@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fairlead_api::{LoadBalancerProvider, names};
 use fairlead_cloud_client::Driver;
-use fairlead_model::{Dialect, Problem, Reason, some_of};
+use fairlead_model::{Capabilities, Problem, Reason, some_of};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
@@ -30,7 +30,7 @@ struct Chooser<'a> {
 
 impl Chooser<'_> {
     fn driver(&self, kind: &str) -> Option<&Driver> {
-        self.drivers.iter().find(|driver| driver.dialect.name == kind)
+        self.drivers.iter().find(|driver| driver.capabilities.name == kind)
     }
 
     fn choose(&self, mut providers: Vec<Arc<LoadBalancerProvider>>, service: &Service) -> Choice {
@@ -49,14 +49,16 @@ impl Chooser<'_> {
             }
             (None, Some(name)) => return Choice::Provider(name.to_owned()),
             (None, None) => {
-                providers
-                    .retain(|provider| provider.spec.classless && !self.is_fenced_off(service, provider));
-                let carried = self.those(&providers, |dialect| {
-                    service.annotations().keys().any(|key| dialect.table.suffix(key).is_some())
+                providers.retain(|provider| {
+                    provider.spec.classless && !self.is_for_a_third_controller(service, provider)
+                });
+                let carried = self.those(&providers, |capabilities| {
+                    service.annotations().keys().any(|key| capabilities.table.suffix(key).is_some())
                 });
                 providers = if carried.is_empty() { providers } else { carried };
-                let fitting =
-                    self.those(&providers, |dialect| dialect.needs_pool == service.pool_selector().is_some());
+                let fitting = self.those(&providers, |capabilities| {
+                    capabilities.needs_pool == service.pool_selector().is_some()
+                });
                 providers = if fitting.is_empty() { providers } else { fitting };
             }
         }
@@ -78,25 +80,27 @@ impl Chooser<'_> {
     fn those(
         &self,
         providers: &[Arc<LoadBalancerProvider>],
-        fits: impl Fn(&Dialect) -> bool,
+        fits: impl Fn(&Capabilities) -> bool,
     ) -> Vec<Arc<LoadBalancerProvider>> {
         let fitting = providers
             .iter()
-            .filter(|provider| self.driver(&provider.spec.kind).is_some_and(|d| fits(d.dialect)));
+            .filter(|provider| self.driver(&provider.spec.kind).is_some_and(|d| fits(d.capabilities)));
         fitting.cloned().collect()
     }
 
     /// What keeps the vendor's controller off a Service says that it is for some third one.
-    fn is_fenced_off(&self, service: &Service, provider: &LoadBalancerProvider) -> bool {
-        let fence = self.driver(&provider.spec.kind).and_then(|driver| driver.dialect.predecessor.fence);
-        fence
+    fn is_for_a_third_controller(&self, service: &Service, provider: &LoadBalancerProvider) -> bool {
+        let skip_annotation = self
+            .driver(&provider.spec.kind)
+            .and_then(|driver| driver.capabilities.predecessor.skip_annotation);
+        skip_annotation
             .and_then(|key| service.annotations().get(key))
             .is_some_and(|value| !value.is_empty() && value != names::MANAGER)
     }
 
     fn advice(&self, class: &str) -> Option<Problem> {
-        let driver = self.drivers.iter().find(|driver| driver.dialect.classes.contains(&class))?;
-        let kind = driver.dialect.name;
+        let driver = self.drivers.iter().find(|driver| driver.capabilities.classes.contains(&class))?;
+        let kind = driver.capabilities.name;
         Some(Reason::NoProvider.because(format!(
             "for Fairlead to serve this Service, add {class} to spec.classes of a provider of type {kind}"
         )))

@@ -22,10 +22,10 @@ use std::sync::Arc;
 pub use choice::{Choice, choose};
 use fairlead_api::{Assignment, BindingSpec, LoadBalancerBinding, LoadBalancerProvider, Phase, PoolService};
 use fairlead_cloud_client::Driver;
-use fairlead_model::{Dialect, Problem};
+use fairlead_model::{Capabilities, Problem};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-pub use status::Patience;
+pub use status::StatusDelay;
 pub use targets::Target;
 pub use triggers::changed_services;
 
@@ -76,9 +76,9 @@ impl Surroundings {
         self.providers.iter().map(AsRef::as_ref).find(|provider| provider.name_any() == name)
     }
 
-    fn dialect_of(&self, provider: &str) -> Option<&'static Dialect> {
+    fn capabilities_of(&self, provider: &str) -> Option<&'static Capabilities> {
         let kind = &self.provider(provider)?.spec.kind;
-        self.drivers.iter().map(|driver| driver.dialect).find(|dialect| dialect.name == kind)
+        self.drivers.iter().map(|driver| driver.capabilities).find(|capabilities| capabilities.name == kind)
     }
 }
 
@@ -96,7 +96,7 @@ pub struct DesiredBinding {
     pub target: Target,
     /// `None`: no binding is to be made, or the one that exists cannot be worked out just now.
     pub spec: Option<BindingSpec>,
-    pub dialect: Option<&'static Dialect>,
+    pub capabilities: Option<&'static Capabilities>,
     /// Why the Service is not, or not wholly, accepted here.
     pub problem: Option<Problem>,
     pub warning: Option<String>,

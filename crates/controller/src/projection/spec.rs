@@ -5,7 +5,8 @@ use fairlead_api::{
     names::{self, yurt},
 };
 use fairlead_model::{
-    Annotations, DeletionPolicy, Dialect, Intent, Policy, Problem, Reading, Reason, creation_defaults, read,
+    Annotations, Capabilities, DeletionPolicy, Policy, Problem, Reading, Reason, Spec, creation_defaults,
+    read,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -24,7 +25,7 @@ struct View<'a> {
     around: &'a Surroundings,
     target: &'a Target,
     provider: &'a LoadBalancerProvider,
-    dialect: &'static Dialect,
+    capabilities: &'static Capabilities,
     creation_defaults: Annotations,
     reading: Reading,
 }
@@ -38,9 +39,10 @@ pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: 
         Ok(spec) => spec.as_ref().and_then(|spec| spec.projection.as_ref()?.error.as_ref()).map(Into::into),
         Err(problem) => Some(problem.clone()),
     };
-    let (dialect, warning) = (view.as_ref().map(|view| view.dialect), view.as_ref().and_then(View::warning));
+    let (capabilities, warning) =
+        (view.as_ref().map(|view| view.capabilities), view.as_ref().and_then(View::warning));
     let is_held_by_vendor = view.is_some_and(|view| view.is_held_by_vendor());
-    DesiredBinding { target, spec: spec.ok().flatten(), dialect, problem, warning, is_held_by_vendor }
+    DesiredBinding { target, spec: spec.ok().flatten(), capabilities, problem, warning, is_held_by_vendor }
 }
 
 /// `Ok(None)`: there is to be no binding, and nothing to say about that.
@@ -85,12 +87,13 @@ impl<'a> View<'a> {
         let missing = || Reason::NoProvider.because(format!("there is no LoadBalancerProvider {name:?}"));
         let provider = around.provider(name).ok_or_else(missing)?;
         let driver = clients::driver(around.drivers, &provider.spec);
-        let dialect = driver
+        let capabilities = driver
             .map_err(|error| Reason::ProviderNotReady.because(format!("provider {name}: {error}")))?
-            .dialect;
-        let tables: Vec<_> = around.drivers.iter().map(|driver| driver.dialect.table).collect();
-        let current =
-            |annotations| creation_defaults(&dialect.table, &tables, &provider.spec.defaults, annotations);
+            .capabilities;
+        let tables: Vec<_> = around.drivers.iter().map(|driver| driver.capabilities.table).collect();
+        let current = |annotations| {
+            creation_defaults(&capabilities.table, &tables, &provider.spec.defaults, annotations)
+        };
         let none = Policy::default();
         let creation_defaults = match target.assignment.as_ref().filter(|_| target.may_have_an_instance()) {
             // Release 0.1.0 noted none, and made its instances without regard to other vendors' keys.
@@ -106,28 +109,31 @@ impl<'a> View<'a> {
             other_vendors: &tables,
             spans_clouds: service.class() == Some(names::POOLS_CLASS),
             pool: target.pool.as_deref(),
-            site: target.node_pool.as_ref().map_or(none.site, |pool| &pool.annotations),
+            pool_annotations: target
+                .node_pool
+                .as_ref()
+                .map_or(none.pool_annotations, |pool| &pool.annotations),
             overrides: target.pool_service.as_ref().map_or(none.overrides, |found| found.annotations()),
         };
-        let reading = read(dialect, &service_facts(service), policy);
-        Ok(Self { service, around, target, provider, dialect, creation_defaults, reading })
+        let reading = read(capabilities, &service_facts(service), policy);
+        Ok(Self { service, around, target, provider, capabilities, creation_defaults, reading })
     }
 
     /// A Service gets a binding only when nothing speaks against it.
     fn first_spec(&self) -> Decision {
-        let (intent, provider) = (&self.reading.intent, self.provider.name_any());
-        if intent.release || self.target.is_leaving {
+        let (spec, provider) = (&self.reading.spec, self.provider.name_any());
+        if spec.release || self.target.is_leaving {
             return Ok(None);
         }
-        if self.is_held_by_vendor() && !intent.take_over {
+        if self.is_held_by_vendor() && !spec.take_over {
             let message =
                 "the vendor's controller holds this Service; set fairlead.dev/take-over to adopt it";
             return Err(Reason::VendorControlled.because(message));
         }
         let assignment = Assignment {
-            spans_namespaces: self.provider.spec.declares(intent.instance.share_group.as_deref()),
+            spans_namespaces: self.provider.spec.declares(spec.instance.share_group.as_deref()),
             provider: provider.clone(),
-            instance: intent.instance.clone(),
+            instance: spec.instance.clone(),
             ..Assignment::default()
         };
         let prohibition =
@@ -158,47 +164,42 @@ impl<'a> View<'a> {
             return trouble.map_or(Ok(None), |message| Err(Reason::ProviderNotReady.because(message)));
         }
         self.can_be_written()?;
-        Ok(Some(self.binding_spec(&assignment, intent.clone(), None)))
+        Ok(Some(self.binding_spec(&assignment, spec.clone(), None)))
     }
 
     /// A binding keeps its assignment whatever is edited, and its last valid options while the Service is invalid.
     fn later_spec(&self, assignment: &Assignment) -> BindingSpec {
-        let asked = &self.reading.intent;
+        let asked = &self.reading.spec;
         let invalid = self.target.problem.clone().or_else(|| self.reading.problem());
-        let intent = match (&invalid, self.target.last_valid_spec()) {
+        let spec = match (&invalid, self.target.last_valid_spec()) {
             (None, _) => asked.clone(),
             (Some(_), Some(last_valid)) => last_valid.following(asked),
             // With nothing valid to go by, the binding keeps what it has and no more.
-            (Some(_), None) => Intent { listeners: Vec::new(), ..asked.clone() },
+            (Some(_), None) => Spec { listeners: Vec::new(), ..asked.clone() },
         };
         let error = self.vendor_came_back().or(invalid).or_else(|| self.ignored_edit(assignment));
-        self.binding_spec(assignment, intent, error.filter(|_| self.stays()))
+        self.binding_spec(assignment, spec, error.filter(|_| self.stays()))
     }
 
-    fn binding_spec(
-        &self,
-        assignment: &Assignment,
-        mut intent: Intent,
-        error: Option<Problem>,
-    ) -> BindingSpec {
+    fn binding_spec(&self, assignment: &Assignment, mut spec: Spec, error: Option<Problem>) -> BindingSpec {
         let (target, pool_service) = (self.target, self.target.pool_service.as_deref());
         let earlier = target.binding.as_ref().and_then(|binding| binding.spec.projection.as_ref());
-        intent.instance = assignment.instance.clone();
+        spec.instance = assignment.instance.clone();
         let retained_by_pool = pool_service.map_or(assignment.retained_by_pool, |found| {
-            !found.annotations().is_empty() && intent.deletion_policy == DeletionPolicy::Retain
+            !found.annotations().is_empty() && spec.deletion_policy == DeletionPolicy::Retain
         });
         if retained_by_pool {
-            intent.deletion_policy = DeletionPolicy::Retain;
+            spec.deletion_policy = DeletionPolicy::Retain;
         }
-        let may_be_a_note = intent.instance.inherited || self.dialect.predecessor.id_annotation.is_some();
-        let assigned_id = intent.instance.id.clone().filter(|_| !may_be_a_note);
+        let may_be_a_note = spec.instance.inherited || self.capabilities.predecessor.id_annotation.is_some();
+        let assigned_id = spec.instance.id.clone().filter(|_| !may_be_a_note);
         let has_lost_its_pool_service = target.pool.is_some() && pool_service.is_none();
         let pools_id = earlier.and_then(|it| it.named_instance.clone()).filter(|_| has_lost_its_pool_service);
         let selected_under = self.around.pools.as_ref().ok().filter(|_| target.node_pool.is_some());
         let short = |problem: Problem| problem.reason.because(shortened(&problem.message, LONGEST_MESSAGE));
         let projection = Projection {
             checksum: String::new(),
-            source_hash: source_hash(self.dialect, self.service, pool_service),
+            source_hash: source_hash(self.capabilities, self.service, pool_service),
             error: error.map(short).map(Into::into),
             warning: self.warning(),
             held_by_vendor: self.is_held_by_vendor() && self.stays(),
@@ -214,12 +215,12 @@ impl<'a> View<'a> {
             None => self.service.namespace().filter(|_| self.around.namespace.is_terminating),
         };
         let service = ServiceRef { name: self.service.name_any(), uid: self.service.uid(), namespace };
-        let spec = BindingSpec::new(service, target.pool.clone(), assignment.provider.clone(), intent);
-        BindingSpec { projection: Some(projection), ..spec }
+        let written = BindingSpec::new(service, target.pool.clone(), assignment.provider.clone(), spec);
+        BindingSpec { projection: Some(projection), ..written }
     }
 
     fn stays(&self) -> bool {
-        !self.target.is_leaving && !self.reading.intent.release
+        !self.target.is_leaving && !self.reading.spec.release
     }
 
     fn can_be_written(&self) -> Result<(), Problem> {
@@ -243,7 +244,7 @@ impl<'a> View<'a> {
     fn is_held_by_vendor(&self) -> bool {
         let of_pool_service = self.target.pool_service.iter().flat_map(|found| found.finalizers());
         let mut finalizers = self.service.finalizers().iter().chain(of_pool_service);
-        finalizers.any(|finalizer| self.dialect.predecessor.finalizers.contains(&finalizer.as_str()))
+        finalizers.any(|finalizer| self.capabilities.predecessor.finalizers.contains(&finalizer.as_str()))
     }
 
     fn vendor_came_back(&self) -> Option<Problem> {
@@ -254,7 +255,7 @@ impl<'a> View<'a> {
     }
 
     fn ignored_edit(&self, assignment: &Assignment) -> Option<Problem> {
-        let (assigned, asked) = (&assignment.instance, &self.reading.intent.instance);
+        let (assigned, asked) = (&assignment.instance, &self.reading.spec.instance);
         let kept = if self.target.provider.as_ref().is_some_and(|name| *name != assignment.provider) {
             format!("provider {}", assignment.provider)
         } else if asked.share_group == assigned.share_group && self.means_the_same_instance(assignment) {
@@ -273,15 +274,15 @@ impl<'a> View<'a> {
     }
 
     fn means_the_same_instance(&self, assignment: &Assignment) -> bool {
-        let intent = &self.reading.intent;
-        match (&intent.instance.id, &assignment.instance.id) {
+        let spec = &self.reading.spec;
+        match (&spec.instance.id, &assignment.instance.id) {
             (Some(asked), Some(assigned)) => asked == assigned,
             (Some(asked), None) => {
                 let made = self.target.previous_status(self.service).instance_id;
                 // Our own note of the ID lags behind an instance that is being made.
-                let note_may_lag = made.is_none() || intent.recreate_if_lost;
+                let note_may_lag = made.is_none() || spec.recreate_if_lost;
                 made.as_ref() == Some(asked)
-                    || (note_may_lag && self.dialect.predecessor.id_annotation.is_some())
+                    || (note_may_lag && self.capabilities.predecessor.id_annotation.is_some())
             }
             // A recreated PoolService has lost its ID annotation. Do not report that as a user's edit.
             (None, Some(_)) => assignment.instance.inherited || self.reading.awaits_id,
@@ -293,7 +294,7 @@ impl<'a> View<'a> {
         let mut warnings: Vec<_> = self.reading.warnings.iter().map(ToString::to_string).collect();
         let may_lack_yurthub = self.target.pool.is_some() && self.around.pool_mode == PoolMode::Own;
         if may_lack_yurthub
-            && !self.reading.intent.backends.local
+            && !self.reading.spec.backends.local
             && self.service.annotations().contains_key(yurt::TOPOLOGY_KEYS)
         {
             let advice = "has an effect only on nodes that run YurtHub; elsewhere externalTrafficPolicy Local keeps traffic in its pool";
@@ -312,7 +313,7 @@ impl Target {
         })
     }
 
-    fn last_valid_spec(&self) -> Option<Intent> {
+    fn last_valid_spec(&self) -> Option<Spec> {
         let binding = self.binding.as_ref()?;
         let (spec, applied) = (binding.spec.resolved(), binding.last_applied_spec());
         let is_ours = binding.intact_projection().is_some() || upgrade::is_due(binding);

@@ -196,7 +196,7 @@ fn worst(states: &[(Option<&str>, Option<&State>)]) -> Option<State> {
         NotYet,
         Failed,
     }
-    let gravity = |state: &State| match (state.holds, state.event_type() == Some(EventType::Warning)) {
+    let gravity = |state: &State| match (state.is_true, state.event_type() == Some(EventType::Warning)) {
         (false, true) => Gravity::Failed,
         (false, false) => Gravity::NotYet,
         (true, true) => Gravity::FineWithAWarning,
@@ -206,7 +206,7 @@ fn worst(states: &[(Option<&str>, Option<&State>)]) -> Option<State> {
     let known = states.iter().filter_map(|(pool, state)| Some((*pool, (*state)?)));
     let (pool, state) = known.rev().max_by_key(|(_, state)| gravity(state))?;
     // All is well only when every pool says so.
-    if state.holds && states.iter().any(|(_, state)| state.is_none()) {
+    if state.is_true && states.iter().any(|(_, state)| state.is_none()) {
         return None;
     }
     let message = match pool {
@@ -257,9 +257,9 @@ impl Status {
 
 /// Work that ends within two seconds is not worth a status of its own.
 #[derive(Default)]
-pub struct Patience(Mutex<BTreeMap<ObjectKey, Instant>>);
+pub struct StatusDelay(Mutex<BTreeMap<ObjectKey, Instant>>);
 
-impl Patience {
+impl StatusDelay {
     /// How much longer the object's work may be in progress before it shows. `None`: none is.
     pub fn left(&self, key: &ObjectKey, is_in_progress: bool) -> Option<Duration> {
         let mut deadlines = self.0.lock();

@@ -112,9 +112,9 @@ fn existing(service: &Service, around: &Surroundings) -> Vec<Target> {
 
 /// Only where the vendor's controller notes its instance's ID on the Service could a Service have said so.
 fn believable(mut assignment: Assignment, around: &Surroundings) -> Assignment {
-    let dialect = around.dialect_of(&assignment.provider);
+    let capabilities = around.capabilities_of(&assignment.provider);
     assignment.instance.inherited &=
-        dialect.is_none_or(|dialect| dialect.table.playing(Role::InheritedId).is_some());
+        capabilities.is_none_or(|capabilities| capabilities.table.playing(Role::InheritedId).is_some());
     assignment
 }
 
@@ -130,7 +130,7 @@ impl Targets {
         };
         let is_by_pool = matches!(choice, Choice::ByPool);
         let needs_pools =
-            provider.as_ref().and_then(|name| around.dialect_of(name)).is_some_and(|it| it.needs_pool);
+            provider.as_ref().and_then(|name| around.capabilities_of(name)).is_some_and(|it| it.needs_pool);
         let asks_for_pools = service.pool_selector().is_some() || is_by_pool || needs_pools;
         match self.all.first_mut() {
             None if !asks_for_pools => self.all.push(Target { provider, ..Target::default() }),

@@ -39,7 +39,7 @@ pub(super) fn previous_status(binding: &LoadBalancerBinding, assignment: &Assign
     let undo = Undo {
         options: spec.reset.clone(),
         tags: spec.dropped_tags.clone(),
-        listener_options: spec.intent.listeners.iter().filter_map(resets).collect(),
+        listener_options: spec.load_balancer.listeners.iter().filter_map(resets).collect(),
         replaced_listeners: Vec::new(),
         source_ranges: assignment.had_source_ranges,
     };

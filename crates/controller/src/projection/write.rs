@@ -132,7 +132,7 @@ impl DesiredBinding {
 
 /// The API server refuses an edit to these, so the binding must be replaced.
 fn has_the_assignment_of(spec: &BindingSpec, binding: &LoadBalancerBinding) -> bool {
-    let (new, old) = (&spec.intent.instance, &binding.spec.intent.instance);
+    let (new, old) = (&spec.load_balancer.instance, &binding.spec.load_balancer.instance);
     let spans_namespaces = |spec: &BindingSpec| spec.projection.as_ref().map(|it| it.spans_namespaces);
     (&spec.provider, &new.id, &new.share_group) == (&binding.spec.provider, &old.id, &old.share_group)
         && spans_namespaces(&binding.spec).is_none_or(|old| Some(old) == spans_namespaces(spec))

@@ -20,12 +20,14 @@ pub(super) fn patch(service: &Service, projection: &Projection) -> Option<Value>
     let mut finalizers = service.finalizers().to_vec();
     let mut annotations = BTreeMap::from([(names::HINT, is_ours.then(|| json!(hint).to_string()))]);
     for binding in &projection.bindings {
-        let Some(vendor) = binding.dialect.map(|dialect| &dialect.predecessor) else { continue };
+        let Some(vendor) = binding.capabilities.map(|capabilities| &capabilities.predecessor) else {
+            continue;
+        };
         if binding.may_take_over() {
             finalizers.retain(|finalizer| !vendor.finalizers.contains(&finalizer.as_str()));
-            annotations.extend(vendor.fence.map(|key| (key, Some(names::MANAGER.to_owned()))));
+            annotations.extend(vendor.skip_annotation.map(|key| (key, Some(names::MANAGER.to_owned()))));
         }
-        if let Some(key) = vendor.fence
+        if let Some(key) = vendor.skip_annotation
             && binding.is_finished()
             && !is_ours
             && service.annotations().get(key).is_some_and(|value| value == names::MANAGER)
@@ -36,10 +38,10 @@ pub(super) fn patch(service: &Service, projection: &Projection) -> Option<Value>
             annotations.insert(key, noted_id(binding, service.annotations().get(key)));
         }
     }
-    let is_held = finalizers.iter().any(|finalizer| finalizer == names::FINALIZER);
+    let has_finalizer = finalizers.iter().any(|finalizer| finalizer == names::FINALIZER);
     if !is_ours {
         finalizers.retain(|finalizer| finalizer != names::FINALIZER);
-    } else if !is_held && service.metadata.deletion_timestamp.is_none() {
+    } else if !has_finalizer && service.metadata.deletion_timestamp.is_none() {
         finalizers.push(names::FINALIZER.into());
     }
     annotations.retain(|key, value| service.annotations().get(*key) != value.as_ref());
@@ -50,7 +52,7 @@ pub(super) fn patch(service: &Service, projection: &Projection) -> Option<Value>
 /// The vendor's controller notes the ID of the instance that it made for a Service, and so do we.
 fn noted_id(desired: &DesiredBinding, noted: Option<&String>) -> Option<String> {
     let was_made_for_it = |binding: &&fairlead_api::LoadBalancerBinding| {
-        let instance = &binding.spec.intent.instance;
+        let instance = &binding.spec.load_balancer.instance;
         binding.spec.pool.is_none() && instance.id.is_none() && instance.share_group.is_none()
     };
     let Some(binding) = desired.target.binding.as_deref().filter(was_made_for_it) else {
@@ -61,7 +63,7 @@ fn noted_id(desired: &DesiredBinding, noted: Option<&String>) -> Option<String> 
         // A Service that changed its type may change back, and get another instance.
         Some(Phase::Deleting | Phase::Deleted) => None,
         // Any other ID that is there is the user's edit, and is reported.
-        Some(Phase::Bound) if noted.is_none() || binding.spec.intent.recreate_if_lost => {
+        Some(Phase::Bound) if noted.is_none() || binding.spec.load_balancer.recreate_if_lost => {
             made.or(noted.cloned())
         }
         _ => noted.cloned(),

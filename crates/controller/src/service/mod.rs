@@ -20,7 +20,7 @@ use crate::{
     cluster::{Cluster, ObjectKey, ServiceView},
     conditions::{self, State},
     metrics::Metrics,
-    projection::{DesiredBinding, Patience, Projection, Surroundings, changed_services, project},
+    projection::{DesiredBinding, Projection, StatusDelay, Surroundings, changed_services, project},
     runner::Runner,
 };
 
@@ -28,7 +28,7 @@ pub struct Controller {
     cluster: Arc<Cluster>,
     drivers: &'static [Driver],
     pub runner: Arc<Runner<Service>>,
-    patience: Patience,
+    status_delay: StatusDelay,
     /// What was last said of each Service that is not ours, and so has no condition to hold it.
     advice_given: Mutex<BTreeMap<ObjectKey, Problem>>,
 }
@@ -40,7 +40,7 @@ impl Controller {
             cluster,
             drivers,
             runner,
-            patience: Patience::default(),
+            status_delay: StatusDelay::default(),
             advice_given: Mutex::default(),
         })
     }
@@ -49,7 +49,7 @@ impl Controller {
     pub fn watch(&self) -> impl Future<Output = ()> {
         changed_services(&self.cluster).for_each(async |key| {
             if self.cluster.services.get(&key).is_none() {
-                self.patience.left(&key, false);
+                self.status_delay.left(&key, false);
                 self.advice_given.lock().remove(&key);
             }
             self.runner.add(key);
@@ -64,8 +64,8 @@ impl Controller {
         let key = ObjectKey::of(&service.metadata);
         let around = Surroundings::of(&service, &self.cluster, self.drivers)?;
         let projection = project(&service, &around);
-        let patience =
-            self.patience.left(&key, projection.bindings.iter().any(DesiredBinding::is_in_progress));
+        let status_delay =
+            self.status_delay.left(&key, projection.bindings.iter().any(DesiredBinding::is_in_progress));
 
         // A write that fails in one pool must not hold up the others.
         let mut results = vec![pool_services::sync(&self.cluster, &service, &around, &projection).await];
@@ -76,7 +76,7 @@ impl Controller {
         }
         // The status goes first: once the hint has lost a binding, nothing tells that an address was ours.
         let patched =
-            self.write_status(&service, &around, &projection, patience == Some(Duration::ZERO)).await?;
+            self.write_status(&service, &around, &projection, status_delay == Some(Duration::ZERO)).await?;
         let service = patched.as_ref().unwrap_or(&service);
         if let Some(patch) = metadata::patch(service, &projection) {
             self.cluster.patch(service, patch).await?;
@@ -84,7 +84,7 @@ impl Controller {
         }
         self.advise(key, service, projection.advice).await;
         results.into_iter().collect::<Result<(), _>>()?;
-        Ok(patience.filter(|left| !left.is_zero()))
+        Ok(status_delay.filter(|left| !left.is_zero()))
     }
 
     /// Returns the Service if it was changed.

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 
 use super::service::Checker;
 use crate::{
-    cli::dialect_named,
+    cli::capabilities_named,
     manifests::{Finding, Manifest, Source, assign_node_ports},
 };
 
@@ -22,8 +22,8 @@ impl Checker {
         let (binding, source) = (&manifest.object, &manifest.source);
         let mut findings = refusals(binding, source);
         let provider = self.providers.iter().find(|provider| provider.name_any() == binding.spec.provider);
-        let Some(dialect) =
-            provider.and_then(|provider| dialect_named(&provider.spec.kind)).or(self.fallback)
+        let Some(capabilities) =
+            provider.and_then(|provider| capabilities_named(&provider.spec.kind)).or(self.fallback)
         else {
             let advice = "is not among the files, so the binding was not checked; add it, or pass --type";
             findings.push(source.field_error(&["spec", "provider"], advice).into_warning());
@@ -44,9 +44,9 @@ impl Checker {
         if let Some(provider) = provider {
             (policy.defaults, policy.enforce) = (&provider.spec.defaults, &provider.spec.enforce);
         }
-        let reading = read_persons_spec(dialect, &binding.spec, &facts, policy);
+        let reading = read_persons_spec(capabilities, &binding.spec, &facts, policy);
         // The NodePools are not known offline.
-        let is_on_pool = |key: &str| dialect.table.rows_for(key).any(|row| row.from_pool);
+        let is_on_pool = |key: &str| capabilities.table.rows_for(key).any(|row| row.from_pool);
         findings.extend(
             reading.errors.iter().filter(|error| !is_on_pool(&error.key)).map(|error| finding(source, error)),
         );
@@ -75,7 +75,7 @@ fn refusals(binding: &LoadBalancerBinding, source: &Source) -> Vec<Finding> {
 fn assumed_service(spec: &BindingSpec) -> ServiceFacts {
     let mut ports: Vec<ServicePort> = Vec::new();
     // A port that is known by its name alone gets a number that no listener is likely to have.
-    for (listener, spare) in spec.intent.listeners.iter().zip(60_000..=u16::MAX) {
+    for (listener, spare) in spec.load_balancer.listeners.iter().zip(60_000..=u16::MAX) {
         let (name, number) = match &listener.service_port {
             Some(IntOrString::Int(number)) => (String::new(), u16::try_from(*number).unwrap_or(spare)),
             Some(IntOrString::String(name)) => (name.clone(), name.parse().unwrap_or(spare)),

@@ -9,13 +9,13 @@ use std::{fmt::Write, path::PathBuf, process::ExitCode, sync::Arc};
 use clap::{Args, ValueEnum};
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider};
 use fairlead_controller::ServiceView;
-use fairlead_model::Dialect;
+use fairlead_model::Capabilities;
 use k8s_openapi::api::core::v1::Service;
 use serde::Serialize;
 use service::Checker;
 
 use crate::{
-    cli::{counted, dialect_parser, exit_code, print},
+    cli::{counted, exit_code, print, type_parser},
     manifests::{Finding, Manifests},
 };
 
@@ -25,8 +25,8 @@ pub struct CheckArgs {
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
     /// The provider type for Services whose provider is not among the files [default: by their annotations]
-    #[arg(long = "type", value_name = "TYPE", value_parser = dialect_parser())]
-    dialect: Option<&'static Dialect>,
+    #[arg(long = "type", value_name = "TYPE", value_parser = type_parser())]
+    capabilities: Option<&'static Capabilities>,
     /// Fail on warnings too, such as an unknown key
     #[arg(long)]
     strict: bool,
@@ -78,7 +78,7 @@ impl CheckArgs {
         let mut last: Vec<_> = providers.iter().rev().map(|found| Arc::new(found.object.clone())).collect();
         last.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         last.dedup_by(|a, b| a.metadata.name == b.metadata.name);
-        let checker = Checker { providers: last, fallback: self.dialect };
+        let checker = Checker { providers: last, fallback: self.capabilities };
         let checked: Vec<_> = services.iter().filter_map(|service| checker.check(service)).collect();
         findings.extend(bindings.iter().flat_map(|binding| checker.check_binding(binding, &services)));
         let balancers = services.iter().filter(|service| service.object.is_load_balancer()).count();

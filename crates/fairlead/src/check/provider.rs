@@ -6,7 +6,7 @@ use kube::ResourceExt;
 
 use crate::{
     DRIVERS,
-    cli::dialect_named,
+    cli::capabilities_named,
     manifests::{Finding, Manifest},
 };
 
@@ -23,7 +23,8 @@ pub fn check(manifest: &Manifest<LoadBalancerProvider>) -> Result<Vec<Finding>, 
         let path: Vec<_> = ["spec"].into_iter().chain(flaw.field.split('.')).collect();
         findings.push(source.field_error(&path, flaw.message));
     }
-    let in_policy = dialect_named(&spec.kind).into_iter().flat_map(|dialect| policy_flaws(dialect, spec));
+    let in_policy =
+        capabilities_named(&spec.kind).into_iter().flat_map(|capabilities| policy_flaws(capabilities, spec));
     findings.extend(in_policy.map(|flaw| match &flaw.key {
         Some(key) => source.error(&["spec", flaw.field, key], key, flaw.message),
         None => source.field_error(&["spec", flaw.field], flaw.message),

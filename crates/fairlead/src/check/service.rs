@@ -8,7 +8,7 @@ use fairlead_api::{
 };
 use fairlead_controller::{Choice, ServiceView, choose, policy_flaws, service_facts};
 use fairlead_model::{
-    Complaint, Dialect, Policy, Selector, creation_defaults,
+    Capabilities, Complaint, Policy, Selector, creation_defaults,
     options::{PORT_KEY_INFIX, PORTABLE, Role, pairs},
     read,
 };
@@ -17,23 +17,23 @@ use kube::ResourceExt;
 
 use crate::{
     DRIVERS,
-    cli::{dialect_named, dialects},
+    cli::{all_capabilities, capabilities_named},
     manifests::{ANNOTATIONS, Finding, Manifest, Source, assign_node_ports},
 };
 
 /// Stands in when nothing tells the type. It refuses only what every cloud would.
-static ANY_CLOUD: Dialect = Dialect {
+static ANY_CLOUD: Capabilities = Capabilities {
     name: "Fairlead",
     pod_backends: true,
     requested_address: true,
     acl_entries: usize::MAX,
-    ..Dialect::PLAIN
+    ..Capabilities::PLAIN
 };
 
 pub struct Checker {
     pub providers: Vec<Arc<LoadBalancerProvider>>,
     /// For Services whose provider is not among them.
-    pub fallback: Option<&'static Dialect>,
+    pub fallback: Option<&'static Capabilities>,
 }
 
 impl Checker {
@@ -45,8 +45,8 @@ impl Checker {
         if !refused.is_empty() {
             return Some(refused);
         }
-        let by_class =
-            dialects().find(|dialect| service.class().is_some_and(|c| dialect.classes.contains(&c)));
+        let by_class = all_capabilities()
+            .find(|capabilities| service.class().is_some_and(|c| capabilities.classes.contains(&c)));
         let provider = match choose(DRIVERS, self.providers.clone(), service) {
             _ if !service.is_load_balancer() => return None,
             Choice::Unclear(problem) => return Some(vec![case.error(names::PROVIDER, problem.message)]),
@@ -55,16 +55,17 @@ impl Checker {
             Choice::ByPool | Choice::NotOurs(_) => None,
         };
         let spec = provider.map(|provider| &provider.spec);
-        let stated = spec.and_then(|spec| dialect_named(&spec.kind)).or(by_class).or(self.fallback);
-        let mut dialects = stated.map_or_else(|| case.carried_dialects(), |dialect| vec![dialect]);
-        if dialects.is_empty() {
-            dialects.push(&ANY_CLOUD);
+        let stated = spec.and_then(|spec| capabilities_named(&spec.kind)).or(by_class).or(self.fallback);
+        let mut all_capabilities =
+            stated.map_or_else(|| case.carried_capabilities(), |capabilities| vec![capabilities]);
+        if all_capabilities.is_empty() {
+            all_capabilities.push(&ANY_CLOUD);
         }
-        let mut findings = Vec::from_iter(case.selector_flaw(&dialects));
-        for dialect in dialects {
+        let mut findings = Vec::from_iter(case.selector_flaw(&all_capabilities));
+        for capabilities in all_capabilities {
             findings.extend(case.read(
-                dialect,
-                spec.filter(|spec| spec.kind == dialect.name),
+                capabilities,
+                spec.filter(|spec| spec.kind == capabilities.name),
                 stated.is_some(),
             ));
         }
@@ -101,28 +102,31 @@ impl Case<'_> {
     }
 
     /// Those whose annotations the Service has. Of two with one prefix, the pool selector picks one.
-    fn carried_dialects(&self) -> Vec<&'static Dialect> {
-        let carries = |dialect: &&Dialect| {
+    fn carried_capabilities(&self) -> Vec<&'static Capabilities> {
+        let carries = |capabilities: &&Capabilities| {
             let is_its = |key: &String| {
-                let table = &dialect.table;
+                let table = &capabilities.table;
                 table.suffix(key).is_some()
                     || table.rows_for(key).next().is_some()
                     || table.with_prefix_mended(key).is_some()
             };
             self.service.annotations().keys().any(is_its)
         };
-        let fits = |dialect: &Dialect| dialect.needs_pool == self.service.pool_selector().is_some();
-        let carried = dialects().filter(carries);
-        let is_outdone = |dialect: &Dialect| {
-            !fits(dialect)
-                && carried.clone().any(|other| fits(other) && other.table.shares_keys_with(&dialect.table))
+        let fits =
+            |capabilities: &Capabilities| capabilities.needs_pool == self.service.pool_selector().is_some();
+        let carried = all_capabilities().filter(carries);
+        let is_outdone = |capabilities: &Capabilities| {
+            !fits(capabilities)
+                && carried
+                    .clone()
+                    .any(|other| fits(other) && other.table.shares_keys_with(&capabilities.table))
         };
-        carried.clone().filter(|dialect| !is_outdone(dialect)).collect()
+        carried.clone().filter(|capabilities| !is_outdone(capabilities)).collect()
     }
 
-    fn selector_flaw(&self, dialects: &[&Dialect]) -> Option<Finding> {
+    fn selector_flaw(&self, all_capabilities: &[&Capabilities]) -> Option<Finding> {
         let needed = self.service.class() == Some(names::POOLS_CLASS)
-            || dialects.iter().any(|dialect| dialect.needs_pool);
+            || all_capabilities.iter().any(|capabilities| capabilities.needs_pool);
         let flaw = match self.service.pool_selector() {
             Some(text) => text.parse::<Selector>().err()?.to_string(),
             None => needed.then(|| "must be set".to_owned())?,
@@ -131,12 +135,17 @@ impl Case<'_> {
     }
 
     /// Unless the provider's type `is_certain`, no key can be called another vendor's.
-    fn read(&self, dialect: &Dialect, spec: Option<&ProviderSpec>, is_certain: bool) -> Vec<Finding> {
+    fn read(
+        &self,
+        capabilities: &Capabilities,
+        spec: Option<&ProviderSpec>,
+        is_certain: bool,
+    ) -> Vec<Finding> {
         let mut service = self.service.clone();
         assign_node_ports(&mut service);
         let mut facts = service_facts(&service);
         let mut findings = Vec::new();
-        if dialect.table.rows.is_empty() {
+        if capabilities.table.rows.is_empty() {
             let unchecked = facts.annotations.extract_if(.., |key, _| key.contains(PORT_KEY_INFIX));
             let advice = "was not checked, since nothing tells the provider's type; pass --type";
             findings.extend(unchecked.map(|(key, _)| self.error(&key, advice).into_warning()));
@@ -145,20 +154,20 @@ impl Case<'_> {
         if let Some(spec) = spec {
             (policy.defaults, policy.enforce) = (&spec.defaults, &spec.enforce);
         }
-        let tables: Vec<_> = dialects().map(|dialect| dialect.table).collect();
-        let fixed = creation_defaults(&dialect.table, &tables, policy.defaults, &facts.annotations);
+        let tables: Vec<_> = all_capabilities().map(|capabilities| capabilities.table).collect();
+        let fixed = creation_defaults(&capabilities.table, &tables, policy.defaults, &facts.annotations);
         if is_certain {
             policy.other_vendors = &tables;
             policy.creation_defaults = Some(&fixed);
             policy.spans_clouds = service.class() == Some(names::POOLS_CLASS);
         }
-        let reading = read(dialect, &facts, policy);
+        let reading = read(capabilities, &facts, policy);
         let providers_keys: Vec<_> = spec
             .into_iter()
-            .flat_map(|spec| policy_flaws(dialect, spec))
+            .flat_map(|spec| policy_flaws(capabilities, spec))
             .filter_map(|flaw| flaw.key)
             .collect();
-        let is_on_pool = |key: &str| dialect.table.rows_for(key).any(|row| row.from_pool);
+        let is_on_pool = |key: &str| capabilities.table.rows_for(key).any(|row| row.from_pool);
         let is_own = |complaint: &Complaint| {
             facts.annotations.contains_key(&complaint.key) || !providers_keys.contains(&complaint.key)
         };

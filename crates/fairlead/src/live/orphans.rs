@@ -14,7 +14,7 @@ use crate::cli::{exit_code, print};
 pub struct OrphansArgs {
     #[command(flatten)]
     live: LiveArgs,
-    /// Delete this orphan, with all else that bears its mark
+    /// Delete this orphan, with all else that bears its owner tag
     #[arg(long, value_name = "ID")]
     delete: Option<String>,
 }
@@ -63,6 +63,6 @@ fn line(provider: &str, orphan: &Orphan, addresses: &[IpAddr]) -> String {
         orphan.heir.as_ref().map(|heir| format!("\tmade for an earlier Service {heir}; take-over adopts it"));
     let addresses = addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(",");
     let service = orphan.service.as_ref().map_or_else(|| "-".to_owned(), ToString::to_string);
-    let (id, mark, kind) = (orphan.id(), orphan.mark, orphan.resource.kind());
-    format!("{id}\t{provider}\t{addresses}\t{mark}\t{kind}\t{service}{}\n", heir.unwrap_or_default())
+    let (id, owner_tag, kind) = (orphan.id(), orphan.owner_tag, orphan.resource.kind());
+    format!("{id}\t{provider}\t{addresses}\t{owner_tag}\t{kind}\t{service}{}\n", heir.unwrap_or_default())
 }

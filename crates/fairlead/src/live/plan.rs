@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use clap::Args;
 use fairlead_controller::{BindingReport, ProviderReport, Report};
-use fairlead_model::{Change, Goal, Holder, Reason};
+use fairlead_model::{Change, Goal, Ownership, Reason};
 
 use super::{Assume, LiveArgs};
 use crate::cli::{counted, exit_code, print};
@@ -37,10 +37,10 @@ fn provider(provider: &ProviderReport) -> Vec<String> {
     let mut lines = vec![format!("Provider {}", provider.name)];
     for found in &provider.found_cluster_ids {
         lines.push(if *found == provider.vendor_cluster_id {
-            format!("the vendor's marks name cluster {found:?}, as the provider does")
+            format!("the vendor's tags name cluster {found:?}, as the provider does")
         } else {
             format!(
-                "warning: the vendor's marks name cluster {found:?}, but the provider's vendorClusterId is {:?}; \
+                "warning: the vendor's tags name cluster {found:?}, but the provider's vendorClusterId is {:?}; \
                  for a take-over, create the provider with vendorClusterId: {found:?}",
                 provider.vendor_cluster_id
             )
@@ -110,11 +110,11 @@ impl Action {
     fn of(change: &Change) -> Self {
         match change {
             _ if change.creates() => Self::Create,
-            Change::MarkInstance(Holder::Fairlead(_))
-            | Change::MarkAddress { holder: Holder::Fairlead(_), .. }
-            | Change::MarkAcl { holder: Holder::Fairlead(_), .. }
-            | Change::MarkGroup { holder: Holder::Fairlead(_), .. } => Self::Adopt,
-            Change::MarkListener(listener) if listener.holder.mark().is_some() => Self::Adopt,
+            Change::SetInstanceOwner(Ownership::Fairlead(_))
+            | Change::SetAddressOwner { ownership: Ownership::Fairlead(_), .. }
+            | Change::SetAclOwner { ownership: Ownership::Fairlead(_), .. }
+            | Change::SetGroupOwner { ownership: Ownership::Fairlead(_), .. } => Self::Adopt,
+            Change::SetListenerOwner(listener) if listener.ownership.owner_tag().is_some() => Self::Adopt,
             Change::DeleteInstance { .. }
             | Change::DeleteAddress { .. }
             | Change::DeleteAcl(_)

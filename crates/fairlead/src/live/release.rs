@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use fairlead_api::{LoadBalancerProvider, names};
-use fairlead_controller::{Config, Election, Held, Operator};
+use fairlead_controller::{Config, Election, Operator, Unreleased};
 use fairlead_model::Reason;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
@@ -43,7 +43,7 @@ impl ReleaseArgs {
             while !cluster.is_ready() {
                 sleep(Duration::from_millis(10)).await;
             }
-            before = cluster.held_objects();
+            before = cluster.unreleased_objects();
             if !before.is_empty() {
                 eprintln!(
                     "Releasing. This can wait up to 30 s, for the operator's last writes to show in the cloud."
@@ -55,13 +55,13 @@ impl ReleaseArgs {
         operator.release(async { late = timeout(self.live.patience(), work).await.is_err() }).await?;
 
         ensure!(cluster.is_ready(), "the cluster could not be read in time");
-        let held = cluster.held_objects();
-        let (before, after) = (names_of(&before), names_of(&held));
+        let unreleased = cluster.unreleased_objects();
+        let (before, after) = (names_of(&before), names_of(&unreleased));
         for object in before.difference(&after) {
             print(&format!("released {object}\n"))?;
         }
-        if !held.is_empty() {
-            for Held { object, obstacle } in &held {
+        if !unreleased.is_empty() {
+            for Unreleased { object, obstacle } in &unreleased {
                 if let Some(problem) = obstacle {
                     eprintln!("{object}: {problem}");
                 }
@@ -84,7 +84,7 @@ async fn refuse_a_running_operator(client: &Client) -> anyhow::Result<()> {
     let held_leases = async || {
         let ours = ListParams::default().fields(&format!("metadata.name={}", names::MANAGER));
         let leases = Api::<Lease>::all(client.clone()).list(&ours).await.context("cannot read the Lease")?;
-        anyhow::Ok(leases.into_iter().filter(|lease| holder(lease).is_some()).collect::<Vec<_>>())
+        anyhow::Ok(leases.into_iter().filter(|lease| leader(lease).is_some()).collect::<Vec<_>>())
     };
     let before = held_leases().await?;
     if before.is_empty() {
@@ -95,7 +95,7 @@ async fn refuse_a_running_operator(client: &Client) -> anyhow::Result<()> {
         bail!(
             "the operator is running: {} holds the Lease in namespace {}. Stop it first, or it would bind the \
              Services again. To release one Service, set fairlead.dev/release on it",
-            holder(renewed).unwrap_or_default(),
+            leader(renewed).unwrap_or_default(),
             renewed.namespace().unwrap_or_default(),
         );
     }
@@ -103,17 +103,18 @@ async fn refuse_a_running_operator(client: &Client) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+fn leader(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|leader| !leader.is_empty())
 }
 
-fn names_of(held: &[Held]) -> BTreeSet<&str> {
-    held.iter().map(|held| held.object.as_str()).collect()
+fn names_of(unreleased: &[Unreleased]) -> BTreeSet<&str> {
+    unreleased.iter().map(|unreleased| unreleased.object.as_str()).collect()
 }
 
 async fn until_done_or_stuck(operator: &Operator) {
-    let is_stuck = |held: &Held| {
-        held.obstacle
+    let is_stuck = |unreleased: &Unreleased| {
+        unreleased
+            .obstacle
             .as_ref()
             .is_some_and(|problem| !is_routine(problem.reason) && problem.reason != Reason::CloudUnavailable)
     };
@@ -121,7 +122,7 @@ async fn until_done_or_stuck(operator: &Operator) {
     let mut quiet_looks = 0;
     while quiet_looks < 2 {
         sleep(Duration::from_millis(50)).await;
-        let is_quiet = operator.is_idle() && operator.cluster().held_objects().iter().all(is_stuck);
+        let is_quiet = operator.is_idle() && operator.cluster().unreleased_objects().iter().all(is_stuck);
         quiet_looks = if is_quiet { quiet_looks + 1 } else { 0 };
     }
 }

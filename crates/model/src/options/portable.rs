@@ -76,7 +76,7 @@ pub const PORTABLE: Table = Table {
             "release",
             Role::Release,
             Kind::BOOL,
-            "Remove Fairlead's marks and finalizer, and leave the instance serving.",
+            "Remove Fairlead's owner tags and finalizer, and leave the instance serving.",
         )
         .default("false"),
         Row::core(

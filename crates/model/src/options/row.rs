@@ -58,7 +58,7 @@ pub enum Mutability {
     /// An edit is reported, and changes nothing.
     Immutable,
     /// Used at creation. Later it is enforced only while the named option is set.
-    Gated(&'static str),
+    EditableWith(&'static str),
 }
 
 /// A meaning that the core knows, whichever key carries it. Each lists its values.
@@ -113,7 +113,7 @@ pub enum Role {
     /// A host name.
     Hostname,
     /// `main`, `all`, `bound`.
-    Shown,
+    PublishedAddresses,
 }
 
 impl Row {
@@ -195,8 +195,8 @@ impl Row {
         Self { mutability: Mutability::Immutable, ..self }
     }
 
-    pub const fn gated_by(self, option: &'static str) -> Self {
-        Self { mutability: Mutability::Gated(option), ..self }
+    pub const fn editable_with(self, option: &'static str) -> Self {
+        Self { mutability: Mutability::EditableWith(option), ..self }
     }
 
     pub const fn keep_on_removal(self) -> Self {

@@ -123,9 +123,9 @@ impl Table {
     /// Whether the options that `row` depends on have the values that it needs.
     pub(crate) fn applies(&self, row: &Row, part: Part, options: &Options) -> bool {
         let Some((name, values)) = row.only_when else { return true };
-        self.row(part, name).is_none_or(|gate| {
-            value(gate, options).is_some_and(|value| values.contains(&value))
-                && self.applies(gate, part, options)
+        self.row(part, name).is_none_or(|prerequisite| {
+            value(prerequisite, options).is_some_and(|value| values.contains(&value))
+                && self.applies(prerequisite, part, options)
         })
     }
 
@@ -145,16 +145,19 @@ impl Table {
         let in_force = |row: &&Row| self.applies(row, part, wanted) && self.applies(row, part, &planned);
         // An option that comes into force starts from its default, not from a value left long ago.
         let revived = |row: &Row| !self.applies(row, part, actual);
-        let gate_is_wanted = |row: &Row| {
-            row.only_when.is_some_and(|(gate, _)| wanted.contains_key(gate) || reset.contains(gate))
+        let prerequisite_is_wanted = |row: &Row| {
+            row.only_when.is_some_and(|(prerequisite, _)| {
+                wanted.contains_key(prerequisite) || reset.contains(prerequisite)
+            })
         };
         for row in self.of(part).filter(in_force) {
             let editable = match row.mutability {
                 Mutability::InPlace => true,
                 Mutability::Immutable => false,
-                Mutability::Gated(gate) => wanted.contains_key(gate),
+                Mutability::EditableWith(prerequisite) => wanted.contains_key(prerequisite),
             };
-            let revived = revived(row) && gate_is_wanted(row) && row.mutability != Mutability::Immutable;
+            let revived =
+                revived(row) && prerequisite_is_wanted(row) && row.mutability != Mutability::Immutable;
             let resets = revived || (reset.contains(row.name) && !row.keep_on_removal);
             let value = wanted.get(row.name).map(String::as_str).or(row.default.filter(|_| resets));
             let differs = |value: &&str| actual.get(row.name).map_or("", String::as_str) != *value;
@@ -188,7 +191,7 @@ impl Table {
                 Some("its pattern does not compile")
             } else if row.default.is_some_and(odd_default) {
                 Some("its default is not canonical")
-            } else if row.only_when.is_some_and(|(gate, _)| !named(gate)) {
+            } else if row.only_when.is_some_and(|(prerequisite, _)| !named(prerequisite)) {
                 Some("it depends on an unknown option")
             } else {
                 row.help.is_empty().then_some("it has no help")

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::Planner;
-use crate::{Acl, AclId, AclKind, Change, Claim, Holder, Listener, ListenerIntent};
+use crate::{Acl, AclId, AclKind, Binding, Change, Listener, ListenerSpec, Ownership};
 
 /// What keeps the clients outside a Service's source ranges off one of its ports.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Guard {
+pub(super) enum SourceFilter {
     /// There are no ranges, or an allow list of the user's own stands in for them.
     NotNeeded,
     Acl(AclId),
@@ -17,33 +17,33 @@ pub(super) enum Guard {
     Missing,
 }
 
-impl Guard {
+impl SourceFilter {
     pub fn acl(&self) -> Option<AclId> {
         if let Self::Acl(id) = self { Some(id.clone()) } else { None }
     }
 }
 
 impl Planner<'_> {
-    pub(super) fn guard(&self, claim: &Claim, listener: &ListenerIntent) -> Guard {
-        if claim.intent.source_ranges.is_empty() {
-            return Guard::NotNeeded;
+    pub(super) fn source_filter(&self, binding: &Binding, listener: &ListenerSpec) -> SourceFilter {
+        if binding.spec.source_ranges.is_empty() {
+            return SourceFilter::NotNeeded;
         }
-        match self.dialect.traits(listener).own_acl {
-            Some(AclKind::AllowList) => Guard::NotNeeded,
-            Some(AclKind::BlockList) => Guard::Missing,
-            None => self.acl_in_force(claim).map_or(Guard::Missing, Guard::Acl),
+        match self.capabilities.traits(listener).own_acl {
+            Some(AclKind::AllowList) => SourceFilter::NotNeeded,
+            Some(AclKind::BlockList) => SourceFilter::Missing,
+            None => self.acl_in_force(binding).map_or(SourceFilter::Missing, SourceFilter::Acl),
         }
     }
 
     /// A port that admits clients outside the source ranges, after all that could be tried, is closed.
-    pub(super) fn close_unguarded_ports(&mut self, claim: &Claim) {
-        self.delete_listeners(claim, |planner, listener| {
-            let Some(wanted) = claim.intent.listener(listener.key()) else { return false };
-            listener.holder.is(claim.who.mark)
-                && match planner.guard(claim, wanted) {
-                    Guard::NotNeeded => false,
-                    Guard::Acl(acl) => listener.acl != Some(acl),
-                    Guard::Missing => true,
+    pub(super) fn close_unguarded_ports(&mut self, binding: &Binding) {
+        self.delete_listeners(binding, |planner, listener| {
+            let Some(wanted) = binding.spec.listener(listener.key()) else { return false };
+            listener.ownership.is(binding.owner.owner_tag)
+                && match planner.source_filter(binding, wanted) {
+                    SourceFilter::NotNeeded => false,
+                    SourceFilter::Acl(acl) => listener.acl != Some(acl),
+                    SourceFilter::Missing => true,
                 }
         });
     }
@@ -53,70 +53,76 @@ impl Planner<'_> {
         self.cloud.acls.iter().any(|acl| listener.acl.as_ref() == Some(&acl.id))
     }
 
-    fn needs_acl(&self, claim: &Claim) -> bool {
+    fn needs_acl(&self, binding: &Binding) -> bool {
         let takes_ours =
-            |it: &ListenerIntent| self.manages(claim, it) && self.dialect.traits(it).own_acl.is_none();
-        claim.goal.stays()
-            && !claim.intent.source_ranges.is_empty()
-            && self.dialect.acl_entries > 0
-            && claim.intent.listeners.iter().any(takes_ours)
+            |it: &ListenerSpec| self.manages(binding, it) && self.capabilities.traits(it).own_acl.is_none();
+        binding.goal.stays()
+            && !binding.spec.source_ranges.is_empty()
+            && self.capabilities.acl_entries > 0
+            && binding.spec.listeners.iter().any(takes_ours)
     }
 
     fn is_attached(&self, acl: &AclId) -> bool {
         self.instance().listeners.iter().any(|listener| listener.acl.as_ref() == Some(acl))
     }
 
-    fn own_acl(&self, claim: &Claim) -> Option<&Acl> {
-        let own = self.cloud.acls.iter().filter(|acl| acl.holder.is(claim.who.mark));
+    fn own_acl(&self, binding: &Binding) -> Option<&Acl> {
+        let own = self.cloud.acls.iter().filter(|acl| acl.ownership.is(binding.owner.owner_tag));
         own.min_by_key(|acl| (!self.is_attached(&acl.id), &acl.id))
     }
 
-    pub(super) fn ensure_acl(&mut self, claim: &Claim) {
-        let mut inherited = self.cloud.acls.clone();
-        inherited.retain(|acl| self.inherits(claim, &acl.holder));
-        for acl in inherited {
-            self.take(claim, Change::MarkAcl { acl: acl.id, holder: Holder::Fairlead(claim.who.mark) });
+    pub(super) fn ensure_acl(&mut self, binding: &Binding) {
+        let mut adoptable = self.cloud.acls.clone();
+        adoptable.retain(|acl| self.may_adopt(binding, &acl.ownership));
+        for acl in adoptable {
+            self.take(
+                binding,
+                Change::SetAclOwner { acl: acl.id, ownership: Ownership::Fairlead(binding.owner.owner_tag) },
+            );
         }
-        if !self.needs_acl(claim) {
+        if !self.needs_acl(binding) {
             return;
         }
-        let wanted: BTreeSet<IpNet> = claim.intent.source_ranges.iter().copied().collect();
-        if self.own_acl(claim).is_none() {
-            self.take(claim, Change::CreateAcl { tags: self.desired.tags.clone() });
+        let wanted: BTreeSet<IpNet> = binding.spec.source_ranges.iter().copied().collect();
+        if self.own_acl(binding).is_none() {
+            self.take(binding, Change::CreateAcl { tags: self.desired.tags.clone() });
         }
         // Some clouds read an empty allow list as "everyone", so it is never left empty.
-        while let Some(Acl { id, ranges, .. }) = self.own_acl(claim).cloned() {
-            let room = self.dialect.acl_entries.saturating_sub(ranges.len()).min(self.dialect.batch);
+        while let Some(Acl { id, ranges, .. }) = self.own_acl(binding).cloned() {
+            let room =
+                self.capabilities.acl_entries.saturating_sub(ranges.len()).min(self.capabilities.batch);
             let add: BTreeSet<_> = wanted.difference(&ranges).take(room).copied().collect();
-            let most = self.dialect.batch.min(ranges.len().saturating_sub(1));
+            let most = self.capabilities.batch.min(ranges.len().saturating_sub(1));
             let remove: BTreeSet<_> = ranges.difference(&wanted).take(most).copied().collect();
             let added =
-                !add.is_empty() && self.take(claim, Change::AddRanges { acl: id.clone(), ranges: add });
+                !add.is_empty() && self.take(binding, Change::AddRanges { acl: id.clone(), ranges: add });
             if !added
                 && (remove.is_empty()
-                    || !self.push(claim, Change::RemoveRanges { acl: id, ranges: remove }, true))
+                    || !self.push(binding, Change::RemoveRanges { acl: id, ranges: remove }, true))
             {
                 return;
             }
         }
     }
 
-    /// The claim's ACL, once it admits someone and no more than the Service allows.
-    fn acl_in_force(&self, claim: &Claim) -> Option<AclId> {
-        let acl = self.own_acl(claim)?;
-        let within = acl.ranges.iter().all(|range| claim.intent.source_ranges.contains(range));
+    /// The binding's ACL, once it admits someone and no more than the Service allows.
+    fn acl_in_force(&self, binding: &Binding) -> Option<AclId> {
+        let acl = self.own_acl(binding)?;
+        let within = acl.ranges.iter().all(|range| binding.spec.source_ranges.contains(range));
         (within && !acl.ranges.is_empty()).then(|| acl.id.clone())
     }
 
-    pub(super) fn drop_acls(&mut self, claim: &Claim) {
-        let needed = self.needs_acl(claim);
-        let keep = self.own_acl(claim).filter(|_| needed).map(|acl| acl.id.clone());
+    pub(super) fn drop_acls(&mut self, binding: &Binding) {
+        let needed = self.needs_acl(binding);
+        let keep = self.own_acl(binding).filter(|_| needed).map(|acl| acl.id.clone());
         let mut spare = self.cloud.acls.clone();
         spare.retain(|acl| {
-            acl.holder.is(claim.who.mark) && Some(&acl.id) != keep.as_ref() && !self.is_attached(&acl.id)
+            acl.ownership.is(binding.owner.owner_tag)
+                && Some(&acl.id) != keep.as_ref()
+                && !self.is_attached(&acl.id)
         });
         for acl in spare {
-            self.take(claim, Change::DeleteAcl(acl.id));
+            self.take(binding, Change::DeleteAcl(acl.id));
         }
     }
 }

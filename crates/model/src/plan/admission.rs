@@ -2,183 +2,201 @@
 
 use super::Planner;
 use crate::{
-    Access, Change, Claim, Goal, Holder, Layout, Member, Options, Problem, Reason, Reuse,
+    Access, Backend, Binding, Change, Goal, Layout, Options, Ownership, Problem, Reason, Reuse,
     options::{Mutability, Part},
 };
 
+/// When bindings disagree, the one that sorts first wins, and age breaks a tie.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Seniority {
+    OnTheInstance {
+        /// It asks for `Local` on an instance that has a single backend list.
+        needs_it_alone: bool,
+        /// How many options, tags and shared backends it would change for the others.
+        changes: usize,
+    },
+    Newcomer,
+}
+
 impl<'a> Planner<'a> {
-    /// Who sets the terms, least first; age breaks a tie. Of those that are on the instance, one whose
-    /// edit would change it for the others comes after them.
-    pub(super) fn seniority(&self, claim: &Claim) -> (bool, bool, usize) {
-        if !self.holds_anything(claim) {
-            return (true, false, 0);
+    pub(super) fn seniority(&self, binding: &Binding) -> Seniority {
+        if !self.owns_anything(binding) {
+            return Seniority::Newcomer;
         }
-        let (instance, intent) = (self.instance(), &claim.intent);
+        let (instance, spec) = (self.instance(), &binding.spec);
         let differ = |wanted: &Options, actual: &Options| {
             wanted.iter().filter(|(key, value)| actual.get(*key).is_some_and(|now| now != *value)).count()
         };
-        let one_list = self.dialect.layout == Layout::OneList;
-        let list = instance.groups.first().zip(claim.backends.values().next()).filter(|_| one_list);
-        let moves = list.map_or(0, |(list, wanted)| {
-            let stays = |(member, weight): &(&Member, &u8)| {
-                list.members.get(*member).is_some_and(|now| now.weight == **weight)
+        let mut changes = differ(&spec.options, &instance.options) + differ(&spec.tags, &instance.tags);
+        let has_one_list = self.capabilities.layout == Layout::OneList;
+        if has_one_list
+            && let Some((list, wanted)) = instance.groups.first().zip(binding.backends.values().next())
+        {
+            let stays = |(backend, weight): &(&Backend, &u8)| {
+                list.backends.get(*backend).is_some_and(|now| now.weight == **weight)
             };
-            list.members.len() + wanted.members.len() - 2 * wanted.members.iter().filter(stays).count()
-        });
-        let edits = differ(&intent.options, &instance.options) + differ(&intent.tags, &instance.tags);
-        (false, one_list && intent.backends.local, edits + moves)
+            changes += list.backends.len() + wanted.backends.len()
+                - 2 * wanted.backends.iter().filter(stays).count();
+        }
+        Seniority::OnTheInstance { needs_it_alone: has_one_list && spec.backends.local, changes }
     }
 
-    /// Splits the claims into those to serve and those that only keep what they have.
-    pub(super) fn admit(&mut self, staying: &[&'a Claim]) -> (Vec<&'a Claim>, Vec<&'a Claim>) {
-        for claim in staying.iter().filter(|claim| claim.goal == Goal::Serve) {
-            self.adopt_instance(claim);
+    /// Splits the bindings into those to serve and those that only keep what they have.
+    pub(super) fn admit(&mut self, staying: &[&'a Binding]) -> (Vec<&'a Binding>, Vec<&'a Binding>) {
+        for binding in staying.iter().filter(|binding| binding.goal == Goal::Serve) {
+            self.adopt_instance(binding);
         }
         let (mut serving, mut kept) = (Vec::new(), Vec::new());
-        for &claim in staying {
+        for &binding in staying {
             let terms = self
-                .standing(claim)
-                .and_then(|()| self.fits(claim))
-                .and_then(|()| self.agrees(claim, &serving));
+                .may_use_instance(binding)
+                .and_then(|()| self.fits(binding))
+                .and_then(|()| self.agrees(binding, &serving));
             let serves =
-                terms.map_err(|problem| self.report(claim, problem)).is_ok() && claim.goal == Goal::Serve;
-            if serves || self.holds_anything(claim) {
-                self.admitted.insert(claim.who.mark);
-                if serves { &mut serving } else { &mut kept }.push(claim);
+                terms.map_err(|problem| self.report(binding, problem)).is_ok() && binding.goal == Goal::Serve;
+            if serves || self.owns_anything(binding) {
+                self.admitted.insert(binding.owner.owner_tag);
+                if serves { &mut serving } else { &mut kept }.push(binding);
             }
         }
         (serving, kept)
     }
 
-    fn adopt_instance(&mut self, claim: &Claim) {
-        let (holder, intent) = (self.instance().holder.clone(), &claim.intent);
-        // Not every vendor's mark tells whose the instance is, so a grant of the very ID outranks it.
-        let by_grant = matches!(holder, Holder::Nobody | Holder::Vendor(_))
+    fn adopt_instance(&mut self, binding: &Binding) {
+        let (ownership, spec) = (self.instance().ownership.clone(), &binding.spec);
+        // Not every vendor's tag tells whose the instance is, so a grant of the very ID outranks it.
+        let by_grant = matches!(ownership, Ownership::Nobody | Ownership::Vendor(_))
             && !matches!(self.instance().reuse, Reuse::Refused(_))
-            && intent.instance.inherited
-            && claim.access == Access::Named
-            && !self.serves_other_owners(claim);
-        let returns = holder == claim.home.retained() && intent.instance.id.is_none();
+            && spec.instance.inherited
+            && binding.access == Access::Named
+            && !self.serves_other_owners(binding);
+        let returns = ownership == binding.instance_tag.retained() && spec.instance.id.is_none();
         if returns
-            || self.is_its_group_under_an_old_tag(claim)
-            || (intent.take_over && (by_grant || holder.precedes(claim.home, &claim.who)))
+            || self.is_its_group_under_an_old_tag(binding)
+            || (spec.take_over && (by_grant || ownership.precedes(binding.instance_tag, &binding.owner)))
         {
-            self.mark_adoption(claim, &holder);
-            self.take(claim, Change::MarkInstance(Holder::Fairlead(claim.home)));
+            self.note_adoption(binding, &ownership);
+            self.take(binding, Change::SetInstanceOwner(Ownership::Fairlead(binding.instance_tag)));
         }
     }
 
     /// The owner of a declared share group is its provider, which gets a new UID if it is deleted and applied
     /// again. A listener of a present member shows that the group has gone on, and was not restored from a backup.
-    pub(super) fn is_its_group_under_an_old_tag(&self, claim: &Claim) -> bool {
-        let is_on_it = |other: &Claim| other.home == claim.home && self.holds_anything(other);
-        claim.intent.instance.share_group.is_some()
-            && self.instance().holder.mark().is_some_and(|old| claim.home.succeeds(old))
-            && self.desired.claims.iter().any(is_on_it)
+    pub(super) fn is_its_group_under_an_old_tag(&self, binding: &Binding) -> bool {
+        let is_on_it =
+            |other: &Binding| other.instance_tag == binding.instance_tag && self.owns_anything(other);
+        binding.spec.instance.share_group.is_some()
+            && self.instance().ownership.owner_tag().is_some_and(|old| binding.instance_tag.succeeds(old))
+            && self.desired.bindings.iter().any(is_on_it)
     }
 
-    pub(super) fn mark_adoption(&mut self, claim: &Claim, from: &Holder) {
-        if claim.intent.take_over && from.cluster().is_none() && !claim.held {
-            self.adopting.insert(claim.who.mark);
+    pub(super) fn note_adoption(&mut self, binding: &Binding, from: &Ownership) {
+        if binding.spec.take_over && from.cluster().is_none() && !binding.is_read_only {
+            self.adopting.insert(binding.owner.owner_tag);
         }
     }
 
-    /// What the marks on the instance and the provider's grants allow.
-    pub(super) fn standing(&self, claim: &Claim) -> Result<(), Problem> {
+    /// What the owner tags on the instance and the provider's grants allow.
+    pub(super) fn may_use_instance(&self, binding: &Binding) -> Result<(), Problem> {
         let instance = self.instance();
-        let (id, holder) = (&instance.id, &instance.holder);
+        let (id, ownership) = (&instance.id, &instance.ownership);
         let refuse =
             |why: &str| Err(Reason::ReuseRefused.because(format!("instance {id} cannot be reused: {why}")));
         let forbid = |what: &str| {
             Err(Reason::NotPermitted.because(format!("the provider's reuse list does not grant {what}")))
         };
-        match holder {
-            _ if self.owns_instance(claim) => return Ok(()),
-            Holder::Fairlead(_) if holder.precedes(claim.home, &claim.who) => {
+        match ownership {
+            _ if self.owns_instance(binding) => return Ok(()),
+            Ownership::Fairlead(_) if ownership.precedes(binding.instance_tag, &binding.owner) => {
                 let message = format!(
                     "instance {id} was made for an earlier owner of this name; once that is gone, set fairlead.dev/take-over"
                 );
                 return Err(Reason::PreviousOwner.because(message));
             }
-            Holder::Vendor(_) if holder.precedes(claim.home, &claim.who) => {
+            Ownership::Vendor(_) if ownership.precedes(binding.instance_tag, &binding.owner) => {
                 let message = format!(
                     "the vendor's controller made instance {id}; set fairlead.dev/take-over to adopt it"
                 );
                 return Err(Reason::VendorControlled.because(message));
             }
-            _ if claim.intent.instance.id.is_none() => {
-                return Err(Reason::InstanceLost
-                    .because(format!("instance {id} no longer bears its mark, {}", claim.home)));
+            _ if binding.spec.instance.id.is_none() => {
+                return Err(Reason::InstanceLost.because(format!(
+                    "instance {id} no longer bears its owner tag, {}",
+                    binding.instance_tag
+                )));
             }
-            Holder::Fairlead(_) | Holder::Vendor(_) => {
+            Ownership::Fairlead(_) | Ownership::Vendor(_) => {
                 return refuse("a controller made it, and still holds it");
             }
-            Holder::Retained { .. }
-                if *holder != claim.home.retained()
-                    && claim.access < Access::Granted
-                    && !self.holds_anything(claim) =>
+            Ownership::Retained { .. }
+                if *ownership != binding.instance_tag.retained()
+                    && binding.access < Access::Granted
+                    && !self.owns_anything(binding) =>
             {
                 return forbid(&format!("instance {id}, which another Service retained"));
             }
-            Holder::Retained { .. } | Holder::Nobody | Holder::Untagged(_) => {}
+            Ownership::Retained { .. } | Ownership::Nobody | Ownership::Untagged(_) => {}
         }
         match &instance.reuse {
-            _ if claim.access == Access::Denied => forbid(&format!("instance {id} to this namespace")),
+            _ if binding.access == Access::Denied => forbid(&format!("instance {id} to this namespace")),
             Reuse::Refused(why) => refuse(why),
-            Reuse::Reserved(mark) if !mark.names(&claim.who) => refuse("it is reserved for another Service"),
+            Reuse::Reserved(owner_tag) if !owner_tag.names(&binding.owner) => {
+                refuse("it is reserved for another Service")
+            }
             Reuse::Open | Reuse::Flagged | Reuse::Reserved(_) => Ok(()),
         }
     }
 
     /// A newcomer is refused where it would be more exposed than it asks, or in the wrong place.
-    fn fits(&self, claim: &Claim) -> Result<(), Problem> {
-        let founds = self.owns_instance(claim)
+    fn fits(&self, binding: &Binding) -> Result<(), Problem> {
+        let founds = self.owns_instance(binding)
             && self.instance().listeners.is_empty()
-            && self.dialect.separate_address;
-        if self.holds_anything(claim) || founds {
+            && self.capabilities.separate_address;
+        if self.owns_anything(binding) || founds {
             return Ok(());
         }
-        let (table, instance) = (&self.dialect.table, self.instance());
+        let (table, instance) = (&self.capabilities.table, self.instance());
         let clash = |key: &str, wanted: &str, actual: &str| {
             Err(Reason::OptionConflict
                 .because(format!("{key} is {wanted:?}, but instance {} is {actual:?}", instance.id)))
         };
-        let actual = self.cloud.exposure(self.dialect.separate_address);
-        if let Some(wanted) = claim.intent.exposure.filter(|wanted| *wanted != actual) {
+        let actual = self.cloud.exposure(self.capabilities.separate_address);
+        if let Some(wanted) = binding.spec.exposure.filter(|wanted| *wanted != actual) {
             return clash("the exposure", wanted.name(), actual.name());
         }
-        let mut edits = table.edited_immutables(Part::Instance, &claim.intent.options, &instance.options);
-        match edits.find(|(row, ..)| row.from_pool || claim.intent.instance.share_group.is_some()) {
+        let mut edits = table.edited_immutables(Part::Instance, &binding.spec.options, &instance.options);
+        match edits.find(|(row, ..)| row.from_pool || binding.spec.instance.share_group.is_some()) {
             Some((row, wanted, actual)) => clash(&table.key(row.name), wanted, actual),
             None => Ok(()),
         }
     }
 
-    fn agrees(&self, claim: &Claim, earlier: &[&Claim]) -> Result<(), Problem> {
-        let on_terms = earlier.iter().find_map(|other| Some((*other, self.disagreement(claim, other)?)));
-        match on_terms.or_else(|| self.disagreement_on_deletion(claim, earlier)) {
+    fn agrees(&self, binding: &Binding, earlier: &[&Binding]) -> Result<(), Problem> {
+        let on_terms = earlier.iter().find_map(|other| Some((*other, self.disagreement(binding, other)?)));
+        match on_terms.or_else(|| self.disagreement_on_deletion(binding, earlier)) {
             Some((other, what)) => Err(Reason::OptionConflict
-                .because(format!("cannot share the instance with {}: {what}", other.who))),
+                .because(format!("cannot share the instance with {}: {what}", other.owner))),
             None => Ok(()),
         }
     }
 
-    fn disagreement(&self, claim: &Claim, other: &Claim) -> Option<String> {
-        let (ours, theirs) = (&claim.intent, &other.intent);
-        if self.dialect.layout == Layout::OneList {
-            let members = |claim: &Claim| claim.backends.values().next().map(|wanted| wanted.members.clone());
+    fn disagreement(&self, binding: &Binding, other: &Binding) -> Option<String> {
+        let (ours, theirs) = (&binding.spec, &other.spec);
+        if self.capabilities.layout == Layout::OneList {
+            let backends =
+                |binding: &Binding| binding.backends.values().next().map(|wanted| wanted.backends.clone());
             if ours.backends.local || theirs.backends.local {
                 return Some("sharing needs externalTrafficPolicy Cluster on both".into());
             } else if !(ours.force_override || ours.makes_listeners) {
                 return Some("sharing needs the annotation that forces an override of listeners".into());
-            } else if members(claim) != members(other) && !other.backends.is_empty() {
+            } else if backends(binding) != backends(other) && !other.backends.is_empty() {
                 return Some("the instance has one backend list, and their nodes or weights differ".into());
             }
         }
-        if !(self.may_configure(claim) && self.may_configure(other)) {
+        if !(self.may_configure(binding) && self.may_configure(other)) {
             return None;
         }
-        let table = &self.dialect.table;
+        let table = &self.capabilities.table;
         let editable = |name: &str| {
             table.rows.iter().any(|row| row.name == name && row.mutability != Mutability::Immutable)
         };
@@ -193,7 +211,7 @@ impl<'a> Planner<'a> {
             return Some(format!("tag {key:?} has another value there"));
         }
         // An edit to what follows changes nothing for the others, so only a newcomer is refused for it.
-        if self.holds_anything(claim) {
+        if self.owns_anything(binding) {
             return None;
         }
         let differ = ours.exposure.zip(theirs.exposure).is_some_and(|(ours, theirs)| ours != theirs);
@@ -203,16 +221,20 @@ impl<'a> Planner<'a> {
     /// A newcomer to a share group must have the deletion policy of its members, of refused ones too.
     fn disagreement_on_deletion<'c>(
         &'c self,
-        claim: &Claim,
-        earlier: &[&'c Claim],
-    ) -> Option<(&'c Claim, String)> {
-        if self.holds_anything(claim) || !self.owns_instance(claim) {
+        binding: &Binding,
+        earlier: &[&'c Binding],
+    ) -> Option<(&'c Binding, String)> {
+        if self.owns_anything(binding) || !self.owns_instance(binding) {
             return None;
         }
-        let members =
-            self.desired.claims.iter().filter(|other| other.goal.stays() && self.holds_anything(other));
-        let mut others = earlier.iter().copied().chain(members).filter(|other| other.home == claim.home);
-        let other = others.find(|other| other.intent.deletion_policy != claim.intent.deletion_policy)?;
+        let backends =
+            self.desired.bindings.iter().filter(|other| other.goal.stays() && self.owns_anything(other));
+        let mut others = earlier
+            .iter()
+            .copied()
+            .chain(backends)
+            .filter(|other| other.instance_tag == binding.instance_tag);
+        let other = others.find(|other| other.spec.deletion_policy != binding.spec.deletion_policy)?;
         Some((other, "their deletion policies differ".into()))
     }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use super::Planner;
 use crate::{
-    Access, BackendMode, Change, Claim, Group, GroupId, GroupLabel, Holder, Layout, Listener, ListenerIntent,
-    NewGroup, Reason, ServerKind, Transport,
+    Access, BackendGroup, BackendMode, Binding, Change, GroupId, GroupLabel, Layout, Listener, ListenerSpec,
+    NewBackendGroup, Ownership, Reason, ServerKind, Transport,
 };
 
 /// The port that a listener's backends are on, as the Service states it.
-fn target(claim: &Claim, listener: &ListenerIntent) -> String {
-    match claim.intent.backends.mode {
+fn target(binding: &Binding, listener: &ListenerSpec) -> String {
+    match binding.spec.backends.mode {
         BackendMode::Nodes => listener.node_port.unwrap_or_default().to_string(),
         BackendMode::Pods => listener.target_port.clone(),
     }
@@ -18,21 +18,21 @@ fn target(claim: &Claim, listener: &ListenerIntent) -> String {
 
 /// Ports with one target share a group, unless their pods answer on different ports. That happens where a
 /// person writes the EndpointSlices, which need not agree with `targetPort`.
-fn shared_label(claim: &Claim, listener: &ListenerIntent) -> GroupLabel {
-    let pod_ports = |listener: &ListenerIntent| -> BTreeSet<u16> {
-        let members =
-            claim.backends.get(&listener.key()).into_iter().flat_map(|wanted| wanted.members.keys());
-        members
-            .filter(|member| member.server.kind == ServerKind::Pod)
-            .filter_map(|member| member.port)
+fn shared_label(binding: &Binding, listener: &ListenerSpec) -> GroupLabel {
+    let pod_ports = |listener: &ListenerSpec| -> BTreeSet<u16> {
+        let backends =
+            binding.backends.get(&listener.key()).into_iter().flat_map(|wanted| wanted.backends.keys());
+        backends
+            .filter(|backend| backend.server.kind == ServerKind::Pod)
+            .filter_map(|backend| backend.port)
             .collect()
     };
-    let stated = target(claim, listener);
-    let mut sharers = claim
-        .intent
+    let stated = target(binding, listener);
+    let mut sharers = binding
+        .spec
         .listeners
         .iter()
-        .filter(|other| other.key() != listener.key() && target(claim, other) == stated);
+        .filter(|other| other.key() != listener.key() && target(binding, other) == stated);
     let disagree = sharers.any(|other| {
         let theirs = pod_ports(other);
         !theirs.is_empty() && theirs != pod_ports(listener)
@@ -47,227 +47,255 @@ fn shared_label(claim: &Claim, listener: &ListenerIntent) -> GroupLabel {
 }
 
 impl Planner<'_> {
-    fn label(&self, claim: &Claim, listener: &ListenerIntent) -> GroupLabel {
-        if self.dialect.layout == Layout::GroupPerTarget {
-            return shared_label(claim, listener);
+    fn label(&self, binding: &Binding, listener: &ListenerSpec) -> GroupLabel {
+        if self.capabilities.layout == Layout::GroupPerTarget {
+            return shared_label(binding, listener);
         }
         let port = listener.key();
         let transport = if port.transport == Transport::Udp { "udp" } else { "tcp" };
-        match claim.intent.backends.mode {
+        match binding.spec.backends.mode {
             BackendMode::Nodes => {
-                format!("{transport}-{}-nodes-{}", port.number, target(claim, listener)).into()
+                format!("{transport}-{}-nodes-{}", port.number, target(binding, listener)).into()
             }
             // Pod members carry their port, so the group outlives a change of it.
             BackendMode::Pods => format!("{transport}-{}-pods", port.number).into(),
         }
     }
 
-    /// The same for those of a claim's ports that share a group.
+    /// The same for those of a binding's ports that share a group.
     pub(super) fn group_key(
         &self,
-        claim: &Claim,
-        listener: &ListenerIntent,
+        binding: &Binding,
+        listener: &ListenerSpec,
     ) -> (Option<GroupId>, GroupLabel) {
-        (listener.join_group.clone(), self.label(claim, listener))
+        (listener.join_group.clone(), self.label(binding, listener))
     }
 
     /// The group that the port's members are in, or are moving to.
-    pub(super) fn current_group(&self, claim: &Claim, listener: &ListenerIntent) -> Option<&Group> {
+    pub(super) fn current_group(&self, binding: &Binding, listener: &ListenerSpec) -> Option<&BackendGroup> {
         let instance = self.instance();
-        if let Some(id) = self.groups.get(&(claim.who.mark, listener.key())).or(listener.join_group.as_ref())
+        if let Some(id) =
+            self.groups.get(&(binding.owner.owner_tag, listener.key())).or(listener.join_group.as_ref())
         {
             return instance.group(id);
         }
-        let label = self.label(claim, listener);
-        let labelled =
-            instance.groups.iter().find(|group| group.holder.is(claim.who.mark) && group.label == label);
-        labelled.or_else(|| instance.group(&self.group_in_use(claim, listener)?))
+        let label = self.label(binding, listener);
+        let labelled = instance
+            .groups
+            .iter()
+            .find(|group| group.ownership.is(binding.owner.owner_tag) && group.label == label);
+        labelled.or_else(|| instance.group(&self.group_in_use(binding, listener)?))
     }
 
     /// The group that the port's listener is to use, with its members up to date.
-    pub(super) fn ensure_group(&mut self, claim: &Claim, listener: &ListenerIntent) -> Option<GroupId> {
-        let id = match (&listener.join_group, self.dialect.layout) {
-            (Some(id), _) => self.joined_group(claim, id)?,
+    pub(super) fn ensure_group(&mut self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
+        let id = match (&listener.join_group, self.capabilities.layout) {
+            (Some(id), _) => self.joined_group(binding, id)?,
             (None, Layout::OneList) => self.instance().groups.first()?.id.clone(),
-            (None, _) => self.own_group(claim, listener).or_else(|| self.create_group(claim, listener))?,
+            (None, _) => {
+                self.own_group(binding, listener).or_else(|| self.create_group(binding, listener))?
+            }
         };
-        self.fill(claim, listener, &id);
+        self.fill(binding, listener, &id);
         Some(id)
     }
 
-    fn fill(&mut self, claim: &Claim, listener: &ListenerIntent, id: &GroupId) {
-        // A single list is filled for all by the first claim that may take steps.
-        let fills_for_all = |mark| {
-            self.dialect.layout == Layout::OneList
-                && self.desired.claims.iter().any(|other| other.who.mark == mark && !other.held)
+    fn fill(&mut self, binding: &Binding, listener: &ListenerSpec, id: &GroupId) {
+        // A single list is filled for all by the first binding that may take steps.
+        let fills_for_all = |owner_tag| {
+            self.capabilities.layout == Layout::OneList
+                && self
+                    .desired
+                    .bindings
+                    .iter()
+                    .any(|other| other.owner.owner_tag == owner_tag && !other.is_read_only)
         };
-        let filled = self
-            .groups
-            .iter()
-            .any(|((mark, _), group)| group == id && (*mark == claim.who.mark || fills_for_all(*mark)));
-        self.groups.insert((claim.who.mark, listener.key()), id.clone());
-        if let Some(wanted) = claim.backends.get(&listener.key()).filter(|_| !filled) {
+        let filled = self.groups.iter().any(|((owner_tag, _), group)| {
+            group == id && (*owner_tag == binding.owner.owner_tag || fills_for_all(*owner_tag))
+        });
+        self.groups.insert((binding.owner.owner_tag, listener.key()), id.clone());
+        if let Some(wanted) = binding.backends.get(&listener.key()).filter(|_| !filled) {
             // Of the ports that share a group, the EndpointSlices may not have the newest yet.
-            let (mut wanted, key) = (wanted.clone(), self.group_key(claim, listener));
-            let shares = |other: &&ListenerIntent| self.group_key(claim, other) == key;
-            let sharers = claim.intent.listeners.iter().filter(|other| other.key() != listener.key());
-            for other in sharers.filter(shares).filter_map(|other| claim.backends.get(&other.key())) {
-                wanted.members.extend(other.members.clone());
+            let (mut wanted, key) = (wanted.clone(), self.group_key(binding, listener));
+            let shares = |other: &&ListenerSpec| self.group_key(binding, other) == key;
+            let sharers = binding.spec.listeners.iter().filter(|other| other.key() != listener.key());
+            for other in sharers.filter(shares).filter_map(|other| binding.backends.get(&other.key())) {
+                wanted.backends.extend(other.backends.clone());
             }
-            self.sync_members(claim, listener, id, &wanted);
+            self.sync_backends(binding, listener, id, &wanted);
         }
     }
 
-    /// As `ensure_group`, for a claim that is refused: only a port that it already has gets a group.
+    /// As `ensure_group`, for a binding that is refused: only a port that it already has gets a group.
     pub(super) fn maintain_group(
         &mut self,
-        claim: &Claim,
-        listener: &ListenerIntent,
-        serving: &[&Claim],
+        binding: &Binding,
+        listener: &ListenerSpec,
+        serving: &[&Binding],
     ) -> Option<GroupId> {
-        let is_open = self.own_listener(claim, listener.key()).is_some();
-        let id = match (&listener.join_group, self.dialect.layout) {
-            (Some(id), _) => {
-                self.instance().group(id).filter(|group| group.has_members_of(claim.who.mark))?.id.clone()
-            }
-            // The single list is for the claims that are served, if there are any.
+        let is_open = self.own_listener(binding, listener.key()).is_some();
+        let id = match (&listener.join_group, self.capabilities.layout) {
+            (Some(id), _) => self
+                .instance()
+                .group(id)
+                .filter(|group| group.has_backends_of(binding.owner.owner_tag))?
+                .id
+                .clone(),
+            // The single list is for the bindings that are served, if there are any.
             (None, Layout::OneList) if !serving.is_empty() => {
                 return Some(self.instance().groups.first()?.id.clone());
             }
-            (None, Layout::OneList) if is_open || self.owns_instance(claim) => {
+            (None, Layout::OneList) if is_open || self.owns_instance(binding) => {
                 self.instance().groups.first()?.id.clone()
             }
             (None, Layout::OneList) => return None,
-            (None, _) => match self.own_group(claim, listener).or_else(|| self.group_in_use(claim, listener))
-            {
-                Some(id) => id,
-                None if is_open => self.create_group(claim, listener)?,
-                None => return None,
-            },
+            (None, _) => {
+                match self.own_group(binding, listener).or_else(|| self.group_in_use(binding, listener)) {
+                    Some(id) => id,
+                    None if is_open => self.create_group(binding, listener)?,
+                    None => return None,
+                }
+            }
         };
-        self.fill(claim, listener, &id);
+        self.fill(binding, listener, &id);
         Some(id)
     }
 
-    fn joined_group(&mut self, claim: &Claim, id: &GroupId) -> Option<GroupId> {
-        let has_joined = self.instance().group(id).is_some_and(|group| group.has_members_of(claim.who.mark));
+    fn joined_group(&mut self, binding: &Binding, id: &GroupId) -> Option<GroupId> {
+        let has_joined =
+            self.instance().group(id).is_some_and(|group| group.has_backends_of(binding.owner.owner_tag));
         let problem = match self.instance().group(id) {
-            _ if claim.access < Access::Granted => Reason::NotPermitted
+            _ if binding.access < Access::Granted => Reason::NotPermitted
                 .because(format!("joining group {id} needs a grant in the provider's reuse list")),
             None => Reason::ReuseRefused.because(format!("the instance has no group {id}")),
-            Some(group) if group.holder != Holder::Nobody => {
+            Some(group) if group.ownership != Ownership::Nobody => {
                 Reason::ReuseRefused.because(format!("group {id} cannot be joined: a controller holds it"))
             }
             Some(_) => return Some(id.clone()),
         };
-        self.report(claim, problem);
+        self.report(binding, problem);
         // Its members there still get traffic, so they must go on following its pods and nodes.
         has_joined.then(|| id.clone())
     }
 
-    fn group_in_use(&self, claim: &Claim, listener: &ListenerIntent) -> Option<GroupId> {
+    fn group_in_use(&self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
         let group = self.instance().group(self.instance().listener(listener.key())?.group.as_ref()?)?;
-        let same_kind = self.dialect.layout == Layout::GroupPerTarget
-            || group.label == self.label(claim, listener)
-            || self.reaches_node_port(claim, listener);
-        (group.holder.is(claim.who.mark) && same_kind).then(|| group.id.clone())
+        let same_kind = self.capabilities.layout == Layout::GroupPerTarget
+            || group.label == self.label(binding, listener)
+            || self.reaches_node_port(binding, listener);
+        (group.ownership.is(binding.owner.owner_tag) && same_kind).then(|| group.id.clone())
     }
 
     /// Such a listener can keep any group of nodes, even an adopted one that is labelled for another port.
-    fn reaches_node_port(&self, claim: &Claim, wanted: &ListenerIntent) -> bool {
+    fn reaches_node_port(&self, binding: &Binding, wanted: &ListenerSpec) -> bool {
         let actual = self.instance().listener(wanted.key()).and_then(|listener| listener.backend_port);
-        actual.is_some() && actual == self.backend_port(claim, wanted)
+        actual.is_some() && actual == self.backend_port(binding, wanted)
     }
 
-    fn own_group(&mut self, claim: &Claim, listener: &ListenerIntent) -> Option<GroupId> {
+    fn own_group(&mut self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
         // We cannot repoint a user's listener, so the group that it uses follows the Service.
-        let stays = !self.manages(claim, listener) || self.reaches_node_port(claim, listener);
-        if let Some(id) = self.group_in_use(claim, listener).filter(|_| stays) {
+        let stays = !self.manages(binding, listener) || self.reaches_node_port(binding, listener);
+        if let Some(id) = self.group_in_use(binding, listener).filter(|_| stays) {
             return Some(id);
         }
-        let (label, instance) = (self.label(claim, listener), self.instance());
-        let ours = |group: &&Group| group.holder.is(claim.who.mark) || self.inherits(claim, &group.holder);
+        let (label, instance) = (self.label(binding, listener), self.instance());
+        let ours = |group: &&BackendGroup| {
+            group.ownership.is(binding.owner.owner_tag) || self.may_adopt(binding, &group.ownership)
+        };
         let candidates = instance.groups.iter().filter(|group| group.label == label).filter(ours);
         let group = candidates.min_by_key(|group| (!instance.uses(&group.id), &group.id))?;
-        let (id, holder) = (group.id.clone(), group.holder.clone());
-        (holder.is(claim.who.mark) || self.adopt_group(claim, &id, &holder, label)).then_some(id)
+        let (id, ownership) = (group.id.clone(), group.ownership.clone());
+        (ownership.is(binding.owner.owner_tag) || self.adopt_group(binding, &id, &ownership, label))
+            .then_some(id)
     }
 
-    fn adopt_group(&mut self, claim: &Claim, id: &GroupId, from: &Holder, label: GroupLabel) -> bool {
-        self.mark_adoption(claim, from);
+    fn adopt_group(&mut self, binding: &Binding, id: &GroupId, from: &Ownership, label: GroupLabel) -> bool {
+        self.note_adoption(binding, from);
         self.take(
-            claim,
-            Change::MarkGroup { group: id.clone(), holder: Holder::Fairlead(claim.who.mark), label },
+            binding,
+            Change::SetGroupOwner {
+                group: id.clone(),
+                ownership: Ownership::Fairlead(binding.owner.owner_tag),
+                label,
+            },
         )
     }
 
-    /// An unmarked group comes along with its listener, unless other listeners use it too.
-    pub(super) fn adopt_group_of(&mut self, claim: &Claim, wanted: &ListenerIntent, listener: &Listener) {
+    /// An untagged group comes along with its listener, unless other listeners use it too.
+    pub(super) fn adopt_group_of(&mut self, binding: &Binding, wanted: &ListenerSpec, listener: &Listener) {
         let instance = self.instance();
         let Some(group) = listener.group.as_ref().and_then(|id| instance.group(id)) else { return };
         let mut users = instance.listeners.iter().filter(|other| other.group == listener.group);
-        let alone = users.all(|other| claim.intent.listener(other.key()).is_some());
-        if group.holder == Holder::Nobody
+        let alone = users.all(|other| binding.spec.listener(other.key()).is_some());
+        if group.ownership == Ownership::Nobody
             && alone
             && wanted.join_group.is_none()
-            && self.dialect.layout != Layout::OneList
+            && self.capabilities.layout != Layout::OneList
         {
-            self.adopt_group(claim, &group.id.clone(), &Holder::Nobody, self.label(claim, wanted));
+            self.adopt_group(binding, &group.id.clone(), &Ownership::Nobody, self.label(binding, wanted));
         }
     }
 
-    fn create_group(&mut self, claim: &Claim, listener: &ListenerIntent) -> Option<GroupId> {
-        let wanted =
-            claim.backends.get(&listener.key()).map(|wanted| self.missing(claim, &Group::default(), wanted));
-        let trusted =
-            wanted.into_iter().flatten().filter(|(member, _)| !self.setbacks.suspects.contains(member));
-        let most = self.dialect.batch.min(self.room()).min(self.rest_of_share(claim, listener));
-        let members = trusted.take(most).collect();
-        let (label, mode) = (self.label(claim, listener), claim.intent.backends.mode);
+    fn create_group(&mut self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
+        let wanted = binding
+            .backends
+            .get(&listener.key())
+            .map(|wanted| self.missing(binding, &BackendGroup::default(), wanted));
+        let trusted = wanted
+            .into_iter()
+            .flatten()
+            .filter(|(backend, _)| !self.known_failures.suspects.contains(backend));
+        let most = self.capabilities.batch.min(self.room()).min(self.rest_of_share(binding, listener));
+        let backends = trusted.take(most).collect();
+        let (label, mode) = (self.label(binding, listener), binding.spec.backends.mode);
         self.take(
-            claim,
-            Change::CreateGroup(NewGroup { label, mode, members, tags: self.desired.tags.clone() }),
+            binding,
+            Change::CreateGroup(NewBackendGroup { label, mode, backends, tags: self.desired.tags.clone() }),
         );
-        self.own_group(claim, listener)
+        self.own_group(binding, listener)
     }
 
-    /// Clears the claim out of every group that none of its ports has.
-    pub(super) fn drop_groups(&mut self, claim: &Claim) {
-        let mark = claim.who.mark;
+    /// Clears the binding out of every group that none of its ports has.
+    pub(super) fn drop_groups(&mut self, binding: &Binding) {
+        let owner_tag = binding.owner.owner_tag;
         let chosen =
-            |id: &GroupId| self.groups.iter().any(|((owner, _), group)| *owner == mark && group == id);
+            |id: &GroupId| self.groups.iter().any(|((owner, _), group)| *owner == owner_tag && group == id);
         let leftovers: Vec<_> =
             self.instance().groups.iter().map(|group| group.id.clone()).filter(|id| !chosen(id)).collect();
         for id in leftovers {
             let instance = self.instance();
             let Some(group) = instance.group(&id) else { continue };
             let mut users = instance.listeners.iter().filter(|listener| listener.group.as_ref() == Some(&id));
-            let inherited = claim.goal.stays() && self.inherits(claim, &group.holder);
-            if users.any(|listener| listener.holder.is(mark)) || self.serves_a_refused_port(claim, group) {
+            let is_adoptable = binding.goal.stays() && self.may_adopt(binding, &group.ownership);
+            if users.any(|listener| listener.ownership.is(owner_tag))
+                || self.serves_a_refused_port(binding, group)
+            {
                 // Its port could not be switched to another group yet.
-            } else if (group.holder.is(mark) || inherited) && !instance.uses(&id) {
-                self.take(claim, Change::DeleteGroup(id));
-            } else if group.holder.is(mark) {
-                if self.empty(claim, &id) {
-                    self.unmark_group(claim, id);
+            } else if (group.ownership.is(owner_tag) || is_adoptable) && !instance.uses(&id) {
+                self.take(binding, Change::DeleteGroup(id));
+            } else if group.ownership.is(owner_tag) {
+                if self.empty(binding, &id) {
+                    self.release_group(binding, id);
                 }
-            } else if group.holder == Holder::Nobody && self.dialect.layout != Layout::OneList {
-                self.empty(claim, &id);
+            } else if group.ownership == Ownership::Nobody && self.capabilities.layout != Layout::OneList {
+                self.empty(binding, &id);
             }
         }
     }
 
     /// Whether a user's listener sends the group the traffic of a port whose new group was refused.
-    fn serves_a_refused_port(&self, claim: &Claim, group: &Group) -> bool {
-        let mut refused =
-            claim.backends.iter().filter(|(port, _)| !self.groups.contains_key(&(claim.who.mark, **port)));
+    fn serves_a_refused_port(&self, binding: &Binding, group: &BackendGroup) -> bool {
+        let mut refused = binding
+            .backends
+            .iter()
+            .filter(|(port, _)| !self.groups.contains_key(&(binding.owner.owner_tag, **port)));
         self.instance().uses(&group.id)
             && refused
-                .any(|(_, wanted)| wanted.members.keys().any(|member| group.members.contains_key(member)))
+                .any(|(_, wanted)| wanted.backends.keys().any(|backend| group.backends.contains_key(backend)))
     }
 
-    pub(super) fn unmark_group(&mut self, claim: &Claim, id: GroupId) {
+    pub(super) fn release_group(&mut self, binding: &Binding, id: GroupId) {
         let label = self.instance().group(&id).map(|group| group.label.clone()).unwrap_or_default();
-        self.take(claim, Change::MarkGroup { group: id, holder: Holder::Nobody, label });
+        self.take(binding, Change::SetGroupOwner { group: id, ownership: Ownership::Nobody, label });
     }
 }

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 
 use super::Planner;
 use crate::{
-    Access, Change, Claim, Digest, Exposure, Goal, Group, InstanceId, InstanceState, Layout, NewInstance,
-    Options, Problem, Quota, Reason, Reuse, Tags,
+    Access, BackendGroup, Binding, Change, Digest, Exposure, Goal, InstanceId, InstanceState, Layout,
+    NewInstance, Options, Problem, Quota, Reason, Reuse, Tags,
     options::{Mutability, Part, Role},
     some_of,
 };
 
 impl Planner<'_> {
     /// Whether there is an instance to work on.
-    pub(super) fn ensure_instance(&mut self, staying: &[&Claim]) -> bool {
+    pub(super) fn ensure_instance(&mut self, staying: &[&Binding]) -> bool {
         let absence = if self.cloud.instance.is_none() { self.create_instance(staying) } else { None };
         let problem = match self.cloud.instance.as_ref().map(|instance| &instance.state) {
             None => {
@@ -23,8 +23,8 @@ impl Planner<'_> {
                 None => return true,
             },
         };
-        for claim in staying {
-            self.report(claim, problem.clone());
+        for binding in staying {
+            self.report(binding, problem.clone());
         }
         false
     }
@@ -42,9 +42,10 @@ impl Planner<'_> {
         }
     }
 
-    fn create_instance(&mut self, staying: &[&Claim]) -> Option<Problem> {
-        let was_made_for_it = |claim: &&Claim| claim.has_noted_id() && claim.history.instance.is_some();
-        if let Some(id) = &staying.first()?.intent.instance.id
+    fn create_instance(&mut self, staying: &[&Binding]) -> Option<Problem> {
+        let was_made_for_it =
+            |binding: &&Binding| binding.has_noted_id() && binding.history.instance.is_some();
+        if let Some(id) = &staying.first()?.spec.instance.id
             && !staying.iter().all(was_made_for_it)
         {
             return Some(
@@ -52,8 +53,8 @@ impl Planner<'_> {
                     .because(format!("there is no instance {id} in this account and region")),
             );
         }
-        let lost = staying.iter().find(|claim| !claim.history.is_empty());
-        if let Some(lost) = lost.filter(|_| !staying.iter().any(|claim| claim.intent.recreate_if_lost)) {
+        let lost = staying.iter().find(|binding| !binding.history.is_empty());
+        if let Some(lost) = lost.filter(|_| !staying.iter().any(|binding| binding.spec.recreate_if_lost)) {
             let which = lost.history.instance.as_ref().map(|id| format!("instance {id}"));
             let which =
                 which.unwrap_or_else(|| format!("the instance at {}", some_of(&lost.history.addresses)));
@@ -64,145 +65,151 @@ impl Planner<'_> {
             return Some(flaw.clone());
         }
         if self.desired.quotas.instances_used_up {
-            return Some(self.dialect.over_quota(Quota::Instances, "the provider's limits"));
+            return Some(self.capabilities.over_quota(Quota::Instances, "the provider's limits"));
         }
-        let founder = staying.iter().find(|claim| claim.goal == Goal::Serve && !claim.held)?;
-        let exposure = founder.intent.exposure.unwrap_or(Exposure::Public);
-        let options = self.dialect.table.with_defaults(Part::Instance, &founder.intent.options);
+        let founder = staying.iter().find(|binding| binding.goal == Goal::Serve && !binding.is_read_only)?;
+        let exposure = founder.spec.exposure.unwrap_or(Exposure::Public);
+        let options = self.capabilities.table.with_defaults(Part::Instance, &founder.spec.options);
         let tags = self.tags(founder);
-        let replaced = lost.and_then(|claim| claim.history.instance.as_ref());
+        let replaced = lost.and_then(|binding| binding.history.instance.as_ref());
         let token =
             self.token(founder, &[exposure.name(), replaced.map_or("", InstanceId::as_str)], &options, &tags);
-        let change =
-            Change::CreateInstance(NewInstance { mark: founder.home, exposure, options, tags, token });
+        let change = Change::CreateInstance(NewInstance {
+            owner_tag: founder.instance_tag,
+            exposure,
+            options,
+            tags,
+            token,
+        });
         if !self.take(founder, change) {
-            return self.problems.get(&founder.who.mark).cloned();
+            return self.problems.get(&founder.owner.owner_tag).cloned();
         }
         let instance = self.cloud.instance.as_mut()?;
-        if self.dialect.separate_address {
+        if self.capabilities.separate_address {
             instance.public.clear();
         }
-        if self.dialect.layout == Layout::OneList {
-            instance.groups.push(Group::default());
+        if self.capabilities.layout == Layout::OneList {
+            instance.groups.push(BackendGroup::default());
         }
         None
     }
 
     /// Clouds refuse a token that comes again with other parameters, so those are part of it.
-    pub(super) fn token(&self, claim: &Claim, facts: &[&str], options: &Options, tags: &Tags) -> String {
+    pub(super) fn token(&self, binding: &Binding, facts: &[&str], options: &Options, tags: &Tags) -> String {
         let pairs = options.iter().chain(tags).flat_map(|(key, value)| [key.as_str(), value.as_str()]);
         let parameters: Vec<_> = facts.iter().copied().chain(pairs).collect();
         format!(
             "{}{}",
-            Digest::of(&[&claim.home.to_string(), &self.desired.token_seed]),
+            Digest::of(&[&binding.instance_tag.to_string(), &self.desired.token_seed]),
             Digest::of(&parameters)
         )
     }
 
-    pub(super) fn tags(&self, claim: &Claim) -> Tags {
-        let mut tags = claim.intent.tags.clone();
+    pub(super) fn tags(&self, binding: &Binding) -> Tags {
+        let mut tags = binding.spec.tags.clone();
         tags.extend(self.desired.tags.clone());
         tags
     }
 
-    pub(super) fn start_instance(&mut self, serving: &[&Claim]) {
-        for claim in serving {
+    pub(super) fn start_instance(&mut self, serving: &[&Binding]) {
+        for binding in serving {
             if self.instance().state != InstanceState::Stopped {
                 return;
             }
-            if self.may_configure(claim) {
-                self.take(claim, Change::StartInstance);
+            if self.may_configure(binding) {
+                self.take(binding, Change::StartInstance);
             } else {
                 self.report(
-                    claim,
+                    binding,
                     Reason::InstanceUnusable.because(format!("instance {} is stopped", self.instance().id)),
                 );
             }
         }
     }
 
-    /// Whether the claim may go on: the flag comes before anything else is made.
-    pub(super) fn flag_reuse(&mut self, claim: &Claim) -> bool {
-        let due =
-            self.dialect.flags_reuse && !self.owns_instance(claim) && self.instance().reuse == Reuse::Open;
-        !due || self.take(claim, Change::FlagReuse(true))
+    /// Whether the binding may go on: the flag comes before anything else is made.
+    pub(super) fn flag_reuse(&mut self, binding: &Binding) -> bool {
+        let due = self.capabilities.flags_reuse
+            && !self.owns_instance(binding)
+            && self.instance().reuse == Reuse::Open;
+        !due || self.take(binding, Change::FlagReuse(true))
     }
 
-    pub(super) fn may_configure(&self, claim: &Claim) -> bool {
-        self.owns_instance(claim) || claim.access >= Access::Granted
+    pub(super) fn may_configure(&self, binding: &Binding) -> bool {
+        self.owns_instance(binding) || binding.access >= Access::Granted
     }
 
-    pub(super) fn update_instance(&mut self, claim: &Claim, serving: &[&Claim]) {
-        let changes = self.option_changes(claim, serving, Part::Instance, &self.instance().options.clone());
-        let (set, remove) = self.tag_changes(claim, serving);
-        if !self.may_configure(claim) {
-            let keys = changes.keys().filter(|name| claim.intent.options.contains_key(*name));
+    pub(super) fn update_instance(&mut self, binding: &Binding, serving: &[&Binding]) {
+        let changes = self.option_changes(binding, serving, Part::Instance, &self.instance().options.clone());
+        let (set, remove) = self.tag_changes(binding, serving);
+        if !self.may_configure(binding) {
+            let keys = changes.keys().filter(|name| binding.spec.options.contains_key(*name));
             let wishes = some_of(
-                keys.map(|name| self.dialect.table.key(name))
+                keys.map(|name| self.capabilities.table.key(name))
                     .chain(set.into_keys().map(|key| format!("tag {key:?}"))),
             );
             if !wishes.is_empty() {
                 let message = format!(
                     "changing an existing instance needs a grant in the provider's reuse list: {wishes}"
                 );
-                self.report(claim, Reason::NotPermitted.because(message));
+                self.report(binding, Reason::NotPermitted.because(message));
             }
             return;
         }
         if !changes.is_empty() {
-            self.take(claim, Change::UpdateInstance(changes));
+            self.take(binding, Change::UpdateInstance(changes));
         }
         if !set.is_empty() || !remove.is_empty() {
-            self.take(claim, Change::TagInstance { set, remove });
+            self.take(binding, Change::TagInstance { set, remove });
         }
     }
 
     /// What to send for the instance or its address. Edits that cannot be sent are reported.
     pub(super) fn option_changes(
         &mut self,
-        claim: &Claim,
-        serving: &[&Claim],
+        binding: &Binding,
+        serving: &[&Binding],
         part: Part,
         actual: &Options,
     ) -> Options {
-        let (table, intent) = (&self.dialect.table, &claim.intent);
-        if let Some((row, wanted, actual)) = table.edited_immutables(part, &intent.options, actual).next() {
-            self.report_immutable(claim, &table.key(row.name), wanted, actual);
+        let (table, spec) = (&self.capabilities.table, &binding.spec);
+        if let Some((row, wanted, actual)) = table.edited_immutables(part, &spec.options, actual).next() {
+            self.report_immutable(binding, &table.key(row.name), wanted, actual);
         }
         // A default must not undo what another Service on the instance asks for.
         let set_by_another = |name: &String| {
-            !intent.options.contains_key(name)
-                && serving.iter().any(|other| other.intent.options.contains_key(name))
+            !spec.options.contains_key(name)
+                && serving.iter().any(|other| other.spec.options.contains_key(name))
         };
-        let mut changes = table.changes(part, &intent.options, &claim.undo.options, actual);
+        let mut changes = table.changes(part, &spec.options, &binding.undo.options, actual);
         changes.retain(|name, _| !set_by_another(name));
         changes
     }
 
-    pub(super) fn report_immutable(&mut self, claim: &Claim, key: &str, wanted: &str, actual: &str) {
+    pub(super) fn report_immutable(&mut self, binding: &Binding, key: &str, wanted: &str, actual: &str) {
         let message =
             format!("{key}: {wanted:?} is ignored, since it is fixed at creation and is {actual:?}");
-        self.report(claim, Reason::ImmutableOption.because(message));
+        self.report(binding, Reason::ImmutableOption.because(message));
     }
 
-    fn tag_changes(&mut self, claim: &Claim, serving: &[&Claim]) -> (Tags, BTreeSet<String>) {
+    fn tag_changes(&mut self, binding: &Binding, serving: &[&Binding]) -> (Tags, BTreeSet<String>) {
         let actual = self.instance().tags.clone();
-        let provider_tags = if self.owns_instance(claim) { self.desired.tags.clone() } else { Tags::new() };
-        let mut set = claim.intent.tags.clone();
+        let provider_tags = if self.owns_instance(binding) { self.desired.tags.clone() } else { Tags::new() };
+        let mut set = binding.spec.tags.clone();
         set.retain(|key, value| !provider_tags.contains_key(key) && actual.get(key) != Some(value));
         let wanted = |key: &String| {
-            provider_tags.contains_key(key) || serving.iter().any(|other| other.intent.tags.contains_key(key))
+            provider_tags.contains_key(key) || serving.iter().any(|other| other.spec.tags.contains_key(key))
         };
-        let dropped = claim.undo.tags.iter().filter(|key| actual.contains_key(*key) && !wanted(key));
+        let dropped = binding.undo.tags.iter().filter(|key| actual.contains_key(*key) && !wanted(key));
         let mut remove: BTreeSet<_> = dropped.cloned().collect();
         let fixed =
-            self.dialect.table.playing(Role::Tags).filter(|row| row.mutability == Mutability::Immutable);
-        if let Some(row) = fixed.filter(|_| !claim.intent.tags.is_empty() && set.len() + remove.len() > 0) {
-            let key = self.dialect.table.key(row.name);
+            self.capabilities.table.playing(Role::Tags).filter(|row| row.mutability == Mutability::Immutable);
+        if let Some(row) = fixed.filter(|_| !binding.spec.tags.is_empty() && set.len() + remove.len() > 0) {
+            let key = self.capabilities.table.key(row.name);
             let message = format!(
                 "{key}: the edit is ignored, since tags are fixed at creation; an empty value removes them"
             );
-            self.report(claim, Reason::ImmutableOption.because(message));
+            self.report(binding, Reason::ImmutableOption.because(message));
             (set, remove) = Default::default();
         }
         set.extend(provider_tags.into_iter().filter(|(key, value)| actual.get(key) != Some(value)));

@@ -1,52 +1,52 @@
 //! The planner: one pure function from desired and observed state to ordered steps.
 //!
 //! It works on a copy of the observed state and records each step in it, so every decision sees
-//! the cloud as the earlier steps will leave it. A step that may not be taken, since its claim is
+//! the cloud as the earlier steps will leave it. A step that may not be taken, since its binding is
 //! held or the cloud has refused it, leaves the copy as it was; what depends on it is then left
 //! out without further ado.
 
 mod acl;
 mod address;
 mod admission;
+mod backends;
 mod fate;
 mod groups;
 mod instance;
+mod known_failures;
 mod listeners;
-mod members;
 mod not_ready;
+mod outcome;
 mod ports;
 mod quota;
-mod setbacks;
 mod teardown;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use setbacks::Setbacks;
-pub use verdict::Verdict;
+pub use known_failures::KnownFailures;
+pub use outcome::Outcome;
 
 use crate::{
-    Change, Claim, Desired, Dialect, Effect, Goal, GroupId, Holder, Instance, InstanceState, Mark, Observed,
-    Port, Problem, Reason, Step, some_of,
+    Binding, Capabilities, Change, Desired, Effect, Goal, GroupId, Instance, InstanceState, Observed,
+    OwnerTag, Ownership, Port, Problem, Reason, Step, some_of,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
-    /// How each claim stands once the steps are taken.
-    pub verdicts: BTreeMap<Mark, Verdict>,
+    /// How each binding stands once the steps are taken.
+    pub outcomes: BTreeMap<OwnerTag, Outcome>,
 }
 
-pub fn plan(desired: &Desired, observed: &Observed, setbacks: &Setbacks) -> Plan {
+pub fn plan(desired: &Desired, observed: &Observed, known_failures: &KnownFailures) -> Plan {
     let desired = &*not_ready::keep_registered(desired, observed);
     let mut barred = BTreeMap::new();
     loop {
-        let mut planner = Planner::new(desired, observed, setbacks, &barred);
+        let mut planner = Planner::new(desired, observed, known_failures, &barred);
         planner.run();
         match planner.harmful_adoption() {
-            Some((mark, problem)) => barred.insert(mark, problem),
+            Some((owner_tag, problem)) => barred.insert(owner_tag, problem),
             None => return planner.finish(),
         };
     }
@@ -54,20 +54,20 @@ pub fn plan(desired: &Desired, observed: &Observed, setbacks: &Setbacks) -> Plan
 
 struct Planner<'a> {
     desired: &'a Desired,
-    dialect: &'static Dialect,
-    setbacks: &'a Setbacks,
-    /// Claims that get no step at all, and why.
-    barred: &'a BTreeMap<Mark, Problem>,
+    capabilities: &'static Capabilities,
+    known_failures: &'a KnownFailures,
+    /// Bindings that get no step at all, and why.
+    barred: &'a BTreeMap<OwnerTag, Problem>,
     cloud: Observed,
     steps: Vec<Step>,
-    /// The first of the gravest problems of each claim.
-    problems: BTreeMap<Mark, Problem>,
-    /// The claims that may use the instance.
-    admitted: BTreeSet<Mark>,
-    /// The claims that take something from the vendor's controller.
-    adopting: BTreeSet<Mark>,
-    /// The group behind each port of each claim.
-    groups: BTreeMap<(Mark, Port), GroupId>,
+    /// The first of the gravest problems of each binding.
+    problems: BTreeMap<OwnerTag, Problem>,
+    /// The bindings that may use the instance.
+    admitted: BTreeSet<OwnerTag>,
+    /// The bindings that take something from the vendor's controller.
+    adopting: BTreeSet<OwnerTag>,
+    /// The group behind each port of each binding.
+    groups: BTreeMap<(OwnerTag, Port), GroupId>,
     /// Each backend group's part of the instance's quota, if that is known and too small for all.
     shares: Vec<quota::Share<'a>>,
 }
@@ -76,13 +76,13 @@ impl<'a> Planner<'a> {
     fn new(
         desired: &'a Desired,
         observed: &Observed,
-        setbacks: &'a Setbacks,
-        barred: &'a BTreeMap<Mark, Problem>,
+        known_failures: &'a KnownFailures,
+        barred: &'a BTreeMap<OwnerTag, Problem>,
     ) -> Self {
         Self {
             desired,
-            dialect: desired.dialect,
-            setbacks,
+            capabilities: desired.capabilities,
+            known_failures,
             barred,
             cloud: observed.clone(),
             steps: Vec::new(),
@@ -97,88 +97,89 @@ impl<'a> Planner<'a> {
     fn run(&mut self) {
         self.delete_duplicates();
         self.tear_down();
-        let mut staying: Vec<_> = self.desired.claims.iter().filter(|claim| claim.goal.stays()).collect();
-        staying.retain(|claim| !self.barred.contains_key(&claim.who.mark));
-        staying.retain(|claim| !self.waits_for_a_retaining_member(claim));
+        let mut staying: Vec<_> =
+            self.desired.bindings.iter().filter(|binding| binding.goal.stays()).collect();
+        staying.retain(|binding| !self.barred.contains_key(&binding.owner.owner_tag));
+        staying.retain(|binding| !self.waits_for_a_retaining_member(binding));
         if !self.ensure_instance(&staying) {
             return;
         }
-        staying.sort_by_cached_key(|claim| self.seniority(claim));
+        staying.sort_by_cached_key(|binding| self.seniority(binding));
         let (serving, kept) = self.admit(&staying);
         self.start_instance(&serving);
-        for claim in &serving {
-            self.drop_inherited_listeners(claim);
+        for binding in &serving {
+            self.drop_predecessors_listeners(binding);
         }
-        for claim in serving.iter().chain(&kept) {
-            self.close_removed_ports(claim);
+        for binding in serving.iter().chain(&kept) {
+            self.close_removed_ports(binding);
         }
         let allotted = self.allot_ports(&serving);
         self.divide_quota(&kept, &serving, &allotted);
-        for claim in kept {
-            self.maintain(claim, &serving);
+        for binding in kept {
+            self.maintain(binding, &serving);
         }
-        for (claim, ports) in serving.iter().zip(allotted) {
+        for (binding, ports) in serving.iter().zip(allotted) {
             if let Some(ports) = ports {
-                self.serve(claim, &ports, &serving);
+                self.serve(binding, &ports, &serving);
             } else {
-                self.admitted.remove(&claim.who.mark);
+                self.admitted.remove(&binding.owner.owner_tag);
             }
         }
     }
 
     /// Backends first and the address last, so that nothing is reachable before it works.
-    fn serve(&mut self, claim: &Claim, ports: &BTreeSet<Port>, serving: &[&Claim]) {
-        if !self.flag_reuse(claim) {
+    fn serve(&mut self, binding: &Binding, ports: &BTreeSet<Port>, serving: &[&Binding]) {
+        if !self.flag_reuse(binding) {
             return;
         }
-        self.ensure_acl(claim);
+        self.ensure_acl(binding);
         let mut listeners: Vec<_> =
-            claim.intent.listeners.iter().filter(|l| ports.contains(&l.key())).collect();
+            binding.spec.listeners.iter().filter(|l| ports.contains(&l.key())).collect();
         listeners.sort_by_key(|listener| (listener.protocol, listener.port));
         for listener in listeners {
-            self.adopt_listener(claim, listener);
-            if let Some(group) = self.ensure_group(claim, listener) {
-                self.ensure_listener(claim, listener, &group);
+            self.adopt_listener(binding, listener);
+            if let Some(group) = self.ensure_group(binding, listener) {
+                self.ensure_listener(binding, listener, &group);
             }
         }
-        self.narrow_and_tidy(claim);
-        self.update_instance(claim, serving);
-        self.ensure_address(claim, serving);
+        self.narrow_and_tidy(binding);
+        self.update_instance(binding, serving);
+        self.ensure_address(binding, serving);
     }
 
-    /// A claim that is refused keeps the ports that it has open. They follow its backends and its source
+    /// A binding that is refused keeps the ports that it has open. They follow its backends and its source
     /// ranges, and no other edit applies.
-    fn maintain(&mut self, claim: &Claim, serving: &[&Claim]) {
-        if self.own_listeners(claim).next().is_some() {
-            self.ensure_acl(claim);
+    fn maintain(&mut self, binding: &Binding, serving: &[&Binding]) {
+        if self.own_listeners(binding).next().is_some() {
+            self.ensure_acl(binding);
         }
-        for listener in &claim.intent.listeners {
-            if let Some(group) = self.maintain_group(claim, listener, serving) {
-                self.follow(claim, listener, &group);
+        for listener in &binding.spec.listeners {
+            if let Some(group) = self.maintain_group(binding, listener, serving) {
+                self.follow(binding, listener, &group);
             }
         }
-        self.narrow_and_tidy(claim);
+        self.narrow_and_tidy(binding);
     }
 
-    fn narrow_and_tidy(&mut self, claim: &Claim) {
-        self.close_unguarded_ports(claim);
-        self.close_redirect_targets(claim);
-        self.drop_groups(claim);
-        self.drop_acls(claim);
+    fn narrow_and_tidy(&mut self, binding: &Binding) {
+        self.close_unguarded_ports(binding);
+        self.close_redirect_targets(binding);
+        self.drop_groups(binding);
+        self.drop_acls(binding);
     }
 
     /// Adds a step, unless it may not be taken.
-    fn take(&mut self, claim: &Claim, change: Change) -> bool {
-        self.push(claim, change, false)
+    fn take(&mut self, binding: &Binding, change: Change) -> bool {
+        self.push(binding, change, false)
     }
 
-    fn push(&mut self, claim: &Claim, change: Change, interrupts: bool) -> bool {
-        if claim.held || self.barred.contains_key(&claim.who.mark) {
+    fn push(&mut self, binding: &Binding, change: Change, interrupts: bool) -> bool {
+        if binding.is_read_only || self.barred.contains_key(&binding.owner.owner_tag) {
             return false;
         }
-        let step = Step { by: claim.who.clone(), change, interrupts };
-        if let Some(problem) = self.setbacks.refusal(&step) {
-            self.report(claim, problem.clone());
+        let step = Step { by: binding.owner.clone(), change, interrupts };
+        if let Some(problem) = self.known_failures.refusal(&step) {
+            self.report(binding, problem.clone());
             return false;
         }
         self.cloud.record(&step, Effect::AsPlanned);
@@ -186,14 +187,15 @@ impl<'a> Planner<'a> {
         true
     }
 
-    fn report(&mut self, claim: &Claim, problem: Problem) {
+    fn report(&mut self, binding: &Binding, problem: Problem) {
         let gravity = |problem: &Problem| match problem.reason {
             Reason::BackendsRefused => 0,
             Reason::ImmutableOption => 1,
             _ => 2,
         };
-        if self.problems.get(&claim.who.mark).is_none_or(|known| gravity(known) < gravity(&problem)) {
-            self.problems.insert(claim.who.mark, problem);
+        if self.problems.get(&binding.owner.owner_tag).is_none_or(|known| gravity(known) < gravity(&problem))
+        {
+            self.problems.insert(binding.owner.owner_tag, problem);
         }
     }
 
@@ -203,27 +205,31 @@ impl<'a> Planner<'a> {
         self.cloud.instance.as_ref().unwrap_or(&NONE)
     }
 
-    fn owns_instance(&self, claim: &Claim) -> bool {
-        self.instance().holder.is(claim.home)
+    fn owns_instance(&self, binding: &Binding) -> bool {
+        self.instance().ownership.is(binding.instance_tag)
     }
 
-    fn holds_anything(&self, claim: &Claim) -> bool {
-        let (instance, mark) = (self.instance(), claim.who.mark);
-        instance.holder.is(mark)
-            || instance.listeners.iter().any(|listener| listener.holder.is(mark))
-            || instance.groups.iter().any(|group| group.holder.is(mark) || group.has_members_of(mark))
+    fn owns_anything(&self, binding: &Binding) -> bool {
+        let (instance, owner_tag) = (self.instance(), binding.owner.owner_tag);
+        instance.ownership.is(owner_tag)
+            || instance.listeners.iter().any(|listener| listener.ownership.is(owner_tag))
+            || instance
+                .groups
+                .iter()
+                .any(|group| group.ownership.is(owner_tag) || group.has_backends_of(owner_tag))
     }
 
-    /// Whether the provider's policy lets the claim have something new.
-    fn may_grow(&mut self, claim: &Claim) -> bool {
+    /// Whether the provider's policy lets the binding have something new.
+    fn may_grow(&mut self, binding: &Binding) -> bool {
         let Some(flaw) = &self.desired.policy_flaw else { return true };
-        self.report(claim, flaw.clone());
+        self.report(binding, flaw.clone());
         false
     }
 
-    /// Whether the claim may re-mark a thing that was made for the same Service by someone else.
-    fn inherits(&self, claim: &Claim, holder: &Holder) -> bool {
-        (claim.intent.take_over || self.owns_instance(claim)) && holder.precedes(claim.who.mark, &claim.who)
+    /// Whether the binding may re-tag a thing that was made for the same Service by someone else.
+    fn may_adopt(&self, binding: &Binding, ownership: &Ownership) -> bool {
+        (binding.spec.take_over || self.owns_instance(binding))
+            && ownership.precedes(binding.owner.owner_tag, &binding.owner)
     }
 
     fn is_changeable(&self) -> bool {
@@ -231,27 +237,33 @@ impl<'a> Planner<'a> {
     }
 
     /// A take-over happens whole and unnoticed, or not at all.
-    fn harmful_adoption(&self) -> Option<(Mark, Problem)> {
-        self.adopting.iter().find_map(|mark| {
-            let harmful =
-                some_of(self.steps.iter().filter(|s| s.by.mark == *mark && s.interrupts).map(|s| &s.change));
-            let conflict = self.problems.get(mark).filter(|problem| problem.reason == Reason::PortConflict);
+    fn harmful_adoption(&self) -> Option<(OwnerTag, Problem)> {
+        self.adopting.iter().find_map(|owner_tag| {
+            let harmful = some_of(
+                self.steps.iter().filter(|s| s.by.owner_tag == *owner_tag && s.interrupts).map(|s| &s.change),
+            );
+            let conflict =
+                self.problems.get(owner_tag).filter(|problem| problem.reason == Reason::PortConflict);
             let problem = match conflict {
                 _ if !harmful.is_empty() => format!("adoption would interrupt traffic: {harmful}"),
                 Some(conflict) => format!("not every listener can be adopted: {}", conflict.message),
                 None => return None,
             };
-            Some((*mark, Reason::TakeOverBlocked.because(problem)))
+            Some((*owner_tag, Reason::TakeOverBlocked.because(problem)))
         })
     }
 
     fn finish(self) -> Plan {
-        let verdicts =
-            self.desired.claims.iter().map(|claim| (claim.who.mark, self.verdict(claim))).collect();
-        Plan { steps: self.steps, verdicts }
+        let outcomes = self
+            .desired
+            .bindings
+            .iter()
+            .map(|binding| (binding.owner.owner_tag, self.outcome(binding)))
+            .collect();
+        Plan { steps: self.steps, outcomes }
     }
 
-    fn claims(&self, goal: Goal) -> impl Iterator<Item = &'a Claim> + use<'a> {
-        self.desired.claims.iter().filter(move |claim| claim.goal == goal)
+    fn bindings(&self, goal: Goal) -> impl Iterator<Item = &'a Binding> + use<'a> {
+        self.desired.bindings.iter().filter(move |binding| binding.goal == goal)
     }
 }

@@ -6,86 +6,94 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use crate::{
-    Claim, Desired, Instance, Layout, ListenerIntent, Member, Members, Observed, Server, ServerKind, Wanted,
+    Backend, Backends, Binding, Desired, Instance, Layout, ListenerSpec, Observed, Server, ServerKind,
+    WantedBackends,
 };
 
 /// Adds to each port's wanted members those doubtful ones that are registered already.
 pub(super) fn keep_registered<'a>(desired: &'a Desired, observed: &Observed) -> Cow<'a, Desired> {
     let mut result = Cow::Borrowed(desired);
     let Some(instance) = &observed.instance else { return result };
-    for (index, claim) in desired.claims.iter().enumerate() {
-        for listener in &claim.intent.listeners {
-            let Some(wanted) = claim.backends.get(&listener.key()).filter(|wanted| has_doubtful(wanted))
+    for (index, binding) in desired.bindings.iter().enumerate() {
+        for listener in &binding.spec.listeners {
+            let Some(wanted) = binding.backends.get(&listener.key()).filter(|wanted| has_doubtful(wanted))
             else {
                 continue;
             };
-            let registered = registered_servers(desired, instance, claim, listener);
-            let node_port = listener.node_port.filter(|_| desired.dialect.layout == Layout::GroupPerTarget);
-            let tolerated =
-                if is_health_checked(desired, instance, claim) { &wanted.tolerated } else { &Members::new() };
-            let members = members_to_have(wanted, tolerated, &registered, node_port);
-            let backends = &mut result.to_mut().claims[index].backends;
-            backends.entry(listener.key()).or_default().members = members;
+            let registered = registered_servers(desired, instance, binding, listener);
+            let node_port =
+                listener.node_port.filter(|_| desired.capabilities.layout == Layout::GroupPerTarget);
+            let tolerated = if is_health_checked(desired, instance, binding) {
+                &wanted.tolerated
+            } else {
+                &Backends::new()
+            };
+            let backends = backends_to_have(wanted, tolerated, &registered, node_port);
+            let ports = &mut result.to_mut().bindings[index].backends;
+            ports.entry(listener.key()).or_default().backends = backends;
         }
     }
     result
 }
 
-fn has_doubtful(wanted: &Wanted) -> bool {
+fn has_doubtful(wanted: &WantedBackends) -> bool {
     !wanted.tolerated.is_empty() || !wanted.last_resort.is_empty() || wanted.known_nodes.is_some()
 }
 
 /// A check that the Service leaves to its default may be off in the cloud, as on an adopted listener.
-fn is_health_checked(desired: &Desired, instance: &Instance, claim: &Claim) -> bool {
-    let mut listeners = claim.intent.listeners.iter().filter_map(|wanted| instance.listener(wanted.key()));
+fn is_health_checked(desired: &Desired, instance: &Instance, binding: &Binding) -> bool {
+    let mut listeners = binding.spec.listeners.iter().filter_map(|wanted| instance.listener(wanted.key()));
     listeners.all(|listener| {
-        (desired.dialect.listener_traits)(listener.protocol, &listener.options).health_checked
+        (desired.capabilities.listener_traits)(listener.protocol, &listener.options).health_checked
     })
 }
 
-/// The servers that the claim has on the instance, with their weights. They are looked for in all its
+/// The servers that the binding has on the instance, with their weights. They are looked for in all its
 /// groups, so that one that stays also follows a new nodePort into a new group.
 fn registered_servers<'i>(
     desired: &Desired,
     instance: &'i Instance,
-    claim: &Claim,
-    listener: &ListenerIntent,
+    binding: &Binding,
+    listener: &ListenerSpec,
 ) -> BTreeMap<&'i Server, u8> {
-    let mark = claim.who.mark;
+    let owner_tag = binding.owner.owner_tag;
     let in_use = instance.listener(listener.key()).and_then(|listener| listener.group.as_ref());
     let mut servers = BTreeMap::new();
     for group in &instance.groups {
-        let is_being_adopted = claim.intent.take_over && in_use == Some(&group.id);
-        let own = group.members.iter().filter(|(member, registration)| {
-            if desired.dialect.layout == Layout::OneList {
-                instance.holder.is(claim.home) || desired.cluster_servers.contains(&member.server.id)
+        let is_being_adopted = binding.spec.take_over && in_use == Some(&group.id);
+        let own = group.backends.iter().filter(|(backend, registration)| {
+            if desired.capabilities.layout == Layout::OneList {
+                instance.ownership.is(binding.instance_tag)
+                    || desired.cluster_servers.contains(&backend.server.id)
             } else {
-                group.holder.is(mark) || registration.is_by(mark) || is_being_adopted
+                group.ownership.is(owner_tag) || registration.is_by(owner_tag) || is_being_adopted
             }
         });
-        servers.extend(own.map(|(member, registration)| (&member.server, registration.weight)));
+        servers.extend(own.map(|(backend, registration)| (&backend.server, registration.weight)));
     }
     servers
 }
 
-fn members_to_have(
-    wanted: &Wanted,
-    tolerated: &Members,
+fn backends_to_have(
+    wanted: &WantedBackends,
+    tolerated: &Backends,
     registered: &BTreeMap<&Server, u8>,
     node_port: Option<u16>,
-) -> Members {
-    let mut members = tolerated.clone();
-    members.retain(|member, _| registered.contains_key(&member.server));
-    members.extend(wanted.members.clone());
-    if !members.is_empty() {
-        return members;
+) -> Backends {
+    let mut backends = tolerated.clone();
+    backends.retain(|backend, _| registered.contains_key(&backend.server));
+    backends.extend(wanted.backends.clone());
+    if !backends.is_empty() {
+        return backends;
     }
     let has_lost_its_node = |server: &Server| {
         server.kind == ServerKind::Node
             && wanted.known_nodes.as_ref().is_some_and(|known| !known.contains(&server.id))
     };
     let without_node = registered.keys().filter(|server| has_lost_its_node(server));
-    let without_node = without_node.map(|server| Member { server: (*server).clone(), port: node_port });
+    let without_node = without_node.map(|server| Backend { server: (*server).clone(), port: node_port });
     let candidates = wanted.last_resort.iter().cloned().chain(without_node);
-    candidates.filter_map(|member| registered.get(&member.server).map(|weight| (member, *weight))).collect()
+    candidates
+        .filter_map(|backend| registered.get(&backend.server).map(|weight| (backend, *weight)))
+        .collect()
 }

@@ -3,99 +3,106 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Planner;
-use crate::{Access, Claim, Holder, Listener, ListenerIntent, Member, Port, Reason, ServerKind};
+use crate::{Access, Backend, Binding, Listener, ListenerSpec, Ownership, Port, Reason, ServerKind};
 
 impl Planner<'_> {
-    /// The ports that each claim may have, or `None` for a newcomer that cannot have them all.
-    pub(super) fn allot_ports(&mut self, serving: &[&Claim]) -> Vec<Option<BTreeSet<Port>>> {
+    /// The ports that each binding may have, or `None` for a newcomer that cannot have them all.
+    pub(super) fn allot_ports(&mut self, serving: &[&Binding]) -> Vec<Option<BTreeSet<Port>>> {
         let mut by_age = serving.to_vec();
-        by_age.sort_by_key(|claim| {
-            self.desired.claims.iter().position(|other| other.who.mark == claim.who.mark)
+        by_age.sort_by_key(|binding| {
+            self.desired.bindings.iter().position(|other| other.owner.owner_tag == binding.owner.owner_tag)
         });
-        let mut promised: BTreeMap<Port, &Claim> = BTreeMap::new();
+        let mut promised: BTreeMap<Port, &Binding> = BTreeMap::new();
         let mut allotted = BTreeMap::new();
-        for claim in by_age {
+        for binding in by_age {
             let mut ports = BTreeSet::new();
-            for listener in &claim.intent.listeners {
-                match self.rival(claim, listener, &promised) {
+            for listener in &binding.spec.listeners {
+                match self.rival(binding, listener, &promised) {
                     Some(rival) => self.report(
-                        claim,
+                        binding,
                         Reason::PortConflict.because(format!("port {} is {rival}", listener.key())),
                     ),
                     None => drop(ports.insert(listener.key())),
                 }
             }
-            if ports.len() == claim.intent.listeners.len() || self.holds_anything(claim) {
-                let managed = claim.intent.listeners.iter().filter(|listener| self.manages(claim, listener));
+            if ports.len() == binding.spec.listeners.len() || self.owns_anything(binding) {
+                let managed =
+                    binding.spec.listeners.iter().filter(|listener| self.manages(binding, listener));
                 promised.extend(
                     managed
-                        .map(ListenerIntent::key)
+                        .map(ListenerSpec::key)
                         .filter(|port| ports.contains(port))
-                        .map(|port| (port, claim)),
+                        .map(|port| (port, binding)),
                 );
-                allotted.insert(claim.who.mark, ports);
+                allotted.insert(binding.owner.owner_tag, ports);
             }
         }
-        serving.iter().map(|claim| allotted.remove(&claim.who.mark)).collect()
+        serving.iter().map(|binding| allotted.remove(&binding.owner.owner_tag)).collect()
     }
 
-    pub(super) fn manages(&self, claim: &Claim, listener: &ListenerIntent) -> bool {
-        self.dialect.manages(&claim.intent, listener)
-            || (self.owns_instance(claim) && listener.join_group.is_none())
+    pub(super) fn manages(&self, binding: &Binding, listener: &ListenerSpec) -> bool {
+        self.capabilities.manages(&binding.spec, listener)
+            || (self.owns_instance(binding) && listener.join_group.is_none())
     }
 
-    /// What keeps the claim off a port, as the end of "port 80/TCP is ...".
+    /// What keeps the binding off a port, as the end of "port 80/TCP is ...".
     fn rival(
         &self,
-        claim: &Claim,
-        wanted: &ListenerIntent,
-        promised: &BTreeMap<Port, &Claim>,
+        binding: &Binding,
+        wanted: &ListenerSpec,
+        promised: &BTreeMap<Port, &Binding>,
     ) -> Option<String> {
-        let (port, mark) = (wanted.key(), claim.who.mark);
+        let (port, owner_tag) = (wanted.key(), binding.owner.owner_tag);
         let existing = self.instance().listener(port);
-        if !self.manages(claim, wanted) || existing.is_some_and(|listener| listener.holder.is(mark)) {
+        if !self.manages(binding, wanted) || existing.is_some_and(|listener| listener.ownership.is(owner_tag))
+        {
             return None;
         }
         let clashes = |other: Port| {
-            other == port || (self.dialect.ports_clash_by_number && other.number == port.number)
+            other == port || (self.capabilities.ports_clash_by_number && other.number == port.number)
         };
-        let mut others = self.instance().listeners.iter().filter(|l| clashes(l.key()) && !l.holder.is(mark));
-        if let Some(listener) = others.find(|listener| !self.may_take(claim, listener)) {
-            let holder = self.desired.claims.iter().find(|other| listener.holder.is(other.who.mark));
-            return Some(match (holder, &listener.holder) {
-                (Some(other), _) => format!("held by {}", other.who),
-                (None, Holder::Nobody) if claim.intent.force_override => {
+        let mut others =
+            self.instance().listeners.iter().filter(|l| clashes(l.key()) && !l.ownership.is(owner_tag));
+        if let Some(listener) = others.find(|listener| !self.may_take(binding, listener)) {
+            let ownership =
+                self.desired.bindings.iter().find(|other| listener.ownership.is(other.owner.owner_tag));
+            return Some(match (ownership, &listener.ownership) {
+                (Some(other), _) => format!("held by {}", other.owner),
+                (None, Ownership::Nobody) if binding.spec.force_override => {
                     "held by a listener that no controller made; overriding it needs a grant in the provider's reuse list".into()
                 }
-                (None, Holder::Nobody) => "held by a listener that no controller made".into(),
-                (None, holder) => format!("held by {holder}"),
+                (None, Ownership::Nobody) => "held by a listener that no controller made".into(),
+                (None, ownership) => format!("held by {ownership}"),
             });
         }
-        promised.iter().find(|(other, _)| clashes(**other)).map(|(_, other)| format!("held by {}", other.who))
+        promised
+            .iter()
+            .find(|(other, _)| clashes(**other))
+            .map(|(_, other)| format!("held by {}", other.owner))
     }
 
-    fn may_take(&self, claim: &Claim, listener: &Listener) -> bool {
-        let Some(wanted) = claim.intent.listener(listener.key()) else { return false };
-        match &listener.holder {
-            Holder::Nobody => {
-                self.instance().holder.is(claim.who.mark)
-                    || (claim.intent.force_override && claim.access >= Access::Granted)
-                    || self.was_made_for(claim, wanted, listener)
+    fn may_take(&self, binding: &Binding, listener: &Listener) -> bool {
+        let Some(wanted) = binding.spec.listener(listener.key()) else { return false };
+        match &listener.ownership {
+            Ownership::Nobody => {
+                self.instance().ownership.is(binding.owner.owner_tag)
+                    || (binding.spec.force_override && binding.access >= Access::Granted)
+                    || self.was_made_for(binding, wanted, listener)
             }
-            holder => self.inherits(claim, holder),
+            ownership => self.may_adopt(binding, ownership),
         }
     }
 
-    /// Some controllers mark no listener. One that leads to the Service's own backends is the Service's.
+    /// Some controllers tag no listener. One that leads to the Service's own backends is the Service's.
     /// A nodePort proves that, but a tenant can list any pod in an EndpointSlice.
-    pub(super) fn was_made_for(&self, claim: &Claim, wanted: &ListenerIntent, listener: &Listener) -> bool {
+    pub(super) fn was_made_for(&self, binding: &Binding, wanted: &ListenerSpec, listener: &Listener) -> bool {
         let group = listener.group.as_ref().and_then(|id| self.instance().group(id));
-        let backends = claim.backends.get(&wanted.key());
+        let backends = binding.backends.get(&wanted.key());
         let leads_here = group.zip(backends).is_some_and(|(group, backends)| {
             let proves =
-                |member: &&Member| member.server.kind == ServerKind::Node || self.may_configure(claim);
-            group.members.keys().filter(proves).any(|member| backends.members.contains_key(member))
+                |backend: &&Backend| backend.server.kind == ServerKind::Node || self.may_configure(binding);
+            group.backends.keys().filter(proves).any(|backend| backends.backends.contains_key(backend))
         });
-        claim.intent.take_over && leads_here && listener.backend_port == self.backend_port(claim, wanted)
+        binding.spec.take_over && leads_here && listener.backend_port == self.backend_port(binding, wanted)
     }
 }

@@ -3,127 +3,138 @@
 use std::collections::BTreeSet;
 
 use super::Planner;
-use crate::{Claim, Group, Layout, ListenerIntent, Member, Port};
+use crate::{Backend, BackendGroup, Binding, Layout, ListenerSpec, Port};
 
 /// One backend group's part of the quota.
 pub(super) struct Share<'a> {
-    claim: &'a Claim,
+    binding: &'a Binding,
     /// The first of the ports that use the group.
-    listener: &'a ListenerIntent,
+    listener: &'a ListenerSpec,
     /// The most members that the group may have.
     size: usize,
 }
 
 impl<'a> Planner<'a> {
     pub(super) fn capacity(&self) -> Option<usize> {
-        let learnt = self.setbacks.capacity.as_ref().map(|(most, _)| *most);
+        let learnt = self.known_failures.capacity.as_ref().map(|(most, _)| *most);
         learnt.into_iter().chain(self.desired.quotas.backends).min()
     }
 
     /// How many more members the instance takes.
     pub(super) fn room(&self) -> usize {
-        self.capacity().map_or(usize::MAX, |most| most.saturating_sub(self.instance().member_count()))
+        self.capacity().map_or(usize::MAX, |most| most.saturating_sub(self.instance().backend_count()))
     }
 
     /// `allotted` has the ports of each of `serving`.
     pub(super) fn divide_quota(
         &mut self,
-        kept: &[&'a Claim],
-        serving: &[&'a Claim],
+        kept: &[&'a Binding],
+        serving: &[&'a Binding],
         allotted: &[Option<BTreeSet<Port>>],
     ) {
-        let Some(capacity) = self.capacity().filter(|_| self.dialect.layout != Layout::OneList) else {
+        let Some(capacity) = self.capacity().filter(|_| self.capabilities.layout != Layout::OneList) else {
             return;
         };
         let mut ports = Vec::new();
-        for &claim in kept {
-            let open = claim.intent.listeners.iter().filter(|it| self.current_group(claim, it).is_some());
-            ports.extend(open.map(|listener| (claim, listener)));
+        for &binding in kept {
+            let open = binding.spec.listeners.iter().filter(|it| self.current_group(binding, it).is_some());
+            ports.extend(open.map(|listener| (binding, listener)));
         }
-        for (&claim, allotted) in serving.iter().zip(allotted) {
+        for (&binding, allotted) in serving.iter().zip(allotted) {
             let is_allotted =
-                |it: &&ListenerIntent| allotted.as_ref().is_some_and(|ports| ports.contains(&it.key()));
-            ports.extend(claim.intent.listeners.iter().filter(is_allotted).map(|listener| (claim, listener)));
+                |it: &&ListenerSpec| allotted.as_ref().is_some_and(|ports| ports.contains(&it.key()));
+            ports.extend(
+                binding.spec.listeners.iter().filter(is_allotted).map(|listener| (binding, listener)),
+            );
         }
-        ports.retain(|(claim, listener)| self.is_open(claim, listener) || self.may_open(claim, listener));
+        ports.retain(|(binding, listener)| {
+            self.is_open(binding, listener) || self.may_open(binding, listener)
+        });
         let mut seen = BTreeSet::new();
-        ports.retain(|(claim, listener)| seen.insert((claim.who.mark, self.group_key(claim, listener))));
+        ports.retain(|(binding, listener)| {
+            seen.insert((binding.owner.owner_tag, self.group_key(binding, listener)))
+        });
         let mut shares: Vec<_> = ports
             .into_iter()
-            .map(|(claim, listener)| Share { claim, listener, size: self.demand(claim, listener) })
+            .map(|(binding, listener)| Share { binding, listener, size: self.demand(binding, listener) })
             .collect();
-        let available = capacity.saturating_sub(self.members_of_others(&shares));
+        let available = capacity.saturating_sub(self.backends_of_others(&shares));
         if shares.iter().map(|share| share.size).sum::<usize>() <= available {
             return;
         }
         // What does not divide evenly stays with the groups that have it, or it would move at every plan.
-        shares.sort_by_cached_key(|share| std::cmp::Reverse(self.present(share.claim, share.listener).len()));
+        shares
+            .sort_by_cached_key(|share| std::cmp::Reverse(self.present(share.binding, share.listener).len()));
         let mut sizes: Vec<_> = shares.iter_mut().map(|share| &mut share.size).collect();
         cut_evenly(&mut sizes, available);
         self.shares = shares;
     }
 
     /// Whether the port's backends would get traffic.
-    pub(super) fn is_open(&self, claim: &Claim, listener: &ListenerIntent) -> bool {
-        !self.manages(claim, listener) || self.own_listener(claim, listener.key()).is_some()
+    pub(super) fn is_open(&self, binding: &Binding, listener: &ListenerSpec) -> bool {
+        !self.manages(binding, listener) || self.own_listener(binding, listener.key()).is_some()
     }
 
-    fn may_open(&self, claim: &Claim, listener: &ListenerIntent) -> bool {
+    fn may_open(&self, binding: &Binding, listener: &ListenerSpec) -> bool {
         self.full_listener_quota().is_none()
-            && !self.setbacks.refuses_listener(claim.who.mark, listener.key())
+            && !self.known_failures.refuses_listener(binding.owner.owner_tag, listener.key())
     }
 
     /// How many members the port's group would have with no quota.
-    fn demand(&self, claim: &Claim, listener: &ListenerIntent) -> usize {
-        let Some(wanted) = claim.backends.get(&listener.key()) else { return 0 };
-        let none = Group::default();
-        let group = self.current_group(claim, listener).unwrap_or(&none);
-        self.present(claim, listener).len() + self.missing(claim, group, wanted).len()
+    fn demand(&self, binding: &Binding, listener: &ListenerSpec) -> usize {
+        let Some(wanted) = binding.backends.get(&listener.key()) else { return 0 };
+        let none = BackendGroup::default();
+        let group = self.current_group(binding, listener).unwrap_or(&none);
+        self.present(binding, listener).len() + self.missing(binding, group, wanted).len()
     }
 
     /// The wanted members that the port's group has.
-    fn present(&self, claim: &Claim, listener: &ListenerIntent) -> Vec<Member> {
-        let group = self.current_group(claim, listener);
-        let wanted = claim.backends.get(&listener.key()).into_iter().flat_map(|wanted| wanted.members.keys());
+    fn present(&self, binding: &Binding, listener: &ListenerSpec) -> Vec<Backend> {
+        let group = self.current_group(binding, listener);
+        let wanted =
+            binding.backends.get(&listener.key()).into_iter().flat_map(|wanted| wanted.backends.keys());
         wanted
-            .filter(|member| group.is_some_and(|group| group.members.contains_key(member)))
+            .filter(|backend| group.is_some_and(|group| group.backends.contains_key(backend)))
             .cloned()
             .collect()
     }
 
-    /// The members that count toward the quota, and that none of these claims can remove.
-    fn members_of_others(&self, shares: &[Share<'_>]) -> usize {
-        let owners: BTreeSet<_> = shares.iter().map(|share| share.claim.who.mark).collect();
+    /// The members that count toward the quota, and that none of these bindings can remove.
+    fn backends_of_others(&self, shares: &[Share<'_>]) -> usize {
+        let owners: BTreeSet<_> = shares.iter().map(|share| share.binding.owner.owner_tag).collect();
         let groups = self.instance().groups.iter();
-        let others = groups.filter(|group| !group.holder.mark().is_some_and(|mark| owners.contains(&mark)));
-        let members = others.flat_map(|group| group.members.values());
-        members.filter(|member| !owners.iter().any(|owner| member.is_by(*owner))).count()
+        let others = groups.filter(|group| {
+            !group.ownership.owner_tag().is_some_and(|owner_tag| owners.contains(&owner_tag))
+        });
+        let backends = others.flat_map(|group| group.backends.values());
+        backends.filter(|backend| !owners.iter().any(|owner| backend.is_by(*owner))).count()
     }
 
     /// How many more members the port's group may have before it exceeds its share.
-    pub(super) fn rest_of_share(&self, claim: &Claim, listener: &ListenerIntent) -> usize {
+    pub(super) fn rest_of_share(&self, binding: &Binding, listener: &ListenerSpec) -> usize {
         let is_its = |share: &&Share<'_>| {
-            share.claim.who == claim.who
-                && self.group_key(claim, share.listener) == self.group_key(claim, listener)
+            share.binding.owner == binding.owner
+                && self.group_key(binding, share.listener) == self.group_key(binding, listener)
         };
         let share = self.shares.iter().find(is_its);
-        share.map_or(usize::MAX, |share| share.size.saturating_sub(self.present(claim, listener).len()))
+        share.map_or(usize::MAX, |share| share.size.saturating_sub(self.present(binding, listener).len()))
     }
 
     /// On a full instance, frees up to `needed` places in the groups that have more than their share.
     pub(super) fn take_back_excess(&mut self, needed: usize) -> bool {
         while self.room() == 0 {
             let excess = |share: &Share<'a>| {
-                let present = self.present(share.claim, share.listener);
-                let group = self.current_group(share.claim, share.listener)?.id.clone();
-                Some((share.claim, group, present.get(share.size.max(1)..)?.to_vec()))
+                let present = self.present(share.binding, share.listener);
+                let group = self.current_group(share.binding, share.listener)?.id.clone();
+                Some((share.binding, group, present.get(share.size.max(1)..)?.to_vec()))
             };
-            let excesses = self.shares.iter().filter(|share| !share.claim.held).filter_map(excess);
-            let Some((claim, group, mut members)) = excesses.max_by_key(|(.., members)| members.len()) else {
+            let excesses = self.shares.iter().filter(|share| !share.binding.is_read_only).filter_map(excess);
+            let Some((binding, group, mut backends)) = excesses.max_by_key(|(.., backends)| backends.len())
+            else {
                 return false;
             };
-            members.truncate(needed);
-            if members.is_empty() || !self.remove_members(claim, &group, &members) {
+            backends.truncate(needed);
+            if backends.is_empty() || !self.remove_backends(binding, &group, &backends) {
                 return false;
             }
         }

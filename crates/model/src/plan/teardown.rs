@@ -1,110 +1,116 @@
-//! Claims that leave, or are released.
+//! Bindings that leave, or are released.
 
 use super::{Planner, fate::Fate};
 use crate::{
-    Change, Claim, Goal, Holder, InstanceState, Layout, Listener, Options, Reason, Reuse, options::Part,
+    Binding, Change, Goal, InstanceState, Layout, Listener, Options, Ownership, Reason, Reuse, options::Part,
 };
 
 impl Planner<'_> {
     /// A twin from a repeated create goes while it is unused, or with its owner.
     pub(super) fn delete_duplicates(&mut self) {
-        for twin in self.cloud.duplicates.clone() {
-            let owners = self.desired.claims.iter().filter(|claim| twin.holder.is(claim.home));
-            let Some(claim) = owners.clone().find(|claim| !claim.held) else { continue };
-            if twin.listeners.is_empty()
-                || owners.clone().all(|claim| claim.goal == Goal::Leave && !claim.held)
+        for duplicate in self.cloud.duplicates.clone() {
+            let owners =
+                self.desired.bindings.iter().filter(|binding| duplicate.ownership.is(binding.instance_tag));
+            let Some(binding) = owners.clone().find(|binding| !binding.is_read_only) else { continue };
+            if duplicate.listeners.is_empty()
+                || owners.clone().all(|binding| binding.goal == Goal::Leave && !binding.is_read_only)
             {
-                self.delete_instance(claim, twin.id);
+                self.delete_instance(binding, duplicate.id);
             }
         }
     }
 
     pub(super) fn tear_down(&mut self) {
-        let parting: Vec<_> = self.claims(Goal::Leave).chain(self.claims(Goal::Release)).collect();
-        let fates: Vec<_> = parting.iter().map(|claim| self.fate(claim)).collect();
-        for (&claim, fate) in parting.iter().zip(fates) {
+        let departing: Vec<_> = self.bindings(Goal::Leave).chain(self.bindings(Goal::Release)).collect();
+        let fates: Vec<_> = departing.iter().map(|binding| self.fate(binding)).collect();
+        for (&binding, fate) in departing.iter().zip(fates) {
             if self.instance().state == InstanceState::Pending {
                 self.report(
-                    claim,
+                    binding,
                     Reason::Deleting.because(format!("instance {} is busy", self.instance().id)),
                 );
                 continue;
             }
-            self.finish_take_over(claim);
-            let is_home = self.owns_instance(claim) || self.cloud.instance.is_none();
-            if is_home && fate == Fate::Deleted {
-                self.demolish(claim);
+            self.finish_take_over(binding);
+            let is_our_instance = self.owns_instance(binding) || self.cloud.instance.is_none();
+            if is_our_instance && fate == Fate::Deleted {
+                self.delete_instance_and_addresses(binding);
                 continue;
             }
-            if claim.goal == Goal::Leave {
-                self.withdraw(claim);
+            if binding.goal == Goal::Leave {
+                self.remove_own_parts(binding);
             } else {
-                self.release(claim);
+                self.release(binding);
             }
-            // The mark goes last, since it is how the instance is found again after a crash.
-            let mut leaving = parting.iter().filter(|other| other.home == claim.home);
-            let cleared =
-                leaving.all(|other| !self.problems.contains_key(&other.who.mark) && !self.holds_parts(other));
-            if let Fate::HandedOver(holder) = fate
-                && is_home
+            // The owner tag goes last, since it is how the instance is found again after a crash.
+            let mut leaving = departing.iter().filter(|other| other.instance_tag == binding.instance_tag);
+            let cleared = leaving
+                .all(|other| !self.problems.contains_key(&other.owner.owner_tag) && !self.owns_parts(other));
+            if let Fate::HandedOver(ownership) = fate
+                && is_our_instance
                 && cleared
-                && self.mark_addresses(claim, &holder)
-                && self.owns_instance(claim)
-                && (holder == Holder::Nobody || self.lift_protections(claim))
+                && self.set_address_owners(binding, &ownership)
+                && self.owns_instance(binding)
+                && (ownership == Ownership::Nobody || self.lift_protections(binding))
             {
-                self.take(claim, Change::MarkInstance(holder));
+                self.take(binding, Change::SetInstanceOwner(ownership));
             }
         }
-        for claim in parting {
+        for binding in departing {
             // One member's failure to delete a shared instance keeps all of them from going.
-            let failure =
-                self.household(claim).iter().find_map(|other| self.problems.get(&other.who.mark)).cloned();
+            let failure = self
+                .co_owners(binding)
+                .iter()
+                .find_map(|other| self.problems.get(&other.owner.owner_tag))
+                .cloned();
             if let Some(problem) =
-                failure.filter(|_| self.household(claim).iter().all(|other| !other.goal.stays()))
+                failure.filter(|_| self.co_owners(binding).iter().all(|other| !other.goal.stays()))
             {
-                self.report(claim, problem);
+                self.report(binding, problem);
             }
         }
-        for claim in self.claims(Goal::Leave) {
-            self.drop_acls(claim);
-            self.unflag(claim);
+        for binding in self.bindings(Goal::Leave) {
+            self.drop_acls(binding);
+            self.unflag(binding);
         }
     }
 
     /// A Service that goes in the middle of a take-over has no other controller left to clean up.
-    fn finish_take_over(&mut self, claim: &Claim) {
-        let holder = &self.instance().holder;
-        let theirs = holder.cluster().is_none() && holder.precedes(claim.home, &claim.who);
-        let adopts = (theirs && claim.intent.take_over) || self.is_its_group_under_an_old_tag(claim);
-        if claim.goal == Goal::Leave && (adopts || self.owns_instance(claim)) {
-            self.adopt_inherited_addresses(claim);
+    fn finish_take_over(&mut self, binding: &Binding) {
+        let ownership = &self.instance().ownership;
+        let theirs =
+            ownership.cluster().is_none() && ownership.precedes(binding.instance_tag, &binding.owner);
+        let adopts = (theirs && binding.spec.take_over) || self.is_its_group_under_an_old_tag(binding);
+        if binding.goal == Goal::Leave && (adopts || self.owns_instance(binding)) {
+            self.adopt_predecessors_addresses(binding);
         }
-        if claim.goal == Goal::Leave && adopts {
-            self.take(claim, Change::MarkInstance(Holder::Fairlead(claim.home)));
+        if binding.goal == Goal::Leave && adopts {
+            self.take(binding, Change::SetInstanceOwner(Ownership::Fairlead(binding.instance_tag)));
         }
     }
 
-    fn holds_parts(&self, claim: &Claim) -> bool {
-        let (instance, mark) = (self.instance(), claim.who.mark);
-        instance.listeners.iter().any(|l| l.holder.is(mark))
-            || instance.groups.iter().any(|g| g.holder.is(mark))
+    fn owns_parts(&self, binding: &Binding) -> bool {
+        let (instance, owner_tag) = (self.instance(), binding.owner.owner_tag);
+        instance.listeners.iter().any(|l| l.ownership.is(owner_tag))
+            || instance.groups.iter().any(|g| g.ownership.is(owner_tag))
     }
 
     /// A protection that the Service has off, and the cloud has on, is someone else's and stays.
-    fn lift_protections(&mut self, claim: &Claim) -> bool {
-        let asked = self.dialect.table.with_defaults(Part::Instance, &claim.intent.options);
+    fn lift_protections(&mut self, binding: &Binding) -> bool {
+        let asked = self.capabilities.table.with_defaults(Part::Instance, &binding.spec.options);
         let is_on =
             |options: &Options, name: &str, off: &str| options.get(name).is_some_and(|now| now != off);
-        let protections = self.dialect.protections.iter();
+        let protections = self.capabilities.protections.iter();
         let ours = protections
             .filter(|(name, off)| is_on(&asked, name, off) && is_on(&self.instance().options, name, off));
         let lifted: Options = ours.map(|&(name, off)| (name.to_owned(), off.to_owned())).collect();
-        lifted.is_empty() || self.take(claim, Change::UpdateInstance(lifted))
+        lifted.is_empty() || self.take(binding, Change::UpdateInstance(lifted))
     }
 
-    fn demolish(&mut self, claim: &Claim) {
+    fn delete_instance_and_addresses(&mut self, binding: &Binding) {
         let id = self.instance().id.clone();
-        let is_locked = |address: &&crate::Address| address.delete_locked && address.holder.is(claim.home);
+        let is_locked =
+            |address: &&crate::Address| address.delete_locked && address.ownership.is(binding.instance_tag);
         let locked_address =
             self.cloud.addresses.iter().find(is_locked).map(|address| format!("EIP {}", address.ip));
         if let Some(locked) =
@@ -112,63 +118,70 @@ impl Planner<'_> {
         {
             let advice = "turn it off, or set fairlead.dev/deletion-policy to retain";
             let message = format!("{locked} has delete protection; {advice}");
-            return self.report(claim, Reason::DeleteProtected.because(message));
+            return self.report(binding, Reason::DeleteProtected.because(message));
         }
-        if !self.delete_addresses(claim) {
+        if !self.delete_addresses(binding) {
             return;
         }
         if self.cloud.instance.is_some() {
-            self.delete_instance(claim, id);
-        } else if self.dialect.separate_marks
-            && !self.cloud.mark_deleted
-            && claim.intent.instance.id.is_none()
+            self.delete_instance(binding, id);
+        } else if self.capabilities.separate_owner_tags
+            && !self.cloud.owner_tag_deleted
+            && binding.spec.instance.id.is_none()
         {
-            self.take(claim, Change::DeleteMark(claim.home));
+            self.take(binding, Change::DeleteOwnerTag(binding.instance_tag));
         }
     }
 
-    fn delete_instance(&mut self, claim: &Claim, id: crate::InstanceId) {
-        let options = self.dialect.table.with_defaults(Part::Instance, &claim.intent.options);
+    fn delete_instance(&mut self, binding: &Binding, id: crate::InstanceId) {
+        let options = self.capabilities.table.with_defaults(Part::Instance, &binding.spec.options);
         let serves = id == self.instance().id;
-        self.push(claim, Change::DeleteInstance { id, mark: claim.home, options }, serves);
+        self.push(binding, Change::DeleteInstance { id, owner_tag: binding.instance_tag, options }, serves);
     }
 
-    fn withdraw(&mut self, claim: &Claim) {
-        if let Some(problem) = self.unchangeable().filter(|_| self.holds_anything(claim)) {
-            return self.report(claim, problem);
+    fn remove_own_parts(&mut self, binding: &Binding) {
+        if let Some(problem) = self.unchangeable().filter(|_| self.owns_anything(binding)) {
+            return self.report(binding, problem);
         }
-        self.close_removed_ports(claim);
-        self.drop_groups(claim);
+        self.close_removed_ports(binding);
+        self.drop_groups(binding);
         let idle = self.instance().listeners.is_empty()
-            && !self.desired.claims.iter().any(|other| other.goal.stays());
+            && !self.desired.bindings.iter().any(|other| other.goal.stays());
         let list = self.instance().groups.first().map(|group| group.id.clone());
-        if let Some(list) =
-            list.filter(|_| self.dialect.layout == Layout::OneList && idle && self.standing(claim).is_ok())
-        {
-            self.empty(claim, &list);
+        if let Some(list) = list.filter(|_| {
+            self.capabilities.layout == Layout::OneList && idle && self.may_use_instance(binding).is_ok()
+        }) {
+            self.empty(binding, &list);
         }
     }
 
-    fn unflag(&mut self, claim: &Claim) {
+    fn unflag(&mut self, binding: &Binding) {
         let instance = self.instance();
-        let in_use = self.desired.claims.iter().any(|other| other.goal != Goal::Leave || other.held)
-            || instance.listeners.iter().any(|listener| listener.holder != Holder::Nobody);
-        if instance.reuse == Reuse::Flagged && !in_use && self.is_changeable() && self.standing(claim).is_ok()
+        let in_use =
+            self.desired.bindings.iter().any(|other| other.goal != Goal::Leave || other.is_read_only)
+                || instance.listeners.iter().any(|listener| listener.ownership != Ownership::Nobody);
+        if instance.reuse == Reuse::Flagged
+            && !in_use
+            && self.is_changeable()
+            && self.may_use_instance(binding).is_ok()
         {
-            self.take(claim, Change::FlagReuse(false));
+            self.take(binding, Change::FlagReuse(false));
         }
     }
 
-    fn release(&mut self, claim: &Claim) {
-        let (instance, mark) = (self.instance().clone(), claim.who.mark);
-        for listener in instance.listeners.into_iter().filter(|listener| listener.holder.is(mark)) {
-            self.take(claim, Change::MarkListener(Listener { holder: Holder::Nobody, ..listener }));
+    fn release(&mut self, binding: &Binding) {
+        let (instance, owner_tag) = (self.instance().clone(), binding.owner.owner_tag);
+        for listener in instance.listeners.into_iter().filter(|listener| listener.ownership.is(owner_tag)) {
+            self.take(
+                binding,
+                Change::SetListenerOwner(Listener { ownership: Ownership::Nobody, ..listener }),
+            );
         }
-        for group in instance.groups.into_iter().filter(|group| group.holder.is(mark)) {
-            self.unmark_group(claim, group.id);
+        for group in instance.groups.into_iter().filter(|group| group.ownership.is(owner_tag)) {
+            self.release_group(binding, group.id);
         }
-        for acl in self.cloud.acls.clone().into_iter().filter(|acl| acl.holder.is(mark)) {
-            self.take(claim, Change::MarkAcl { acl: acl.id, holder: Holder::Nobody });
+        for acl in self.cloud.acls.clone().into_iter().filter(|acl| acl.ownership.is(owner_tag)) {
+            self.take(binding, Change::SetAclOwner { acl: acl.id, ownership: Ownership::Nobody });
         }
     }
 }

@@ -2,26 +2,26 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    Access, Claimant, Digest, History, Layout, Member, Server, ServerKind, ServiceFacts, Wanted,
+    Access, Backend, Digest, History, Layout, Owner, Server, ServerKind, ServiceFacts, WantedBackends,
     testing::{CLOUD, reading, service},
 };
 
-fn claim(dialect: &Dialect, name: &str, service: &ServiceFacts, nodes: &[u8]) -> Claim {
-    let who = Claimant::new(Digest::of(&["test"]), "default", name, name, None);
-    let intent = reading(service).intent;
-    let backends = intent.listeners.iter().map(|listener| {
-        let port = listener.node_port.filter(|_| dialect.layout == Layout::GroupPerTarget);
+fn binding(capabilities: &Capabilities, name: &str, service: &ServiceFacts, nodes: &[u8]) -> Binding {
+    let owner = Owner::new(Digest::of(&["test"]), "default", name, name, None);
+    let spec = reading(service).spec;
+    let ports = spec.listeners.iter().map(|listener| {
+        let port = listener.node_port.filter(|_| capabilities.layout == Layout::GroupPerTarget);
         let server = |number| Server { kind: ServerKind::Node, id: format!("n{number}").into(), ip: None };
-        let members = nodes.iter().map(|number| (Member { server: server(number), port }, 100)).collect();
-        (listener.key(), Wanted { members, ..Wanted::default() })
+        let backends = nodes.iter().map(|number| (Backend { server: server(number), port }, 100)).collect();
+        (listener.key(), WantedBackends { backends, ..WantedBackends::default() })
     });
-    Claim {
-        home: who.mark,
-        who: Arc::new(who),
-        backends: backends.collect(),
-        intent: Arc::new(intent),
+    Binding {
+        instance_tag: owner.owner_tag,
+        owner: Arc::new(owner),
+        backends: ports.collect(),
+        spec: Arc::new(spec),
         goal: Goal::Serve,
-        held: false,
+        is_read_only: false,
         access: Access::Basic,
         named: None,
         history: History::default(),
@@ -32,7 +32,7 @@ fn claim(dialect: &Dialect, name: &str, service: &ServiceFacts, nodes: &[u8]) ->
 /// Takes the steps as a pass does, and returns them in words.
 fn converge(desired: &Desired, cloud: &mut Observed) -> Vec<String> {
     let mut taken = Vec::new();
-    while let Some(step) = plan(desired, cloud, &Setbacks::default()).steps.first() {
+    while let Some(step) = plan(desired, cloud, &KnownFailures::default()).steps.first() {
         assert!(taken.len() < 200, "no end to {taken:#?}");
         let effect = match &step.change {
             Change::CreateGroup(new) => Effect::Named(format!("g{}.{}", new.label, step.by.name)),
@@ -46,7 +46,7 @@ fn converge(desired: &Desired, cloud: &mut Observed) -> Vec<String> {
 }
 
 fn edit(cloud: &mut Observed, service: &ServiceFacts, nodes: &[u8]) -> Vec<String> {
-    converge(&Desired::new(&CLOUD, vec![claim(&CLOUD, "web", service, nodes)]), cloud)
+    converge(&Desired::new(&CLOUD, vec![binding(&CLOUD, "web", service, nodes)]), cloud)
 }
 
 #[test]
@@ -93,9 +93,9 @@ fn a_removed_option_is_reset_once_unless_it_is_to_be_kept() {
     edit(cloud, &annotated, &[1]);
     assert_eq!(edit(cloud, &bare, &[1]), [""; 0], "an option that was never annotated is left alone");
 
-    let mut successor = claim(&CLOUD, "web", &bare, &[1]);
-    let applied = crate::Applied { spec: reading(&annotated).intent, ..Default::default() };
-    successor.undo = applied.followed_by(&successor.intent, &crate::Tags::new()).undo;
+    let mut successor = binding(&CLOUD, "web", &bare, &[1]);
+    let applied = crate::Applied { spec: reading(&annotated).spec, ..Default::default() };
+    successor.undo = applied.followed_by(&successor.spec, &crate::Tags::new()).undo;
     assert_eq!(
         converge(&Desired::new(&CLOUD, vec![successor]), cloud),
         [r#"update listener 80/HTTP: scheduler="rr""#]
@@ -104,14 +104,14 @@ fn a_removed_option_is_reset_once_unless_it_is_to_be_kept() {
 
 #[test]
 fn a_whole_plan_leaves_nothing_for_a_second() {
-    static PER_LISTENER: Dialect = Dialect { layout: Layout::GroupPerListener, ..CLOUD };
+    static PER_LISTENER: Capabilities = Capabilities { layout: Layout::GroupPerListener, ..CLOUD };
     let mut rng = fastrand::Rng::with_seed(11);
     for round in 0..60 {
-        let (dialect, cloud) =
+        let (capabilities, cloud) =
             (if round % 2 == 0 { &CLOUD } else { &PER_LISTENER }, &mut Observed::default());
-        let home = Mark::of_group(Digest::of(&["test"]), "p", None, "group", None, "uid");
+        let instance_tag = OwnerTag::of_share_group(Digest::of(&["test"]), "p", None, "group", None, "uid");
         for _ in 0..8 {
-            let member = |name| {
+            let backend = |name| {
                 let ports: Vec<_> = (80..84)
                     .map(|port| (port, rng.u16(..4)))
                     .filter(|(_, roll)| *roll < 2)
@@ -124,20 +124,24 @@ fn a_whole_plan_leaves_nothing_for_a_second() {
                 let source_ranges =
                     (0..5).filter(|_| rng.u8(..4) == 0).take(3).map(|n| format!("10.{n}.0.0/16")).collect();
                 let nodes: Vec<_> = (0..6).filter(|_| rng.bool()).collect();
-                let claim = claim(
-                    dialect,
+                let binding = binding(
+                    capabilities,
                     name,
                     &ServiceFacts { source_ranges, ..service(&ports, &annotations) },
                     &nodes,
                 );
-                Claim { home, goal: if rng.u8(..5) == 0 { Goal::Leave } else { Goal::Serve }, ..claim }
+                Binding {
+                    instance_tag,
+                    goal: if rng.u8(..5) == 0 { Goal::Leave } else { Goal::Serve },
+                    ..binding
+                }
             };
-            let desired = Desired::new(dialect, ["a", "b", "c"].map(member).into());
+            let desired = Desired::new(capabilities, ["a", "b", "c"].map(backend).into());
             let mut foreseen = cloud.clone();
-            for step in plan(&desired, cloud, &Setbacks::default()).steps {
+            for step in plan(&desired, cloud, &KnownFailures::default()).steps {
                 foreseen.record(&step, Effect::AsPlanned);
             }
-            assert_eq!(plan(&desired, &foreseen, &Setbacks::default()).steps, [], "round {round}");
+            assert_eq!(plan(&desired, &foreseen, &KnownFailures::default()).steps, [], "round {round}");
             converge(&desired, cloud);
         }
     }

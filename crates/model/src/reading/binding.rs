@@ -6,37 +6,37 @@ use super::{
     settings::{Layer, Setting, Settings, check},
 };
 use crate::{
-    BackendMode, DeletionPolicy, Dialect, Intent, IpFamily, IpMode, Reason, Shown,
+    BackendMode, Capabilities, DeletionPolicy, IpFamily, IpMode, PublishedAddresses, Reason, Spec,
     options::{PORTABLE, Role, Row, Scope},
 };
 
 /// A field that has its default value counts as unset, and so yields to the provider's `defaults`.
-pub fn read_spec(dialect: &Dialect, spec: &Intent, policy: Policy<'_>) -> Reading {
+pub fn read_spec(capabilities: &Capabilities, spec: &Spec, policy: Policy<'_>) -> Reading {
     let mut reading = Reading::default();
     let mut asked = Layer::default();
-    add_roles(&mut asked, dialect, spec, &mut reading);
-    add_options(&mut asked, dialect, spec, &mut reading);
-    let settings = Settings::over(asked, &dialect.table, policy, &mut reading);
+    add_roles(&mut asked, capabilities, spec, &mut reading);
+    add_options(&mut asked, capabilities, spec, &mut reading);
+    let settings = Settings::over(asked, &capabilities.table, policy, &mut reading);
     let service = as_service(spec);
-    let reader = Reader { dialect, service: &service, settings: &settings, reading };
+    let reader = Reader { capabilities, service: &service, settings: &settings, reading };
     let mut reading = reader.run(policy, spec.makes_listeners);
-    for listener in &mut reading.intent.listeners {
+    for listener in &mut reading.spec.listeners {
         let mut originals = spec.listeners.iter().enumerate();
         let original = originals.find(|(index, _)| port_name(*index) == listener.name);
         listener.name = original.map(|(_, original)| original.name.clone()).unwrap_or_default();
     }
     for complaint in reading.errors.iter_mut().chain(&mut reading.warnings) {
-        complaint.key = field_for(dialect, &complaint.key);
+        complaint.key = field_for(capabilities, &complaint.key);
     }
     reading
 }
 
 impl Policy<'_> {
     /// The provider's `enforce`, less the keys that choose an instance.
-    pub fn enforce_on_any_instance(&self, dialect: &Dialect) -> Annotations {
+    pub fn enforce_on_any_instance(&self, capabilities: &Capabilities) -> Annotations {
         let chooses = |row: &Row| matches!(row.role(), Some(Role::InstanceId | Role::ShareGroup));
         let mut enforce = self.enforce.clone();
-        enforce.retain(|key, _| !dialect.table.rows_for(key).chain(PORTABLE.rows_for(key)).any(chooses));
+        enforce.retain(|key, _| !capabilities.table.rows_for(key).chain(PORTABLE.rows_for(key)).any(chooses));
         enforce
     }
 }
@@ -46,7 +46,7 @@ fn port_name(index: usize) -> String {
     format!("#{index}")
 }
 
-fn as_service(spec: &Intent) -> ServiceFacts {
+fn as_service(spec: &Spec) -> ServiceFacts {
     let ports = spec.listeners.iter().enumerate().map(|(index, listener)| ServicePort {
         name: port_name(index),
         number: listener.port,
@@ -65,8 +65,8 @@ fn as_service(spec: &Intent) -> ServiceFacts {
 }
 
 /// The shared rules name a Service's fields and annotations.
-fn field_for(dialect: &Dialect, key: &str) -> String {
-    match (key, dialect.table.rows_for(key).next()) {
+fn field_for(capabilities: &Capabilities, key: &str) -> String {
+    match (key, capabilities.table.rows_for(key).next()) {
         ("spec.ports", _) => "spec.listeners".to_owned(),
         ("spec.loadBalancerSourceRanges", _) => "spec.sourceRanges".to_owned(),
         ("spec.loadBalancerIP", _) => "spec.requestedAddress".to_owned(),
@@ -78,17 +78,18 @@ fn field_for(dialect: &Dialect, key: &str) -> String {
     }
 }
 
-fn add_options(asked: &mut Layer, dialect: &Dialect, spec: &Intent, reading: &mut Reading) {
+fn add_options(asked: &mut Layer, capabilities: &Capabilities, spec: &Spec, reading: &mut Reading) {
     let mut find = |name: &str, key: &str, of_listener: bool| {
         let fits = |row: &&Row| match row.scope {
             Scope::Listener(_) => of_listener,
             Scope::Core(..) | Scope::Bookkeeping | Scope::Ignored => false,
             Scope::Instance | Scope::Address => !of_listener,
         };
-        let row = dialect.table.rows.iter().filter(fits).find(|row| row.name == name);
+        let row = capabilities.table.rows.iter().filter(fits).find(|row| row.name == name);
         if row.is_none() {
             let part = if of_listener { "a listener" } else { "an instance" };
-            let message = format!("is not an option of {part} on {}; see `fairlead explain`", dialect.name);
+            let message =
+                format!("is not an option of {part} on {}; see `fairlead explain`", capabilities.name);
             reading.refuse(Reason::InvalidAnnotation, key, message);
         }
         row
@@ -109,17 +110,22 @@ fn add_options(asked: &mut Layer, dialect: &Dialect, spec: &Intent, reading: &mu
     }
 }
 
-fn add_roles(asked: &mut Layer, dialect: &Dialect, spec: &Intent, reading: &mut Reading) {
-    for (role, field, value) in roles(dialect, spec) {
+fn add_roles(asked: &mut Layer, capabilities: &Capabilities, spec: &Spec, reading: &mut Reading) {
+    for (role, field, value) in roles(capabilities, spec) {
         let Some(value) = value.filter(|value| !value.is_empty()) else { continue };
         let setting = Setting { key: format!("spec.{field}"), value };
-        let rows: Vec<_> =
-            dialect.table.rows.iter().chain(PORTABLE.rows).filter(|row| row.role() == Some(role)).collect();
+        let rows: Vec<_> = capabilities
+            .table
+            .rows
+            .iter()
+            .chain(PORTABLE.rows)
+            .filter(|row| row.role() == Some(role))
+            .collect();
         let Some(first) = rows.first() else {
             reading.refuse(
                 Reason::Unsupported,
                 &setting.key,
-                format!("{} has no such setting", dialect.name),
+                format!("{} has no such setting", capabilities.name),
             );
             continue;
         };
@@ -137,7 +143,7 @@ fn add_roles(asked: &mut Layer, dialect: &Dialect, spec: &Intent, reading: &mut 
 
 /// Each role, with the field that plays it and the value that an annotation would have.
 #[rustfmt::skip]
-fn roles(dialect: &Dialect, spec: &Intent) -> Vec<(Role, &'static str, Option<String>)> {
+fn roles(capabilities: &Capabilities, spec: &Spec) -> Vec<(Role, &'static str, Option<String>)> {
     fn list(items: impl Iterator<Item = String>) -> Option<String> {
         items.reduce(|all, item| format!("{all},{item}"))
     }
@@ -150,7 +156,7 @@ fn roles(dialect: &Dialect, spec: &Intent) -> Vec<(Role, &'static str, Option<St
     let redirects = spec.listeners.iter().filter_map(|it| Some(format!("{}:{}", it.port, it.redirect_to?)));
     let groups = spec.listeners.iter().filter_map(|it| Some(format!("{}:{}", it.join_group.as_ref()?, it.port)));
     // Some vendors give the weight of each backend as an entry in the list of nodes.
-    let (each, has_weight_role) = (weights.each.map(|it| it.to_string()), dialect.table.playing(Role::Weight).is_some());
+    let (each, has_weight_role) = (weights.each.map(|it| it.to_string()), capabilities.table.playing(Role::Weight).is_some());
     let base = each.as_ref().filter(|_| !has_weight_role).map(|weight| format!("base={weight}"));
     let by_node = weights.by_node.iter().map(|(node, weight)| format!("{node}={weight}")).chain(base);
     vec![
@@ -172,8 +178,8 @@ fn roles(dialect: &Dialect, spec: &Intent) -> Vec<(Role, &'static str, Option<St
         (Role::TotalWeight, "backends.weights.total", weights.total.map(|weight| weight.to_string())),
         (Role::NodeWeights, "backends.weights.byNode", list(by_node)),
         (Role::FreezeWeights, "backends.weights.frozen", word(weights.frozen, "true")),
-        (Role::Shown, "publish.addresses", word(publish.addresses == Shown::All, "all")),
-        (Role::Shown, "publish.addresses", word(publish.addresses == Shown::Bound, "bound")),
+        (Role::PublishedAddresses, "publish.addresses", word(publish.addresses == PublishedAddresses::All, "all")),
+        (Role::PublishedAddresses, "publish.addresses", word(publish.addresses == PublishedAddresses::Bound, "bound")),
         (Role::Hostname, "publish.hostname", publish.hostname.clone()),
         (Role::IpMode, "publish.ipMode", word(publish.ip_mode == IpMode::Proxy, "Proxy")),
         (Role::DeletionPolicy, "deletionPolicy", word(spec.deletion_policy == DeletionPolicy::Retain, "retain")),

@@ -29,8 +29,8 @@ pub(super) fn is_fixed(table: &Table, key: &str) -> bool {
 
 /// Whether the key is one of another vendor's, and none of this provider's.
 pub(super) fn is_foreign(table: &Table, other: &Table, key: &str) -> bool {
-    let claims = |table: &Table| table.suffix(key).is_some() || table.rows_for(key).next().is_some();
-    claims(other) && !claims(table)
+    let bindings = |table: &Table| table.suffix(key).is_some() || table.rows_for(key).next().is_some();
+    bindings(other) && !bindings(table)
 }
 
 /// A value that cannot be read counts too, since it does not say public.

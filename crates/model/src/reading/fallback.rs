@@ -2,14 +2,14 @@
 
 use ipnet::IpNet;
 
-use crate::{Intent, ListenerIntent, Port};
+use crate::{ListenerSpec, Port, Spec};
 
-impl Intent {
-    /// The last valid intent, moved along with the parts of `broken` that are safe to follow.
+impl Spec {
+    /// The last valid spec, moved along with the parts of `broken` that are safe to follow.
     pub fn following(&self, broken: &Self) -> Self {
         let listeners = self.listeners.iter().filter_map(|old| {
             let new = broken.listener(old.key())?;
-            Some(ListenerIntent {
+            Some(ListenerSpec {
                 name: new.name.clone(),
                 node_port: new.node_port.or(old.node_port),
                 target_port: new.target_port.clone(),
@@ -20,7 +20,7 @@ impl Intent {
                 ..old.clone()
             })
         });
-        let mut intent = Self {
+        let mut spec = Self {
             // No listeners at all means that the ports could not be read.
             listeners: if broken.listeners.is_empty() { self.listeners.clone() } else { listeners.collect() },
             source_ranges: narrower(&self.source_ranges, &broken.source_ranges),
@@ -29,8 +29,8 @@ impl Intent {
             release: broken.release,
             ..self.clone()
         };
-        intent.backends.local = broken.backends.local;
-        intent
+        spec.backends.local = broken.backends.local;
+        spec
     }
 }
 

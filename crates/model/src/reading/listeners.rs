@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{MAX_PORTS, Reader, ServicePort, settings::check};
 use crate::{
-    BackendMode, ListenerIntent, Protocol, Reason, Transport,
+    BackendMode, ListenerSpec, Protocol, Reason, Transport,
     options::{Part, Role, Scope, pairs},
 };
 
@@ -21,7 +21,7 @@ impl Reader<'_> {
                 self.unsupported("spec.ports", &format!("serve SCTP (port {})", port.number));
                 continue;
             };
-            if port.node_port.is_none() && self.reading.intent.backends.mode == BackendMode::Nodes {
+            if port.node_port.is_none() && self.reading.spec.backends.mode == BackendMode::Nodes {
                 self.unsupported(
                     "spec.ports",
                     &format!("reach nodes without a nodePort (port {})", port.number),
@@ -30,9 +30,9 @@ impl Reader<'_> {
             let protocol = self.protocol(port.number, transport);
             let part = Part::Listener(protocol);
             let (options, in_vain) =
-                self.settings.options(&self.dialect.table, part, Some(port), &mut self.reading);
+                self.settings.options(&self.capabilities.table, part, Some(port), &mut self.reading);
             idle.extend(in_vain);
-            self.reading.intent.listeners.push(ListenerIntent {
+            self.reading.spec.listeners.push(ListenerSpec {
                 port: port.number,
                 protocol,
                 name: port.name.clone(),
@@ -70,7 +70,7 @@ impl Reader<'_> {
     fn unused_protocols(&mut self) {
         for (protocol, number) in self.named_protocols() {
             let port = crate::Port::new(number, protocol);
-            if self.reading.intent.listener(port).is_none() {
+            if self.reading.spec.listener(port).is_none() {
                 let message =
                     format!("{protocol}:{number} has no effect, since the Service has no port {port}");
                 self.reading.warn(&self.settings.key(Role::Protocols), message);
@@ -80,13 +80,13 @@ impl Reader<'_> {
 
     fn unused_options(&mut self, idle: &BTreeMap<String, String>) {
         for (typed_port, name, setting) in self.settings.asked() {
-            let rows = self.dialect.table.rows.iter();
+            let rows = self.capabilities.table.rows.iter();
             let rows: Vec<_> =
                 rows.filter(|row| row.name == name && matches!(row.scope, Scope::Listener(_))).collect();
             let meant = |port: &&ServicePort| typed_port.is_none_or(|typed| port.goes_by(typed));
             let ports: Vec<_> = self.service.ports.iter().filter(meant).map(|port| port.number).collect();
             let mut listeners =
-                self.reading.intent.listeners.iter().filter(|listener| ports.contains(&listener.port));
+                self.reading.spec.listeners.iter().filter(|listener| ports.contains(&listener.port));
             let Some(first) = rows.first() else { continue };
             if rows.iter().all(|row| row.canonical(&setting.value).is_none()) {
                 check(first, setting, &mut self.reading);
@@ -111,10 +111,9 @@ impl Reader<'_> {
 
     fn redirects(&mut self) {
         for (from, to) in pairs(self.settings.value(Role::Redirects).unwrap_or_default(), ':') {
-            let listeners = &mut self.reading.intent.listeners;
-            let is = |l: &ListenerIntent, protocol, port: &str| {
-                l.protocol == protocol && port.parse() == Ok(l.port)
-            };
+            let listeners = &mut self.reading.spec.listeners;
+            let is =
+                |l: &ListenerSpec, protocol, port: &str| l.protocol == protocol && port.parse() == Ok(l.port);
             let target = listeners.iter().find(|l| is(l, Protocol::Https, to)).map(|l| l.port);
             match listeners.iter_mut().find(|l| is(l, Protocol::Http, from)) {
                 Some(listener) if target.is_some() => {
@@ -133,9 +132,9 @@ impl Reader<'_> {
     fn joined_groups(&mut self) {
         let key = self.settings.key(Role::JoinGroups);
         for (group, port) in pairs(self.settings.value(Role::JoinGroups).unwrap_or_default(), ':') {
-            let intent = &mut self.reading.intent;
-            let flaw = match intent.listeners.iter_mut().find(|listener| port.parse() == Ok(listener.port)) {
-                _ if intent.instance.id.is_none() => "needs the ID of an existing instance",
+            let spec = &mut self.reading.spec;
+            let flaw = match spec.listeners.iter_mut().find(|listener| port.parse() == Ok(listener.port)) {
+                _ if spec.instance.id.is_none() => "needs the ID of an existing instance",
                 None => "names a port that the Service does not have",
                 Some(listener) if listener.join_group.is_some() => "gives a port a second group",
                 Some(listener) => {

@@ -1,4 +1,4 @@
-//! From a Service's annotations and fields to its [`Intent`], with every complaint on the way.
+//! From a Service's annotations and fields to its [`Spec`], with every complaint on the way.
 
 mod binding;
 mod creation;
@@ -18,8 +18,8 @@ pub use rules::Rules;
 use settings::Settings;
 
 use crate::{
-    BackendMode, BackendRule, DeletionPolicy, Dialect, Exposure, Holder, InstanceId, Intent, IpFamily,
-    IpMode, Layout, Placement, Problem, Publish, Reason, Shown, Transport, Weights,
+    BackendMode, BackendRule, Capabilities, DeletionPolicy, Exposure, InstanceId, IpFamily, IpMode, Layout,
+    Ownership, Placement, Problem, Publish, PublishedAddresses, Reason, Spec, Transport, Weights,
     options::{Part, Role, Scope, Table, pairs},
     problem::quoted,
 };
@@ -71,7 +71,7 @@ pub struct Policy<'a> {
     pub spans_clouds: bool,
     pub pool: Option<&'a str>,
     /// The NodePool's annotations.
-    pub site: &'a Annotations,
+    pub pool_annotations: &'a Annotations,
     /// The PoolService's annotations, which win over the Service's.
     pub overrides: &'a Annotations,
 }
@@ -86,7 +86,7 @@ impl Default for Policy<'_> {
             other_vendors: &[],
             spans_clouds: false,
             pool: None,
-            site: NONE,
+            pool_annotations: NONE,
             overrides: NONE,
         }
     }
@@ -109,7 +109,7 @@ impl fmt::Display for Complaint {
 #[derive(Clone, Debug, Default)]
 pub struct Reading {
     /// With errors, only what could be read.
-    pub intent: Intent,
+    pub spec: Spec,
     /// The instance is the user's, and no ID names it yet.
     pub awaits_id: bool,
     /// The instance that the Service asks for by its ID. An ID that a controller noted is no such request.
@@ -145,14 +145,14 @@ fn add(complaints: &mut Vec<Complaint>, complaint: Complaint) {
     }
 }
 
-pub fn read(dialect: &Dialect, service: &ServiceFacts, policy: Policy<'_>) -> Reading {
+pub fn read(capabilities: &Capabilities, service: &ServiceFacts, policy: Policy<'_>) -> Reading {
     let mut reading = Reading::default();
-    let settings = Settings::gather(&dialect.table, &service.annotations, policy, &mut reading);
-    Reader { dialect, service, settings: &settings, reading }.run(policy, false)
+    let settings = Settings::gather(&capabilities.table, &service.annotations, policy, &mut reading);
+    Reader { capabilities, service, settings: &settings, reading }.run(policy, false)
 }
 
 struct Reader<'a> {
-    dialect: &'a Dialect,
+    capabilities: &'a Capabilities,
     service: &'a ServiceFacts,
     settings: &'a Settings,
     reading: Reading,
@@ -161,7 +161,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn run(mut self, policy: Policy<'_>, makes_listeners: bool) -> Reading {
         self.roles();
-        self.reading.intent.makes_listeners = makes_listeners;
+        self.reading.spec.makes_listeners = makes_listeners;
         self.placement(policy.pool);
         self.instance_options();
         self.listeners();
@@ -169,7 +169,11 @@ impl Reader<'_> {
         self.other_fields();
         self.ip_mode();
         self.foreign_keys(policy);
-        (self.dialect.rules)(&mut Rules::new(&self.dialect.table, self.settings, &mut self.reading));
+        (self.capabilities.rules)(&mut Rules::new(
+            &self.capabilities.table,
+            self.settings,
+            &mut self.reading,
+        ));
         self.reading
     }
 
@@ -182,7 +186,7 @@ impl Reader<'_> {
         let mut by_node: BTreeMap<_, _> =
             map(Role::NodeWeights).filter_map(|(node, weight)| Some((node, weight.parse().ok()?))).collect();
         let retains = is(Role::DeletionPolicy, "retain") || settings.is_unreadable(Role::DeletionPolicy);
-        self.reading.intent = Intent {
+        self.reading.spec = Spec {
             exposure: settings.value(Role::Exposure).map(|value| match value {
                 "public" => Exposure::Public,
                 _ => Exposure::Private,
@@ -204,10 +208,10 @@ impl Reader<'_> {
                 },
             },
             publish: Publish {
-                addresses: match settings.value(Role::Shown) {
-                    Some("all") => Shown::All,
-                    Some("bound") => Shown::Bound,
-                    _ => Shown::Main,
+                addresses: match settings.value(Role::PublishedAddresses) {
+                    Some("all") => PublishedAddresses::All,
+                    Some("bound") => PublishedAddresses::Bound,
+                    _ => PublishedAddresses::Main,
                 },
                 hostname: settings.value(Role::Hostname).map(str::to_owned),
                 ip_mode: IpMode::Vip,
@@ -217,9 +221,9 @@ impl Reader<'_> {
             take_over: is(Role::TakeOver, "true"),
             release: is(Role::Release, "true"),
             recreate_if_lost: is(Role::RecreateIfLost, "true"),
-            ..Intent::default()
+            ..Spec::default()
         };
-        if is(Role::Backends, "pods") && !self.dialect.pod_backends {
+        if is(Role::Backends, "pods") && !self.capabilities.pod_backends {
             self.unsupported(&settings.key(Role::Backends), "send traffic straight to pods");
         }
     }
@@ -242,10 +246,10 @@ impl Reader<'_> {
         });
         let share_group = settings.value(Role::ShareGroup);
         let inherited =
-            settings.value(Role::InheritedId).filter(|_| self.reading.intent.take_over && id.is_none());
+            settings.value(Role::InheritedId).filter(|_| self.reading.spec.take_over && id.is_none());
         if share_group.is_some() {
             let key = settings.key(Role::ShareGroup);
-            if self.dialect.layout == Layout::OneList {
+            if self.capabilities.layout == Layout::OneList {
                 self.unsupported(&key, "form share groups, since an instance has one backend list");
             } else if id.or(inherited).is_some() {
                 self.reading.refuse(
@@ -256,9 +260,9 @@ impl Reader<'_> {
             }
         }
         self.reading.awaits_id = id.is_none() && settings.value(Role::UserManaged) == Some("true");
-        let is_note = self.dialect.predecessor.id_annotation == Some(&id_key);
+        let is_note = self.capabilities.predecessor.id_annotation == Some(&id_key);
         self.reading.named_instance = id.filter(|_| !is_note).map(Into::into);
-        self.reading.intent.instance = Placement {
+        self.reading.spec.instance = Placement {
             id: id.or(inherited).map(Into::into),
             share_group: share_group.map(str::to_owned),
             inherited: inherited.is_some(),
@@ -267,25 +271,25 @@ impl Reader<'_> {
 
     fn instance_options(&mut self) {
         for part in [Part::Instance, Part::Address] {
-            let (options, idle) = self.settings.options(&self.dialect.table, part, None, &mut self.reading);
-            self.reading.intent.options.extend(options);
+            let (options, idle) =
+                self.settings.options(&self.capabilities.table, part, None, &mut self.reading);
+            self.reading.spec.options.extend(options);
             for (key, why) in idle {
                 self.reading.warn(&key, why);
             }
         }
         // A take-over finds a released instance by its name, so a guest must not plant such a name.
-        let intent = &self.reading.intent;
-        let planted = intent.options.iter().find(|(_, value)| Holder::parse(value).is_some());
-        if let Some((name, value)) = planted.filter(|_| intent.instance.id.is_some()) {
-            let message =
-                format!("{value:?} would mark an existing instance as Fairlead's; use another name");
-            self.reading.refuse(Reason::InvalidAnnotation, &self.dialect.table.key(name), message);
+        let spec = &self.reading.spec;
+        let planted = spec.options.iter().find(|(_, value)| Ownership::parse(value).is_some());
+        if let Some((name, value)) = planted.filter(|_| spec.instance.id.is_some()) {
+            let message = format!("{value:?} would tag an existing instance as Fairlead's; use another name");
+            self.reading.refuse(Reason::InvalidAnnotation, &self.capabilities.table.key(name), message);
         }
     }
 
     fn foreign_keys(&mut self, policy: Policy<'_>) {
-        let (table, provider) = (&self.dialect.table, self.dialect.name);
-        let is_private = self.reading.intent.exposure == Some(Exposure::Private);
+        let (table, provider) = (&self.capabilities.table, self.capabilities.name);
+        let is_private = self.reading.spec.exposure == Some(Exposure::Private);
         for (key, value) in &self.service.annotations {
             let Some(other) =
                 policy.other_vendors.iter().find(|other| creation::is_foreign(table, other, key))
@@ -310,7 +314,7 @@ impl Reader<'_> {
 
     fn source_ranges(&mut self) {
         const KEY: &str = "spec.loadBalancerSourceRanges";
-        let (texts, most) = (&self.service.source_ranges, self.dialect.acl_entries);
+        let (texts, most) = (&self.service.source_ranges, self.capabilities.acl_entries);
         let mut ranges = Vec::new();
         for text in texts.iter().take(MAX_LIST_ITEMS) {
             match text.trim().parse::<IpNet>() {
@@ -327,7 +331,7 @@ impl Reader<'_> {
         if texts.is_empty() || (everyone(&v4) && (v6.is_empty() || everyone(&v6))) {
             return;
         }
-        let intent = &self.reading.intent;
+        let spec = &self.reading.spec;
         if most == 0 {
             self.unsupported(
                 KEY,
@@ -335,14 +339,14 @@ impl Reader<'_> {
             );
         } else if texts.len() > most {
             self.unsupported(KEY, &format!("hold more than {most} ranges"));
-        } else if intent.listeners.iter().any(|listener| !self.dialect.manages(intent, listener)) {
+        } else if spec.listeners.iter().any(|listener| !self.capabilities.manages(spec, listener)) {
             self.unsupported(KEY, "restrict clients on listeners that are the user's");
         }
         // An invalid Service is narrowed too, to as many of its ranges as can be expressed.
         ranges.truncate(most.max(1));
         ranges.sort();
         ranges.dedup();
-        self.reading.intent.source_ranges =
+        self.reading.spec.source_ranges =
             if ranges.is_empty() { vec![IpFamily::IPv4.nobody()] } else { ranges };
     }
 
@@ -351,11 +355,11 @@ impl Reader<'_> {
         if let Some(text) = &service.requested_address {
             match text.trim().parse() {
                 // Manifests often name the address that the Service already has.
-                _ if !self.dialect.requested_address && service.addresses.contains(text) => {}
-                _ if !self.dialect.requested_address => {
+                _ if !self.capabilities.requested_address && service.addresses.contains(text) => {}
+                _ if !self.capabilities.requested_address => {
                     self.unsupported("spec.loadBalancerIP", "use a given address");
                 }
-                Ok(ip) => self.reading.intent.requested_address = Some(ip),
+                Ok(ip) => self.reading.spec.requested_address = Some(ip),
                 Err(_) => self.reading.refuse(
                     Reason::InvalidAnnotation,
                     "spec.loadBalancerIP",
@@ -363,7 +367,7 @@ impl Reader<'_> {
                 ),
             }
         }
-        let family = self.reading.intent.backends.family;
+        let family = self.reading.spec.backends.family;
         let families = if service.families.is_empty() { &[IpFamily::IPv4][..] } else { &service.families };
         if service.requires_dual_stack {
             self.unsupported("spec.ipFamilyPolicy", "give one Service addresses of both IP families");
@@ -383,17 +387,18 @@ impl Reader<'_> {
     }
 
     fn ip_mode(&mut self) {
-        let intent = &mut self.reading.intent;
+        let spec = &mut self.reading.spec;
         let proxies = match self.settings.value(Role::IpMode) {
             Some(mode) => mode == "Proxy",
-            None => {
-                intent.listeners.iter().any(|l| l.protocol.is_l7() || self.dialect.traits(l).proxy_protocol)
-            }
+            None => spec
+                .listeners
+                .iter()
+                .any(|l| l.protocol.is_l7() || self.capabilities.traits(l).proxy_protocol),
         };
-        intent.publish.ip_mode = if proxies { IpMode::Proxy } else { IpMode::Vip };
+        spec.publish.ip_mode = if proxies { IpMode::Proxy } else { IpMode::Vip };
     }
 
     fn unsupported(&mut self, key: &str, what: &str) {
-        self.reading.refuse(Reason::Unsupported, key, format!("{} cannot {what}", self.dialect.name));
+        self.reading.refuse(Reason::Unsupported, key, format!("{} cannot {what}", self.capabilities.name));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Reading, settings::Settings};
 use crate::{
-    Intent, Reason,
+    Reason, Spec,
     options::{Role, Table},
 };
 
@@ -18,12 +18,12 @@ impl<'a> Rules<'a> {
     }
 
     /// What has been read. It holds the valid annotated options, and no defaults.
-    pub fn intent(&self) -> &Intent {
-        &self.reading.intent
+    pub fn spec(&self) -> &Spec {
+        &self.reading.spec
     }
 
-    pub fn intent_mut(&mut self) -> &mut Intent {
-        &mut self.reading.intent
+    pub fn spec_mut(&mut self) -> &mut Spec {
+        &mut self.reading.spec
     }
 
     /// A role's value, and the key that set it.

@@ -50,7 +50,9 @@ impl Settings {
     /// Lays what was asked over the provider's policy.
     pub fn over(mut asked: Layer, table: &Table, policy: Policy<'_>, reading: &mut Reading) -> Self {
         for row in table.rows.iter().filter(|row| row.from_pool) {
-            asked.options.extend(winner(table, row, policy.site).map(|setting| (row.name, setting)));
+            asked
+                .options
+                .extend(winner(table, row, policy.pool_annotations).map(|setting| (row.name, setting)));
         }
         let enforced = Layer::read(table, policy.enforce, reading);
         for (role, rule) in &enforced.roles {
@@ -123,8 +125,9 @@ impl Settings {
         let all = options.clone();
         let mut idle = Vec::new();
         for row in table.of(part) {
-            let when =
-                row.only_when.map(|(gate, values)| format!("{} is {}", table.key(gate), values.join(" or ")));
+            let when = row.only_when.map(|(prerequisite, values)| {
+                format!("{} is {}", table.key(prerequisite), values.join(" or "))
+            });
             let is_set = self.layers().iter().any(|layer| layer.option(row.name, port).is_some());
             if !table.applies(row, part, &all) {
                 options.remove(row.name);

@@ -81,7 +81,7 @@ fn a_portable_key_may_repeat_a_vendors_but_not_contradict_it() {
 #[test]
 fn the_current_key_wins_even_when_it_is_empty() {
     let service = service(&[(80, 30080)], &[("scheduler", ""), ("old.example/scheduler", "wrr")]);
-    assert!(reading(&service).intent.listeners[0].options.is_empty());
+    assert!(reading(&service).spec.listeners[0].options.is_empty());
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn an_option_for_one_port_cannot_get_around_enforce() {
 #[test]
 fn an_unreadable_deletion_policy_retains() {
     let service = service(&[], &[("fairlead.dev/deletion-policy", "retian")]);
-    assert_eq!(reading(&service).intent.deletion_policy, DeletionPolicy::Retain);
+    assert_eq!(reading(&service).spec.deletion_policy, DeletionPolicy::Retain);
 }
 
 #[test]
@@ -108,18 +108,18 @@ fn an_unreadable_value_counts_only_where_a_readable_one_would() {
         read(&CLOUD, &garbled, Policy { enforce: &plain.annotations, ..Policy::default() }),
         read(&CLOUD, &plain, Policy { defaults: &garbled.annotations, ..Policy::default() }),
     ] {
-        assert_eq!((reading.intent.paused, reading.intent.deletion_policy), (false, DeletionPolicy::Delete));
+        assert_eq!((reading.spec.paused, reading.spec.deletion_policy), (false, DeletionPolicy::Delete));
     }
 }
 
 #[test]
 fn an_invalid_service_can_only_narrow_what_is_open() {
-    let intent = |ports: &[_], scheduler, ranges: &[&str]| {
+    let spec = |ports: &[_], scheduler, ranges: &[&str]| {
         let source_ranges = ranges.iter().map(|&range| range.into()).collect();
-        reading(&ServiceFacts { source_ranges, ..service(ports, &[("scheduler", scheduler)]) }).intent
+        reading(&ServiceFacts { source_ranges, ..service(ports, &[("scheduler", scheduler)]) }).spec
     };
-    let valid = intent(&[(80, 30080), (81, 30081)], "wrr", &["10.0.0.0/8"]);
-    let broken = intent(&[(80, 30090), (82, 30082)], "oops", &["10.1.0.0/16", "192.0.2.0/24"]);
-    assert_eq!(valid.following(&broken), intent(&[(80, 30090)], "wrr", &["10.1.0.0/16"]));
-    assert_eq!(valid.following(&intent(&[(80, 30080)], "oops", &[])).source_ranges, valid.source_ranges);
+    let valid = spec(&[(80, 30080), (81, 30081)], "wrr", &["10.0.0.0/8"]);
+    let broken = spec(&[(80, 30090), (82, 30082)], "oops", &["10.1.0.0/16", "192.0.2.0/24"]);
+    assert_eq!(valid.following(&broken), spec(&[(80, 30090)], "wrr", &["10.1.0.0/16"]));
+    assert_eq!(valid.following(&spec(&[(80, 30080)], "oops", &[])).source_ranges, valid.source_ranges);
 }

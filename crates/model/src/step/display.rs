@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Change, Holder, Options, Step, problem::some_of};
+use crate::{Change, Options, Ownership, Step, problem::some_of};
 
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -21,55 +21,55 @@ impl fmt::Display for Change {
                 let set = set.iter().map(|(key, value)| format!("{key:?}={value:?}"));
                 write!(f, "tag the instance: {}", some_of(set.chain(removed)))
             }
-            Self::MarkInstance(holder) => write!(f, "{} the instance", verb(holder)),
+            Self::SetInstanceOwner(ownership) => write!(f, "{} the instance", verb(ownership)),
             Self::FlagReuse(true) => write!(f, "flag the instance as used by this cluster"),
             Self::FlagReuse(false) => write!(f, "remove this cluster's flag from the instance"),
             Self::DeleteInstance { id, .. } => write!(f, "delete instance {id}"),
             Self::CreateAddress(_) => write!(f, "create a public address"),
             Self::UpdateAddress { id, changes } => write!(f, "update address {id}: {}", pairs(changes)),
-            Self::MarkAddress { id, holder } => write!(f, "{} address {id}", verb(holder)),
+            Self::SetAddressOwner { id, ownership } => write!(f, "{} address {id}", verb(ownership)),
             Self::BindAddress(id) => write!(f, "bind address {id}"),
             Self::UnbindAddress(id) => write!(f, "unbind address {id}"),
             Self::DeleteAddress { id, .. } => write!(f, "delete address {id}"),
-            Self::DeleteMark(mark) => write!(f, "delete the unused mark {mark}"),
+            Self::DeleteOwnerTag(owner_tag) => write!(f, "delete the unused owner tag {owner_tag}"),
             Self::CreateAcl { .. } => write!(f, "create an ACL"),
             Self::AddRanges { acl, ranges } => write!(f, "add to ACL {acl}: {}", some_of(ranges)),
             Self::RemoveRanges { acl, ranges } => write!(f, "remove from ACL {acl}: {}", some_of(ranges)),
-            Self::MarkAcl { acl, holder } => write!(f, "{} ACL {acl}", verb(holder)),
+            Self::SetAclOwner { acl, ownership } => write!(f, "{} ACL {acl}", verb(ownership)),
             Self::DeleteAcl(acl) => write!(f, "delete ACL {acl}"),
-            Self::CreateGroup(new) if new.members.is_empty() => write!(f, "create group {}", new.label),
+            Self::CreateGroup(new) if new.backends.is_empty() => write!(f, "create group {}", new.label),
             Self::CreateGroup(new) => {
-                write!(f, "create group {} with {}", new.label, some_of(new.members.keys()))
+                write!(f, "create group {} with {}", new.label, some_of(new.backends.keys()))
             }
-            Self::MarkGroup { group, holder, .. } => write!(f, "{} group {group}", verb(holder)),
+            Self::SetGroupOwner { group, ownership, .. } => write!(f, "{} group {group}", verb(ownership)),
             Self::DeleteGroup(group) => write!(f, "delete group {group}"),
-            Self::AddMembers { group, members } => {
-                write!(f, "add to group {group}: {}", some_of(members.keys()))
+            Self::AddBackends { group, backends } => {
+                write!(f, "add to group {group}: {}", some_of(backends.keys()))
             }
-            Self::WeighMembers { group, members } => {
-                let weights = members.iter().map(|(member, weight)| format!("{member}={weight}"));
+            Self::WeighBackends { group, backends } => {
+                let weights = backends.iter().map(|(backend, weight)| format!("{backend}={weight}"));
                 write!(f, "set weights in group {group}: {}", some_of(weights))
             }
-            Self::RemoveMembers { group, members } => {
-                write!(f, "remove from group {group}: {}", some_of(members))
+            Self::RemoveBackends { group, backends } => {
+                write!(f, "remove from group {group}: {}", some_of(backends))
             }
             Self::CreateListener { listener, .. } => write!(f, "create {listener}"),
             Self::UpdateListener { listener, changes } if changes.is_empty() => {
                 write!(f, "update the group or ACL of {listener}")
             }
             Self::UpdateListener { listener, changes } => write!(f, "update {listener}: {}", pairs(changes)),
-            Self::MarkListener(listener) => write!(f, "{} {listener}", verb(&listener.holder)),
+            Self::SetListenerOwner(listener) => write!(f, "{} {listener}", verb(&listener.ownership)),
             Self::StartListener(listener) => write!(f, "start {listener}"),
             Self::DeleteListener { listener, .. } => write!(f, "delete {listener}"),
         }
     }
 }
 
-fn verb(holder: &Holder) -> &'static str {
-    match holder {
-        Holder::Fairlead(_) => "adopt",
-        Holder::Retained { .. } => "retain",
-        Holder::Nobody | Holder::Vendor(_) | Holder::Untagged(_) => "release",
+fn verb(ownership: &Ownership) -> &'static str {
+    match ownership {
+        Ownership::Fairlead(_) => "adopt",
+        Ownership::Retained { .. } => "retain",
+        Ownership::Nobody | Ownership::Vendor(_) | Ownership::Untagged(_) => "release",
     }
 }
 

@@ -6,8 +6,8 @@ use std::{
 };
 
 use crate::{
-    Acl, AclId, Address, AddressId, Change, Effect, Exposure, Group, GroupId, Holder, Instance,
-    InstanceState, Listener, Mark, Members, NewInstance, Observed, Registration, Reuse, Step,
+    Acl, AclId, Address, AddressId, BackendGroup, Backends, Change, Effect, Exposure, GroupId, Instance,
+    InstanceState, Listener, NewInstance, Observed, OwnerTag, Ownership, Registration, Reuse, Step,
 };
 
 impl Observed {
@@ -40,13 +40,13 @@ impl Observed {
             Change::CreateInstance(new) => self.instance = Some(new.stand_in()),
             Change::DeleteInstance { id, .. } => {
                 self.instance.take_if(|instance| instance.id == *id);
-                self.mark_deleted |= self.instance.is_none();
+                self.owner_tag_deleted |= self.instance.is_none();
                 self.duplicates.retain(|instance| instance.id != *id);
             }
-            Change::DeleteMark(_) => self.mark_deleted = true,
+            Change::DeleteOwnerTag(_) => self.owner_tag_deleted = true,
             Change::CreateAddress(new) => self.addresses.push(Address {
                 id: NEW.into(),
-                holder: Holder::Fairlead(new.mark),
+                ownership: Ownership::Fairlead(new.owner_tag),
                 ip: UNKNOWN_IP,
                 bound_to: None,
                 unusable: None,
@@ -56,20 +56,24 @@ impl Observed {
             Change::UpdateAddress { id, changes } => {
                 self.edit_address(id, |a| a.options.extend(changes.clone()));
             }
-            Change::MarkAddress { id, holder } => self.edit_address(id, |a| a.holder = holder.clone()),
+            Change::SetAddressOwner { id, ownership } => {
+                self.edit_address(id, |a| a.ownership = ownership.clone());
+            }
             Change::BindAddress(id) => self.edit_address(id, |a| a.bound_to = instance_id),
             Change::UnbindAddress(id) => self.edit_address(id, |a| a.bound_to = None),
             Change::DeleteAddress { id, .. } => self.addresses.retain(|address| address.id != *id),
             Change::CreateAcl { .. } => self.acls.push(Acl {
                 id: name.map_or_else(|| format!("{NEW} for {}", step.by).into(), Into::into),
-                holder: Holder::Fairlead(step.by.mark),
+                ownership: Ownership::Fairlead(step.by.owner_tag),
                 ranges: BTreeSet::new(),
             }),
             Change::AddRanges { acl, ranges } => self.edit_acl(acl, |acl| acl.ranges.extend(ranges)),
             Change::RemoveRanges { acl, ranges } => {
                 self.edit_acl(acl, |acl| acl.ranges = &acl.ranges - ranges);
             }
-            Change::MarkAcl { acl, holder } => self.edit_acl(acl, |acl| acl.holder = holder.clone()),
+            Change::SetAclOwner { acl, ownership } => {
+                self.edit_acl(acl, |acl| acl.ownership = ownership.clone());
+            }
             Change::DeleteAcl(id) => self.acls.retain(|acl| acl.id != *id),
             _ => {}
         }
@@ -91,7 +95,7 @@ impl NewInstance {
     fn stand_in(&self) -> Instance {
         Instance {
             id: NEW.into(),
-            holder: Holder::Fairlead(self.mark),
+            ownership: Ownership::Fairlead(self.owner_tag),
             public: Vec::from_iter((self.exposure == Exposure::Public).then_some(UNKNOWN_IP)),
             options: self.options.clone(),
             tags: self.tags.clone(),
@@ -102,7 +106,7 @@ impl NewInstance {
 
 impl Instance {
     fn record(&mut self, step: &Step, name: Option<String>) {
-        let own = Holder::Fairlead(step.by.mark);
+        let own = Ownership::Fairlead(step.by.owner_tag);
         match &step.change {
             Change::StartInstance => self.state = InstanceState::Active,
             Change::UpdateInstance(changes) => self.options.extend(changes.clone()),
@@ -110,28 +114,33 @@ impl Instance {
                 self.tags.retain(|key, _| !remove.contains(key));
                 self.tags.extend(set.clone());
             }
-            Change::MarkInstance(holder) => self.holder = holder.clone(),
+            Change::SetInstanceOwner(ownership) => self.ownership = ownership.clone(),
             Change::FlagReuse(on) => self.reuse = if *on { Reuse::Flagged } else { Reuse::Open },
             Change::CreateGroup(new) => {
                 let id = name.unwrap_or_else(|| format!("{NEW} {} for {}", new.label, step.by)).into();
-                let mut group = Group { id, holder: own, label: new.label.clone(), ..Group::default() };
-                group.weigh(&new.members, step.by.mark);
+                let mut group =
+                    BackendGroup { id, ownership: own, label: new.label.clone(), ..BackendGroup::default() };
+                group.weigh(&new.backends, step.by.owner_tag);
                 self.groups.push(group);
             }
-            Change::MarkGroup { group, holder, label } => {
-                self.edit_group(group, |group| (group.holder, group.label) = (holder.clone(), label.clone()));
+            Change::SetGroupOwner { group, ownership, label } => {
+                self.edit_group(group, |group| {
+                    (group.ownership, group.label) = (ownership.clone(), label.clone());
+                });
             }
             Change::DeleteGroup(id) => self.groups.retain(|group| group.id != *id),
-            Change::AddMembers { group, members } | Change::WeighMembers { group, members } => {
-                self.edit_group(group, |group| group.weigh(members, step.by.mark));
+            Change::AddBackends { group, backends } | Change::WeighBackends { group, backends } => {
+                self.edit_group(group, |group| group.weigh(backends, step.by.owner_tag));
             }
-            Change::RemoveMembers { group, members } => {
-                self.edit_group(group, |group| group.members.retain(|member, _| !members.contains(member)));
+            Change::RemoveBackends { group, backends } => {
+                self.edit_group(group, |group| {
+                    group.backends.retain(|backend, _| !backends.contains(backend));
+                });
             }
             Change::CreateListener { listener, .. } => {
                 self.listeners.push(Listener { handle: name, ..listener.clone() });
             }
-            Change::UpdateListener { listener, .. } | Change::MarkListener(listener) => {
+            Change::UpdateListener { listener, .. } | Change::SetListenerOwner(listener) => {
                 self.put(listener.clone());
             }
             Change::StartListener(listener) => self.put(Listener { running: true, ..listener.clone() }),
@@ -142,7 +151,7 @@ impl Instance {
         }
     }
 
-    fn edit_group(&mut self, id: &GroupId, edit: impl FnOnce(&mut Group)) {
+    fn edit_group(&mut self, id: &GroupId, edit: impl FnOnce(&mut BackendGroup)) {
         self.groups.iter_mut().find(|group| group.id == *id).map(edit);
     }
 
@@ -153,12 +162,12 @@ impl Instance {
     }
 }
 
-impl Group {
-    fn weigh(&mut self, members: &Members, by: Mark) {
-        let holder = (self.holder == Holder::Nobody).then(|| Box::new(Holder::Fairlead(by)));
-        for (member, weight) in members {
-            let new = || Registration { holder: holder.clone(), ..Registration::default() };
-            self.members.entry(member.clone()).or_insert_with(new).weight = *weight;
+impl BackendGroup {
+    fn weigh(&mut self, backends: &Backends, by: OwnerTag) {
+        let ownership = (self.ownership == Ownership::Nobody).then_some(Ownership::Fairlead(by));
+        for (backend, weight) in backends {
+            let new = || Registration { ownership: ownership.clone(), ..Registration::default() };
+            self.backends.entry(backend.clone()).or_insert_with(new).weight = *weight;
         }
     }
 }

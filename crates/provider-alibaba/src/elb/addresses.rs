@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use fairlead_cloud_client::{poll, wire::Params};
 use fairlead_model::{
-    Address, AddressId, Claimant, CloudResult, Effect, Fault, Holder, Instance, InstanceId, Mark, NewAddress,
-    Options, options::Part,
+    Address, AddressId, CloudResult, Effect, Fault, Instance, InstanceId, NewAddress, Options, Owner,
+    OwnerTag, Ownership, options::Part,
 };
 
 use super::{
@@ -24,18 +24,22 @@ fn allocation(id: &AddressId) -> Params {
 }
 
 impl Elb {
-    /// A crash can leave an EIP unbound, so ours are looked for by name. The instance's own mark is
+    /// A crash can leave an EIP unbound, so ours are looked for by name. The instance's own owner tag is
     /// among those names, since it may be that of an earlier owner.
     pub(super) async fn addresses_of(
         &self,
-        home: Mark,
+        instance_tag: OwnerTag,
         instance: Option<&Instance>,
     ) -> CloudResult<Vec<Address>> {
-        let marks: BTreeSet<_> = instance.and_then(|it| it.holder.mark()).into_iter().chain([home]).collect();
+        let owner_tags: BTreeSet<_> =
+            instance.and_then(|it| it.ownership.owner_tag()).into_iter().chain([instance_tag]).collect();
         let mut found: Vec<wire::Eip> = Vec::new();
-        for mark in marks.into_iter().filter(|mark| *mark == home || home.succeeds(*mark)) {
-            let named: Vec<wire::Eip> = self.all(LIST_EIPS, Params::new().set("EipName", mark)).await?;
-            found.extend(named.into_iter().filter(|eip| self.holder(eip).is(mark)));
+        for owner_tag in owner_tags
+            .into_iter()
+            .filter(|owner_tag| *owner_tag == instance_tag || instance_tag.succeeds(*owner_tag))
+        {
+            let named: Vec<wire::Eip> = self.all(LIST_EIPS, Params::new().set("EipName", owner_tag)).await?;
+            found.extend(named.into_iter().filter(|eip| self.ownership(eip).is(owner_tag)));
         }
         if let Some(Instance { id, .. }) = instance
             && !found.iter().any(|eip| eip.fields.get("InstanceId").as_deref() == Some(id.as_str()))
@@ -61,8 +65,8 @@ impl Elb {
             .ok_or_else(|| LIST_EIPS.error(Fault::Busy, "Changing", format!("{} is changing", eip.id)))
     }
 
-    fn holder(&self, eip: &wire::Eip) -> Holder {
-        self.marks.named(&eip.fields.get("Name").unwrap_or_default())
+    fn ownership(&self, eip: &wire::Eip) -> Ownership {
+        self.owner_tags.named(&eip.fields.get("Name").unwrap_or_default())
     }
 
     /// `None` in the middle of a change.
@@ -71,7 +75,7 @@ impl Elb {
             |name: &str| eip.fields.get(if name == "InstanceChargeType" { "ChargeType" } else { name });
         Some(Address {
             id: eip.id.clone(),
-            holder: self.holder(eip),
+            ownership: self.ownership(eip),
             ip: field("IpAddress")?.parse().ok()?,
             bound_to: match field("Status")?.to_lowercase().as_str() {
                 "available" => None,
@@ -106,7 +110,7 @@ impl Elb {
         let params = Params::new()
             .maybe("EnsRegionId", instance.options.get(SITE))
             .all(TABLE.fields(Part::Address, &new.options))
-            .set("Name", new.mark)
+            .set("Name", new.owner_tag)
             .set("ClientToken", &new.token);
         let made: wire::Eip = self.api.call(CREATE_EIP, &params).await?;
         self.wait_until_bound(&made.id, None).await.map(Effect::Address)
@@ -116,9 +120,17 @@ impl Elb {
         self.api.write(MODIFY_EIP, &allocation(id).all(TABLE.fields(Part::Address, changes))).await
     }
 
-    pub(super) async fn mark_eip(&self, id: &AddressId, holder: &Holder, by: &Claimant) -> CloudResult<()> {
+    pub(super) async fn set_eip_owner(
+        &self,
+        id: &AddressId,
+        ownership: &Ownership,
+        by: &Owner,
+    ) -> CloudResult<()> {
         self.api
-            .write(MODIFY_EIP, &allocation(id).set("Name", self.marks.rename(id.as_str(), holder, by)))
+            .write(
+                MODIFY_EIP,
+                &allocation(id).set("Name", self.owner_tags.rename(id.as_str(), ownership, by)),
+            )
             .await
     }
 

@@ -13,7 +13,9 @@ impl Elb {
         match &step.change {
             Change::CreateInstance(new) => return self.create_instance(new).await,
             Change::StartInstance => self.start_instance(&instance()?.id).await,
-            Change::MarkInstance(holder) => self.mark_instance(&instance()?.id, holder, by).await,
+            Change::SetInstanceOwner(ownership) => {
+                self.set_instance_owner(&instance()?.id, ownership, by).await
+            }
             Change::DeleteInstance { id, .. } => {
                 let doomed =
                     observed.instance_by_id(id).ok_or_else(|| unexpected("there is no such instance"))?;
@@ -22,14 +24,14 @@ impl Elb {
 
             Change::CreateAddress(new) => return self.create_eip(instance()?, new).await,
             Change::UpdateAddress { id, changes } => self.update_eip(id, changes).await,
-            Change::MarkAddress { id, holder } => self.mark_eip(id, holder, by).await,
+            Change::SetAddressOwner { id, ownership } => self.set_eip_owner(id, ownership, by).await,
             Change::BindAddress(id) => self.bind_eip(id, &instance()?.id).await,
             Change::UnbindAddress(id) => self.unbind_eip(id).await,
             Change::DeleteAddress { id, .. } => self.delete_eip(id).await,
 
-            Change::AddMembers { members, .. } => self.add_backends(&instance()?.id, members).await,
-            Change::WeighMembers { members, .. } => self.weigh_backends(&instance()?.id, members).await,
-            Change::RemoveMembers { members, .. } => self.remove_backends(instance()?, members).await,
+            Change::AddBackends { backends, .. } => self.add_backends(&instance()?.id, backends).await,
+            Change::WeighBackends { backends, .. } => self.weigh_backends(&instance()?.id, backends).await,
+            Change::RemoveBackends { backends, .. } => self.remove_backends(instance()?, backends).await,
 
             Change::CreateListener { listener, .. } => {
                 self.create_listener(&instance()?.id, listener, by).await
@@ -37,7 +39,7 @@ impl Elb {
             Change::UpdateListener { listener, changes } => {
                 self.update_listener(&instance()?.id, listener, changes, by).await
             }
-            Change::MarkListener(listener) => {
+            Change::SetListenerOwner(listener) => {
                 self.update_listener(&instance()?.id, listener, &Options::new(), by).await
             }
             Change::StartListener(listener) => self.start_listener(&instance()?.id, listener).await,
@@ -46,14 +48,14 @@ impl Elb {
             Change::UpdateInstance(_)
             | Change::TagInstance { .. }
             | Change::FlagReuse(_)
-            | Change::DeleteMark(_)
+            | Change::DeleteOwnerTag(_)
             | Change::CreateAcl { .. }
             | Change::AddRanges { .. }
             | Change::RemoveRanges { .. }
-            | Change::MarkAcl { .. }
+            | Change::SetAclOwner { .. }
             | Change::DeleteAcl(_)
             | Change::CreateGroup(_)
-            | Change::MarkGroup { .. }
+            | Change::SetGroupOwner { .. }
             | Change::DeleteGroup(_) => Err(unexpected("ELB has no such step")),
         }?;
         Ok(Effect::AsPlanned)

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use fairlead_cloud_client::Action;
 use fairlead_model::{
-    CloudResult, Group, Host, Instance, InstanceId, Located, Member, Members, Registration, Server, ServerId,
-    ServerKind,
+    Backend, BackendGroup, Backends, CloudResult, Host, Instance, InstanceId, Located, Registration, Server,
+    ServerId, ServerKind,
 };
 use serde_json::{Map, Value, json};
 
@@ -28,20 +28,24 @@ pub fn locate(host: &Host) -> Located {
 }
 
 /// A member's handle is what its removal should repeat, as JSON.
-pub fn list(instance: &InstanceId, backends: &[wire::Backend]) -> Group {
-    let entry = |backend: &wire::Backend| {
-        let read = |name: &str| backend.fields.get(name);
+pub fn list(instance: &InstanceId, entries: &[wire::BackendEntry]) -> BackendGroup {
+    let registered = |entry: &wire::BackendEntry| {
+        let read = |name: &str| entry.fields.get(name);
         let port = read("Port").and_then(|port| port.parse::<u16>().ok()).filter(|port| *port != 0);
         let handle = json!({"Type": read("Type"), "Ip": read("Ip"), "Port": port}).to_string();
-        let member = Member { server: server(backend.server_id.clone()), port: None };
-        (member, Registration { weight: backend.weight, holder: None, handle: Some(handle.into()) })
+        let backend = Backend { server: server(entry.server_id.clone()), port: None };
+        (backend, Registration { weight: entry.weight, ownership: None, handle: Some(handle) })
     };
-    Group { id: instance.as_str().into(), members: backends.iter().map(entry).collect(), ..Group::default() }
+    BackendGroup {
+        id: instance.as_str().into(),
+        backends: entries.iter().map(registered).collect(),
+        ..BackendGroup::default()
+    }
 }
 
-fn weighed(members: &Members) -> Value {
-    let item = |(member, weight): (&Member, _)| json!({"ServerId": member.server.id, "Type": "ens", "Weight": weight});
-    members.iter().map(item).collect()
+fn weighed(backends: &Backends) -> Value {
+    let item = |(backend, weight): (&Backend, _)| json!({"ServerId": backend.server.id, "Type": "ens", "Weight": weight});
+    backends.iter().map(item).collect()
 }
 
 impl Elb {
@@ -49,8 +53,8 @@ impl Elb {
         self.api.write(action, &about(id).set("BackendServers", items)).await
     }
 
-    pub(super) async fn add_backends(&self, id: &InstanceId, members: &Members) -> CloudResult<()> {
-        let add = || self.edit_backends(ADD_BACKENDS, id, weighed(members));
+    pub(super) async fn add_backends(&self, id: &InstanceId, backends: &Backends) -> CloudResult<()> {
+        let add = || self.edit_backends(ADD_BACKENDS, id, weighed(backends));
         match add().await {
             // If it comes again once the ELB is at rest, it is about a server.
             Err(error) if error.code == WRONG_INSTANCE_STATUS => self.instance_at_rest(id).await?,
@@ -59,26 +63,26 @@ impl Elb {
         add().await
     }
 
-    pub(super) async fn weigh_backends(&self, id: &InstanceId, members: &Members) -> CloudResult<()> {
-        self.edit_backends(WEIGH_BACKENDS, id, weighed(members)).await
+    pub(super) async fn weigh_backends(&self, id: &InstanceId, backends: &Backends) -> CloudResult<()> {
+        self.edit_backends(WEIGH_BACKENDS, id, weighed(backends)).await
     }
 
     pub(super) async fn remove_backends(
         &self,
         instance: &Instance,
-        members: &BTreeSet<Member>,
+        backends: &BTreeSet<Backend>,
     ) -> CloudResult<()> {
-        let item = |member: &Member| {
-            let registration = instance.groups.iter().find_map(|list| list.members.get(member));
+        let item = |backend: &Backend| {
+            let registration = instance.groups.iter().find_map(|list| list.backends.get(backend));
             let handle = registration.and_then(|known| known.handle.as_deref());
             let mut item: Map<_, _> =
                 handle.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
             item.retain(|_, value| !value.is_null());
-            item.insert("ServerId".into(), member.server.id.as_str().into());
+            item.insert("ServerId".into(), backend.server.id.as_str().into());
             // The reference calls it optional, but all of Alibaba's own clients send it.
             item.insert("Weight".into(), registration.map_or(0, |known| known.weight).into());
             item
         };
-        self.edit_backends(REMOVE_BACKENDS, &instance.id, members.iter().map(item).collect()).await
+        self.edit_backends(REMOVE_BACKENDS, &instance.id, backends.iter().map(item).collect()).await
     }
 }

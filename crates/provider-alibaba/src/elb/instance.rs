@@ -2,7 +2,7 @@
 
 use fairlead_cloud_client::{poll, wire::Params};
 use fairlead_model::{
-    Claimant, CloudResult, Effect, Holder, Instance, InstanceId, InstanceState, NewInstance, options::Part,
+    CloudResult, Effect, Instance, InstanceId, InstanceState, NewInstance, Owner, Ownership, options::Part,
 };
 
 use super::{
@@ -16,35 +16,37 @@ use super::{
 impl Elb {
     pub(super) async fn create_instance(&self, new: &NewInstance) -> CloudResult<Effect> {
         let params = Params::new().all(TABLE.fields(Part::Instance, &new.options));
-        let params = params.set("LoadBalancerName", new.mark).set("ClientToken", &new.token);
+        let params = params.set("LoadBalancerName", new.owner_tag).set("ClientToken", &new.token);
         let made: wire::LoadBalancer = self.api.call(CREATE_INSTANCE, &params).await?;
-        let head = self.instance_at_rest(&made.id).await?;
-        Ok(Effect::Instance(Box::new(self.whole(head).await?)))
+        let summary = self.instance_at_rest(&made.id).await?;
+        Ok(Effect::Instance(Box::new(self.whole(summary).await?)))
     }
 
     pub(super) async fn instance_at_rest(&self, id: &InstanceId) -> CloudResult<Instance> {
-        let look =
-            || async { Ok(self.polled_head(id).await?.filter(|head| head.state != InstanceState::Pending)) };
+        let look = || async {
+            Ok(self.polled_summary(id).await?.filter(|summary| summary.state != InstanceState::Pending))
+        };
         poll(&format!("{id} to be ready"), look).await
     }
 
     pub(super) async fn start_instance(&self, id: &InstanceId) -> CloudResult<()> {
         self.api.write(SET_STATUS, &about(id).set("LoadBalancerStatus", "Active")).await?;
-        let look =
-            || async { Ok(self.polled_head(id).await?.filter(|head| head.state == InstanceState::Active)) };
+        let look = || async {
+            Ok(self.polled_summary(id).await?.filter(|summary| summary.state == InstanceState::Active))
+        };
         poll(&format!("{id} to start"), look).await.map(drop)
     }
 
-    pub(super) async fn mark_instance(
+    pub(super) async fn set_instance_owner(
         &self,
         id: &InstanceId,
-        holder: &Holder,
-        by: &Claimant,
+        ownership: &Ownership,
+        by: &Owner,
     ) -> CloudResult<()> {
         self.api
             .write(
                 RENAME_INSTANCE,
-                &about(id).set("LoadBalancerName", self.marks.rename(id.as_str(), holder, by)),
+                &about(id).set("LoadBalancerName", self.owner_tags.rename(id.as_str(), ownership, by)),
             )
             .await
     }
@@ -57,7 +59,7 @@ impl Elb {
             self.delete_listener(id, listener).await?;
         }
         unless_gone(self.api.write(RELEASE_INSTANCE, &Params::new().set("InstanceId", id)).await)?;
-        let look = || async { Ok(self.polled_head(id).await?.is_none().then_some(())) };
+        let look = || async { Ok(self.polled_summary(id).await?.is_none().then_some(())) };
         poll(&format!("{id} to go"), look).await
     }
 }

@@ -4,7 +4,7 @@ use fairlead_cloud_client::{
     Action, poll,
     wire::{Params, unreadable},
 };
-use fairlead_model::{Claimant, CloudResult, Fault, InstanceId, Listener, Options, Protocol, options::Part};
+use fairlead_model::{CloudResult, Fault, InstanceId, Listener, Options, Owner, Protocol, options::Part};
 
 use super::{
     Elb, about,
@@ -76,7 +76,7 @@ impl Elb {
         self.api.call(action, &at_port(id, listener)).await
     }
 
-    /// Adds the mark, the backend port, the state and the options. `None`: it has gone since. An HTTP listener
+    /// Adds the owner tag, the backend port, the state and the options. `None`: it has gone since. An HTTP listener
     /// is only ever a rival.
     pub(super) async fn detailed(
         &self,
@@ -96,7 +96,7 @@ impl Elb {
         };
         let options = TABLE.observe(Part::Listener(listener.protocol), |name| read.fields.get(name));
         Ok((state != State::Gone).then_some(Listener {
-            holder: self.marks.described(&read.description),
+            ownership: self.owner_tags.described(&read.description),
             backend_port: read.backend_server_port,
             running: state == State::Running,
             options,
@@ -133,12 +133,12 @@ impl Elb {
         &self,
         id: &InstanceId,
         listener: &Listener,
-        by: &Claimant,
+        by: &Owner,
     ) -> CloudResult<()> {
         let action = by_protocol(listener, CREATE_TCP_LISTENER, CREATE_UDP_LISTENER);
         let params = at_port(id, listener)
             .maybe("BackendServerPort", listener.backend_port)
-            .set("Description", self.marks.description(listener, by))
+            .set("Description", self.owner_tags.description(listener, by))
             .all(TABLE.fields(Part::Listener(listener.protocol), &listener.options));
         // The port of a deleted listener can stay taken after reads have lost it.
         let attempt = || async {
@@ -171,15 +171,15 @@ impl Elb {
         }
     }
 
-    /// Sets the changes and the mark, and repeats all else as it is now.
+    /// Sets the changes and the owner tag, and repeats all else as it is now.
     pub(super) async fn update_listener(
         &self,
         id: &InstanceId,
         listener: &Listener,
         changes: &Options,
-        by: &Claimant,
+        by: &Owner,
     ) -> CloudResult<()> {
-        // An HTTP listener is taken only to be replaced, so it needs no mark.
+        // An HTTP listener is taken only to be replaced, so it needs no owner tag.
         if listener.protocol.is_l7() {
             return Ok(());
         }
@@ -194,7 +194,7 @@ impl Elb {
             .all(kept)
             .maybe(CHECK_PORT, check_port)
             .all(TABLE.fields(part, changes))
-            .set("Description", self.marks.description(listener, by));
+            .set("Description", self.owner_tags.description(listener, by));
         let action = by_protocol(listener, SET_TCP_LISTENER, SET_UDP_LISTENER);
         let outcome = self.insist(id, listener, action, &params).await;
         // Also after a refusal, for which it may have been stopped.

@@ -7,9 +7,9 @@ mod apply;
 mod backends;
 mod instance;
 mod listeners;
-mod marks;
 mod observe;
 mod options;
+mod owner_tags;
 mod rules;
 mod wire;
 
@@ -18,16 +18,16 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, Driver, SettingsError, wire::Params};
 use fairlead_model::{
-    AccountId, Address, AddressId, Claimant, CloudResult, Dialect, Digest, Effect, Group, Host, Instance,
-    InstanceId, Intent, Layout, Located, Mark, Member, Observed, Predecessor, Provider, Registration, Step,
-    Sweep,
+    AccountId, Address, AddressId, Backend, BackendGroup, Capabilities, CloudResult, Digest, Effect, Host,
+    Instance, InstanceId, Layout, Located, Observed, Owner, OwnerTag, Predecessor, Provider, Registration,
+    Spec, Step, Sweep,
 };
 
 use crate::gateway::{Api, Gateway};
 
-pub const ELB: Driver = Driver { dialect: &DIALECT, connect };
+pub const ELB: Driver = Driver { capabilities: &CAPABILITIES, connect };
 
-static DIALECT: Dialect = Dialect {
+static CAPABILITIES: Capabilities = Capabilities {
     name: "alibaba-elb",
     classes: &["alibabacloud.com/elb"],
     table: options::TABLE,
@@ -35,7 +35,7 @@ static DIALECT: Dialect = Dialect {
     layout: Layout::OneList,
     // The reference allows 20, but Alibaba's own clients stop short of it.
     batch: 19,
-    settle: Duration::from_secs(30),
+    settle_time: Duration::from_secs(30),
     listeners_start_stopped: true,
     separate_address: true,
     needs_pool: true,
@@ -45,14 +45,14 @@ static DIALECT: Dialect = Dialect {
         finalizers: &["service.alibabacloud.com/elb", "service.k8s.alibaba/elb"],
         ..Predecessor::NONE
     },
-    ..Dialect::PLAIN
+    ..Capabilities::PLAIN
 };
 
 struct Elb {
     gateway: Gateway,
     api: Api,
     cluster: Digest,
-    marks: marks::Marks,
+    owner_tags: owner_tags::OwnerTags,
     instance_polls: Batcher<InstanceId, Instance>,
     eip_reads: Batcher<AddressId, wire::Eip>,
 }
@@ -63,7 +63,7 @@ fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
         api: gateway.api(api::host(&connection.region), "2017-11-10", api::classify)?,
         gateway,
         cluster: connection.cluster,
-        marks: marks::Marks { vendor_cluster: connection.vendor_cluster_id },
+        owner_tags: owner_tags::OwnerTags { vendor_cluster: connection.vendor_cluster_id },
         instance_polls: Batcher::new(usize::MAX),
         eip_reads: Batcher::new(api::EIPS_PER_READ),
     }))
@@ -80,7 +80,7 @@ impl Provider for Elb {
     }
 
     async fn list(&self) -> CloudResult<Vec<Instance>> {
-        self.marked_heads().await
+        self.tagged_summaries().await
     }
 
     async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
@@ -88,25 +88,29 @@ impl Provider for Elb {
     }
 
     async fn sweep(&self) -> CloudResult<Sweep> {
-        let instances = self.heads(Params::new()).await?;
+        let instances = self.summaries(Params::new()).await?;
         Ok(Sweep { instances, addresses: self.all_addresses().await?, acls: Vec::new() })
     }
 
-    async fn predecessors(&self, who: &Claimant, _: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
-        self.vendor_heads(who, intent).await
+    async fn predecessors(&self, owner: &Owner, _: OwnerTag, spec: &Spec) -> CloudResult<Vec<Instance>> {
+        self.vendor_summaries(owner, spec).await
     }
 
-    async fn vendor_clusters(&self, who: &Claimant, intent: &Intent) -> CloudResult<Vec<String>> {
-        self.clusters_of(who, intent).await
+    async fn vendor_clusters(&self, owner: &Owner, spec: &Spec) -> CloudResult<Vec<String>> {
+        self.clusters_of(owner, spec).await
     }
 
-    async fn complete(&self, head: Instance, _: &[Arc<Claimant>]) -> CloudResult<Instance> {
-        self.whole(head).await
+    async fn complete(&self, summary: Instance, _: &[Arc<Owner>]) -> CloudResult<Instance> {
+        self.whole(summary).await
     }
 
-    async fn members(&self, instance: &Instance, _: &Group) -> CloudResult<BTreeMap<Member, Registration>> {
+    async fn backends(
+        &self,
+        instance: &Instance,
+        _: &BackendGroup,
+    ) -> CloudResult<BTreeMap<Backend, Registration>> {
         let lists = self.describe(&instance.id).await?.into_iter().flat_map(|instance| instance.groups);
-        Ok(lists.flat_map(|list| list.members).collect())
+        Ok(lists.flat_map(|list| list.backends).collect())
     }
 
     async fn find_address(&self, id: &AddressId) -> CloudResult<Option<Address>> {
@@ -115,11 +119,11 @@ impl Provider for Elb {
 
     async fn addresses(
         &self,
-        home: Mark,
+        instance_tag: OwnerTag,
         instance: Option<&Instance>,
         _: Option<IpAddr>,
     ) -> CloudResult<Vec<Address>> {
-        self.addresses_of(home, instance).await
+        self.addresses_of(instance_tag, instance).await
     }
 
     async fn locate(&self, hosts: &[Host]) -> CloudResult<Vec<Located>> {

@@ -32,7 +32,7 @@ pub struct Description {
     #[serde(default, deserialize_with = "nullable")]
     pub listener_ports_and_protocols: Vec<ListenerSummary>,
     #[serde(default, deserialize_with = "nullable")]
-    pub backend_servers: Vec<Backend>,
+    pub backend_servers: Vec<BackendEntry>,
     #[serde(flatten)]
     pub fields: Fields,
 }
@@ -66,7 +66,7 @@ pub struct ListenerAttributes {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Backend {
+pub struct BackendEntry {
     pub server_id: ServerId,
     #[serde(deserialize_with = "number")]
     pub weight: u8,

@@ -6,18 +6,17 @@ use std::{
 };
 
 use fairlead_cloud_client::wire::{Params, numbered_pages, pages, unreadable};
-use fairlead_model::{Acl, AclId, Claimant, CloudResult, Effect, Holder, Instance, IpNet, Mark, Tags};
+use fairlead_model::{Acl, AclId, CloudResult, Effect, Instance, IpNet, Owner, OwnerTag, Ownership, Tags};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{
     Slb,
     api::{ADD_ACL_ENTRIES, CREATE_ACL, DESCRIBE_ACL, DESCRIBE_ACLS, REMOVE_ACL_ENTRIES},
-    apply::with_marks,
-    marks,
+    apply::with_owner_tags,
     observe::vanished,
     options::IP_VERSION,
-    wire,
+    owner_tags, wire,
 };
 
 const PAGE_SIZE: usize = 50;
@@ -29,8 +28,8 @@ impl Slb {
             let params = self.params().set("PageNumber", number).set("PageSize", PAGE_SIZE);
             let page: wire::Acls = self.api.call(DESCRIBE_ACLS, &params).await?;
             let acl = |item: wire::Acl| {
-                let holder = marks::acl_holder(&wire::tags(&item.tags), &item.name);
-                Acl { id: item.id, holder, ranges: BTreeSet::new() }
+                let ownership = owner_tags::acl_ownership(&wire::tags(&item.tags), &item.name);
+                Acl { id: item.id, ownership, ranges: BTreeSet::new() }
             };
             Ok((page.acls.into_iter().map(acl).collect(), page.total_count))
         };
@@ -38,10 +37,12 @@ impl Slb {
         Ok(self.acl_reads.get((), fetch).await?.unwrap_or_default())
     }
 
-    pub(super) async fn acls_of(&self, owner: Mark) -> CloudResult<Vec<Acl>> {
-        let is_its = |acl: &Acl| match acl.holder {
-            Holder::Fairlead(mark) | Holder::Untagged(mark) => mark == owner || owner.succeeds(mark),
-            Holder::Nobody | Holder::Retained { .. } | Holder::Vendor(_) => false,
+    pub(super) async fn acls_of(&self, owner: OwnerTag) -> CloudResult<Vec<Acl>> {
+        let is_its = |acl: &Acl| match acl.ownership {
+            Ownership::Fairlead(owner_tag) | Ownership::Untagged(owner_tag) => {
+                owner_tag == owner || owner.succeeds(owner_tag)
+            }
+            Ownership::Nobody | Ownership::Retained { .. } | Ownership::Vendor(_) => false,
         };
         try_join_all(self.all_acls().await?.into_iter().filter(is_its).map(|acl| self.with_ranges(acl))).await
     }
@@ -74,12 +75,13 @@ impl Slb {
         &self,
         instance: &Instance,
         tags: &Tags,
-        by: &Claimant,
+        by: &Owner,
     ) -> CloudResult<Effect> {
-        let tags = with_marks(CREATE_ACL, tags, self.marks.listed(&Holder::Fairlead(by.mark)))?;
+        let tags =
+            with_owner_tags(CREATE_ACL, tags, self.owner_tags.listed(&Ownership::Fairlead(by.owner_tag)))?;
         let params = self
             .params()
-            .set("AclName", marks::acl_name(by.mark))
+            .set("AclName", owner_tags::acl_name(by.owner_tag))
             .maybe("AddressIPVersion", instance.options.get(IP_VERSION))
             .tags("Tag", &tags);
         let created: wire::Acl = self.api.call(CREATE_ACL, &params).await?;

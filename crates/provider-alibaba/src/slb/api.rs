@@ -49,8 +49,8 @@ actions! {
     DESCRIBE_GROUP = Action::read("DescribeVServerGroupAttribute");
     SET_GROUP = Action::write("SetVServerGroupAttribute");
     DELETE_GROUP = Action::write("DeleteVServerGroup");
-    ADD_MEMBERS = Action::write("AddVServerGroupBackendServers");
-    REMOVE_MEMBERS = Action::write("RemoveVServerGroupBackendServers");
+    ADD_BACKENDS = Action::write("AddVServerGroupBackendServers");
+    REMOVE_BACKENDS = Action::write("RemoveVServerGroupBackendServers");
 
     CREATE_ACL = Action::write("CreateAccessControlList");
     DESCRIBE_ACLS = Action::read("DescribeAccessControlLists");
@@ -85,7 +85,7 @@ pub const VSWITCH_FULL: [&str; 2] = ["VSwitchAvailableIpNotExist", "SubnetIpExha
 pub fn classify(refusal: &Refusal) -> Option<Fault> {
     let is = |action: Action| refusal.action == action.name;
     let says = |text: &str| refusal.message.contains(text);
-    let adds_members = is(ADD_MEMBERS) || is(CREATE_GROUP);
+    let adds_backends = is(ADD_BACKENDS) || is(CREATE_GROUP);
     Some(match refusal.code.as_str() {
         // For a moment after its last listener has left it, a group can still count as used.
         "RspoolVipExist"
@@ -105,7 +105,7 @@ pub fn classify(refusal: &Refusal) -> Option<Fault> {
         "InvalidLoadBalancerId.NotFound" | "ListenerNotFound" => Fault::NotFound,
         _ if says("LoadBalancerId does not exist") => Fault::NotFound,
         "InvalidParameter" if says("VServerGroupId does not exist") => Fault::NotFound,
-        "InvalidParameter" if says("specified resource does not exist") && !adds_members => Fault::NotFound,
+        "InvalidParameter" if says("specified resource does not exist") && !adds_backends => Fault::NotFound,
         // To a listener, an ACL is only something that it refers to.
         "AclNotExist" if refusal.action.contains("AccessControlList") => Fault::NotFound,
 
@@ -127,7 +127,7 @@ pub fn classify(refusal: &Refusal) -> Option<Fault> {
         }
         // No source names the code for a server that is in too many groups; it is the one limit left.
         code if ["OverLimit", "Quota", "LimitExceed"].iter().any(|word| code.contains(word)) => {
-            Fault::Quota(if adds_members { Quota::GroupsPerBackend } else { Quota::Other })
+            Fault::Quota(if adds_backends { Quota::GroupsPerBackend } else { Quota::Other })
         }
         _ => return None,
     })
@@ -156,12 +156,12 @@ mod tests {
     fn an_error_is_told_by_its_code_message_status_and_action() {
         let no_group = "The specified VServerGroupId does not exist.";
         for (action, status, code, message, fault) in [
-            (ADD_MEMBERS, 404, "InvalidParameter", no_group, Fault::NotFound),
-            (ADD_MEMBERS, 404, "InvalidServerId.NotFound", "", Fault::Refused),
-            (ADD_MEMBERS, 503, "InvalidParameter", "", Fault::Uncertain),
-            (ADD_MEMBERS, 400, "InvalidParameter", "Port is not valid.", Fault::Refused),
-            (ADD_MEMBERS, 409, "BackendServer.configuring", "", Fault::Busy),
-            (ADD_MEMBERS, 400, INSTANCE_FULL, "", Fault::Quota(Quota::BackendsPerInstance)),
+            (ADD_BACKENDS, 404, "InvalidParameter", no_group, Fault::NotFound),
+            (ADD_BACKENDS, 404, "InvalidServerId.NotFound", "", Fault::Refused),
+            (ADD_BACKENDS, 503, "InvalidParameter", "", Fault::Uncertain),
+            (ADD_BACKENDS, 400, "InvalidParameter", "Port is not valid.", Fault::Refused),
+            (ADD_BACKENDS, 409, "BackendServer.configuring", "", Fault::Busy),
+            (ADD_BACKENDS, 400, INSTANCE_FULL, "", Fault::Quota(Quota::BackendsPerInstance)),
             (CREATE_INSTANCE, 400, "OverQuota", "", Fault::Quota(Quota::Instances)),
             (CREATE_INSTANCE, 400, "CreateOrderTimeout", "", Fault::Uncertain),
             (CREATE_INSTANCE, 400, "PAY.INSUFFICIENT_BALANCE", "", Fault::Refused),

@@ -3,12 +3,12 @@
 use std::fmt::Display;
 
 use fairlead_cloud_client::{Action, wire::Params};
-use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Holder, Observed, Step, Tags};
+use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Observed, Ownership, Step, Tags};
 
 use super::{
     Slb,
     api::{DELETE_ACL, DELETE_GROUP, SET_STATUS, TAG, UNTAG},
-    marks,
+    owner_tags,
 };
 
 impl Slb {
@@ -26,7 +26,7 @@ impl Slb {
             }
             Change::UpdateInstance(changes) => self.update_instance(instance()?, changes, by).await,
             Change::TagInstance { set, remove } => self.tag_instance(&instance()?.id, set, remove).await,
-            Change::MarkInstance(holder) => self.mark_instance(instance()?, holder, by).await,
+            Change::SetInstanceOwner(ownership) => self.set_instance_owner(instance()?, ownership, by).await,
             Change::DeleteInstance { id, options, .. } => {
                 let doomed =
                     observed.instance_by_id(id).ok_or_else(|| unexpected("there is no such instance"))?;
@@ -36,17 +36,21 @@ impl Slb {
             Change::CreateAcl { tags } => return self.create_acl(instance()?, tags, by).await,
             Change::AddRanges { acl, ranges } => self.add_ranges(acl, ranges).await,
             Change::RemoveRanges { acl, ranges } => self.remove_ranges(acl, ranges).await,
-            Change::MarkAcl { acl, holder } => self.mark_listed(self.resource("acl", acl), holder).await,
+            Change::SetAclOwner { acl, ownership } => {
+                self.set_owner_in_tags(self.resource("acl", acl), ownership).await
+            }
             Change::DeleteAcl(acl) => self.api.write(DELETE_ACL, &self.params().set("AclId", acl)).await,
 
             Change::CreateGroup(new) => return self.create_group(&instance()?.id, new, by).await,
-            Change::MarkGroup { group: id, holder, label } => {
-                self.mark_group(group(id)?, holder, label, by).await
+            Change::SetGroupOwner { group: id, ownership, label } => {
+                self.set_group_owner(group(id)?, ownership, label, by).await
             }
             Change::DeleteGroup(id) => self.api.write(DELETE_GROUP, &self.about_group(id)).await,
-            Change::AddMembers { group: id, members } => self.add_members(group(id)?, members, by).await,
-            Change::WeighMembers { group: id, members } => self.weigh_members(group(id)?, members, by).await,
-            Change::RemoveMembers { group, members } => self.remove_members(group, members).await,
+            Change::AddBackends { group: id, backends } => self.add_backends(group(id)?, backends, by).await,
+            Change::WeighBackends { group: id, backends } => {
+                self.weigh_backends(group(id)?, backends, by).await
+            }
+            Change::RemoveBackends { group, backends } => self.remove_backends(group, backends).await,
 
             Change::CreateListener { listener, tags } => {
                 self.create_listener(&instance()?.id, listener, tags, by).await
@@ -54,17 +58,17 @@ impl Slb {
             Change::UpdateListener { listener, changes } => {
                 self.update_listener(instance()?, &observed.acls, listener, changes).await
             }
-            Change::MarkListener(listener) => self.mark_listener(&instance()?.id, listener).await,
+            Change::SetListenerOwner(listener) => self.set_listener_owner(&instance()?.id, listener).await,
             Change::StartListener(listener) => self.start_listener(&instance()?.id, listener).await,
             Change::DeleteListener { listener, successor } => {
                 self.delete_listener(&instance()?.id, listener, successor.as_deref()).await
             }
 
             Change::FlagReuse(_)
-            | Change::DeleteMark(_)
+            | Change::DeleteOwnerTag(_)
             | Change::CreateAddress(_)
             | Change::UpdateAddress { .. }
-            | Change::MarkAddress { .. }
+            | Change::SetAddressOwner { .. }
             | Change::BindAddress(_)
             | Change::UnbindAddress(_)
             | Change::DeleteAddress { .. } => Err(unexpected("SLB has no such step")),
@@ -86,34 +90,34 @@ impl Slb {
         if keys.is_empty() { Ok(()) } else { self.api.write(UNTAG, &resource.list("TagKey", keys)).await }
     }
 
-    /// Marks a listener or a group.
-    pub(super) async fn mark_part(&self, resource: Params, holder: &Holder) -> CloudResult<()> {
-        match holder.mark() {
-            Some(mark) => self.tag(resource, &marks::owner_tag(mark)).await,
-            None => self.untag(resource, &[marks::OWNER]).await,
+    /// Tags a listener or a group.
+    pub(super) async fn set_part_owner(&self, resource: Params, ownership: &Ownership) -> CloudResult<()> {
+        match ownership.owner_tag() {
+            Some(owner_tag) => self.tag(resource, &owner_tags::owner_tag(owner_tag)).await,
+            None => self.untag(resource, &[owner_tags::OWNER]).await,
         }
     }
 
-    /// Marks an instance or an ACL.
-    pub(super) async fn mark_listed(&self, resource: Params, holder: &Holder) -> CloudResult<()> {
-        match self.marks.listed(holder) {
-            tags if tags.is_empty() => self.untag(resource, &[marks::OWNER, marks::CLUSTER]).await,
+    /// Tags an instance or an ACL.
+    pub(super) async fn set_owner_in_tags(&self, resource: Params, ownership: &Ownership) -> CloudResult<()> {
+        match self.owner_tags.listed(ownership) {
+            tags if tags.is_empty() => self.untag(resource, &[owner_tags::OWNER, owner_tags::CLUSTER]).await,
             tags => self.tag(resource, &tags).await,
         }
     }
 }
 
-/// `marks` together with users' tags. The provider's own tags have passed no other check.
-pub fn with_marks(action: Action, tags: &Tags, mut marks: Tags) -> CloudResult<Tags> {
+/// `owner_tags` together with users' tags. The provider's own tags have passed no other check.
+pub fn with_owner_tags(action: Action, tags: &Tags, mut owner_tags: Tags) -> CloudResult<Tags> {
     for (key, value) in tags {
-        if let Some(flaw) = marks::tag_flaw(key, value) {
+        if let Some(flaw) = owner_tags::tag_flaw(key, value) {
             return Err(action.error(
                 Fault::Refused,
                 "InvalidTag",
                 format!("tag {key:?} is not allowed: {flaw}"),
             ));
         }
-        marks.insert(key.clone(), value.clone());
+        owner_tags.insert(key.clone(), value.clone());
     }
-    Ok(marks)
+    Ok(owner_tags)
 }

@@ -7,8 +7,8 @@ use std::{
 
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
-    Claimant, CloudError, CloudResult, Effect, Fault, Group, GroupId, GroupLabel, Holder, Instance,
-    InstanceId, Listener, Member, Members, NewGroup, Registration, Server, ServerKind, ServiceName,
+    Backend, BackendGroup, Backends, CloudError, CloudResult, Effect, Fault, GroupId, GroupLabel, Instance,
+    InstanceId, Listener, NewBackendGroup, Owner, Ownership, Registration, Server, ServerKind, ServiceName,
 };
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -16,13 +16,12 @@ use serde_json::{Value, json};
 use super::{
     Slb,
     api::{
-        ADD_MEMBERS, CREATE_GROUP, DESCRIBE_GROUP, DESCRIBE_GROUPS, DESCRIBE_HEALTH, REMOVE_MEMBERS,
+        ADD_BACKENDS, CREATE_GROUP, DESCRIBE_GROUP, DESCRIBE_GROUPS, DESCRIBE_HEALTH, REMOVE_BACKENDS,
         SET_GROUP,
     },
-    apply::with_marks,
-    marks,
+    apply::with_owner_tags,
     observe::vanished,
-    rules, wire,
+    owner_tags, rules, wire,
 };
 
 impl Slb {
@@ -34,141 +33,150 @@ impl Slb {
     pub(super) async fn groups(
         &self,
         instance: &InstanceId,
-        owners: &[Arc<Claimant>],
-    ) -> CloudResult<Vec<(Group, Option<ServiceName>)>> {
+        owners: &[Arc<Owner>],
+    ) -> CloudResult<Vec<(BackendGroup, Option<ServiceName>)>> {
         let reply: wire::Groups = self.api.call(DESCRIBE_GROUPS, &self.about(instance)).await?;
         let read = |item: wire::Group| async move {
-            let holder = self.marks.holder(&wire::tags(&item.tags), &item.name, owners);
-            let label = if holder == Holder::Nobody { "" } else { marks::group_label(&item.name) };
-            let group = Group { id: item.id, holder, label: label.into(), ..Group::default() };
-            Ok((Group { members: self.members_of(&group).await?, ..group }, marks::mentioned(&item.name)))
+            let ownership = self.owner_tags.ownership(&wire::tags(&item.tags), &item.name, owners);
+            let label = if ownership == Ownership::Nobody { "" } else { owner_tags::group_label(&item.name) };
+            let group =
+                BackendGroup { id: item.id, ownership, label: label.into(), ..BackendGroup::default() };
+            Ok((
+                BackendGroup { backends: self.backends_of(&group).await?, ..group },
+                owner_tags::mentioned(&item.name),
+            ))
         };
         try_join_all(reply.groups.into_iter().map(read)).await
     }
 
-    pub(super) async fn members_of(&self, group: &Group) -> CloudResult<BTreeMap<Member, Registration>> {
-        let reply: wire::Backends =
+    pub(super) async fn backends_of(
+        &self,
+        group: &BackendGroup,
+    ) -> CloudResult<BTreeMap<Backend, Registration>> {
+        let reply: wire::BackendList =
             self.api.call(DESCRIBE_GROUP, &self.about_group(&group.id)).await.map_err(vanished)?;
-        let members = reply.backend_servers.into_iter().map(|backend| {
-            let added_by =
-                (group.holder == Holder::Nobody).then(|| self.marks.member_holder(&backend.description));
-            let added_by = added_by.filter(|holder| *holder != Holder::Nobody).map(Box::new);
-            let (kind, ip) = match backend.kind.as_str() {
-                "eni" | "eci" => (ServerKind::Pod, backend.server_ip),
+        let backends = reply.backend_servers.into_iter().map(|entry| {
+            let added_by = (group.ownership == Ownership::Nobody)
+                .then(|| self.owner_tags.backend_ownership(&entry.description));
+            let added_by = added_by.filter(|ownership| *ownership != Ownership::Nobody);
+            let (kind, ip) = match entry.kind.as_str() {
+                "eni" | "eci" => (ServerKind::Pod, entry.server_ip),
                 _ => (ServerKind::Node, None),
             };
-            let member =
-                Member { server: Server { kind, id: backend.server_id, ip }, port: Some(backend.port) };
-            (member, Registration { weight: backend.weight.unwrap_or(100), holder: added_by, handle: None })
+            let backend =
+                Backend { server: Server { kind, id: entry.server_id, ip }, port: Some(entry.port) };
+            (backend, Registration { weight: entry.weight.unwrap_or(100), ownership: added_by, handle: None })
         });
-        Ok(members.collect())
+        Ok(backends.collect())
     }
 
-    pub(super) async fn healthy_members(
+    pub(super) async fn healthy_backends(
         &self,
         instance: &Instance,
         listener: &Listener,
-    ) -> CloudResult<Option<BTreeSet<Member>>> {
+    ) -> CloudResult<Option<BTreeSet<Backend>>> {
         let checked = listener.redirect_to.is_none()
             && rules::listener_traits(listener.protocol, &listener.options).health_checked;
         let Some(group) = listener.group.as_ref().filter(|_| checked).and_then(|id| instance.group(id))
         else {
             return Ok(None);
         };
-        let reply: wire::Backends =
+        let reply: wire::BackendList =
             self.api.call(DESCRIBE_HEALTH, &self.about_listener(&instance.id, listener)).await?;
-        let passes = |member: &&Member| {
-            reply.backend_servers.iter().any(|backend| {
-                (&backend.server_id, Some(backend.port)) == (&member.server.id, member.port)
-                    && member.server.ip.is_none_or(|ip| backend.server_ip == Some(ip))
-                    && backend.server_health_status == "normal"
+        let passes = |backend: &&Backend| {
+            reply.backend_servers.iter().any(|entry| {
+                (&entry.server_id, Some(entry.port)) == (&backend.server.id, backend.port)
+                    && backend.server.ip.is_none_or(|ip| entry.server_ip == Some(ip))
+                    && entry.server_health_status == "normal"
             })
         };
-        Ok(Some(group.members.keys().filter(passes).cloned().collect()))
+        Ok(Some(group.backends.keys().filter(passes).cloned().collect()))
     }
 
     pub(super) async fn create_group(
         &self,
         instance: &InstanceId,
-        new: &NewGroup,
-        by: &Claimant,
+        new: &NewBackendGroup,
+        by: &Owner,
     ) -> CloudResult<Effect> {
-        let name = self.marks.group_name(&new.label, by);
-        let members = (!new.members.is_empty()).then(|| weighted(&new.members, |_| name.clone()));
+        let name = self.owner_tags.group_name(&new.label, by);
+        let backends = (!new.backends.is_empty()).then(|| weighted(&new.backends, |_| name.clone()));
         let params = self
             .about(instance)
             .set("VServerGroupName", &name)
-            .maybe("BackendServers", members)
-            .tags("Tag", &with_marks(CREATE_GROUP, &new.tags, marks::owner_tag(by.mark))?);
+            .maybe("BackendServers", backends)
+            .tags("Tag", &with_owner_tags(CREATE_GROUP, &new.tags, owner_tags::owner_tag(by.owner_tag))?);
         let created = self.api.call::<wire::Group>(CREATE_GROUP, &params).await;
-        Ok(Effect::Named(created.inspect_err(|error| self.doubt(&new.members, error))?.id.to_string()))
+        Ok(Effect::Named(created.inspect_err(|error| self.doubt(&new.backends, error))?.id.to_string()))
     }
 
     /// The name carries the label, and so changes first: the tag must never be seen without it.
-    pub(super) async fn mark_group(
+    pub(super) async fn set_group_owner(
         &self,
-        group: &Group,
-        holder: &Holder,
+        group: &BackendGroup,
+        ownership: &Ownership,
         label: &GroupLabel,
-        by: &Claimant,
+        by: &Owner,
     ) -> CloudResult<()> {
         if group.label != *label {
             let params =
-                self.about_group(&group.id).set("VServerGroupName", self.marks.group_name(label, by));
+                self.about_group(&group.id).set("VServerGroupName", self.owner_tags.group_name(label, by));
             self.api.write(SET_GROUP, &params).await?;
         }
-        self.mark_part(self.resource("vservergroup", &group.id), holder).await
+        self.set_part_owner(self.resource("vservergroup", &group.id), ownership).await
     }
 
-    pub(super) async fn add_members(
+    pub(super) async fn add_backends(
         &self,
-        group: &Group,
-        members: &Members,
-        by: &Claimant,
+        group: &BackendGroup,
+        backends: &Backends,
+        by: &Owner,
     ) -> CloudResult<()> {
-        let params = self.with_members(group, members, by);
-        self.api.write(ADD_MEMBERS, &params).await.inspect_err(|error| self.doubt(members, error))
+        let params = self.with_backends(group, backends, by);
+        self.api.write(ADD_BACKENDS, &params).await.inspect_err(|error| self.doubt(backends, error))
     }
 
-    pub(super) async fn weigh_members(
+    pub(super) async fn weigh_backends(
         &self,
-        group: &Group,
-        members: &Members,
-        by: &Claimant,
+        group: &BackendGroup,
+        backends: &Backends,
+        by: &Owner,
     ) -> CloudResult<()> {
-        self.api.write(SET_GROUP, &self.with_members(group, members, by)).await
+        self.api.write(SET_GROUP, &self.with_backends(group, backends, by)).await
     }
 
-    pub(super) async fn remove_members(
+    pub(super) async fn remove_backends(
         &self,
         group: &GroupId,
-        members: &BTreeSet<Member>,
+        backends: &BTreeSet<Backend>,
     ) -> CloudResult<()> {
-        let members: Value = members.iter().map(identity).collect();
-        self.api.write(REMOVE_MEMBERS, &self.about_group(group).set("BackendServers", members)).await
+        let backends: Value = backends.iter().map(identity).collect();
+        self.api.write(REMOVE_BACKENDS, &self.about_group(group).set("BackendServers", backends)).await
     }
 
     /// In the Service's own group, members are described as the vendor's controller would. In a group
-    /// that it only joined, they bear its mark.
-    fn with_members(&self, group: &Group, members: &Members, by: &Claimant) -> Params {
-        let describe = |member: &Member| match group.members.get(member).and_then(|now| now.holder.as_deref())
-        {
-            _ if group.holder != Holder::Nobody => self.marks.group_name(&group.label, by),
-            Some(Holder::Vendor(_)) => self.marks.group_name(member.port.unwrap_or_default(), by),
-            _ => by.mark.to_string(),
-        };
-        self.about_group(&group.id).set("BackendServers", weighted(members, describe))
+    /// that it only joined, they bear its owner tag.
+    fn with_backends(&self, group: &BackendGroup, backends: &Backends, by: &Owner) -> Params {
+        let describe =
+            |backend: &Backend| match group.backends.get(backend).and_then(|now| now.ownership.as_ref()) {
+                _ if group.ownership != Ownership::Nobody => self.owner_tags.group_name(&group.label, by),
+                Some(Ownership::Vendor(_)) => {
+                    self.owner_tags.group_name(backend.port.unwrap_or_default(), by)
+                }
+                _ => by.owner_tag.to_string(),
+            };
+        self.about_group(&group.id).set("BackendServers", weighted(backends, describe))
     }
 
     /// A refused pod may have moved to another interface since it was looked up.
-    fn doubt(&self, members: &Members, error: &CloudError) {
+    fn doubt(&self, backends: &Backends, error: &CloudError) {
         if error.fault == Fault::Refused {
-            self.interfaces.forget(|id| members.keys().any(|member| member.server.id == *id));
+            self.interfaces.forget(|id| backends.keys().any(|backend| backend.server.id == *id));
         }
     }
 }
 
-fn identity(Member { server, port }: &Member) -> Value {
+fn identity(Backend { server, port }: &Backend) -> Value {
     let kind = match server.kind {
         ServerKind::Node => "ecs",
         ServerKind::Pod if server.id.as_str().starts_with("eci-") => "eci",
@@ -182,12 +190,12 @@ fn identity(Member { server, port }: &Member) -> Value {
     entry
 }
 
-fn weighted(members: &Members, describe: impl Fn(&Member) -> String) -> Value {
-    let entry = |(member, weight): (&Member, &u8)| {
-        let mut entry = identity(member);
+fn weighted(backends: &Backends, describe: impl Fn(&Backend) -> String) -> Value {
+    let entry = |(backend, weight): (&Backend, &u8)| {
+        let mut entry = identity(backend);
         entry["Weight"] = weight.to_string().into();
-        entry["Description"] = describe(member).into();
+        entry["Description"] = describe(backend).into();
         entry
     };
-    members.iter().map(entry).collect()
+    backends.iter().map(entry).collect()
 }

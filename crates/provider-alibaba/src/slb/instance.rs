@@ -1,11 +1,11 @@
-//! Creates, edits, marks and deletes instances.
+//! Creates, edits, owner tags and deletes instances.
 
 use std::collections::BTreeSet;
 
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
-    Claimant, CloudResult, Digest, Effect, Exposure, Fault, Holder, Instance, InstanceId, NewInstance,
-    Options, Tags, options::Part,
+    CloudResult, Digest, Effect, Exposure, Fault, Instance, InstanceId, NewInstance, Options, Owner,
+    Ownership, Tags, options::Part,
 };
 
 use super::{
@@ -14,35 +14,35 @@ use super::{
         CREATE_INSTANCE, DELETE_INSTANCE, SET_DELETE_PROTECTION, SET_MODIFICATION_PROTECTION, SET_NAME, TAG,
         VSWITCH_FULL,
     },
-    apply::with_marks,
-    marks,
+    apply::with_owner_tags,
     observe::addressed,
     options::{CHARGE_TYPE, DELETE_PROTECTION, MODIFICATION_PROTECTION, NAME, NETWORK_TYPE, TABLE, VSWITCH},
+    owner_tags,
     rules::is,
     wire,
 };
 
 impl Slb {
     /// The request and the reply tell all there is to know, so nothing is read back.
-    pub(super) async fn create_instance(&self, new: &NewInstance, by: &Claimant) -> CloudResult<Effect> {
-        let (holder, private) = (Holder::Fairlead(new.mark), new.exposure == Exposure::Private);
+    pub(super) async fn create_instance(&self, new: &NewInstance, by: &Owner) -> CloudResult<Effect> {
+        let (ownership, private) = (Ownership::Fairlead(new.owner_tag), new.exposure == Exposure::Private);
         let mut options = new.options.clone();
         if options.get(NAME).is_none_or(String::is_empty) {
-            options.insert(NAME.into(), marks::default_name(new.mark, by));
+            options.insert(NAME.into(), owner_tags::default_name(new.owner_tag, by));
         }
         // The network type follows from the vSwitch.
         let classic = options.remove(NETWORK_TYPE).is_some_and(|network| network == "classic");
         if private {
             options.remove(CHARGE_TYPE);
         }
-        let mut own_tags = self.marks.listed(&holder);
-        own_tags.extend(self.marks.vendor_tags(new.mark, by));
+        let mut own_tags = self.owner_tags.listed(&ownership);
+        own_tags.extend(self.owner_tags.vendor_tags(new.owner_tag, by));
         let params = self
             .params()
             .all(TABLE.fields(Part::Instance, &options))
             .set("AddressType", if private { "intranet" } else { "internet" })
             .maybe("ModificationProtectionReason", protection_reason(&options))
-            .tags("Tag", &with_marks(CREATE_INSTANCE, &new.tags, own_tags)?);
+            .tags("Tag", &with_owner_tags(CREATE_INSTANCE, &new.tags, own_tags)?);
         let created = if private && !classic {
             let named = options.get(VSWITCH).map(std::slice::from_ref);
             self.create_in_vpc(params, named.unwrap_or(&self.vswitches), &new.token).await?
@@ -50,7 +50,8 @@ impl Slb {
             self.api.call(CREATE_INSTANCE, &params.set("ClientToken", &new.token)).await?
         };
         options.extend(TABLE.observe(Part::Instance, |field| created.fields.get(field)));
-        let instance = Instance { holder, options, tags: new.tags.clone(), ..addressed(&created, private) };
+        let instance =
+            Instance { ownership, options, tags: new.tags.clone(), ..addressed(&created, private) };
         Ok(Effect::Instance(Box::new(instance)))
     }
 
@@ -80,7 +81,7 @@ impl Slb {
         &self,
         instance: &Instance,
         changes: &Options,
-        by: &Claimant,
+        by: &Owner,
     ) -> CloudResult<()> {
         let id = &instance.id;
         if let Some(protection) = changes.get(DELETE_PROTECTION) {
@@ -95,7 +96,9 @@ impl Slb {
         }
         let name = match changes.get(NAME) {
             // Only an instance that we made has a name to go back to.
-            Some(name) if name.is_empty() => instance.holder.mark().map(|mark| marks::default_name(mark, by)),
+            Some(name) if name.is_empty() => {
+                instance.ownership.owner_tag().map(|owner_tag| owner_tags::default_name(owner_tag, by))
+            }
             name => name.cloned(),
         };
         if let Some(name) = name {
@@ -115,30 +118,30 @@ impl Slb {
         set: &Tags,
         remove: &BTreeSet<String>,
     ) -> CloudResult<()> {
-        let set = with_marks(TAG, set, Tags::new())?;
+        let set = with_owner_tags(TAG, set, Tags::new())?;
         let remove: Vec<_> = remove.iter().map(String::as_str).collect();
         self.untag(self.resource("instance", id), &remove).await?;
         self.tag(self.resource("instance", id), &set).await
     }
 
-    pub(super) async fn mark_instance(
+    pub(super) async fn set_instance_owner(
         &self,
         instance: &Instance,
-        holder: &Holder,
-        by: &Claimant,
+        ownership: &Ownership,
+        by: &Owner,
     ) -> CloudResult<()> {
         let resource = self.resource("instance", &instance.id);
-        match (&instance.holder, holder) {
-            (_, Holder::Retained { .. }) => {
-                self.untag(resource.clone(), &[marks::VENDOR_OWNER, marks::VENDOR_CLUSTER]).await?;
+        match (&instance.ownership, ownership) {
+            (_, Ownership::Retained { .. }) => {
+                self.untag(resource.clone(), &[owner_tags::VENDOR_OWNER, owner_tags::VENDOR_CLUSTER]).await?;
             }
             // The vendor's tags, if any, are those of an earlier Service.
-            (Holder::Fairlead(_) | Holder::Retained { .. }, Holder::Fairlead(mark)) => {
-                self.tag(resource.clone(), &self.marks.vendor_tags(*mark, by)).await?;
+            (Ownership::Fairlead(_) | Ownership::Retained { .. }, Ownership::Fairlead(owner_tag)) => {
+                self.tag(resource.clone(), &self.owner_tags.vendor_tags(*owner_tag, by)).await?;
             }
             _ => {}
         }
-        self.mark_listed(resource, holder).await
+        self.set_owner_in_tags(resource, ownership).await
     }
 
     /// `options` are the Service's, and tell whether a delete protection is ours to lift.
@@ -157,5 +160,5 @@ impl Slb {
 }
 
 fn protection_reason(options: &Options) -> Option<&'static str> {
-    is(options, MODIFICATION_PROTECTION, "ConsoleProtection").then_some(marks::PROTECTION_REASON)
+    is(options, MODIFICATION_PROTECTION, "ConsoleProtection").then_some(owner_tags::PROTECTION_REASON)
 }

@@ -7,20 +7,20 @@ use fairlead_cloud_client::{
     wire::{Params, pages, unreadable},
 };
 use fairlead_model::{
-    Acl, AclId, Claimant, CloudResult, Fault, Holder, Instance, InstanceId, Listener, Options, Protocol,
+    Acl, AclId, CloudResult, Fault, Instance, InstanceId, Listener, Options, Owner, Ownership, Protocol,
     ServiceName, Tags, options::Part,
 };
 use futures::future::try_join_all;
 
 use super::{
     Slb, api,
-    apply::with_marks,
-    marks,
+    apply::with_owner_tags,
     observe::{or_alone, vanished},
     options::{
         ACL_ID, ACL_STATUS, ACL_TYPE, BACKEND_ADDRESS, BACKEND_PORT, CERTIFICATE, CHECK_DOMAIN, CHECK_PORT,
         DOMAINS, DRAIN, TABLE,
     },
+    owner_tags,
     rules::is,
     wire,
 };
@@ -30,18 +30,18 @@ impl Slb {
     pub(super) async fn listeners(
         &self,
         instance: &InstanceId,
-        owners: &[Arc<Claimant>],
+        owners: &[Arc<Owner>],
         needed: impl Future<Output = ()>,
     ) -> CloudResult<Vec<(Listener, Option<ServiceName>)>> {
         let read = |item: wire::Listener| async move {
             let description = item.get("Description").unwrap_or_default();
             let mut listener =
-                to_listener(&item, self.marks.holder(&wire::tags(&item.tags), &description, owners));
-            if listener.protocol == Protocol::Https && listener.holder != Holder::Nobody {
+                to_listener(&item, self.owner_tags.ownership(&wire::tags(&item.tags), &description, owners));
+            if listener.protocol == Protocol::Https && listener.ownership != Ownership::Nobody {
                 let domains = self.domain_option(instance, listener.port).await.map_err(vanished)?;
                 listener.options.insert(DOMAINS.into(), domains);
             }
-            Ok((listener, marks::mentioned(&description)))
+            Ok((listener, owner_tags::mentioned(&description)))
         };
         try_join_all(self.listener_items(instance, needed).await?.into_iter().map(read)).await
     }
@@ -84,7 +84,7 @@ impl Slb {
         instance: &InstanceId,
         listener: &Listener,
         tags: &Tags,
-        by: &Claimant,
+        by: &Owner,
     ) -> CloudResult<()> {
         let (protocol, action) = (listener.protocol, actions(listener.protocol).0);
         let mut options = listener.options.clone();
@@ -97,9 +97,9 @@ impl Slb {
         let mut params = self
             .about_port(instance, listener.port)
             .set("Bandwidth", -1)
-            .set("Description", self.marks.description(listener.port, by))
+            .set("Description", self.owner_tags.description(listener.port, by))
             .maybe("VServerGroupId", listener.group.as_ref())
-            .tags("Tag", &with_marks(action, tags, marks::owner_tag(by.mark))?)
+            .tags("Tag", &with_owner_tags(action, tags, owner_tags::owner_tag(by.owner_tag))?)
             .all(fields);
         if let Some(target) = listener.redirect_to {
             params = params.set("ListenerForward", "on").set("ForwardPort", target);
@@ -180,9 +180,13 @@ impl Slb {
         self.api.write(action, &params).await
     }
 
-    pub(super) async fn mark_listener(&self, instance: &InstanceId, listener: &Listener) -> CloudResult<()> {
+    pub(super) async fn set_listener_owner(
+        &self,
+        instance: &InstanceId,
+        listener: &Listener,
+    ) -> CloudResult<()> {
         let id = format!("{instance}_{}_{}", listener.protocol.name().to_lowercase(), listener.port);
-        self.mark_part(self.resource("listener", id), &listener.holder).await
+        self.set_part_owner(self.resource("listener", id), &listener.ownership).await
     }
 
     pub(super) async fn start_listener(&self, instance: &InstanceId, listener: &Listener) -> CloudResult<()> {
@@ -211,7 +215,7 @@ impl Slb {
     }
 }
 
-fn to_listener(item: &wire::Listener, holder: Holder) -> Listener {
+fn to_listener(item: &wire::Listener, ownership: Ownership) -> Listener {
     let options = reported_options(item);
     let redirects = item.get("ListenerForward").is_some_and(|forward| forward == "on");
     let allow_list = options.get(ACL_ID).filter(|ids| is(&options, ACL_TYPE, "white") && !ids.contains(','));
@@ -221,7 +225,7 @@ fn to_listener(item: &wire::Listener, holder: Holder) -> Listener {
         redirect_to: item.get("ForwardPort").filter(|_| redirects).and_then(|port| port.parse().ok()),
         acl: allow_list.map(|id| id.as_str().into()),
         options,
-        ..Listener::new(item.port, item.protocol, holder)
+        ..Listener::new(item.port, item.protocol, ownership)
     }
 }
 

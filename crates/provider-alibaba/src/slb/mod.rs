@@ -9,9 +9,9 @@ mod groups;
 mod instance;
 mod listeners;
 mod locate;
-mod marks;
 mod observe;
 mod options;
+mod owner_tags;
 mod rules;
 mod wire;
 
@@ -24,16 +24,16 @@ use std::{
 use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, Driver, LookupCache, SettingsError, wire::Params};
 use fairlead_model::{
-    AccountId, Acl, Address, Claimant, CloudResult, Dialect, Effect, Group, Host, Instance, InstanceId,
-    Intent, Layout, Listener, Located, Mark, Member, Observed, PodHost, Predecessor, Provider, Quota,
-    Registration, ServerId, Step, Sweep,
+    AccountId, Acl, Address, Backend, BackendGroup, Capabilities, CloudResult, Effect, Host, Instance,
+    InstanceId, Layout, Listener, Located, Observed, Owner, OwnerTag, PodHost, Predecessor, Provider, Quota,
+    Registration, ServerId, Spec, Step, Sweep,
 };
 
 use crate::gateway::{Api, Gateway};
 
-pub const SLB: Driver = Driver { dialect: &DIALECT, connect };
+pub const SLB: Driver = Driver { capabilities: &CAPABILITIES, connect };
 
-static DIALECT: Dialect = Dialect {
+static CAPABILITIES: Capabilities = Capabilities {
     name: "alibaba-slb",
     table: options::TABLE,
     rules: rules::check,
@@ -58,11 +58,11 @@ static DIALECT: Dialect = Dialect {
     excluded_provider_ids: &["ack-hybrid://"],
     predecessor: Predecessor {
         finalizers: &["service.k8s.alibaba/resources"],
-        fence: Some(options::FENCE),
+        skip_annotation: Some(options::SKIP_ANNOTATION),
         readiness_gate: Some("service.readiness.alibabacloud.com/"),
         ..Predecessor::NONE
     },
-    ..Dialect::PLAIN
+    ..Capabilities::PLAIN
 };
 
 struct Slb {
@@ -73,8 +73,8 @@ struct Slb {
     region: String,
     vpc_id: String,
     vswitches: Vec<String>,
-    marks: marks::Marks,
-    head_reads: Batcher<InstanceId, Instance>,
+    owner_tags: owner_tags::OwnerTags,
+    summary_reads: Batcher<InstanceId, Instance>,
     listener_reads: Batcher<InstanceId, Vec<wire::Listener>>,
     acl_reads: Batcher<(), Vec<Acl>>,
     interfaces: LookupCache<PodHost, ServerId>,
@@ -89,10 +89,10 @@ fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
         vpc: gateway.api(&vpc, "2016-04-28", |_| None)?,
         gateway,
         vpc_id: connection.required_vpc()?,
-        marks: marks::Marks::new(connection.cluster, connection.vendor_cluster_id)?,
+        owner_tags: owner_tags::OwnerTags::new(connection.cluster, connection.vendor_cluster_id)?,
         region: connection.region,
         vswitches: connection.subnet_ids,
-        head_reads: Batcher::new(api::IDS_PER_READ),
+        summary_reads: Batcher::new(api::IDS_PER_READ),
         listener_reads: Batcher::new(api::IDS_PER_READ),
         acl_reads: Batcher::new(usize::MAX),
         interfaces: LookupCache::default(),
@@ -118,46 +118,55 @@ impl Provider for Slb {
     }
 
     async fn list(&self) -> CloudResult<Vec<Instance>> {
-        self.marked_heads().await
+        self.tagged_summaries().await
     }
 
     async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
-        self.head(id, observe::BRIEFLY).await
+        self.summary(id, observe::BRIEFLY).await
     }
 
     async fn find_before_delete(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
-        self.head(id, observe::PATIENTLY).await
+        self.summary(id, observe::PATIENTLY).await
     }
 
     async fn sweep(&self) -> CloudResult<Sweep> {
         Ok(Sweep {
-            instances: self.heads(self.params()).await?,
+            instances: self.summaries(self.params()).await?,
             addresses: Vec::new(),
             acls: self.all_acls().await?,
         })
     }
 
-    async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
-        if who.is_plain_service(home) {
-            self.vendor_heads(who, intent.take_over).await
-        } else if intent.take_over {
-            self.released_heads(home).await
+    async fn predecessors(
+        &self,
+        owner: &Owner,
+        instance_tag: OwnerTag,
+        spec: &Spec,
+    ) -> CloudResult<Vec<Instance>> {
+        if owner.is_plain_service(instance_tag) {
+            self.vendor_summaries(owner, spec.take_over).await
+        } else if spec.take_over {
+            self.released_summaries(instance_tag).await
         } else {
             Ok(Vec::new())
         }
     }
 
-    async fn complete(&self, head: Instance, owners: &[Arc<Claimant>]) -> CloudResult<Instance> {
-        self.whole(head, owners).await
+    async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {
+        self.whole(summary, owners).await
     }
 
-    async fn members(&self, _: &Instance, group: &Group) -> CloudResult<BTreeMap<Member, Registration>> {
-        self.members_of(group).await
+    async fn backends(
+        &self,
+        _: &Instance,
+        group: &BackendGroup,
+    ) -> CloudResult<BTreeMap<Backend, Registration>> {
+        self.backends_of(group).await
     }
 
     async fn addresses(
         &self,
-        _: Mark,
+        _: OwnerTag,
         instance: Option<&Instance>,
         _: Option<IpAddr>,
     ) -> CloudResult<Vec<Address>> {
@@ -168,8 +177,8 @@ impl Provider for Slb {
         }
     }
 
-    async fn acls(&self, owner: &Claimant) -> CloudResult<Vec<Acl>> {
-        self.acls_of(owner.mark).await
+    async fn acls(&self, owner: &Owner) -> CloudResult<Vec<Acl>> {
+        self.acls_of(owner.owner_tag).await
     }
 
     async fn locate(&self, hosts: &[Host]) -> CloudResult<Vec<Located>> {
@@ -180,8 +189,8 @@ impl Provider for Slb {
         &self,
         instance: &Instance,
         listener: &Listener,
-    ) -> CloudResult<Option<BTreeSet<Member>>> {
-        self.healthy_members(instance, listener).await
+    ) -> CloudResult<Option<BTreeSet<Backend>>> {
+        self.healthy_backends(instance, listener).await
     }
 
     async fn apply(&self, step: &Step, observed: &Observed) -> CloudResult<Effect> {

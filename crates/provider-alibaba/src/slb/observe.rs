@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fairlead_cloud_client::wire::{Params, numbered_pages, unreadable};
 use fairlead_model::{
-    Address, Claimant, CloudError, CloudResult, Fault, Holder, Instance, InstanceId, InstanceState, Mark,
-    Options, Reuse, options::Part,
+    Address, CloudError, CloudResult, Fault, Instance, InstanceId, InstanceState, Options, Owner, OwnerTag,
+    Ownership, Reuse, options::Part,
 };
 use futures::{FutureExt, future::try_join};
 use serde_json::json;
@@ -14,9 +14,8 @@ use tokio::{sync::Notify, time::sleep};
 use super::{
     Slb,
     api::{DESCRIBE_GROUPS, DESCRIBE_INSTANCES, VPC_DESCRIBE_EIPS},
-    marks,
     options::{NAME, TABLE},
-    wire,
+    owner_tags, wire,
 };
 
 /// How long the read before a change waits for company.
@@ -25,61 +24,69 @@ pub const BRIEFLY: Duration = Duration::from_millis(30);
 pub const PATIENTLY: Duration = Duration::from_millis(500);
 
 impl Slb {
-    pub(super) async fn marked_heads(&self) -> CloudResult<Vec<Instance>> {
-        let mut heads = self.heads_tagged(marks::CLUSTER, &self.marks.cluster.to_string()).await?;
-        heads.retain(|head| head.holder.cluster() == Some(self.marks.cluster));
-        Ok(heads)
+    pub(super) async fn tagged_summaries(&self) -> CloudResult<Vec<Instance>> {
+        let mut summaries =
+            self.summaries_tagged(owner_tags::CLUSTER, &self.owner_tags.cluster.to_string()).await?;
+        summaries.retain(|summary| summary.ownership.cluster() == Some(self.owner_tags.cluster));
+        Ok(summaries)
     }
 
-    /// An instance of a share group or a pool has none of the vendor's marks, but its name is ours.
-    pub(super) async fn released_heads(&self, home: Mark) -> CloudResult<Vec<Instance>> {
-        self.untagged_heads(&home.to_string(), &Holder::Untagged(home)).await
+    /// An instance of a share group or a pool has none of the vendor's tags, but its name is ours.
+    pub(super) async fn released_summaries(&self, instance_tag: OwnerTag) -> CloudResult<Vec<Instance>> {
+        self.untagged_summaries(&instance_tag.to_string(), &Ownership::Untagged(instance_tag)).await
     }
 
-    /// The instances with this name and no mark, which the name gives to `holder`.
-    async fn untagged_heads(&self, name: &str, holder: &Holder) -> CloudResult<Vec<Instance>> {
-        let mut heads = self.heads(self.params().set("LoadBalancerName", name)).await?;
-        heads.retain(|head| {
-            head.holder == Holder::Nobody && head.options.get(NAME).is_some_and(|it| it == name)
+    /// The instances with this name and no owner tag, which the name gives to `ownership`.
+    async fn untagged_summaries(&self, name: &str, ownership: &Ownership) -> CloudResult<Vec<Instance>> {
+        let mut summaries = self.summaries(self.params().set("LoadBalancerName", name)).await?;
+        summaries.retain(|summary| {
+            summary.ownership == Ownership::Nobody && summary.options.get(NAME).is_some_and(|it| it == name)
         });
-        Ok(heads.into_iter().map(|head| Instance { holder: holder.clone(), ..head }).collect())
+        Ok(summaries
+            .into_iter()
+            .map(|summary| Instance { ownership: ownership.clone(), ..summary })
+            .collect())
     }
 
     /// Looks as the vendor's controller does: by tag, and then, for a take-over, by the name that
     /// instances older than the tag have.
-    pub(super) async fn vendor_heads(&self, who: &Claimant, take_over: bool) -> CloudResult<Vec<Instance>> {
-        let name = marks::vendor_name(who);
-        let vendor = marks::named_by_vendor(&name);
-        let mut heads = self.heads_tagged(marks::VENDOR_OWNER, &name).await?;
-        if heads.is_empty() && take_over {
-            return self.untagged_heads(&name, &vendor).await;
+    pub(super) async fn vendor_summaries(
+        &self,
+        owner: &Owner,
+        take_over: bool,
+    ) -> CloudResult<Vec<Instance>> {
+        let name = owner_tags::vendor_name(owner);
+        let vendor = owner_tags::named_by_vendor(&name);
+        let mut summaries = self.summaries_tagged(owner_tags::VENDOR_OWNER, &name).await?;
+        if summaries.is_empty() && take_over {
+            return self.untagged_summaries(&name, &vendor).await;
         }
-        heads.retain(|head| head.holder == vendor);
-        Ok(heads)
+        summaries.retain(|summary| summary.ownership == vendor);
+        Ok(summaries)
     }
 
     /// Waits up to `linger` for other reads to share the call with.
-    pub(super) async fn head(&self, id: &InstanceId, linger: Duration) -> CloudResult<Option<Instance>> {
+    pub(super) async fn summary(&self, id: &InstanceId, linger: Duration) -> CloudResult<Option<Instance>> {
         let fetch = |ids: Vec<InstanceId>| async move {
             let ids: Vec<_> = ids.iter().map(InstanceId::as_str).collect();
-            let heads = self.heads(self.params().set("LoadBalancerId", ids.join(","))).await?;
-            Ok(heads.into_iter().map(|head| (head.id.clone(), head)).collect())
+            let summaries = self.summaries(self.params().set("LoadBalancerId", ids.join(","))).await?;
+            Ok(summaries.into_iter().map(|summary| (summary.id.clone(), summary)).collect())
         };
-        or_alone(self.head_reads.get_by(sleep(linger), id.clone(), fetch).await, id, fetch).await
+        or_alone(self.summary_reads.get_by(sleep(linger), id.clone(), fetch).await, id, fetch).await
     }
 
-    async fn heads_tagged(&self, key: &str, value: &str) -> CloudResult<Vec<Instance>> {
+    async fn summaries_tagged(&self, key: &str, value: &str) -> CloudResult<Vec<Instance>> {
         let items = self
             .instance_items(self.params().set("Tags", json!([{"TagKey": key, "TagValue": value}])))
             .await?;
         if items.iter().any(|item| item.tags.is_empty()) {
             return Err(unreadable(DESCRIBE_INSTANCES, "an instance that was found by a tag shows none"));
         }
-        Ok(items.iter().map(|item| self.to_head(item)).collect())
+        Ok(items.iter().map(|item| self.to_summary(item)).collect())
     }
 
-    pub(super) async fn heads(&self, filter: Params) -> CloudResult<Vec<Instance>> {
-        Ok(self.instance_items(filter).await?.iter().map(|item| self.to_head(item)).collect())
+    pub(super) async fn summaries(&self, filter: Params) -> CloudResult<Vec<Instance>> {
+        Ok(self.instance_items(filter).await?.iter().map(|item| self.to_summary(item)).collect())
     }
 
     async fn instance_items(&self, filter: Params) -> CloudResult<Vec<wire::LoadBalancer>> {
@@ -93,7 +100,7 @@ impl Slb {
         numbered_pages(DESCRIBE_INSTANCES, page).await
     }
 
-    fn to_head(&self, item: &wire::LoadBalancer) -> Instance {
+    fn to_summary(&self, item: &wire::LoadBalancer) -> Instance {
         let field = |name: &str| item.fields.get(name);
         let mut options = TABLE.observe(Part::Instance, |name| match name {
             // In a list, the field itself holds a number.
@@ -102,9 +109,9 @@ impl Slb {
         });
         self.pending_billing.anticipate(&item.id, &mut options);
         let mut tags = wire::tags(&item.tags);
-        let holder = marks::instance_holder(&tags);
-        let vendor_cluster = tags.get(marks::VENDOR_CLUSTER).cloned();
-        tags.retain(|key, _| !marks::is_mark(key));
+        let ownership = owner_tags::instance_ownership(&tags);
+        let vendor_cluster = tags.get(owner_tags::VENDOR_CLUSTER).cloned();
+        tags.retain(|key, _| !owner_tags::is_owner_tag(key));
         let private = field("AddressType").is_some_and(|kind| kind == "intranet");
         let reuse = match field("VpcId") {
             vpc if !private || vpc.as_ref() == Some(&self.vpc_id) => Reuse::Open,
@@ -120,19 +127,19 @@ impl Slb {
             Some("locked") => InstanceState::Unusable("locked".into()),
             _ => InstanceState::Pending,
         };
-        Instance { holder, state, reuse, vendor_cluster, options, tags, ..addressed(item, private) }
+        Instance { ownership, state, reuse, vendor_cluster, options, tags, ..addressed(item, private) }
     }
 
     /// Groups take a call each. Meanwhile, the read of the listeners waits to be shared.
-    pub(super) async fn whole(&self, head: Instance, owners: &[Arc<Claimant>]) -> CloudResult<Instance> {
+    pub(super) async fn whole(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {
         let groups_read = Notify::new();
-        let groups = self.groups(&head.id, owners).inspect(|_| groups_read.notify_one());
+        let groups = self.groups(&summary.id, owners).inspect(|_| groups_read.notify_one());
         let (listeners, groups) =
-            try_join(self.listeners(&head.id, owners, groups_read.notified()), groups).await?;
+            try_join(self.listeners(&summary.id, owners, groups_read.notified()), groups).await?;
         let (listeners, by_listeners): (Vec<_>, Vec<_>) = listeners.into_iter().unzip();
         let (groups, by_groups): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
         let mentions = by_listeners.into_iter().chain(by_groups).flatten().collect();
-        let instance = Instance { listeners, groups, mentions, ..head };
+        let instance = Instance { listeners, groups, mentions, ..summary };
         // The list of groups has no count, so only the listeners can show that it is not whole.
         let mut used = instance.listeners.iter().filter_map(|listener| listener.group.as_ref());
         match used.find(|id| instance.group(id).is_none()) {
@@ -161,7 +168,7 @@ impl Slb {
             )),
             _ => Ok(Address {
                 id: eip.allocation_id,
-                holder: Holder::Nobody,
+                ownership: Ownership::Nobody,
                 ip: eip.ip_address,
                 bound_to: Some(instance.clone()),
                 unusable: None,

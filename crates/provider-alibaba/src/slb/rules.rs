@@ -6,11 +6,11 @@ use fairlead_model::{
 };
 
 use super::{
-    marks,
     options::{
         ACL_STATUS, ACL_TYPE, BANDWIDTH, CHARGE_TYPE, CHECK_FLAG, CHECK_SWITCH, INSTANCE_CHARGE_TYPE, IP,
         IP_VERSION, NAME, NETWORK_TYPE, PROXY_PROTOCOL, TABLE, VSWITCH,
     },
+    owner_tags,
 };
 
 pub fn listener_traits(protocol: Protocol, options: &Options) -> ListenerTraits {
@@ -37,24 +37,24 @@ pub fn check(rules: &mut Rules<'_>) {
 }
 
 fn drop_option(rules: &mut Rules<'_>, name: &str, why: &str) {
-    if rules.intent_mut().options.remove(name).is_some() {
+    if rules.spec_mut().options.remove(name).is_some() {
         rules.warn(name, format!("has no effect {why}"));
     }
 }
 
 fn network(rules: &mut Rules<'_>) {
-    let intent = rules.intent();
+    let spec = rules.spec();
     // An existing instance is whatever it is, unless the Service says.
-    let exposure = intent.exposure.or(intent.instance.id.is_none().then_some(Exposure::Public));
+    let exposure = spec.exposure.or(spec.instance.id.is_none().then_some(Exposure::Public));
     let placeless = match exposure {
         Some(Exposure::Public) => Some("on an internet instance"),
-        _ => is(&intent.options, NETWORK_TYPE, "classic").then_some("in the classic network"),
+        _ => is(&spec.options, NETWORK_TYPE, "classic").then_some("in the classic network"),
     };
-    if exposure == Some(Exposure::Private) && is(&intent.options, IP_VERSION, "ipv6") {
+    if exposure == Some(Exposure::Private) && is(&spec.options, IP_VERSION, "ipv6") {
         rules.refuse(IP_VERSION, "\"ipv6\" is not allowed for an intranet instance; allowed: ipv4");
     }
     if let Some(place) = placeless {
-        if let Some(ip) = rules.intent().options.get(IP) {
+        if let Some(ip) = rules.spec().options.get(IP) {
             rules
                 .refuse(IP, format!("{ip:?} cannot be asked for {place}; allowed: an intranet one in a VPC"));
         }
@@ -63,12 +63,12 @@ fn network(rules: &mut Rules<'_>) {
 }
 
 fn billing(rules: &mut Rules<'_>) {
-    let intent = rules.intent();
-    if intent.exposure == Some(Exposure::Private) {
+    let spec = rules.spec();
+    if spec.exposure == Some(Exposure::Private) {
         drop_option(rules, CHARGE_TYPE, "on an intranet instance");
         drop_option(rules, BANDWIDTH, "on an intranet instance");
-    } else if is(&intent.options, CHARGE_TYPE, "paybybandwidth")
-        && !is(&intent.options, INSTANCE_CHARGE_TYPE, "PayBySpec")
+    } else if is(&spec.options, CHARGE_TYPE, "paybybandwidth")
+        && !is(&spec.options, INSTANCE_CHARGE_TYPE, "PayBySpec")
     {
         let key = TABLE.key(INSTANCE_CHARGE_TYPE);
         rules.refuse(CHARGE_TYPE, format!("\"paybybandwidth\" needs {key} to be PayBySpec"));
@@ -77,11 +77,11 @@ fn billing(rules: &mut Rules<'_>) {
 
 /// A take-over finds old, untagged instances by name, so a guest must not plant such a name.
 fn name(rules: &mut Rules<'_>) {
-    let intent = rules.intent();
-    let planted = intent.options.get(NAME).filter(|name| marks::is_vendor_name(name));
-    if let Some(name) = planted.filter(|_| intent.instance.id.is_some()) {
+    let spec = rules.spec();
+    let planted = spec.options.get(NAME).filter(|name| owner_tags::is_vendor_name(name));
+    if let Some(name) = planted.filter(|_| spec.instance.id.is_some()) {
         let message =
-            format!("{name:?} would mark an existing instance as made for a Service; use another name");
+            format!("{name:?} would tag an existing instance as made for a Service; use another name");
         rules.refuse(NAME, message);
     }
 }
@@ -93,31 +93,31 @@ fn tags(rules: &mut Rules<'_>) {
     for item in items(list) {
         let (key, value) = item.split_once('=').unwrap_or((item, ""));
         let (key, value) = (key.trim(), value.trim());
-        if let Some(flaw) = marks::tag_flaw(key, value) {
+        if let Some(flaw) = owner_tags::tag_flaw(key, value) {
             rules.refuse(annotation, format!("{item:?} is not allowed: {flaw}"));
         } else if tags.insert(key.to_owned(), value.to_owned()).is_some_and(|earlier| earlier != value) {
             rules.refuse(annotation, format!("{key:?} has two values; allowed: each key once"));
         }
     }
-    rules.intent_mut().tags = tags;
+    rules.spec_mut().tags = tags;
 }
 
 fn backends(rules: &mut Rules<'_>) {
-    let intent = rules.intent();
-    let nodes = intent.backends.mode == BackendMode::Nodes;
-    let counts_pods = nodes && intent.backends.local;
-    let joins = intent.listeners.iter().any(|listener| listener.join_group.is_some());
+    let spec = rules.spec();
+    let nodes = spec.backends.mode == BackendMode::Nodes;
+    let counts_pods = nodes && spec.backends.local;
+    let joins = spec.listeners.iter().any(|listener| listener.join_group.is_some());
     if let Some(("ipv6", key)) = rules.role(Role::BackendFamily)
-        && (nodes || !is(&intent.options, IP_VERSION, "ipv6"))
+        && (nodes || !is(&spec.options, IP_VERSION, "ipv6"))
     {
         rules.refuse(key, format!("\"ipv6\" needs pod backends, and {} to be ipv6", TABLE.key(IP_VERSION)));
     }
     if let Some((_, key)) = rules.role(Role::TotalWeight).filter(|_| !joins) {
-        rules.intent_mut().backends.weights.total = None;
+        rules.spec_mut().backends.weights.total = None;
         rules.warn(key, format!("has no effect without {}", TABLE.key("vgroup-port")));
     }
     if let Some((_, key)) = rules.role(Role::Weight).filter(|_| counts_pods) {
-        rules.intent_mut().backends.weights.each = None;
+        rules.spec_mut().backends.weights.each = None;
         rules.warn(key, "has no effect under externalTrafficPolicy Local, where pods are counted");
     }
 }
@@ -125,17 +125,17 @@ fn backends(rules: &mut Rules<'_>) {
 /// A listener has one kind of ACL, of its instance's IP version.
 fn source_ranges(rules: &mut Rules<'_>) {
     const KEY: &str = "spec.loadBalancerSourceRanges";
-    let mut ranges = std::mem::take(&mut rules.intent_mut().source_ranges);
+    let mut ranges = std::mem::take(&mut rules.spec_mut().source_ranges);
     if ranges.is_empty() {
         return;
     }
-    let listeners = rules.intent_mut().listeners.iter_mut().filter(|it| is(&it.options, ACL_STATUS, "off"));
+    let listeners = rules.spec_mut().listeners.iter_mut().filter(|it| is(&it.options, ACL_STATUS, "off"));
     if listeners.filter_map(|listener| listener.options.remove(ACL_STATUS)).count() > 0 {
         rules.warn(ACL_STATUS, format!("has no effect: an ACL enforces {KEY}"));
     }
-    let intent = rules.intent();
-    let family = if is(&intent.options, IP_VERSION, "ipv6") { IpFamily::IPv6 } else { IpFamily::IPv4 };
-    let family_is_a_guess = intent.instance.id.is_some() && !intent.options.contains_key(IP_VERSION);
+    let spec = rules.spec();
+    let family = if is(&spec.options, IP_VERSION, "ipv6") { IpFamily::IPv6 } else { IpFamily::IPv4 };
+    let family_is_a_guess = spec.instance.id.is_some() && !spec.options.contains_key(IP_VERSION);
     let ambiguous = family_is_a_guess && ranges.iter().any(|range| range.addr().is_ipv6());
     ranges.retain(|range| IpFamily::of(range.addr()) == family);
     if ambiguous {
@@ -143,7 +143,7 @@ fn source_ranges(rules: &mut Rules<'_>) {
             IP_VERSION,
             format!("must be set for an existing instance, since {KEY} has an IPv6 range"),
         );
-    } else if intent.listeners.iter().any(|listener| listener.options.contains_key(ACL_STATUS)) {
+    } else if spec.listeners.iter().any(|listener| listener.options.contains_key(ACL_STATUS)) {
         rules.refuse(ACL_STATUS, format!("cannot be combined with {KEY}; remove one of them"));
     } else if ranges.is_empty() {
         rules.refuse(IP_VERSION, format!("the address is {family:?}, but {KEY} has no {family:?} range"));
@@ -153,6 +153,6 @@ fn source_ranges(rules: &mut Rules<'_>) {
         ranges.push(family.nobody());
     }
     if ranges.iter().all(|range| range.prefix_len() > 0) {
-        rules.intent_mut().source_ranges = ranges;
+        rules.spec_mut().source_ranges = ranges;
     }
 }

@@ -104,14 +104,14 @@ pub struct Group {
 /// The members of a group, or their health.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Backends {
+pub struct BackendList {
     #[serde(default, deserialize_with = "optional")]
-    pub backend_servers: Vec<Backend>,
+    pub backend_servers: Vec<BackendEntry>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Backend {
+pub struct BackendEntry {
     pub server_id: ServerId,
     #[serde(default, deserialize_with = "loose")]
     pub server_ip: Option<IpAddr>,

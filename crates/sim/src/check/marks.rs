@@ -1,4 +1,4 @@
-//! Ownership marks, read and computed from their documented format.
+//! Owner tags, read and computed from their documented format.
 
 use fairlead_emulator::snapshot::{Acl, Eip, Fields, Group, Instance, Listener};
 use sha2::{Digest, Sha256};

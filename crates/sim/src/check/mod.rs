@@ -76,11 +76,11 @@ struct Ledger {
     /// The cloud at the last look.
     cloud: Snapshot,
     window: Window,
-    /// The instances that a person deleted or unmarked.
+    /// The instances that a person deleted or untagged.
     lost: BTreeSet<String>,
-    /// The marks that they bore, for as long as a Service may miss them.
+    /// The owner tags that they bore, for as long as a Service may miss them.
     missed: BTreeSet<Mark>,
-    /// Those that only lost their mark, as that left them, each with the mark.
+    /// Those that only lost their owner tag, as that left them, each with the owner tag.
     unmarked: Vec<(Instance, Mark)>,
     valid_modes: ValidModes,
     /// One form of every claim that there has been.
@@ -98,7 +98,7 @@ struct Window {
     views: Vec<View>,
     /// The claims that were ready at the rest.
     settled: BTreeSet<Mark>,
-    /// The marks that the cloud held at the rest.
+    /// The owner tags that the cloud held at the rest.
     held: BTreeSet<Mark>,
     /// The instances that a person edited.
     tampered: BTreeSet<String>,
@@ -169,7 +169,7 @@ impl Checker {
         ledger.cloud = emulator.snapshot();
     }
 
-    /// A person has deleted this instance, or removed its mark.
+    /// A person has deleted this instance, or removed its owner tag.
     pub fn note_loss(&self, instance: &Instance, survivor: Option<Instance>) {
         let mut ledger = self.0.lock();
         let known = ledger.unmarked.iter().position(|(left, _)| left.id == instance.id);

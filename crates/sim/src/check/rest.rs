@@ -48,7 +48,7 @@ impl Ledger {
         Ok(settled)
     }
 
-    /// A person took an instance by removing its mark, and a listener there still uses the Service's ACL.
+    /// A person took an instance by removing its owner tag, and a listener there still uses the Service's ACL.
     pub(super) fn is_held_by_its_acl(&self, service: &Value) -> bool {
         let mut own = self.past_claims.iter().filter(|claim| claim.service.uid() == service.uid());
         Report::condition(service, READY).is_some_and(|ready| ready.reason == "CloudRefused")
@@ -196,7 +196,7 @@ impl Ledger {
             && ours.all(|group| group.members.len() <= has.len() + 1)
     }
 
-    /// The members of a reused ELB bear no mark, so one that is no node of the cluster may be anybody's.
+    /// The members of a reused ELB bear no owner tag, so one that is no node of the cluster may be anybody's.
     fn may_be_the_users(&self, instance: &Instance, ip: IpAddr, view: &View) -> bool {
         let is_node =
             view.nodes.iter().any(|node| node["status"]["addresses"][0]["address"] == ip.to_string());
@@ -272,7 +272,7 @@ impl Ledger {
         let mut seen = BTreeSet::new();
         for (kind, id, mark) in things {
             let Some(mark) = mark else {
-                return violated!(NoLeaks, "{kind} {id} bears no mark");
+                return violated!(NoLeaks, "{kind} {id} bears no owner tag");
             };
             if mark.is_retained() {
                 require!(
@@ -284,7 +284,7 @@ impl Ledger {
             }
             require!(self.is_wanted(&mark, view), NoLeaks, "{kind} {id} has outlived its Service");
             let is_single = matches!(kind, "listener" | "group") || seen.insert((kind, mark));
-            require!(is_single, NoDuplicates, "{kind} {id} is the second with its mark");
+            require!(is_single, NoDuplicates, "{kind} {id} is the second with its owner tag");
         }
         Ok(())
     }

@@ -70,7 +70,12 @@ impl Ledger {
         }
         for (left, _) in &self.unmarked {
             let now = self.cloud.instance(&left.id).map(outline);
-            require!(now == Some(outline(left)), HandsOff, "{} bore no mark, and became {now:?}", left.id);
+            require!(
+                now == Some(outline(left)),
+                HandsOff,
+                "{} bore no owner tag, and became {now:?}",
+                left.id
+            );
         }
         Ok(())
     }
@@ -81,7 +86,7 @@ impl Ledger {
         made.listeners.is_empty() && self.past_claims.iter().any(asks)
     }
 
-    /// G2: of the instances with one mark, only one has listeners.
+    /// G2: of the instances with one owner tag, only one has listeners.
     fn check_twins(&self, instance: &Instance) -> Verdict {
         let Some(mark) = instance.mark().filter(|mark| !mark.is_retained()) else { return Ok(()) };
         let carries =
@@ -95,7 +100,7 @@ impl Ledger {
         require!(
             twin.is_none(),
             NoDuplicates,
-            "{} and {twin:?} bear one mark, and both have listeners",
+            "{} and {twin:?} bear one owner tag, and both have listeners",
             instance.id
         );
         Ok(())

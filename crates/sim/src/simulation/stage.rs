@@ -188,7 +188,7 @@ impl Stage {
         let mut instances = self.world.snapshot().instances;
         instances.retain(|instance| instance.id != self.existing && !instance.listeners.is_empty());
         let Some(instance) = instances.iter().cycle().nth(index) else { return };
-        // No cloud can make a delete depend on a mark, so one that goes between the read and the delete is missed.
+        // No cloud can make a delete depend on an owner tag, so one that goes between the read and the delete is missed.
         if tampering == Tampering::RemoveMark && !self.is_quiet {
             return;
         }

@@ -9,8 +9,9 @@ use std::{
 use async_trait::async_trait;
 use fairlead_cloud_client::{Connection, Driver, SettingsError};
 use fairlead_model::{
-    AccountId, Acl, Address, AddressId, Change, Claimant, CloudResult, Effect, Group, Holder, Host, Instance,
-    InstanceId, Intent, Listener, Located, Mark, Member, Observed, Provider, Registration, Step, Sweep,
+    AccountId, Acl, Address, AddressId, Backend, BackendGroup, Change, CloudResult, Effect, Host, Instance,
+    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Provider, Registration, Spec, Step,
+    Sweep,
 };
 use fairlead_sim::{Guarantee, simulation::Scenario};
 use parking_lot::Mutex;
@@ -75,7 +76,7 @@ fn connect<const FLAW: u8, const DRIVER: usize>(
 struct Flawed {
     flaw: u8,
     real: Arc<dyn Provider>,
-    last_writer: Mutex<Option<Mark>>,
+    last_writer: Mutex<Option<OwnerTag>>,
 }
 
 #[async_trait]
@@ -84,17 +85,18 @@ impl Provider for Flawed {
         if self.flaw == NO_LOOK_UP { Ok(Vec::new()) } else { self.real.list().await }
     }
 
-    async fn complete(&self, head: Instance, owners: &[Arc<Claimant>]) -> CloudResult<Instance> {
-        let mut instance = self.real.complete(head, owners).await?;
-        if let Some(mark) = self.last_writer.lock().filter(|_| self.flaw == NO_OWNERSHIP_TEST) {
-            let unmarked = instance.listeners.iter_mut().filter(|listener| listener.holder == Holder::Nobody);
-            unmarked.for_each(|listener| listener.holder = Holder::Fairlead(mark));
+    async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {
+        let mut instance = self.real.complete(summary, owners).await?;
+        if let Some(owner_tag) = self.last_writer.lock().filter(|_| self.flaw == NO_OWNERSHIP_TEST) {
+            let unmarked =
+                instance.listeners.iter_mut().filter(|listener| listener.ownership == Ownership::Nobody);
+            unmarked.for_each(|listener| listener.ownership = Ownership::Fairlead(owner_tag));
         }
         Ok(instance)
     }
 
     async fn apply(&self, step: &Step, observed: &Observed) -> CloudResult<Effect> {
-        *self.last_writer.lock() = Some(step.by.mark);
+        *self.last_writer.lock() = Some(step.by.owner_tag);
         let (mut step, mut observed) = (step.clone(), observed.clone());
         let old_step = step.clone();
         match &mut step.change {
@@ -106,18 +108,18 @@ impl Provider for Flawed {
             Change::CreateListener { .. } | Change::StartListener(_) if self.flaw == NO_LISTENER => {
                 return Ok(Effect::AsPlanned);
             }
-            Change::AddMembers { group, members } if self.flaw == REMOVE_BEFORE_ADD => {
+            Change::AddBackends { group, backends } if self.flaw == REMOVE_BEFORE_ADD => {
                 let present = observed.instance.as_ref().and_then(|instance| instance.group(group));
                 let present =
-                    present.filter(|group| !group.members.is_empty()).map(|group| group.members.clone());
+                    present.filter(|group| !group.backends.is_empty()).map(|group| group.backends.clone());
                 if let Some(present) = present {
-                    let change = Change::RemoveMembers {
+                    let change = Change::RemoveBackends {
                         group: group.clone(),
-                        members: present.keys().cloned().collect(),
+                        backends: present.keys().cloned().collect(),
                     };
                     let removal = Step { change, ..old_step };
                     observed.record(&removal, self.real.apply(&removal, &observed).await?);
-                    members.extend(present.into_iter().map(|(member, was)| (member, was.weight)));
+                    backends.extend(present.into_iter().map(|(backend, was)| (backend, was.weight)));
                 }
             }
             _ => {}
@@ -137,16 +139,21 @@ impl Provider for Flawed {
         self.real.sweep().await
     }
 
-    async fn predecessors(&self, who: &Claimant, home: Mark, intent: &Intent) -> CloudResult<Vec<Instance>> {
-        self.real.predecessors(who, home, intent).await
+    async fn predecessors(
+        &self,
+        owner: &Owner,
+        instance_tag: OwnerTag,
+        spec: &Spec,
+    ) -> CloudResult<Vec<Instance>> {
+        self.real.predecessors(owner, instance_tag, spec).await
     }
 
-    async fn members(
+    async fn backends(
         &self,
         instance: &Instance,
-        group: &Group,
-    ) -> CloudResult<BTreeMap<Member, Registration>> {
-        self.real.members(instance, group).await
+        group: &BackendGroup,
+    ) -> CloudResult<BTreeMap<Backend, Registration>> {
+        self.real.backends(instance, group).await
     }
 
     async fn find_address(&self, id: &AddressId) -> CloudResult<Option<Address>> {
@@ -155,14 +162,14 @@ impl Provider for Flawed {
 
     async fn addresses(
         &self,
-        home: Mark,
+        instance_tag: OwnerTag,
         instance: Option<&Instance>,
         requested: Option<IpAddr>,
     ) -> CloudResult<Vec<Address>> {
-        self.real.addresses(home, instance, requested).await
+        self.real.addresses(instance_tag, instance, requested).await
     }
 
-    async fn acls(&self, owner: &Claimant) -> CloudResult<Vec<Acl>> {
+    async fn acls(&self, owner: &Owner) -> CloudResult<Vec<Acl>> {
         self.real.acls(owner).await
     }
 
@@ -174,7 +181,7 @@ impl Provider for Flawed {
         &self,
         instance: &Instance,
         listener: &Listener,
-    ) -> CloudResult<Option<BTreeSet<Member>>> {
+    ) -> CloudResult<Option<BTreeSet<Backend>>> {
         self.real.healthy(instance, listener).await
     }
 }

@@ -64,8 +64,8 @@ fn port(number: u16) -> ServicePort {
 #[test]
 fn no_annotation_panics_and_what_is_accepted_is_canonical() {
     let mut rng = Rng::with_seed(7);
-    for dialect in fairlead::DRIVERS.iter().map(|driver| driver.dialect) {
-        let tables = [&dialect.table, &PORTABLE];
+    for capabilities in fairlead::DRIVERS.iter().map(|driver| driver.capabilities) {
+        let tables = [&capabilities.table, &PORTABLE];
         let keys: Vec<_> =
             tables.iter().flat_map(|table| table.rows.iter().flat_map(|row| table.keys(row))).collect();
         for _ in 0..1500 {
@@ -76,16 +76,16 @@ fn no_annotation_panics_and_what_is_accepted_is_canonical() {
             let annotations = (0..3).map(annotation).collect();
             let service =
                 ServiceFacts { annotations, ports: vec![port(80), port(443)], ..ServiceFacts::default() };
-            let reading = read(dialect, &service, Policy::default());
+            let reading = read(capabilities, &service, Policy::default());
             for complaint in reading.errors.iter().chain(&reading.warnings) {
                 assert!(
                     !complaint.key.is_empty() && !complaint.message.contains(char::is_control),
                     "{complaint:?}"
                 );
             }
-            let listeners = reading.intent.listeners.iter().flat_map(|listener| &listener.options);
-            for (name, value) in listeners.chain(&reading.intent.options) {
-                let mut rows = dialect.table.rows.iter().filter(|row| row.name == name);
+            let listeners = reading.spec.listeners.iter().flat_map(|listener| &listener.options);
+            for (name, value) in listeners.chain(&reading.spec.options) {
+                let mut rows = capabilities.table.rows.iter().filter(|row| row.name == name);
                 assert!(rows.any(|row| row.canonical(value).as_ref() == Some(value)), "{name}={value:?}");
             }
         }
@@ -94,8 +94,8 @@ fn no_annotation_panics_and_what_is_accepted_is_canonical() {
 
 #[test]
 fn oversized_input_is_refused_in_a_short_message() {
-    for dialect in fairlead::DRIVERS.iter().map(|driver| driver.dialect) {
-        let problem = |service: ServiceFacts| read(dialect, &service, Policy::default()).errors;
+    for capabilities in fairlead::DRIVERS.iter().map(|driver| driver.capabilities) {
+        let problem = |service: ServiceFacts| read(capabilities, &service, Policy::default()).errors;
         let many =
             ServiceFacts { ports: (1..).take(MAX_PORTS + 1).map(port).collect(), ..ServiceFacts::default() };
         assert!(
@@ -179,7 +179,7 @@ async fn no_reply_panics_a_provider_or_reads_as_an_empty_cloud(cloud: Cloud) {
     let vandal = Arc::new(Vandal { emulator, damage, spoilt: Mutex::default() });
     let metrics = CallMetrics::register(&prometheus::Registry::new()).unwrap();
     let driver =
-        fairlead::DRIVERS.iter().find(|driver| driver.dialect.name == world.site.provider_type).unwrap();
+        fairlead::DRIVERS.iter().find(|driver| driver.capabilities.name == world.site.provider_type).unwrap();
     let provider = (driver.connect)(Connection {
         cluster: Digest::of(&["prod"]),
         vendor_cluster_id: fairlead_sim::VENDOR_CLUSTER_ID.into(),
@@ -207,17 +207,17 @@ async fn no_reply_panics_a_provider_or_reads_as_an_empty_cloud(cloud: Cloud) {
     for _ in 0..300 {
         let listed = provider.list().await;
         let spoilt = std::mem::take(&mut *vandal.spoilt.lock());
-        // An instance whose mark alone was replaced is a well-formed instance of somebody else's.
-        let is_mark =
+        // An instance whose owner tag alone was replaced is a well-formed instance of somebody else's.
+        let is_owner_tag =
             |old: &String| (old.contains("fl1-") || old.contains("fairlead")) && !old.contains(id.as_str());
         // Baidu's lists have no count, so an emptied one is well formed too. Only `find` can tell.
         let is_uncounted_list = |old: &String| cloud == Cloud::BaiduBlb && old.starts_with("[{");
-        let is_missed = listed.is_ok_and(|heads| heads.iter().all(|head| head.id != id));
-        let is_excused = spoilt.iter().any(|old| is_mark(old) || is_uncounted_list(old));
+        let is_missed = listed.is_ok_and(|summaries| summaries.iter().all(|summary| summary.id != id));
+        let is_excused = spoilt.iter().any(|old| is_owner_tag(old) || is_uncounted_list(old));
         assert!(!is_missed || is_excused, "not listed, after damage to {spoilt:?}");
 
         match provider.find(&id).await {
-            Ok(Some(head)) => read_whole += usize::from(provider.complete(head, &[]).await.is_ok()),
+            Ok(Some(summary)) => read_whole += usize::from(provider.complete(summary, &[]).await.is_ok()),
             Ok(None) => panic!("read as absent, after damage to {:?}", vandal.spoilt.lock()),
             Err(_) => {}
         }

@@ -2,7 +2,7 @@
 
 use fairlead_model::options::{Kind, Role, Row};
 
-use super::FENCE;
+use super::SKIP_ANNOTATION;
 
 const ON_MEANS_TRUE: &[(&str, &str)] = &[("on", "true"), ("off", "false")];
 
@@ -11,7 +11,7 @@ pub const ROWS: &[Row] = &[
         .default("false"),
     Row::core("protocol-port", Role::Protocols, Kind::PROTOCOL_PORTS, "Listener protocols, as https:443,http:80. A change replaces the listener."),
     Row::core("forward-port", Role::Redirects, Kind::map(&Kind::PORT, ':', &Kind::PORT), "Redirects from HTTP to HTTPS ports, as 80:443. No listener option applies to a redirect."),
-    Row::core("external-ip-type", Role::Shown, Kind::Choice(&["eip"]), "Publish the EIPs that are bound to the instance, if it has any.")
+    Row::core("external-ip-type", Role::PublishedAddresses, Kind::Choice(&["eip"]), "Publish the EIPs that are bound to the instance, if it has any.")
         .meaning(&[("eip", "bound")]),
     Row::core("hostname", Role::Hostname, Kind::NAME, "A host name to publish in place of any address."),
     Row::core("service.beta.kubernetes.io/backend-type", Role::Backends, Kind::Choice(&["ecs", "eni"]), "With eni, traffic goes straight to pods, which need VPC addresses (Terway).")
@@ -30,7 +30,7 @@ pub const ROWS: &[Row] = &[
     Row::core("ignore-weight-update", Role::FreezeWeights, Kind::SWITCH, "Leave a backend's weight alone once it is registered.")
         .meaning(ON_MEANS_TRUE)
         .default("off"),
-    Row::bookkeeping(FENCE, "Keeps Alibaba's controller away from the Service. A take-over sets it."),
+    Row::bookkeeping(SKIP_ANNOTATION, "Keeps Alibaba's controller away from the Service. A take-over sets it."),
 ];
 
 const NLB: &str = "it is for NLB";

@@ -58,7 +58,7 @@ async fn take_over(world: &World, service: &str) {
 
 #[tokio::test(start_paused = true)]
 async fn a_take_over_changes_only_marks_and_a_release_puts_them_back() {
-    // The second is long enough for ECM to cut its marks short.
+    // The second is long enough for ECM to cut its owner tags short.
     for name in ["web", &"w".repeat(55)] {
         let world = served_by_ecm(name, 80).await;
         world.ready(name).assert("VendorControlled", &["take-over"]);

@@ -181,7 +181,7 @@ async fn a_providers_tag_cannot_forge_a_mark() {
     world.edit_provider(json!({"tags": {"kubernetes.do.not.delete": "a1"}}));
     world.apply(world.service("web").tcp(80));
     world.settle().await;
-    world.ready("web").assert("CloudRefused", &["kubernetes.do.not.delete", "ownership mark"]);
+    world.ready("web").assert("CloudRefused", &["kubernetes.do.not.delete", "owner tag"]);
     world.assert_cloud_is_empty();
 }
 

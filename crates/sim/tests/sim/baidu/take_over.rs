@@ -1,4 +1,4 @@
-//! From CCE's controller and back. It marks only the BLB, so listeners are known by where they lead.
+//! From CCE's controller and back. It owner tags only the BLB, so listeners are known by where they lead.
 
 use fairlead_emulator::snapshot::Backend;
 use fairlead_sim::{Json, Kind, VENDOR_CLUSTER_ID, World};
@@ -70,7 +70,7 @@ async fn a_blb_that_was_taken_over_is_made_again_on_request() {
     assert_eq!(world.snapshot().instances, []);
 }
 
-/// Nothing happens until the take-over, and that writes only marks.
+/// Nothing happens until the take-over, and that writes only owner tags.
 async fn assert_adopted_in_place(world: &World, id: &str) {
     let (found, before) = (routes(world, id), world.bookmark());
     world.restart().await;

@@ -66,7 +66,7 @@ async fn a_released_instance_serves_on_without_marks(cloud: Cloud) {
     world.settle().await;
     assert!(world.object(Kind::Service, "web").finalizers().is_empty());
     let cloud = serde_json::to_string(&world.snapshot()).unwrap();
-    assert!(!cloud.contains("fl1-"), "a mark is left: {cloud}");
+    assert!(!cloud.contains("fl1-"), "an owner tag is left: {cloud}");
 
     let before = world.bookmark();
     world.add_node("node-4");

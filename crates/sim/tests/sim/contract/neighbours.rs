@@ -96,7 +96,7 @@ async fn listing_anothers_pods_wins_no_listener(cloud: Cloud) {
     world.apply(on_it("web"));
     world.set_pods("web", ["node-1"]);
     world.settle().await;
-    // A release leaves a listener with pod members and no mark of ours.
+    // A release leaves a listener with pod members and no owner tag of ours.
     world.annotate("web", "fairlead.dev/release", "true");
     world.settle().await;
 

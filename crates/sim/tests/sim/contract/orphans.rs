@@ -36,7 +36,7 @@ async fn an_instance_is_reported_and_goes_with_all_that_was_made_for_it(cloud: C
     world.erase("web");
     let before = world.bookmark();
     world.restart().await;
-    // An ELB has room for our mark only, and so for no name.
+    // An ELB has room for our owner tag only, and so for no name.
     let name = if cloud == Cloud::AlibabaElb { "" } else { "default/web" };
     assert_eq!(world.orphans(), [(id.clone(), name.to_owned())]);
     let events = world.events_about(Kind::LoadBalancerProvider, world.site.provider);
@@ -86,7 +86,7 @@ async fn a_vanished_sharer_is_reported_and_can_be_removed(cloud: Cloud) {
     let probe = Probe::start(&world, "web", 80);
     world.erase("api");
     world.restart().await;
-    // Baidu's listeners and groups have room for our mark only.
+    // Baidu's listeners and groups have room for our owner tag only.
     let name = if cloud == Cloud::BaiduBlb { "" } else { "default/api" };
     let expected = [format!("{id}/443/TCP"), format!("{id}/{group}")].map(|id| (id, name.to_owned()));
     assert_eq!(world.orphans(), expected);

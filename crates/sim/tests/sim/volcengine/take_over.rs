@@ -54,7 +54,7 @@ fn vke_holds(world: &World) -> bool {
     world.object(Kind::Service, "web")["metadata"]["finalizers"].items().contains(&FINALIZER.into())
 }
 
-/// Takes `web` over, which must write nothing but this many marks.
+/// Takes `web` over, which must write nothing but this many owner tags.
 async fn assert_adopted(world: &World, id: &str, marks: usize) {
     let before = world.bookmark();
     take_over(world).await;

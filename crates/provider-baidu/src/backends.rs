@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fairlead_cloud_client::wire::unreadable;
 use fairlead_model::{
-    CloudError, CloudResult, Effect, Fault, Group, GroupId, Host, InstanceId, Listener, Located, Member,
-    Members, Registration, Server, ServerId, ServerKind,
+    Backend, BackendGroup, Backends, CloudError, CloudResult, Effect, Fault, GroupId, Host, InstanceId,
+    Listener, Located, Registration, Server, ServerId, ServerKind,
 };
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use crate::{
     faults::{missing_reference, outdated},
     groups::GroupKind,
     provider::Baidu,
-    wire::{Backend, Health},
+    wire::{BackendEntry, Health},
 };
 
 pub fn locate(host: &Host) -> Located {
@@ -34,22 +34,22 @@ pub fn locate(host: &Host) -> Located {
 }
 
 /// New members, as requests list them.
-pub fn entries(members: &Members) -> Value {
-    let entry = |(Member { server, port }, weight): (&Member, &u8)| match server.kind {
+pub fn entries(backends: &Backends) -> Value {
+    let entry = |(Backend { server, port }, weight): (&Backend, &u8)| match server.kind {
         ServerKind::Node => json!({ "instanceId": server.id, "weight": weight }),
         ServerKind::Pod => json!({ "ip": server.ip, "port": port, "weight": weight }),
     };
-    members.iter().map(entry).collect()
+    backends.iter().map(entry).collect()
 }
 
-impl Backend {
-    fn member(&self, kind: GroupKind) -> Option<Member> {
+impl BackendEntry {
+    fn backend(&self, kind: GroupKind) -> Option<Backend> {
         Some(match kind {
-            GroupKind::Servers => Member {
+            GroupKind::Servers => Backend {
                 server: Server { kind: ServerKind::Node, id: self.instance_id.clone()?, ip: None },
                 port: None,
             },
-            GroupKind::Ips => Member {
+            GroupKind::Ips => Backend {
                 server: Server { kind: ServerKind::Pod, id: ServerId::default(), ip: Some(self.ip?) },
                 port: Some(self.port?),
             },
@@ -58,46 +58,51 @@ impl Backend {
 }
 
 impl Baidu {
-    async fn backends(&self, blb: &InstanceId, group: &GroupId) -> CloudResult<Vec<(Member, Backend)>> {
+    async fn entries(&self, blb: &InstanceId, group: &GroupId) -> CloudResult<Vec<(Backend, BackendEntry)>> {
         let kind = GroupKind::of(group);
-        let call = kind.api().list_members;
+        let call = kind.api().list_backends;
         let listed = self.api.call(call).on(blb.as_str()).query(kind.api().id_field, group).list().await?;
-        let identify = |backend: Backend| Some((backend.member(kind)?, backend));
-        let backends: Option<_> = listed.into_iter().map(identify).collect();
-        backends.ok_or_else(|| unreadable(call.action, "a member has no ID or no address"))
+        let identify = |entry: BackendEntry| Some((entry.backend(kind)?, entry));
+        let entries: Option<_> = listed.into_iter().map(identify).collect();
+        entries.ok_or_else(|| unreadable(call.action, "a member has no ID or no address"))
     }
 
-    pub async fn members_of(
+    pub async fn backends_of(
         &self,
         blb: &InstanceId,
         group: &GroupId,
-    ) -> CloudResult<BTreeMap<Member, Registration>> {
-        let register = |(member, Backend { weight, member_id, .. })| {
-            (member, Registration { weight, holder: None, handle: member_id.map(Into::into) })
+    ) -> CloudResult<BTreeMap<Backend, Registration>> {
+        let register = |(backend, BackendEntry { weight, member_id, .. })| {
+            (backend, Registration { weight, ownership: None, handle: member_id })
         };
-        Ok(self.backends(blb, group).await?.into_iter().map(register).collect())
+        Ok(self.entries(blb, group).await?.into_iter().map(register).collect())
     }
 
-    pub async fn alive(&self, blb: &InstanceId, listener: &Listener) -> CloudResult<BTreeSet<Member>> {
+    pub async fn alive(&self, blb: &InstanceId, listener: &Listener) -> CloudResult<BTreeSet<Backend>> {
         let Some(group) = &listener.group else { return Ok(BTreeSet::new()) };
         let passes = |health: &Health| {
             health.status.as_str() == "ALIVE"
                 && health.listener_port.is_none_or(|port| port == listener.port)
                 && health.port_type.as_ref().is_none_or(|kind| kind.protocol() == listener.protocol)
         };
-        let mut backends = self.backends(blb, group).await?;
-        backends.retain(|(_, backend)| backend.port_list.iter().any(passes));
-        Ok(backends.into_iter().map(|(member, _)| member).collect())
+        let mut entries = self.entries(blb, group).await?;
+        entries.retain(|(_, entry)| entry.port_list.iter().any(passes));
+        Ok(entries.into_iter().map(|(backend, _)| backend).collect())
     }
 
-    pub async fn add_members(&self, blb: &InstanceId, group: &GroupId, members: &Members) -> CloudResult<()> {
+    pub async fn add_backends(
+        &self,
+        blb: &InstanceId,
+        group: &GroupId,
+        backends: &Backends,
+    ) -> CloudResult<()> {
         let api = GroupKind::of(group).api();
-        let body = json!({ api.id_field: group, api.members_field: entries(members) });
-        match self.api.call(api.add_members).on(blb.as_str()).body(&body).send().await {
+        let body = json!({ api.id_field: group, api.backends_field: entries(backends) });
+        match self.api.call(api.add_backends).on(blb.as_str()).body(&body).send().await {
             // No code tells a bad member from one that is in already, or from a group that is gone.
             Err(error) if matches!(error.fault, Fault::NotFound | Fault::Refused) => {
-                let present = self.members_of(blb, group).await?;
-                if members.keys().any(|member| present.contains_key(member)) {
+                let present = self.backends_of(blb, group).await?;
+                if backends.keys().any(|backend| present.contains_key(backend)) {
                     Err(CloudError { fault: Fault::Conflict, ..error })
                 } else {
                     Err(missing_reference(error))
@@ -107,35 +112,35 @@ impl Baidu {
         }
     }
 
-    pub async fn weigh_members(
+    pub async fn weigh_backends(
         &self,
         blb: &InstanceId,
-        group: &Group,
-        members: &Members,
+        group: &BackendGroup,
+        backends: &Backends,
     ) -> CloudResult<Effect> {
         let (api, mut group) = (GroupKind::of(&group.id).api(), group.clone());
-        let ids = self.member_ids(blb, &mut group, &members.keys().collect::<Vec<_>>()).await?;
+        let ids = self.member_ids(blb, &mut group, &backends.keys().collect::<Vec<_>>()).await?;
         let mut entries = Vec::new();
-        for ((member, weight), id) in members.iter().zip(ids) {
+        for ((backend, weight), id) in backends.iter().zip(ids) {
             entries.push(json!({ api.member_id_field: id, "weight": weight }));
-            group.members.entry(member.clone()).or_default().weight = *weight;
+            group.backends.entry(backend.clone()).or_default().weight = *weight;
         }
-        let body = json!({ api.id_field: group.id, api.members_field: entries });
-        self.api.call(api.weigh_members).on(blb.as_str()).body(&body).send().await?;
+        let body = json!({ api.id_field: group.id, api.backends_field: entries });
+        self.api.call(api.weigh_backends).on(blb.as_str()).body(&body).send().await?;
         Ok(Effect::Group(group))
     }
 
-    pub async fn remove_members(
+    pub async fn remove_backends(
         &self,
         blb: &InstanceId,
-        group: &Group,
-        members: &BTreeSet<Member>,
+        group: &BackendGroup,
+        backends: &BTreeSet<Backend>,
     ) -> CloudResult<Effect> {
         let (api, mut group) = (GroupKind::of(&group.id).api(), group.clone());
-        let ids = self.member_ids(blb, &mut group, &members.iter().collect::<Vec<_>>()).await?;
+        let ids = self.member_ids(blb, &mut group, &backends.iter().collect::<Vec<_>>()).await?;
         let body = json!({ api.id_field: group.id, api.member_ids_field: ids });
-        self.api.call(api.remove_members).on(blb.as_str()).body(&body).send().await?;
-        group.members.retain(|member, _| !members.contains(member));
+        self.api.call(api.remove_backends).on(blb.as_str()).body(&body).send().await?;
+        group.backends.retain(|backend, _| !backends.contains(backend));
         Ok(Effect::Group(group))
     }
 
@@ -143,23 +148,23 @@ impl Baidu {
     async fn member_ids(
         &self,
         blb: &InstanceId,
-        group: &mut Group,
-        members: &[&Member],
+        group: &mut BackendGroup,
+        backends: &[&Backend],
     ) -> CloudResult<Vec<String>> {
-        let known = |group: &Group| -> Option<Vec<String>> {
-            let id = |member: &&Member| match member.server.kind {
-                ServerKind::Node => Some(member.server.id.to_string()),
-                ServerKind::Pod => group.members.get(member)?.handle.as_deref().map(str::to_owned),
+        let known = |group: &BackendGroup| -> Option<Vec<String>> {
+            let id = |backend: &&Backend| match backend.server.kind {
+                ServerKind::Node => Some(backend.server.id.to_string()),
+                ServerKind::Pod => group.backends.get(backend)?.handle.as_deref().map(str::to_owned),
             };
-            members.iter().map(id).collect()
+            backends.iter().map(id).collect()
         };
         if let Some(ids) = known(group) {
             return Ok(ids);
         }
-        for (member, listed) in self.members_of(blb, &group.id).await? {
-            group.members.entry(member).and_modify(|registration| registration.handle = listed.handle);
+        for (backend, listed) in self.backends_of(blb, &group.id).await? {
+            group.backends.entry(backend).and_modify(|registration| registration.handle = listed.handle);
         }
-        let action = GroupKind::Ips.api().list_members.action;
+        let action = GroupKind::Ips.api().list_backends.action;
         known(group).ok_or_else(|| outdated(action, format!("a member is no longer in {}", group.id)))
     }
 }

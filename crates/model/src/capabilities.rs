@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use crate::{
-    Change, CloudError, Fault, Intent, ListenerIntent, Options, Problem, Protocol, Quota, Reason, Rules,
+    Change, CloudError, Fault, ListenerSpec, Options, Problem, Protocol, Quota, Reason, Rules, Spec,
     options::{Part, Table},
 };
 
 #[derive(Debug)]
 #[expect(clippy::struct_excessive_bools, reason = "each is an independent fact about a cloud")]
-pub struct Dialect {
+pub struct Capabilities {
     /// The `type` of a LoadBalancerProvider.
     pub name: &'static str,
     /// The load balancer classes that the vendor's controller serves.
@@ -24,7 +24,7 @@ pub struct Dialect {
     /// The most members that one call may name.
     pub batch: usize,
     /// How long a created thing may stay invisible.
-    pub settle: Duration,
+    pub settle_time: Duration,
     /// The vendor's names for its quotas.
     pub quota_names: &'static [(Quota, &'static str)],
     /// Instance options that protect it, each with the value that lifts it. Those that a Service set
@@ -51,8 +51,8 @@ pub struct Dialect {
     pub reuse_needs_override: bool,
     /// An existing instance is flagged for as long as this cluster uses it.
     pub flags_reuse: bool,
-    /// A mark is an object of its own, which takes a further call to delete after its instance.
-    pub separate_marks: bool,
+    /// An owner tag is an object of its own, which takes a further call to delete after its instance.
+    pub separate_owner_tags: bool,
 
     /// Labels that keep a node out, besides those of Kubernetes.
     pub exclusion_labels: &'static [&'static str],
@@ -65,8 +65,8 @@ pub struct Dialect {
     pub predecessor: Predecessor,
 }
 
-impl Dialect {
-    /// The plainest cloud. A real one states where it differs, and ends with `..Dialect::PLAIN`.
+impl Capabilities {
+    /// The plainest cloud. A real one states where it differs, and ends with `..Capabilities::PLAIN`.
     pub const PLAIN: Self = Self {
         name: "",
         classes: &[],
@@ -75,7 +75,7 @@ impl Dialect {
         listener_traits: |_, _| ListenerTraits { health_checked: true, proxy_protocol: false, own_acl: None },
         layout: Layout::GroupPerTarget,
         batch: 20,
-        settle: Duration::from_secs(10),
+        settle_time: Duration::from_secs(10),
         quota_names: &[],
         protections: &[],
         listeners_start_stopped: false,
@@ -90,7 +90,7 @@ impl Dialect {
         needs_pool: false,
         reuse_needs_override: false,
         flags_reuse: false,
-        separate_marks: false,
+        separate_owner_tags: false,
         exclusion_labels: &[],
         excluded_provider_ids: &[],
         pool_labels: &[],
@@ -98,16 +98,16 @@ impl Dialect {
         predecessor: Predecessor::NONE,
     };
 
-    pub fn traits(&self, listener: &ListenerIntent) -> ListenerTraits {
+    pub fn traits(&self, listener: &ListenerSpec) -> ListenerTraits {
         let options = self.table.with_defaults(Part::Listener(listener.protocol), &listener.options);
         (self.listener_traits)(listener.protocol, &options)
     }
 
     /// Whether the listener is ours to make, rather than the user's.
-    pub fn manages(&self, intent: &Intent, listener: &ListenerIntent) -> bool {
-        let reuses = intent.instance.id.is_some() && !intent.instance.inherited;
-        let leaves_it_to_the_user = reuses && self.reuse_needs_override && !intent.makes_listeners;
-        intent.force_override || !(listener.join_group.is_some() || leaves_it_to_the_user)
+    pub fn manages(&self, spec: &Spec, listener: &ListenerSpec) -> bool {
+        let reuses = spec.instance.id.is_some() && !spec.instance.inherited;
+        let leaves_it_to_the_user = reuses && self.reuse_needs_override && !spec.makes_listeners;
+        spec.force_override || !(listener.join_group.is_some() || leaves_it_to_the_user)
     }
 
     /// Words a failed call for users.
@@ -168,7 +168,7 @@ pub enum AclKind {
 pub struct Predecessor {
     pub finalizers: &'static [&'static str],
     /// An annotation that makes it skip a Service.
-    pub fence: Option<&'static str>,
+    pub skip_annotation: Option<&'static str>,
     /// An annotation in which it notes the instance that it made. We keep that up.
     pub id_annotation: Option<&'static str>,
     /// The prefix of its pod readiness gate, which ends in the Service's name.
@@ -176,5 +176,6 @@ pub struct Predecessor {
 }
 
 impl Predecessor {
-    pub const NONE: Self = Self { finalizers: &[], fence: None, id_annotation: None, readiness_gate: None };
+    pub const NONE: Self =
+        Self { finalizers: &[], skip_annotation: None, id_annotation: None, readiness_gate: None };
 }

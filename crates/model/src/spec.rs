@@ -17,7 +17,7 @@ use crate::{GroupId, InstanceId, Options, Port, Protocol, Tags};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "each is an annotation of its own")]
-pub struct Intent<L = ListenerIntent> {
+pub struct Spec<L = ListenerSpec> {
     /// Which instance to use. Empty: one that is made for this Service alone.
     #[serde(default)]
     pub instance: Placement,
@@ -63,7 +63,7 @@ pub struct Intent<L = ListenerIntent> {
     /// Adopt what the vendor's controller, or an earlier Service of this name, made.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub take_over: bool,
-    /// Remove Fairlead's marks and finalizer, and leave the instance serving.
+    /// Remove Fairlead's owner tags and finalizer, and leave the instance serving.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub release: bool,
     /// Make a new instance, with a new address, if the old one vanished.
@@ -71,7 +71,7 @@ pub struct Intent<L = ListenerIntent> {
     pub recreate_if_lost: bool,
 }
 
-impl Default for Intent {
+impl Default for Spec {
     fn default() -> Self {
         Self {
             instance: Placement::default(),
@@ -94,9 +94,9 @@ impl Default for Intent {
     }
 }
 
-impl<L> Intent<L> {
-    pub fn with_listeners<M>(self, listeners: Vec<M>) -> Intent<M> {
-        Intent {
+impl<L> Spec<L> {
+    pub fn with_listeners<M>(self, listeners: Vec<M>) -> Spec<M> {
+        Spec {
             instance: self.instance,
             exposure: self.exposure,
             options: self.options,
@@ -117,8 +117,8 @@ impl<L> Intent<L> {
     }
 }
 
-impl Intent {
-    pub fn listener(&self, port: Port) -> Option<&ListenerIntent> {
+impl Spec {
+    pub fn listener(&self, port: Port) -> Option<&ListenerSpec> {
         self.listeners.iter().find(|listener| listener.key() == port)
     }
 }
@@ -166,7 +166,7 @@ pub enum DeletionPolicy {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct ListenerIntent {
+pub struct ListenerSpec {
     /// The port that clients connect to.
     pub port: u16,
     /// What the listener speaks.
@@ -190,7 +190,7 @@ pub struct ListenerIntent {
     pub options: Options,
 }
 
-impl ListenerIntent {
+impl ListenerSpec {
     pub fn key(&self) -> Port {
         Port::new(self.port, self.protocol)
     }
@@ -279,7 +279,7 @@ pub struct Weights {
 pub struct Publish {
     /// Which addresses: the main ones, all, or the separate public ones that are bound to the instance.
     #[serde(default)]
-    pub addresses: Shown,
+    pub addresses: PublishedAddresses,
     /// A host name to show in place of any address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hostname: Option<String>,
@@ -290,7 +290,7 @@ pub struct Publish {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Shown {
+pub enum PublishedAddresses {
     #[default]
     Main,
     All,

@@ -1,9 +1,9 @@
-//! Our marks and CCE's. They are stored in the cloud, so their formats can never change.
+//! Our owner tags and CCE's. They are stored in the cloud, so their formats can never change.
 
 use fairlead_cloud_client::SettingsError;
 use fairlead_model::{
-    Claimant, CloudError, CloudResult, Fault, GroupLabel, Holder, Mark, Reuse, ServiceName, Tags, VendorMark,
-    options::Kind,
+    CloudError, CloudResult, Fault, GroupLabel, Owner, OwnerTag, Ownership, Reuse, ServiceName, Tags,
+    VendorTag, options::Kind,
 };
 
 const OWNER: &str = "fairlead.dev/owner";
@@ -11,7 +11,7 @@ const CLUSTER: &str = "fairlead.dev/cluster";
 const CCE_CREATED: &str = "cce-created";
 const CCE_USER: &str = "cce-resource-name";
 
-/// Takes the place of a mark, since an empty description may mean "no change".
+/// Takes the place of an owner tag, since an empty description may mean "no change".
 const RELEASED: &str = "released";
 const LONGEST_NAME: usize = 65;
 
@@ -27,9 +27,9 @@ impl Cluster {
         })
     }
 
-    pub fn holder(&self, tags: &Tags) -> Holder {
-        let ours = tags.get(OWNER).and_then(|text| Holder::parse(text));
-        let creator = |value: &String| Holder::Vendor(self.service(value).unwrap_or(VendorMark::Other));
+    pub fn ownership(&self, tags: &Tags) -> Ownership {
+        let ours = tags.get(OWNER).and_then(|text| Ownership::parse(text));
+        let creator = |value: &String| Ownership::Vendor(self.service(value).unwrap_or(VendorTag::Other));
         ours.or_else(|| tags.get(CCE_CREATED).map(creator)).unwrap_or_default()
     }
 
@@ -44,8 +44,8 @@ impl Cluster {
         }
     }
 
-    fn service(&self, value: &str) -> Option<VendorMark> {
-        value.strip_prefix(&self.service_value("")).map(|uid| VendorMark::Uid(uid.to_owned()))
+    fn service(&self, value: &str) -> Option<VendorTag> {
+        value.strip_prefix(&self.service_value("")).map(|uid| VendorTag::Uid(uid.to_owned()))
     }
 
     fn service_value(&self, uid: &str) -> String {
@@ -60,34 +60,34 @@ impl Cluster {
         }
     }
 
-    /// Gives a BLB's tags the marks of `holder`, and CCE's where its controller would have them.
-    pub fn mark_instance(&self, tags: &mut Tags, holder: &Holder, by: &Claimant) {
-        mark(tags, holder);
-        match holder {
-            Holder::Fairlead(mark) if by.is_plain_service(*mark) => {
+    /// Gives a BLB's tags the owner tags of `ownership`, and CCE's where its controller would have them.
+    pub fn set_instance_owner(&self, tags: &mut Tags, ownership: &Ownership, by: &Owner) {
+        owner_tag(tags, ownership);
+        match ownership {
+            Ownership::Fairlead(owner_tag) if by.is_plain_service(*owner_tag) => {
                 tags.extend([CCE_CREATED, CCE_USER].map(|key| (key.to_owned(), self.service_value(&by.uid))));
             }
-            Holder::Retained { .. } => tags.retain(|key, _| key != CCE_CREATED && key != CCE_USER),
+            Ownership::Retained { .. } => tags.retain(|key, _| key != CCE_CREATED && key != CCE_USER),
             _ => {}
         }
     }
 
     /// A released EIP gets CCE's tag, as its BLB has. A later take-over would otherwise take it for the
     /// user's, and leave it behind.
-    pub fn mark_address(&self, tags: &mut Tags, from: &Holder, to: &Holder, by: &Claimant) {
-        mark(tags, to);
+    pub fn set_address_owner(&self, tags: &mut Tags, from: &Ownership, to: &Ownership, by: &Owner) {
+        owner_tag(tags, to);
         match to {
-            Holder::Nobody if from.mark().is_some_and(|mark| by.is_plain_service(mark)) => {
+            Ownership::Nobody if from.owner_tag().is_some_and(|owner_tag| by.is_plain_service(owner_tag)) => {
                 tags.insert(CCE_CREATED.into(), self.service_value(&by.uid));
             }
-            Holder::Retained { .. } => drop(tags.remove(CCE_CREATED)),
+            Ownership::Retained { .. } => drop(tags.remove(CCE_CREATED)),
             _ => {}
         }
     }
 
-    pub fn instance_name(&self, mark: Mark, by: &Claimant) -> String {
-        if !by.is_plain_service(mark) {
-            return mark.to_string();
+    pub fn instance_name(&self, owner_tag: OwnerTag, by: &Owner) -> String {
+        if !by.is_plain_service(owner_tag) {
+            return owner_tag.to_string();
         }
         format!("CCE/SVC/{}/{}/{}", self.0, by.namespace, by.name).chars().take(LONGEST_NAME).collect()
     }
@@ -95,7 +95,7 @@ impl Cluster {
     /// The pairs that name one owner, and so are of no use after it.
     pub fn personal(&self, tags: &Tags) -> Tags {
         let personal = |key: &str, value: &str| match key {
-            OWNER => Holder::parse(value).is_some_and(|holder| holder.mark().is_some()),
+            OWNER => Ownership::parse(value).is_some_and(|ownership| ownership.owner_tag().is_some()),
             CCE_CREATED | CCE_USER => self.service(value).is_some(),
             _ => false,
         };
@@ -124,16 +124,16 @@ pub fn cce_cluster(tags: &Tags) -> Option<String> {
 }
 
 /// Whether CCE's tag names this Service, in whichever cluster.
-pub fn made_for(tags: &Tags, who: &Claimant) -> bool {
-    tags.get(CCE_CREATED).is_some_and(|value| value.rsplit('/').next() == Some(&who.uid))
+pub fn made_for(tags: &Tags, owner: &Owner) -> bool {
+    tags.get(CCE_CREATED).is_some_and(|value| value.rsplit('/').next() == Some(&owner.uid))
 }
 
 /// Sets or removes our own two tags.
-pub fn mark(tags: &mut Tags, holder: &Holder) {
+pub fn owner_tag(tags: &mut Tags, ownership: &Ownership) {
     tags.retain(|key, _| key != OWNER && key != CLUSTER);
-    if let Holder::Fairlead(Mark { cluster, .. }) | Holder::Retained { cluster, .. } = holder {
+    if let Ownership::Fairlead(OwnerTag { cluster, .. }) | Ownership::Retained { cluster, .. } = ownership {
         tags.insert(CLUSTER.into(), cluster.to_string());
-        tags.extend(holder.text().map(|text| (OWNER.into(), text)));
+        tags.extend(ownership.text().map(|text| (OWNER.into(), text)));
     }
 }
 
@@ -142,31 +142,32 @@ pub fn is_reserved(key: &str) -> bool {
     key.starts_with("fairlead.dev/") || key == CCE_CREATED || key == CCE_USER
 }
 
-/// Refuses users' tags that would forge or clobber a mark.
+/// Refuses users' tags that would forge or clobber an owner tag.
 pub fn refuse_reserved<'k>(keys: impl IntoIterator<Item = &'k String>) -> CloudResult<()> {
     keys.into_iter().find(|key| is_reserved(key)).map_or(Ok(()), |key| {
-        let message =
-            format!("the key {key:?} is kept for ownership marks; remove it from the provider's tags");
+        let message = format!("the key {key:?} is kept for owner tags; remove it from the provider's tags");
         Err(CloudError::new(Fault::Refused, "tags", "ReservedTag", message))
     })
 }
 
-pub fn listener_description(holder: &Holder) -> String {
-    holder.text().unwrap_or_else(|| RELEASED.into())
+pub fn listener_description(ownership: &Ownership) -> String {
+    ownership.text().unwrap_or_else(|| RELEASED.into())
 }
 
 /// Only for people to read, and unique on its BLB.
-pub fn group_name(mark: Mark, label: &GroupLabel) -> String {
-    format!("{label}-{}", mark.owner)
+pub fn group_name(owner_tag: OwnerTag, label: &GroupLabel) -> String {
+    format!("{label}-{}", owner_tag.owner)
 }
 
-pub fn group_description(holder: &Holder, label: &GroupLabel) -> String {
-    holder.text().map_or_else(|| RELEASED.into(), |mark| format!("{mark}/{label}"))
+pub fn group_description(ownership: &Ownership, label: &GroupLabel) -> String {
+    ownership.text().map_or_else(|| RELEASED.into(), |owner_tag| format!("{owner_tag}/{label}"))
 }
 
-pub fn read_group(description: &str) -> (Holder, GroupLabel) {
+pub fn read_group(description: &str) -> (Ownership, GroupLabel) {
     let parts = description.split_once('/');
-    parts.and_then(|(mark, label)| Some((Holder::parse(mark)?, label.into()))).unwrap_or_default()
+    parts
+        .and_then(|(owner_tag, label)| Some((Ownership::parse(owner_tag)?, label.into())))
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -176,46 +177,47 @@ mod tests {
     use super::*;
 
     const UID: &str = "5e4dbfc9-c2ae-4642-b033-5607860aef6a";
-    const MARK: &str = "fl1-60fa1c1686ac7eba-7c3743ff1c95013a-29720ff21a12561e";
+    const OWNER_TAG: &str = "fl1-60fa1c1686ac7eba-7c3743ff1c95013a-29720ff21a12561e";
 
-    fn web(pool: Option<&str>) -> Claimant {
-        Claimant::new(Digest::of(&["prod"]), "default", "web", UID, pool)
+    fn web(pool: Option<&str>) -> Owner {
+        Owner::new(Digest::of(&["prod"]), "default", "web", UID, pool)
     }
 
     fn cluster() -> Cluster {
         Cluster::new("cce-abc12345").unwrap()
     }
 
-    fn marked(holder: &Holder, by: &Claimant) -> Tags {
+    fn tagged(ownership: &Ownership, by: &Owner) -> Tags {
         let mut tags = Tags::new();
-        cluster().mark_instance(&mut tags, holder, by);
+        cluster().set_instance_owner(&mut tags, ownership, by);
         tags
     }
 
     #[test]
     fn the_stored_formats_are_fixed() {
         let (web, label) = (web(None), GroupLabel::from("tcp-80-nodes-30080"));
-        let (holder, own) = (Holder::Fairlead(web.mark), format!("cce-abc12345/Service/UID/{UID}"));
+        let (ownership, own) =
+            (Ownership::Fairlead(web.owner_tag), format!("cce-abc12345/Service/UID/{UID}"));
         let expected = [
             ("cce-created", own.as_str()),
             ("cce-resource-name", &own),
             ("fairlead.dev/cluster", "60fa1c1686ac7eba"),
-            ("fairlead.dev/owner", MARK),
+            ("fairlead.dev/owner", OWNER_TAG),
         ];
-        assert_eq!(marked(&holder, &web), expected.map(|(key, value)| (key.into(), value.into())).into());
-        assert_eq!(cluster().instance_name(web.mark, &web), "CCE/SVC/cce-abc12345/default/web");
-        assert_eq!(listener_description(&holder), MARK);
-        assert_eq!(group_name(web.mark, &label), "tcp-80-nodes-30080-29720ff21a12561e");
-        assert_eq!(group_description(&holder, &label), format!("{MARK}/tcp-80-nodes-30080"));
-        assert_eq!(read_group(&group_description(&holder, &label)), (holder, label));
+        assert_eq!(tagged(&ownership, &web), expected.map(|(key, value)| (key.into(), value.into())).into());
+        assert_eq!(cluster().instance_name(web.owner_tag, &web), "CCE/SVC/cce-abc12345/default/web");
+        assert_eq!(listener_description(&ownership), OWNER_TAG);
+        assert_eq!(group_name(web.owner_tag, &label), "tcp-80-nodes-30080-29720ff21a12561e");
+        assert_eq!(group_description(&ownership, &label), format!("{OWNER_TAG}/tcp-80-nodes-30080"));
+        assert_eq!(read_group(&group_description(&ownership, &label)), (ownership, label));
     }
 
     #[test]
     fn a_pool_or_a_share_group_gets_none_of_cces_tags() {
         let (pooled, plain) = (web(Some("east")), web(None));
-        let group = Mark::of_group(plain.mark.cluster, "bj", None, "edge", None, UID);
-        for (mark, by) in [(pooled.mark, &pooled), (group, &plain)] {
-            assert!(marked(&Holder::Fairlead(mark), by).keys().eq([CLUSTER, OWNER]));
+        let group = OwnerTag::of_share_group(plain.owner_tag.cluster, "bj", None, "edge", None, UID);
+        for (owner_tag, by) in [(pooled.owner_tag, &pooled), (group, &plain)] {
+            assert!(tagged(&Ownership::Fairlead(owner_tag), by).keys().eq([CLUSTER, OWNER]));
         }
     }
 
@@ -223,7 +225,7 @@ mod tests {
     fn a_cluster_whose_id_begins_like_ours_is_another() {
         for value in ["cce-abc123456".to_owned(), format!("cce-abc123456/Service/UID/{UID}")] {
             let tags = Tags::from([CCE_CREATED, CCE_USER].map(|key| (key.to_owned(), value.clone())));
-            assert_eq!(cluster().holder(&tags), Holder::Vendor(VendorMark::Other));
+            assert_eq!(cluster().ownership(&tags), Ownership::Vendor(VendorTag::Other));
             assert!(matches!(cluster().reuse(&tags), Reuse::Refused(_)));
         }
     }

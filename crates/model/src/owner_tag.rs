@@ -1,12 +1,11 @@
-//! Ownership marks. They are stored in the cloud, so their text and hashes can never change.
+//! Owner tags. They are stored in the cloud, so their text and hashes can never change.
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 /// A hash that is written as 16 hex digits.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest([u8; 8]);
 
 impl Digest {
@@ -46,8 +45,8 @@ impl fmt::Debug for Digest {
 }
 
 /// `fl1-<cluster>-<subject>-<owner>`: 54 characters that every cloud accepts as a name or a tag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Mark {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OwnerTag {
     pub cluster: Digest,
     /// Made of names, so it survives a restore from backup.
     pub subject: Digest,
@@ -55,9 +54,9 @@ pub struct Mark {
     pub owner: Digest,
 }
 
-impl Mark {
-    /// The mark of a share group's instance. `namespace` is `None` for a group that spans namespaces.
-    pub fn of_group(
+impl OwnerTag {
+    /// The owner tag of a share group's instance. `namespace` is `None` for a group that spans namespaces.
+    pub fn of_share_group(
         cluster: Digest,
         provider: &str,
         namespace: Option<&str>,
@@ -74,93 +73,93 @@ impl Mark {
         (self.cluster, self.subject) == (other.cluster, other.subject) && self.owner != other.owner
     }
 
-    /// What this mark becomes on something that is left behind on purpose.
-    pub fn retained(self) -> Holder {
-        Holder::Retained { cluster: self.cluster, subject: self.subject }
+    /// What this owner tag becomes on something that is left behind on purpose.
+    pub fn retained(self) -> Ownership {
+        Ownership::Retained { cluster: self.cluster, subject: self.subject }
     }
 }
 
-impl fmt::Display for Mark {
+impl fmt::Display for OwnerTag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "fl1-{}-{}-{}", self.cluster, self.subject, self.owner)
     }
 }
 
-/// Whose a thing in the cloud is, going by its marks. Ours wins where the vendor's is present too.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Holder {
+/// Whose a thing in the cloud is, going by its owner tags. Ours wins where the vendor's is present too.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Ownership {
     #[default]
     Nobody,
-    Fairlead(Mark),
+    Fairlead(OwnerTag),
     Retained {
         cluster: Digest,
         subject: Digest,
     },
-    Vendor(VendorMark),
-    /// It has the name that we give to this owner's things, but shows no mark: it was released, or the
+    Vendor(VendorTag),
+    /// It has the name that we give to this owner's things, but shows no owner tag: it was released, or the
     /// cloud does not show its tags.
-    Untagged(Mark),
+    Untagged(OwnerTag),
 }
 
-impl Holder {
-    /// Reads what [`Holder::text`] wrote. Any other text is not ours.
+impl Ownership {
+    /// Reads what [`Ownership::text`] wrote. Any other text is not ours.
     pub fn parse(text: &str) -> Option<Self> {
         let (cluster, rest) = text.strip_prefix("fl1-")?.split_once('-')?;
         let (subject, owner) = rest.split_once('-')?;
         let (cluster, subject) = (Digest::parse(cluster)?, Digest::parse(subject)?);
         Some(match owner {
             "retained" => Self::Retained { cluster, subject },
-            _ => Self::Fairlead(Mark { cluster, subject, owner: Digest::parse(owner)? }),
+            _ => Self::Fairlead(OwnerTag { cluster, subject, owner: Digest::parse(owner)? }),
         })
     }
 
-    /// The text to store in the cloud, or `None` if our mark is to be removed.
+    /// The text to store in the cloud, or `None` if our owner tag is to be removed.
     pub fn text(&self) -> Option<String> {
         match self {
-            Self::Fairlead(mark) => Some(mark.to_string()),
+            Self::Fairlead(owner_tag) => Some(owner_tag.to_string()),
             Self::Retained { cluster, subject } => Some(format!("fl1-{cluster}-{subject}-retained")),
             Self::Nobody | Self::Vendor(_) | Self::Untagged(_) => None,
         }
     }
 
-    pub fn mark(&self) -> Option<Mark> {
+    pub fn owner_tag(&self) -> Option<OwnerTag> {
         match self {
-            Self::Fairlead(mark) => Some(*mark),
+            Self::Fairlead(owner_tag) => Some(*owner_tag),
             _ => None,
         }
     }
 
-    /// The cluster that made it, if it bears one of our marks.
+    /// The cluster that made it, if it bears one of our owner tags.
     pub fn cluster(&self) -> Option<Digest> {
         match self {
-            Self::Fairlead(Mark { cluster, .. }) | Self::Retained { cluster, .. } => Some(*cluster),
+            Self::Fairlead(OwnerTag { cluster, .. }) | Self::Retained { cluster, .. } => Some(*cluster),
             Self::Nobody | Self::Vendor(_) | Self::Untagged(_) => None,
         }
     }
 
-    /// Whether it was made in the place of `mark`, which is `who`'s own or that of its share group: for an
+    /// Whether it was made in the place of `owner_tag`, which is `owner`'s own or that of its share group: for an
     /// earlier owner of the name, by the vendor's controller, or before a release.
-    pub fn precedes(&self, mark: Mark, who: &Claimant) -> bool {
+    pub fn precedes(&self, owner_tag: OwnerTag, owner: &Owner) -> bool {
         match self {
-            Self::Fairlead(earlier) => mark.succeeds(*earlier),
-            Self::Untagged(named) => mark == *named || mark.succeeds(*named),
-            Self::Vendor(vendor) => mark == who.mark && vendor.names(who),
+            Self::Fairlead(earlier) => owner_tag.succeeds(*earlier),
+            Self::Untagged(named) => owner_tag == *named || owner_tag.succeeds(*named),
+            Self::Vendor(vendor) => owner_tag == owner.owner_tag && vendor.names(owner),
             Self::Nobody | Self::Retained { .. } => false,
         }
     }
 
-    pub fn is(&self, mark: Mark) -> bool {
-        self.mark() == Some(mark)
+    pub fn is(&self, owner_tag: OwnerTag) -> bool {
+        self.owner_tag() == Some(owner_tag)
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for Ownership {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Nobody | Self::Untagged(_) => f.write_str("no controller"),
-            Self::Fairlead(mark) => write!(f, "the Fairlead owner {mark}"),
+            Self::Fairlead(owner_tag) => write!(f, "the Fairlead owner {owner_tag}"),
             Self::Retained { .. } => f.write_str("no Service (retained)"),
-            Self::Vendor(VendorMark::Name { namespace, name }) => {
+            Self::Vendor(VendorTag::Name { namespace, name }) => {
                 write!(f, "the vendor's controller, for {namespace}/{name}")
             }
             Self::Vendor(_) => f.write_str("the vendor's controller"),
@@ -168,9 +167,9 @@ impl fmt::Display for Holder {
     }
 }
 
-/// What a mark of the vendor's own controller says about its Service.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum VendorMark {
+/// What an owner tag of the vendor's own controller says about its Service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VendorTag {
     /// The Service's UID, with or without dashes, perhaps cut short.
     Uid(String),
     /// A Service of this cluster.
@@ -179,11 +178,11 @@ pub enum VendorMark {
     Other,
 }
 
-impl VendorMark {
+impl VendorTag {
     /// Shorter prefixes of a UID would match by chance.
     const MIN_UID_DIGITS: usize = 24;
 
-    pub fn names(&self, service: &Claimant) -> bool {
+    pub fn names(&self, service: &Owner) -> bool {
         match self {
             Self::Uid(uid) => {
                 let digits = uid.replace('-', "");
@@ -196,7 +195,7 @@ impl VendorMark {
 }
 
 /// A Service as the name of something in the cloud mentions it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ServiceName {
     pub namespace: String,
     pub name: String,
@@ -207,7 +206,7 @@ impl ServiceName {
         Self { namespace: namespace.to_owned(), name: name.to_owned() }
     }
 
-    /// The part of a mark that is made of this name.
+    /// The part of an owner tag that is made of this name.
     pub fn subject(&self, pool: Option<&str>) -> Digest {
         Digest::of(&["service", &self.namespace, &self.name, pool.unwrap_or_default()])
     }
@@ -221,15 +220,15 @@ impl fmt::Display for ServiceName {
 
 /// A Service, or a Service in one node pool.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claimant {
+pub struct Owner {
     pub namespace: String,
     pub name: String,
     pub uid: String,
     pub pool: Option<String>,
-    pub mark: Mark,
+    pub owner_tag: OwnerTag,
 }
 
-impl Claimant {
+impl Owner {
     pub fn new(cluster: Digest, namespace: &str, name: &str, uid: &str, pool: Option<&str>) -> Self {
         let subject = ServiceName::new(namespace, name).subject(pool);
         Self {
@@ -237,7 +236,7 @@ impl Claimant {
             name: name.to_owned(),
             uid: uid.to_owned(),
             pool: pool.map(str::to_owned),
-            mark: Mark { cluster, subject, owner: Digest::of(&[uid]) },
+            owner_tag: OwnerTag { cluster, subject, owner: Digest::of(&[uid]) },
         }
     }
 
@@ -248,17 +247,17 @@ impl Claimant {
     }
 
     /// Whether the vendor's controller could have made an instance with this tag. It knows only whole Services.
-    pub fn is_plain_service(&self, instance_tag: Mark) -> bool {
-        instance_tag == self.mark && self.pool.is_none() && !self.name.contains('.')
+    pub fn is_plain_service(&self, instance_tag: OwnerTag) -> bool {
+        instance_tag == self.owner_tag && self.pool.is_none() && !self.name.contains('.')
     }
 
     /// For what a Service that is gone has left behind.
-    pub fn known_only_by(mark: Mark) -> Self {
-        Self { namespace: String::new(), name: String::new(), uid: String::new(), pool: None, mark }
+    pub fn known_only_by(owner_tag: OwnerTag) -> Self {
+        Self { namespace: String::new(), name: String::new(), uid: String::new(), pool: None, owner_tag }
     }
 }
 
-impl fmt::Display for Claimant {
+impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace, self.name)?;
         self.pool.as_ref().map_or(Ok(()), |pool| write!(f, " (pool {pool})"))
@@ -271,32 +270,33 @@ mod tests {
 
     const UID: &str = "5e4dbfc9-c2ae-4642-b033-5607860aef6a";
 
-    fn web() -> Claimant {
-        Claimant::new(Digest::of(&["prod"]), "default", "web", UID, None)
+    fn web() -> Owner {
+        Owner::new(Digest::of(&["prod"]), "default", "web", UID, None)
     }
 
     /// The expected texts were computed with `printf 'prod\0' | sha256sum` and so on.
     #[test]
     fn the_stored_format_is_fixed() {
-        assert_eq!(web().mark.to_string(), "fl1-60fa1c1686ac7eba-7c3743ff1c95013a-29720ff21a12561e");
-        let group = Mark::of_group(web().mark.cluster, "east", Some("default"), "edge", None, UID);
+        assert_eq!(web().owner_tag.to_string(), "fl1-60fa1c1686ac7eba-7c3743ff1c95013a-29720ff21a12561e");
+        let group =
+            OwnerTag::of_share_group(web().owner_tag.cluster, "east", Some("default"), "edge", None, UID);
         assert_eq!(group.subject.to_string(), "eca6f46756552d48");
     }
 
     #[test]
-    fn marks_are_read_back_and_nothing_else_is() {
-        for holder in [Holder::Fairlead(web().mark), web().mark.retained()] {
-            let text = holder.text().unwrap();
-            assert_eq!(Holder::parse(&text), Some(holder));
-            assert_eq!(Holder::parse(&format!("{text}-x")), None);
-            assert_eq!(Holder::parse(&text[..text.len() - 1]), None);
+    fn owner_tags_are_read_back_and_nothing_else_is() {
+        for ownership in [Ownership::Fairlead(web().owner_tag), web().owner_tag.retained()] {
+            let text = ownership.text().unwrap();
+            assert_eq!(Ownership::parse(&text), Some(ownership));
+            assert_eq!(Ownership::parse(&format!("{text}-x")), None);
+            assert_eq!(Ownership::parse(&text[..text.len() - 1]), None);
         }
     }
 
     #[test]
-    fn a_vendor_mark_needs_most_of_the_uid() {
-        assert!(VendorMark::Uid("5e4dbfc9c2ae4642b0335607860aef6".into()).names(&web()));
-        assert!(VendorMark::Uid(UID.into()).names(&web()));
-        assert!(!VendorMark::Uid("5e4d".into()).names(&web()));
+    fn a_vendors_tag_needs_most_of_the_uid() {
+        assert!(VendorTag::Uid("5e4dbfc9c2ae4642b0335607860aef6".into()).names(&web()));
+        assert!(VendorTag::Uid(UID.into()).names(&web()));
+        assert!(!VendorTag::Uid("5e4d".into()).names(&web()));
     }
 }

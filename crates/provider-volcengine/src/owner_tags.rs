@@ -1,10 +1,11 @@
-//! Ownership marks: our tags, and the names that VKE's controller gives. The formats never change.
+//! Owner tags: our tags, and the names that VKE's controller gives. The formats never change.
 
 use std::borrow::Borrow;
 
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
-    Claimant, CloudError, CloudResult, Digest, Fault, GroupLabel, Holder, Mark, ServiceName, Tags, VendorMark,
+    CloudError, CloudResult, Digest, Fault, GroupLabel, Owner, OwnerTag, Ownership, ServiceName, Tags,
+    VendorTag,
 };
 
 use crate::{Clb, api};
@@ -17,7 +18,7 @@ const VKE_PREFIXES: [&str; 2] = ["volc:vke:", "sys:vke:"];
 const RESERVED: [&str; 3] = [PREFIX, "volc:", "sys:"];
 
 const TAGS_PER_CALL: usize = 20;
-/// What an instance's creation has room for, besides the marks.
+/// What an instance's creation has room for, besides the owner tags.
 pub const MAX_OTHER_TAGS: usize = TAGS_PER_CALL - 2;
 
 /// Something that bears tags, by its ID.
@@ -41,21 +42,21 @@ impl Tagged<'_> {
     }
 }
 
-pub fn holder(tags: &Tags) -> Holder {
-    tags.get(OWNER).and_then(|mark| Holder::parse(mark)).unwrap_or_default()
+pub fn ownership(tags: &Tags) -> Ownership {
+    tags.get(OWNER).and_then(|owner_tag| Ownership::parse(owner_tag)).unwrap_or_default()
 }
 
-/// The holder of a listener, a group or an ACL, and the label if it is a group.
-pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Claimant>]) -> (Holder, GroupLabel) {
-    let tagged = holder(tags);
-    if tagged != Holder::Nobody {
+/// The owner of a listener, a group or an ACL, and the label if it is a group.
+pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Owner>]) -> (Ownership, GroupLabel) {
+    let tagged = ownership(tags);
+    if tagged != Ownership::Nobody {
         return (tagged, tags.get(LABEL).map(|label| label.as_str().into()).unwrap_or_default());
     }
     // Release 0.1.0 gave its names another prefix.
     let [_, _, _, part, _] = name.split('_').collect::<Vec<_>>()[..] else { return Default::default() };
-    let is_named_for = |who: &&Claimant| part_name(who, part).split('_').skip(1).eq(name.split('_').skip(1));
-    let owner = owners.iter().map(Borrow::borrow).find(is_named_for);
-    owner.map(|who| (Holder::Untagged(who.mark), part.into())).unwrap_or_default()
+    let is_named_for = |owner: &&Owner| part_name(owner, part).split('_').skip(1).eq(name.split('_').skip(1));
+    let named = owners.iter().map(Borrow::borrow).find(is_named_for);
+    named.map(|owner| (Ownership::Untagged(owner.owner_tag), part.into())).unwrap_or_default()
 }
 
 /// The Service in the name of a listener or a group.
@@ -64,41 +65,46 @@ pub fn mentioned(name: &str) -> Option<ServiceName> {
     Some(ServiceName::new(namespace, name))
 }
 
-pub fn without_marks(mut tags: Tags) -> Tags {
+pub fn without_owner_tags(mut tags: Tags) -> Tags {
     tags.retain(|key, _| !key.starts_with(PREFIX));
     tags
 }
 
 /// What an instance's name and tags say of VKE's controller.
-pub fn vendor_mark(name: &str, tags: &Tags) -> Option<VendorMark> {
+pub fn vendor_tag(name: &str, tags: &Tags) -> Option<VendorTag> {
     let is_uid = |text: &&str| text.len() >= 24 && text.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
-    let by_name = name.strip_prefix("k8s-").filter(is_uid).map(|uid| VendorMark::Uid(uid.to_owned()));
+    let by_name = name.strip_prefix("k8s-").filter(is_uid).map(|uid| VendorTag::Uid(uid.to_owned()));
     let is_vkes = |key: &String| VKE_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
-    by_name.or_else(|| tags.keys().any(is_vkes).then_some(VendorMark::Other))
+    by_name.or_else(|| tags.keys().any(is_vkes).then_some(VendorTag::Other))
 }
 
 /// VKE's name for a Service's instance.
-pub fn vendor_name(who: &Claimant) -> String {
-    format!("k8s-{}", who.uid.replace('-', ""))
+pub fn vendor_name(owner: &Owner) -> String {
+    format!("k8s-{}", owner.uid.replace('-', ""))
 }
 
-pub fn instance_name(who: &Claimant, mark: Mark) -> String {
+pub fn instance_name(owner: &Owner, owner_tag: OwnerTag) -> String {
     // VKE's form has no room for a pool or a share group.
-    if who.is_plain_service(mark) { vendor_name(who) } else { format!("fairlead-{}", mark.subject) }
+    if owner.is_plain_service(owner_tag) {
+        vendor_name(owner)
+    } else {
+        format!("fairlead-{}", owner_tag.subject)
+    }
 }
 
 /// The name of a listener, a group or an ACL. VKE takes those that begin with `k8s_` for its own. The
 /// digits keep namesakes from two clusters or two pools apart.
-pub fn part_name(who: &Claimant, part: impl std::fmt::Display) -> String {
-    let digits = who.pool.as_ref().map_or(who.uid.clone(), |pool| Digest::of(&[&who.uid, pool]).to_string());
-    format!("flb_{:.40}_{:.40}_{part}_{digits:.8}", who.namespace, who.name)
+pub fn part_name(owner: &Owner, part: impl std::fmt::Display) -> String {
+    let digits =
+        owner.pool.as_ref().map_or(owner.uid.clone(), |pool| Digest::of(&[&owner.uid, pool]).to_string());
+    format!("flb_{:.40}_{:.40}_{part}_{digits:.8}", owner.namespace, owner.name)
 }
 
 pub fn of_cluster(cluster: Digest) -> Params {
     Params::new().objects("TagFilters", [Params::new().set("Key", CLUSTER).list("Values", [cluster])])
 }
 
-/// Why the cloud or our marks rule out one of these tags.
+/// Why the cloud or our owner tags rule out one of these tags.
 pub fn flaw_in(tags: &Tags) -> Option<String> {
     let is_legal = |text: &str| text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c));
     tags.iter().find_map(|(key, value)| {
@@ -124,23 +130,23 @@ fn bad_tags(why: String) -> CloudError {
 }
 
 impl Clb {
-    /// Empty if our marks are to go.
-    fn marks(&self, holder: &Holder, label: Option<&GroupLabel>) -> Tags {
-        let Some(mark) = holder.text() else { return Tags::new() };
-        let marks = [(OWNER, mark), (CLUSTER, self.cluster.to_string())];
+    /// Empty if our owner tags are to go.
+    fn owner_tags(&self, ownership: &Ownership, label: Option<&GroupLabel>) -> Tags {
+        let Some(owner_tag) = ownership.text() else { return Tags::new() };
+        let owner_tags = [(OWNER, owner_tag), (CLUSTER, self.cluster.to_string())];
         let label = label.map(|label| (LABEL, label.to_string()));
-        marks.into_iter().chain(label).map(|(key, value)| (key.to_owned(), value)).collect()
+        owner_tags.into_iter().chain(label).map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
     /// The parameters that tag something in the call that creates it.
-    pub(crate) fn marked(
+    pub(crate) fn tagged(
         &self,
-        mark: Mark,
+        owner_tag: OwnerTag,
         label: Option<&GroupLabel>,
         others: &Tags,
     ) -> CloudResult<Params> {
         check(others)?;
-        let mut tags = self.marks(&Holder::Fairlead(mark), label);
+        let mut tags = self.owner_tags(&Ownership::Fairlead(owner_tag), label);
         let room = TAGS_PER_CALL - tags.len();
         if others.len() > room {
             return Err(bad_tags(format!(
@@ -152,18 +158,18 @@ impl Clb {
         Ok(Params::new().tags("Tags", &tags))
     }
 
-    pub(crate) async fn mark(
+    pub(crate) async fn set_owner(
         &self,
         thing: Tagged<'_>,
-        holder: &Holder,
+        ownership: &Ownership,
         label: Option<&GroupLabel>,
     ) -> CloudResult<()> {
-        match self.marks(holder, label) {
-            marks if marks.is_empty() => {
+        match self.owner_tags(ownership, label) {
+            owner_tags if owner_tags.is_empty() => {
                 let keys: Vec<_> = [OWNER, CLUSTER].into_iter().chain(label.map(|_| LABEL)).collect();
                 self.untag(thing, &keys).await
             }
-            marks => self.tag(thing, &marks).await,
+            owner_tags => self.tag(thing, &owner_tags).await,
         }
     }
 
@@ -190,8 +196,8 @@ mod tests {
 
     const UID: &str = "5e4dbfc9-c2ae-4642-b033-5607860aef6a";
 
-    fn service(name: &str, pool: Option<&str>) -> Claimant {
-        Claimant::new(Digest::of(&["prod"]), "default", name, UID, pool)
+    fn service(name: &str, pool: Option<&str>) -> Owner {
+        Owner::new(Digest::of(&["prod"]), "default", name, UID, pool)
     }
 
     #[test]
@@ -201,12 +207,16 @@ mod tests {
             ["fairlead.dev/owner", "fairlead.dev/cluster", "fairlead.dev/group"]
         );
         let web = service("web", None);
-        assert_eq!(instance_name(&web, web.mark), "k8s-5e4dbfc9c2ae4642b0335607860aef6a");
+        assert_eq!(instance_name(&web, web.owner_tag), "k8s-5e4dbfc9c2ae4642b0335607860aef6a");
         assert_eq!(part_name(&web, "30080"), "flb_default_web_30080_5e4dbfc9");
         for name in ["flb_default_web_30080_5e4dbfc9", "k8s_default_web_30080_5e4dbfc9"] {
-            assert_eq!(read_part(&Tags::new(), name, &[&web]), (Holder::Untagged(web.mark), "30080".into()));
+            assert_eq!(
+                read_part(&Tags::new(), name, &[&web]),
+                (Ownership::Untagged(web.owner_tag), "30080".into())
+            );
         }
-        let group = Mark::of_group(web.mark.cluster, "east", Some("default"), "edge", None, UID);
+        let group =
+            OwnerTag::of_share_group(web.owner_tag.cluster, "east", Some("default"), "edge", None, UID);
         assert_eq!(instance_name(&web, group), "fairlead-eca6f46756552d48");
     }
 
@@ -219,16 +229,16 @@ mod tests {
 
     #[test]
     fn the_longest_name_fits() {
-        let long = Claimant { namespace: "n".repeat(63), ..service(&"s".repeat(63), None) };
+        let long = Owner { namespace: "n".repeat(63), ..service(&"s".repeat(63), None) };
         assert_eq!(part_name(&long, "x".repeat(32)).len(), 127);
     }
 
     #[test]
-    fn only_a_name_of_vkes_form_is_its_mark() {
+    fn only_a_name_of_vkes_form_is_its_tag() {
         let web = service("web", None);
-        assert!(vendor_mark(&vendor_name(&web), &Tags::new()).unwrap().names(&web));
+        assert!(vendor_tag(&vendor_name(&web), &Tags::new()).unwrap().names(&web));
         for name in ["k8s-cafe", "k8s-ingress-for-the-whole-company", "web"] {
-            assert_eq!(vendor_mark(name, &Tags::new()), None, "{name}");
+            assert_eq!(vendor_tag(name, &Tags::new()), None, "{name}");
         }
     }
 }

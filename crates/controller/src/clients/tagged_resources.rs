@@ -1,0 +1,110 @@
+//! All else that bears this cluster's owner tag and can outlive its Service: addresses, ACLs, and the listeners
+//! and groups on an instance that is not the Service's own. Passes write through what they see and do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use fairlead_model::{Digest, Instance, InstanceId, Observed, OwnerTag, Resource, ServiceName};
+use parking_lot::Mutex;
+
+#[derive(Default)]
+pub struct TaggedResources(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    instances: BTreeMap<InstanceId, Contents>,
+    /// Addresses and ACLs.
+    separate: BTreeMap<OwnerTag, BTreeSet<Resource>>,
+}
+
+fn insert_separate(
+    into: &mut BTreeMap<OwnerTag, BTreeSet<Resource>>,
+    from: &Observed,
+    chosen: impl Fn(OwnerTag) -> bool,
+) {
+    for (ownership, resource) in from.separate_resources() {
+        if let Some(owner_tag) = ownership.owner_tag().filter(|owner_tag| chosen(*owner_tag)) {
+            into.entry(owner_tag).or_default().insert(resource);
+        }
+    }
+}
+
+/// What was last seen on an instance.
+#[derive(Default)]
+struct Contents {
+    /// Those with another owner tag than the instance.
+    parts: BTreeSet<(OwnerTag, Resource)>,
+    mentions: BTreeSet<ServiceName>,
+}
+
+impl TaggedResources {
+    /// Returns the owner tags whose first part has appeared on the instance, or whose last has gone.
+    pub fn note_instance(&self, cluster: Digest, instance: &Instance) -> BTreeSet<OwnerTag> {
+        let parts = instance
+            .tagged_parts()
+            .filter(|(owner_tag, _)| owner_tag.cluster == cluster && !instance.ownership.is(*owner_tag));
+        let contents = Contents { parts: parts.collect(), mentions: instance.mentions.clone() };
+        let owner_tags = |contents: &Contents| {
+            contents.parts.iter().map(|(owner_tag, _)| *owner_tag).collect::<BTreeSet<_>>()
+        };
+        let now = owner_tags(&contents);
+        let before = self.0.lock().instances.insert(instance.id.clone(), contents).unwrap_or_default();
+        &now ^ &owner_tags(&before)
+    }
+
+    /// `observed` has all the addresses and ACLs of `owner`, and those of earlier owners of its name.
+    pub fn note_separate(&self, owner: OwnerTag, observed: &Observed) {
+        let is_covered = |owner_tag: &OwnerTag| *owner_tag == owner || owner.succeeds(*owner_tag);
+        let separate = &mut self.0.lock().separate;
+        let after = separate.range(owner..).map(|(owner_tag, _)| *owner_tag).take_while(is_covered);
+        let before = separate.range(..owner).rev().map(|(owner_tag, _)| *owner_tag).take_while(is_covered);
+        for owner_tag in after.chain(before).collect::<Vec<_>>() {
+            separate.remove(&owner_tag);
+        }
+        insert_separate(separate, observed, |owner_tag| is_covered(&owner_tag));
+    }
+
+    pub fn forget_instance(&self, id: &InstanceId) {
+        self.0.lock().instances.remove(id);
+    }
+
+    /// Replaces what is known of the owner tags that no pass works on with what a sweep has found.
+    pub fn note_sweep(&self, is_unowned: impl Fn(OwnerTag) -> bool, found: &Observed) {
+        let separate = &mut self.0.lock().separate;
+        separate.retain(|owner_tag, _| !is_unowned(*owner_tag));
+        insert_separate(separate, found, is_unowned);
+    }
+
+    pub fn has_seen(&self, id: &InstanceId) -> bool {
+        self.0.lock().instances.contains_key(id)
+    }
+
+    pub fn seen_instances(&self) -> Vec<InstanceId> {
+        self.0.lock().instances.keys().cloned().collect()
+    }
+
+    pub fn parts_on(&self, id: &InstanceId) -> Vec<(OwnerTag, Resource)> {
+        self.0
+            .lock()
+            .instances
+            .get(id)
+            .into_iter()
+            .flat_map(|contents| contents.parts.iter().cloned())
+            .collect()
+    }
+
+    pub fn separate_of(&self, owner: OwnerTag) -> BTreeSet<Resource> {
+        self.0.lock().separate.get(&owner).cloned().unwrap_or_default()
+    }
+
+    pub fn all(&self) -> Vec<(OwnerTag, Resource)> {
+        let state = self.0.lock();
+        let parts = state.instances.values().flat_map(|contents| contents.parts.iter().cloned());
+        let separate =
+            state.separate.iter().flat_map(|(owner_tag, all)| all.iter().map(|it| (*owner_tag, it.clone())));
+        parts.chain(separate).collect()
+    }
+
+    pub fn mentions(&self) -> BTreeSet<ServiceName> {
+        self.0.lock().instances.values().flat_map(|contents| contents.mentions.iter().cloned()).collect()
+    }
+}

@@ -1,0 +1,221 @@
+//! The members of one group: add, then weigh, then remove.
+
+use super::Planner;
+use crate::{
+    Backend, BackendGroup, BackendMode, Backends, Binding, Change, GroupId, Layout, ListenerSpec, Ownership,
+    Port, Quota, Reason, Registration, ServerKind, WantedBackends, some_of,
+};
+
+impl Planner<'_> {
+    pub(super) fn sync_backends(
+        &mut self,
+        binding: &Binding,
+        listener: &ListenerSpec,
+        id: &GroupId,
+        wanted: &WantedBackends,
+    ) {
+        self.add_backends(binding, listener, id, wanted);
+        self.report_missing(binding, listener, id, wanted);
+        let Some(group) = self.instance().group(id) else { return };
+        let outdated = |(backend, weight): &(&Backend, &u8)| {
+            group
+                .backends
+                .get(backend)
+                .is_some_and(|now| now.weight != **weight && self.may_edit(binding, group, backend, now))
+        };
+        let weights: Vec<_> =
+            wanted.backends.iter().filter(outdated).map(|(m, weight)| (m.clone(), *weight)).collect();
+        // While none of the wanted backends is in, the old ones are all that the listener has.
+        let replaced =
+            wanted.count() == 0 || wanted.backends.keys().any(|backend| group.backends.contains_key(backend));
+        let surplus = if replaced { self.surplus(binding, group, wanted) } else { Vec::new() };
+        for batch in weights.chunks(self.capabilities.batch).filter(|_| !binding.spec.backends.weights.frozen)
+        {
+            self.take(
+                binding,
+                Change::WeighBackends { group: id.clone(), backends: batch.iter().cloned().collect() },
+            );
+        }
+        self.remove_backends(binding, id, &surplus);
+    }
+
+    fn add_backends(
+        &mut self,
+        binding: &Binding,
+        listener: &ListenerSpec,
+        id: &GroupId,
+        wanted: &WantedBackends,
+    ) {
+        let Some(group) = self.instance().group(id) else { return };
+        let (suspects, trusted): (Vec<_>, Vec<_>) = self
+            .missing(binding, group, wanted)
+            .into_iter()
+            .take(self.rest_of_share(binding, listener))
+            .partition(|(m, _)| self.known_failures.suspects.contains(m));
+        for (mut queue, batch) in [(&trusted[..], self.capabilities.batch), (&suspects[..], 1)] {
+            while !queue.is_empty() {
+                let has_room = self.room() > 0
+                    || self.make_room(binding, listener.key(), id, wanted, queue.len())
+                    || (self.is_open(binding, listener) && self.take_back_excess(queue.len()));
+                if !has_room {
+                    return;
+                }
+                let (backends, rest) = queue.split_at(queue.len().min(batch).min(self.room()));
+                queue = rest;
+                let backends = backends.iter().cloned().collect();
+                if !self.take(binding, Change::AddBackends { group: id.clone(), backends }) {
+                    return;
+                }
+            }
+        }
+    }
+
+    /// The wanted members that are not in yet and may be tried.
+    pub(super) fn missing(
+        &self,
+        binding: &Binding,
+        group: &BackendGroup,
+        wanted: &WantedBackends,
+    ) -> Backends {
+        let present = wanted.backends.keys().filter(|backend| group.backends.contains_key(backend)).count();
+        let most = binding.spec.backends.max_nodes.map_or(usize::MAX, usize::from).saturating_sub(present);
+        let untried = |backend: &Backend| {
+            !group.backends.contains_key(backend)
+                && !self.known_failures.refused_backends.contains_key(backend)
+        };
+        wanted
+            .backends
+            .iter()
+            .filter(|(m, _)| untried(m))
+            .take(most)
+            .map(|(m, weight)| (m.clone(), *weight))
+            .collect()
+    }
+
+    /// On a full instance, frees a few places by removing members that are on their way out anyway.
+    fn make_room(
+        &mut self,
+        binding: &Binding,
+        port: Port,
+        id: &GroupId,
+        wanted: &WantedBackends,
+        needed: usize,
+    ) -> bool {
+        let instance = self.instance();
+        let Some(group) = instance.group(id) else { return false };
+        let serving = instance.listener(port).and_then(|listener| instance.group(listener.group.as_ref()?));
+        let (from, leaving) =
+            match serving.filter(|old| old.id != *id && old.ownership.is(binding.owner.owner_tag)) {
+                // One member in the new group is enough to switch, and then the old group frees the rest.
+                Some(old) if group.backends.is_empty() => {
+                    (old.id.clone(), old.backends.keys().take(1).cloned().collect())
+                }
+                _ => {
+                    let mut surplus = self.surplus(binding, group, wanted);
+                    surplus.truncate(needed.min((group.backends.len() / 4).max(1)));
+                    (id.clone(), surplus)
+                }
+            };
+        let over_quota = self.capacity().is_some_and(|most| instance.backend_count() >= most + leaving.len());
+        let cuts_traffic = self.starves_a_listener(&from, &leaving)
+            && leaving.iter().any(|backend| self.still_works(binding, port, backend));
+        !over_quota && !cuts_traffic && self.remove_backends(binding, &from, &leaving) && self.room() > 0
+    }
+
+    /// Whether a member that is on its way out may yet bring traffic to a pod.
+    fn still_works(&self, binding: &Binding, port: Port, backend: &Backend) -> bool {
+        let rule = &binding.spec.backends;
+        let reaches = backend.port.or_else(|| self.instance().listener(port)?.backend_port);
+        let is_node_port = binding.spec.listener(port).is_some_and(|wanted| wanted.node_port == reaches);
+        match (backend.server.kind, rule.mode) {
+            (ServerKind::Node, BackendMode::Nodes) => is_node_port && !rule.local,
+            (ServerKind::Node, BackendMode::Pods) => is_node_port,
+            (ServerKind::Pod, mode) => mode == BackendMode::Nodes,
+        }
+    }
+
+    fn report_missing(
+        &mut self,
+        binding: &Binding,
+        listener: &ListenerSpec,
+        id: &GroupId,
+        wanted: &WantedBackends,
+    ) {
+        let Some(group) = self.instance().group(id) else { return };
+        let absent = wanted.backends.keys().filter(|backend| !group.backends.contains_key(backend));
+        let refused: Vec<_> = absent
+            .filter_map(|backend| self.known_failures.refused_backends.get_key_value(backend))
+            .collect();
+        let is_full = self.room() == 0 || self.rest_of_share(binding, listener) == 0;
+        let problem = if is_full && !self.missing(binding, group, wanted).is_empty() {
+            let stated = || self.capabilities.over_quota(Quota::BackendsPerInstance, "the provider's limits");
+            self.known_failures.capacity.as_ref().map_or_else(stated, |(_, problem)| problem.clone())
+        } else if let Some((_, first)) = refused.first() {
+            let backends = some_of(refused.iter().map(|(backend, _)| backend));
+            first.reason.because(format!("cannot register {backends}: {}", first.message))
+        } else if !wanted.unknown.is_empty() {
+            Reason::BackendsRefused.because(some_of(wanted.unknown.iter().map(|(_, note)| note)))
+        } else {
+            return;
+        };
+        self.report(binding, problem);
+    }
+
+    /// The binding's members that are not wanted. A pod that could not be looked up may well be working.
+    fn surplus(&self, binding: &Binding, group: &BackendGroup, wanted: &WantedBackends) -> Vec<Backend> {
+        let unknown = |backend: &Backend| {
+            backend.server.kind == ServerKind::Pod
+                && wanted.unknown.iter().any(|(ip, _)| *ip == backend.server.ip)
+        };
+        let unwanted = group
+            .backends
+            .iter()
+            .filter(|(backend, _)| !wanted.backends.contains_key(backend) && !unknown(backend));
+        unwanted
+            .filter(|(backend, now)| self.may_edit(binding, group, backend, now))
+            .map(|(m, _)| m.clone())
+            .collect()
+    }
+
+    fn may_edit(
+        &self,
+        binding: &Binding,
+        group: &BackendGroup,
+        backend: &Backend,
+        now: &Registration,
+    ) -> bool {
+        let owner_tag = binding.owner.owner_tag;
+        if self.capabilities.layout == Layout::OneList {
+            return self.owns_instance(binding) || self.desired.cluster_servers.contains(&backend.server.id);
+        }
+        let added_it = |ownership: &Ownership| {
+            ownership.is(owner_tag)
+                || (binding.spec.take_over && ownership.precedes(owner_tag, &binding.owner))
+        };
+        group.ownership.is(owner_tag) || now.ownership.as_ref().is_some_and(added_it)
+    }
+
+    /// Removes all of the binding's members from a group.
+    pub(super) fn empty(&mut self, binding: &Binding, id: &GroupId) -> bool {
+        let backends =
+            self.instance().group(id).map(|group| self.surplus(binding, group, &WantedBackends::default()));
+        self.remove_backends(binding, id, &backends.unwrap_or_default())
+    }
+
+    /// Whether these are all the members of a group that is in use.
+    fn starves_a_listener(&self, id: &GroupId, leaving: &[Backend]) -> bool {
+        let instance = self.instance();
+        instance.uses(id) && instance.group(id).is_some_and(|group| group.backends.len() == leaving.len())
+    }
+
+    pub(super) fn remove_backends(&mut self, binding: &Binding, id: &GroupId, backends: &[Backend]) -> bool {
+        backends.chunks(self.capabilities.batch).all(|batch| {
+            let last = self.starves_a_listener(id, batch);
+            self.push(
+                binding,
+                Change::RemoveBackends { group: id.clone(), backends: batch.iter().cloned().collect() },
+                last,
+            )
+        })
+    }
+}

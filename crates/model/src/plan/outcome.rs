@@ -1,0 +1,106 @@
+//! How a binding stands at the end of a plan.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use super::Planner;
+use crate::{Binding, GroupId, InstanceId, InstanceState, Port, Problem, PublishedAddresses};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    /// `None`: the binding's goal is reached.
+    pub problem: Option<Problem>,
+    /// The instance, if the binding is on it.
+    pub instance: Option<InstanceId>,
+    /// The instance, even if the binding is not on it.
+    pub found: Option<InstanceId>,
+    /// Its [`Instance::vendor_cluster`](crate::Instance::vendor_cluster).
+    pub vendor_cluster: Option<String>,
+    /// Empty until traffic to them can reach the Service.
+    pub addresses: Vec<IpAddr>,
+    pub groups: BTreeMap<Port, GroupId>,
+    /// Backends, on the port that is worst off.
+    pub wanted: usize,
+    pub registered: usize,
+}
+
+impl Planner<'_> {
+    pub(super) fn outcome(&self, binding: &Binding) -> Outcome {
+        let owner_tag = binding.owner.owner_tag;
+        // A pending instance may be on its way out, and a newcomer must not take it for its own, lost one.
+        let on_it = self.instance().state != InstanceState::Pending
+            && (self.admitted.contains(&owner_tag) || self.owns_anything(binding));
+        let own_groups = self.groups.iter().filter(|((owner, _), _)| *owner == owner_tag);
+        let groups: BTreeMap<_, _> = own_groups.map(|((_, port), id)| (*port, id.clone())).collect();
+        let counts = binding.backends.iter().map(|(port, wanted)| {
+            let group = groups.get(port).and_then(|id| self.instance().group(id));
+            let is_in = |backend: &&_| group.is_some_and(|group| group.backends.contains_key(*backend));
+            (wanted.count(), wanted.backends.keys().filter(is_in).count())
+        });
+        let (wanted, registered) =
+            counts.max_by_key(|(wanted, registered)| (wanted - registered, *wanted)).unwrap_or_default();
+        Outcome {
+            problem: self.problems.get(&owner_tag).cloned(),
+            instance: self.cloud.instance.as_ref().filter(|_| on_it).map(|instance| instance.id.clone()),
+            addresses: if binding.goal.stays() && self.carries_traffic(binding) {
+                self.addresses(binding)
+            } else {
+                Vec::new()
+            },
+            found: self.cloud.instance.as_ref().map(|instance| instance.id.clone()),
+            vendor_cluster: self.instance().vendor_cluster.clone(),
+            groups,
+            wanted,
+            registered,
+        }
+    }
+
+    /// The first address waits for every port. Once shown, it stays while any port works.
+    fn carries_traffic(&self, binding: &Binding) -> bool {
+        let owner_tag = binding.owner.owner_tag;
+        let mut ports =
+            binding.spec.listeners.iter().map(|wanted| match self.instance().listener(wanted.key()) {
+                _ if !self.manages(binding, wanted) => self.groups.contains_key(&(owner_tag, wanted.key())),
+                Some(listener) => {
+                    listener.ownership.is(owner_tag)
+                        && listener.running
+                        && (listener.group.is_some() || listener.redirect_to.is_some())
+                }
+                None => false,
+            });
+        if binding.history.addresses.is_empty() {
+            let founder = self.instance().ownership.is(owner_tag);
+            self.admitted.contains(&owner_tag)
+                && ports.clone().any(|works| works)
+                && (founder || ports.all(|works| works))
+        } else {
+            self.owns_anything(binding) || ports.any(|works| works)
+        }
+    }
+
+    fn addresses(&self, binding: &Binding) -> Vec<IpAddr> {
+        let (instance, shown) = (self.instance(), binding.spec.publish.addresses);
+        let separate = self.capabilities.separate_address;
+        let bound: Vec<_> = self.cloud.bound_addresses().map(|address| address.ip).collect();
+        let public = if !bound.is_empty() && (separate || shown == PublishedAddresses::Bound) {
+            bound
+        } else {
+            instance.public.clone()
+        };
+        let staying: Vec<_> = self
+            .desired
+            .bindings
+            .iter()
+            .filter(|other| self.admitted.contains(&other.owner.owner_tag))
+            .collect();
+        match (public.is_empty(), shown) {
+            (true, _)
+                if separate && self.owns_instance(binding) && self.is_to_be_public(binding, &staying) =>
+            {
+                Vec::new()
+            }
+            (true, _) => instance.private.clone(),
+            (false, PublishedAddresses::All) => [public, instance.private.clone()].concat(),
+            (false, PublishedAddresses::Main | PublishedAddresses::Bound) => public,
+        }
+    }
+}

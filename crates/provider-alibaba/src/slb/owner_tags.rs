@@ -1,0 +1,223 @@
+//! Owner tags: ours, and those of Alibaba's controller. Their formats can never change.
+
+use std::sync::Arc;
+
+use fairlead_cloud_client::SettingsError;
+use fairlead_model::{Digest, Owner, OwnerTag, Ownership, ServiceName, Tags, VendorTag};
+
+pub const OWNER: &str = "fairlead.dev/owner";
+pub const CLUSTER: &str = "fairlead.dev/cluster";
+/// Its value is the instance's default name.
+pub const VENDOR_OWNER: &str = "kubernetes.do.not.delete";
+/// The API server's instance has it too.
+pub const VENDOR_CLUSTER: &str = "ack.aliyun.com";
+const VENDOR_REUSED: &str = "kubernetes.reused.by.user";
+pub const PROTECTION_REASON: &str = "managed.by.ack";
+
+const VENDOR_NAME_LENGTH: usize = 32;
+/// Of a group's name or a member's description.
+const LONGEST_NAME: usize = 80;
+
+pub struct OwnerTags {
+    pub cluster: Digest,
+    vendor_cluster: String,
+}
+
+impl OwnerTags {
+    pub fn new(cluster: Digest, vendor_cluster: String) -> Result<Self, SettingsError> {
+        let plain = vendor_cluster.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        if !plain || !(1..=64).contains(&vendor_cluster.len()) || vendor_cluster.starts_with("aliyun") {
+            let allowed = "must be 1 to 64 letters, digits and ._-, and not begin with aliyun";
+            return Err(SettingsError::new("vendorClusterId", allowed));
+        }
+        Ok(Self { cluster, vendor_cluster })
+    }
+
+    /// Our tags for something that is listed by cluster. None, for a owner that is not us.
+    pub fn listed(&self, ownership: &Ownership) -> Tags {
+        let tags =
+            ownership.text().map(|text| [(OWNER.into(), text), (CLUSTER.into(), self.cluster.to_string())]);
+        tags.into_iter().flatten().collect()
+    }
+
+    /// The tags by which the vendor's controller would find the instance again.
+    pub fn vendor_tags(&self, owner_tag: OwnerTag, owner: &Owner) -> Tags {
+        let tags =
+            [(VENDOR_OWNER.into(), vendor_name(owner)), (VENDOR_CLUSTER.into(), self.vendor_cluster.clone())];
+        tags.into_iter().filter(|_| owner.is_plain_service(owner_tag)).collect()
+    }
+
+    /// A listener's description.
+    pub fn description(&self, port: impl std::fmt::Display, owner: &Owner) -> String {
+        format!("k8s/{port}/{}/{}/{}", owner.name, owner.namespace, self.vendor_cluster)
+    }
+
+    /// A group's name, and the description of its members. One that must be cut short keeps its label, and
+    /// ends in a hash that tells it from another Service's.
+    pub fn group_name(&self, label: impl std::fmt::Display, owner: &Owner) -> String {
+        let whole = self.description(label, owner);
+        if whole.len() <= LONGEST_NAME {
+            return whole;
+        }
+        let end = format!("-{}", Digest::of(&[&whole]));
+        whole.chars().take(LONGEST_NAME - end.len()).chain(end.chars()).collect()
+    }
+
+    /// The owner of a listener or a group, by its tags and its description or name.
+    pub fn ownership(&self, tags: &Tags, text: &str, owners: &[Arc<Owner>]) -> Ownership {
+        let label = group_label(text);
+        let is_named_for = |owner: &&Arc<Owner>| {
+            text == self.description(label, owner) || text == self.group_name(label, owner)
+        };
+        let untagged = || owners.iter().find(is_named_for).map(|owner| Ownership::Untagged(owner.owner_tag));
+        ours(tags).or_else(untagged).unwrap_or_else(|| match text.split('/').collect::<Vec<_>>()[..] {
+            ["k8s", _, name, namespace, cluster] if cluster == self.vendor_cluster => {
+                Ownership::Vendor(VendorTag::Name { namespace: namespace.into(), name: name.into() })
+            }
+            ["k8s", _, _, _, _] => Ownership::Vendor(VendorTag::Other),
+            _ => Ownership::Nobody,
+        })
+    }
+
+    pub fn backend_ownership(&self, description: &str) -> Ownership {
+        Ownership::parse(description).unwrap_or_else(|| self.ownership(&Tags::new(), description, &[]))
+    }
+}
+
+pub fn ours(tags: &Tags) -> Option<Ownership> {
+    Ownership::parse(tags.get(OWNER)?)
+}
+
+/// The Service in a listener's description or a group's name.
+pub fn mentioned(text: &str) -> Option<ServiceName> {
+    match text.split('/').collect::<Vec<_>>()[..] {
+        ["k8s", _, name, namespace, _] => Some(ServiceName::new(namespace, name)),
+        _ => None,
+    }
+}
+
+/// Names are unique in a region, and a released ACL keeps its own.
+pub fn acl_name(owner_tag: OwnerTag) -> String {
+    format!("{owner_tag}-{:08x}", fastrand::u32(..))
+}
+
+pub fn acl_ownership(tags: &Tags, name: &str) -> Ownership {
+    let untagged = || Ownership::parse(name.rsplit_once('-')?.0)?.owner_tag().map(Ownership::Untagged);
+    ours(tags).or_else(untagged).unwrap_or_default()
+}
+
+pub fn owner_tag(owner_tag: OwnerTag) -> Tags {
+    Tags::from([(OWNER.into(), owner_tag.to_string())])
+}
+
+pub fn instance_ownership(tags: &Tags) -> Ownership {
+    ours(tags).unwrap_or_else(|| match tags.get(VENDOR_OWNER) {
+        Some(name) => named_by_vendor(name),
+        None if tags.contains_key(VENDOR_CLUSTER) => Ownership::Vendor(VendorTag::Other),
+        None => Ownership::Nobody,
+    })
+}
+
+pub fn named_by_vendor(name: &str) -> Ownership {
+    Ownership::Vendor(name.strip_prefix('a').map_or(VendorTag::Other, |uid| VendorTag::Uid(uid.into())))
+}
+
+pub fn group_label(name: &str) -> &str {
+    name.strip_prefix("k8s/").and_then(|rest| rest.split('/').next()).unwrap_or_default()
+}
+
+pub fn vendor_name(owner: &Owner) -> String {
+    std::iter::once('a').chain(owner.uid.chars().filter(|c| *c != '-')).take(VENDOR_NAME_LENGTH).collect()
+}
+
+pub fn is_vendor_name(name: &str) -> bool {
+    name.len() == VENDOR_NAME_LENGTH && name.starts_with('a') && name.chars().all(|c| c.is_ascii_hexdigit())
+}
+
+pub fn default_name(owner_tag: OwnerTag, owner: &Owner) -> String {
+    if owner.is_plain_service(owner_tag) { vendor_name(owner) } else { owner_tag.to_string() }
+}
+
+pub fn is_owner_tag(key: &str) -> bool {
+    [OWNER, CLUSTER, VENDOR_OWNER, VENDOR_CLUSTER, VENDOR_REUSED]
+        .iter()
+        .any(|owner_tag| owner_tag.eq_ignore_ascii_case(key))
+}
+
+/// Why a user's tag cannot be set.
+pub fn tag_flaw(key: &str, value: &str) -> Option<&'static str> {
+    let reserved = |text: &str| {
+        ["aliyun", "acs:"].iter().any(|start| text.starts_with(start))
+            || ["http://", "https://"].iter().any(|url| text.contains(url))
+    };
+    if is_owner_tag(key) {
+        Some("that key is an owner tag")
+    } else {
+        (reserved(key) || reserved(value))
+            .then_some("a key or value cannot begin with aliyun or acs:, or hold a URL")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UID: &str = "5e4dbfc9-c2ae-4642-b033-5607860aef6a";
+    const OWNER_TAG: &str = "fl1-60fa1c1686ac7eba-7c3743ff1c95013a-29720ff21a12561e";
+
+    fn owner_tags() -> OwnerTags {
+        OwnerTags::new(Digest::of(&["prod"]), "c0ffee".into()).unwrap()
+    }
+
+    fn service(name: &str) -> Owner {
+        Owner::new(owner_tags().cluster, "default", name, UID, None)
+    }
+
+    fn tags<const N: usize>(pairs: [(&str, &str); N]) -> Tags {
+        pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
+    }
+
+    #[test]
+    fn the_stored_formats_are_fixed() {
+        let (owner_tags, web) = (owner_tags(), service("web"));
+        assert_eq!(
+            owner_tags.listed(&Ownership::Fairlead(web.owner_tag)),
+            tags([("fairlead.dev/owner", OWNER_TAG), ("fairlead.dev/cluster", "60fa1c1686ac7eba")])
+        );
+        assert_eq!(
+            owner_tags.vendor_tags(web.owner_tag, &web),
+            tags([
+                ("kubernetes.do.not.delete", "a5e4dbfc9c2ae4642b0335607860aef6"),
+                ("ack.aliyun.com", "c0ffee")
+            ])
+        );
+        assert_eq!(default_name(web.owner_tag, &web), "a5e4dbfc9c2ae4642b0335607860aef6");
+        assert_eq!(owner_tags.description(80, &web), "k8s/80/web/default/c0ffee");
+        assert_eq!(owner_tags.group_name(30080, &web), "k8s/30080/web/default/c0ffee");
+    }
+
+    #[test]
+    fn a_share_groups_instance_has_none_of_the_vendors_tags() {
+        let (shared, backend) = (service("web").owner_tag, service("api"));
+        assert_eq!(owner_tags().vendor_tags(shared, &backend), Tags::new());
+        assert_eq!(default_name(shared, &backend), OWNER_TAG);
+    }
+
+    #[test]
+    fn a_long_group_name_keeps_its_label() {
+        let name = owner_tags().group_name("metrics", &service(&"w".repeat(63)));
+        assert_eq!((name.len(), group_label(&name)), (80, "metrics"));
+    }
+
+    #[test]
+    fn the_vendors_tags_name_a_service_of_this_cluster_only() {
+        let names_web =
+            |ownership| matches!(ownership, Ownership::Vendor(owner_tag) if owner_tag.names(&service("web")));
+        assert!(names_web(instance_ownership(&tags([(VENDOR_OWNER, "a5e4dbfc9c2ae4642b0335607860aef6")]))));
+        assert!(names_web(owner_tags().backend_ownership("k8s/80/web/default/c0ffee")));
+        let other = Ownership::Vendor(VendorTag::Other);
+        assert_eq!(instance_ownership(&tags([(VENDOR_CLUSTER, "c0ffee")])), other);
+        assert_eq!(owner_tags().backend_ownership("k8s/80/web/default/decaf"), other);
+        assert_eq!(owner_tags().backend_ownership("k8s/80/web"), Ownership::Nobody);
+    }
+}
