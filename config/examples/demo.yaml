@@ -77,3 +77,24 @@ spec:
   type: LoadBalancer
   loadBalancerClass: fairlead.dev/pools
   ports: [{name: http, port: 8080}]
+---
+# A ClusterIP Service, which gets its load balancer from a binding that a person wrote.
+apiVersion: v1
+kind: Service
+metadata:
+  name: admin
+  labels: {example: demo}
+spec:
+  ports: [{name: http, port: 8080}]
+---
+apiVersion: fairlead.dev/v1alpha1
+kind: LoadBalancerBinding
+metadata:
+  name: back-door
+  labels: {example: demo}
+spec:
+  provider: slb
+  service: {name: admin}
+  exposure: private
+  backends: {mode: pods}
+  listeners: [{port: 8443, servicePort: http}]

@@ -35,7 +35,9 @@ async fn main() -> Result<()> {
     for (service, node) in SERVICES {
         bed.set_pods(service, &[(&format!("{service}-pod"), node)]).await?;
     }
+    bed.set_pods("admin", &[("admin-pod", "slb-1")]).await?;
     bed.until_all_ready(SERVICES.len()).await?;
+    let back_door = bed.until_binding_ready("back-door").await?;
     bed.until_quiet().await?;
     for kind in ["lbproviders", "lbbindings", "ps"] {
         print!("\n$ kubectl get {kind}\n{}", bed.kubectl(&format!("get {kind}")).await?);
@@ -45,6 +47,7 @@ async fn main() -> Result<()> {
     for (service, _) in SERVICES {
         request_through(&bed, service).await?;
     }
+    request(back_door).await?;
     let dns = SocketAddr::new(bed.until_ready("web").await?.ip(), 5353);
     println!("a datagram to {dns}: {}", eventually("UDP is answered", || traffic::ping(dns)).await?);
 
@@ -61,8 +64,8 @@ async fn main() -> Result<()> {
 
     if once {
         print!(
-            "\n$ kubectl delete services -l example=demo\n{}",
-            bed.kubectl("delete services -l example=demo").await?
+            "\n$ kubectl delete services,lbbindings -l example=demo\n{}",
+            bed.kubectl("delete services,lbbindings -l example=demo").await?
         );
         ensure!(bed.cloud.snapshot().is_empty(), "the clouds still hold {:?}", bed.cloud.snapshot());
         println!("The clouds are empty.");
@@ -93,8 +96,13 @@ async fn request_through(bed: &Testbed, name: &str) -> Result<()> {
     for ingress in service["status"]["loadBalancer"]["ingress"].items() {
         let address: SocketAddr =
             format!("{}:{}", ingress["ip"].text(), service["spec"]["ports"][0]["port"]).parse()?;
-        let answer = eventually("a request is answered", || traffic::get(address, "/")).await?;
-        println!("{:<32} {answer}", format!("$ curl {address}"));
+        request(address).await?;
     }
+    Ok(())
+}
+
+async fn request(address: SocketAddr) -> Result<()> {
+    let answer = eventually("a request is answered", || traffic::get(address, "/")).await?;
+    println!("{:<32} {answer}", format!("$ curl {address}"));
     Ok(())
 }

@@ -45,6 +45,14 @@ impl Testbed {
         Ok(SocketAddr::new(ip, service["spec"]["ports"][0]["port"].as_u64().unwrap_or_default().try_into()?))
     }
 
+    /// Waits until a binding is ready, and returns its first address with its first port.
+    pub async fn until_binding_ready(&self, name: &str) -> Result<SocketAddr> {
+        self.until_reason("lbbinding", name, "Ready").await?;
+        let binding = self.object("lbbinding", name).await?;
+        let (ip, port) = (binding["status"]["addresses"][0].text(), &binding["spec"]["listeners"][0]["port"]);
+        Ok(format!("{ip}:{port}").parse()?)
+    }
+
     /// Waits until this many Services are ready.
     pub async fn until_all_ready(&self, count: usize) -> Result<()> {
         let reasons = format!(

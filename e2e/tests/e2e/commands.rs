@@ -15,14 +15,14 @@ use tokio::{io::AsyncWriteExt, process::Command};
 
 use crate::admission::capabilities;
 
-struct Outcome {
+pub struct Outcome {
     succeeded: bool,
     text: String,
 }
 
 impl Outcome {
     #[track_caller]
-    fn succeeds(&self, parts: &[&str]) {
+    pub fn succeeds(&self, parts: &[&str]) {
         assert!(self.succeeded && parts.iter().all(|part| self.text.contains(part)), "{}", self.text);
     }
 
@@ -45,7 +45,7 @@ async fn fairlead_as(kubeconfig: &Path, args: &str, input: &str) -> Result<Outco
 }
 
 /// The objects, if any, are given with `-f`.
-async fn fairlead(bed: &Testbed, args: &str, objects: &[Value]) -> Result<Outcome> {
+pub async fn fairlead(bed: &Testbed, args: &str, objects: &[Value]) -> Result<Outcome> {
     let args = format!("{args} --pools=own{}", if objects.is_empty() { "" } else { " -f -" });
     fairlead_as(bed.plane.kubeconfig(), &args, &objects.iter().map(Value::to_string).collect::<String>())
         .await
@@ -351,6 +351,7 @@ async fn release_frees_every_service_while_its_traffic_goes_on() -> Result<()> {
     let unnamed = cloud.to_lowercase().replace(r#"name":"fl1-"#, "");
     assert!(!unnamed.contains("fl1-") && !unnamed.contains("fairlead.dev/"), "an owner tag is left: {cloud}");
     fairlead(&bed, "orphans", &access).await?.succeeds(&["There are no orphans."]);
+    bed.kubectl(&format!("delete --filename {}", fairlead_e2e::repository("crds").display())).await?;
     load.finish_without_failure(20).await?;
     Ok(())
 }

@@ -53,9 +53,15 @@ async fn the_demo_runs_to_its_end() -> Result<()> {
         Process::spawn(Command::new(programs::built("demo")?).arg("--once"), folder.join("demo.log"))?;
     let (status, output) = (demo.wait().await?, demo.log()?);
     ensure!(status.success(), "{output}");
-    for shown in
-        ["kubectl get ps", "elb-1/global", "clb-2/blog", "api-pod", "slb-2/web", "The clouds are empty."]
-    {
+    for shown in [
+        "kubectl get ps",
+        "elb-1/global",
+        "clb-2/blog",
+        "api-pod",
+        "admin-pod",
+        "slb-2/web",
+        "The clouds are empty.",
+    ] {
         let any_node = shown.replace("-1/", "-2/");
         assert!(output.contains(shown) || output.contains(&any_node), "no {shown} in {output}");
     }

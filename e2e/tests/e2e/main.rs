@@ -1,7 +1,9 @@
 //! Tests on a real control plane. Run them with `cargo xtask test`.
 
 mod admission;
+mod backups;
 mod bad_input;
+mod bindings;
 mod chart;
 mod clouds;
 mod commands;

@@ -113,3 +113,60 @@ fn has_left_its_pool(
     let (last_crd, last_selector) = (projection.pool_crd.as_deref(), projection.pool_selector.as_deref());
     pools().is_some_and(|pools| pools.has_left(service, pool, last_crd, last_selector))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn binding(service_uid: Option<&str>, edit: &Value) -> LoadBalancerBinding {
+        let mut object = json!({
+            "metadata": {"name": "web", "uid": "b1", "generation": 1},
+            "spec": {
+                "provider": "main",
+                "service": {"name": "web", "uid": service_uid},
+                "listeners": [{"port": 80, "protocol": "TCP", "targetPort": "80"}],
+            },
+            "status": {"bindingUid": "b1", "phase": "Bound"},
+        });
+        json_patch::merge(&mut object, edit);
+        let binding: LoadBalancerBinding = serde_json::from_value(object).unwrap();
+        LoadBalancerBinding { spec: binding.spec.clone().sealed(1), ..binding }
+    }
+
+    fn deleted() -> Value {
+        json!({"metadata": {"deletionTimestamp": "2030-01-01T00:00:00Z"}})
+    }
+
+    #[test]
+    fn a_projected_binding_is_torn_down_only_when_its_own_service_is_done_with_it() {
+        let copy = json!({"metadata": {"uid": "from-a-backup"}});
+        for (edit, service, life) in [
+            (json!({}), Some(("u1", "LoadBalancer")), Life::Serving),
+            (deleted(), Some(("u1", "LoadBalancer")), Life::Serving),
+            (json!({"metadata": {"generation": 2}}), Some(("u1", "LoadBalancer")), Life::Outdated),
+            (json!({"spec": {"release": true}}), Some(("u1", "LoadBalancer")), Life::Releasing),
+            (deleted(), Some(("u1", "ClusterIP")), Life::Deleting),
+            (json!({}), None, Life::Deleting),
+            (copy, None, Life::Abandoned),
+            (deleted(), Some(("restored", "LoadBalancer")), Life::Abandoned),
+        ] {
+            let service: Option<Service> = service.map(|(uid, kind)| {
+                serde_json::from_value(json!({"metadata": {"uid": uid}, "spec": {"type": kind}})).unwrap()
+            });
+            assert_eq!(
+                Life::of_projected(&binding(Some("u1"), &edit), service.as_ref(), || None),
+                life,
+                "{edit}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_persons_binding_is_torn_down_when_it_is_deleted_but_not_with_its_crd() {
+        assert_eq!(Life::of_persons(&binding(None, &json!({})), true), Life::Serving);
+        assert_eq!(Life::of_persons(&binding(None, &deleted()), true), Life::Deleting);
+        assert_eq!(Life::of_persons(&binding(None, &deleted()), false), Life::Abandoned);
+    }
+}

@@ -250,3 +250,38 @@ fn what_would_be_lost_or_passed_over_is_named() {
         assert!(out.contains(complaint), "{complaint}: {out}");
     }
 }
+
+#[test]
+fn a_persons_binding_is_checked_against_its_service() {
+    let manifests = "\
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec:
+  ports: [{name: http, port: 80}]
+---
+apiVersion: fairlead.dev/v1alpha1
+kind: LoadBalancerBinding
+metadata: {name: legacy}
+spec:
+  provider: hangzhou
+  service: {name: web}
+  backends: {mode: pods}
+  listeners:
+    - {port: 8443, servicePort: http}
+";
+    let check = |text: &str| fairlead(&["check", "--strict", "--type=alibaba-slb", "-"], text);
+    assert_eq!(
+        check(manifests).out,
+        "Checked 0 Services, 1 binding and 0 providers: 0 errors, 0 warnings.\n"
+    );
+    for (from, to, finding) in [
+        ("servicePort: http", "servicePort: https", "spec.listeners[0].servicePort: the Service has no port"),
+        ("mode: pods", "mode: nodes", "spec.listeners[0].servicePort: has no nodePort"),
+        ("port: 8443", "options: {scheduler: best}", "spec.listeners[0].options.scheduler: \"best\""),
+    ] {
+        let outcome = check(&manifests.replace(from, to));
+        assert!(outcome.code == 1 && outcome.out.contains(finding), "{}", outcome.out);
+        assert!(outcome.out.starts_with("<stdin>:15: error"), "{}", outcome.out);
+    }
+}

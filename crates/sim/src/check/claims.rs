@@ -76,7 +76,6 @@ pub struct View {
     pub claims: Vec<Claim>,
     pub nodes: Vec<Object>,
     pub slices: Vec<Object>,
-    pub bindings: Vec<Object>,
     pub pools: Vec<Object>,
     providers: Vec<Object>,
     namespaces: Vec<Object>,
@@ -90,7 +89,6 @@ impl View {
             claims: Vec::new(),
             nodes: cluster.list(Kind::Node),
             slices: cluster.list(Kind::EndpointSlice),
-            bindings: cluster.list(Kind::LoadBalancerBinding),
             pools: cluster.list(Kind::NodePool),
             providers: cluster.list(Kind::LoadBalancerProvider),
             namespaces: cluster.list(Kind::Namespace),
@@ -129,15 +127,6 @@ impl View {
         let Home::Existing(id) = &claim.home else { return false };
         let mut lists = self.providers.iter().filter_map(|provider| provider["spec"]["reuse"].as_array());
         lists.any(|grants| !grants.iter().flat_map(|grant| grant["instanceIds"].items()).any(|it| it == id))
-    }
-
-    /// An invalid Service whose binding is gone has no valid options left, and is not written for.
-    pub fn is_frozen(&self, claim: &Claim) -> bool {
-        let is_its = |binding: &Object| {
-            binding["spec"]["service"]["uid"] == claim.service.uid()
-                && binding["spec"]["pool"].as_str() == claim.pool.as_deref()
-        };
-        is_invalid(&claim.service) && !self.bindings.iter().any(is_its)
     }
 
     pub fn claims_of<'a>(&'a self, service: &'a Value) -> impl Iterator<Item = &'a Claim> {

@@ -95,7 +95,7 @@ impl Ledger {
             let Some(instance) = instance else { continue };
             reachable.extend(instance.public_address.or(instance.private_address));
             // One that is kept out by a conflict of options is neither served nor torn down.
-            if is_served || !(self.is_cause("OptionConflict", claim, view) || view.is_frozen(claim)) {
+            if is_served || !self.is_cause("OptionConflict", claim, view) {
                 self.check_claim(claim, instance, view, is_served)?;
             }
         }

@@ -81,6 +81,19 @@ impl Cluster {
         self.write(|state| state.store.create(key.clone(), object, Part::All))
     }
 
+    pub fn replace(&self, key: &Key, object: Value) -> Answer {
+        self.write(|state| state.store.replace(key, object, Part::AllButStatus))
+    }
+
+    /// Puts objects in place exactly as they are, UIDs included, as restoring etcd does.
+    pub fn restore<'a>(&self, objects: impl Iterator<Item = &'a Value>) {
+        self.write(|state| {
+            for (key, object) in objects.filter_map(|object| Some((Key::of(object)?, object))) {
+                state.store.commit(key, object.clone(), false);
+            }
+        });
+    }
+
     /// A JSON merge patch.
     pub fn patch(&self, key: &Key, patch: &Value) -> Answer {
         self.write(|state| state.store.merge(key, patch, Part::All))

@@ -216,7 +216,7 @@ impl Store {
         }
     }
 
-    fn commit(&mut self, key: Key, mut object: Value, gone: bool) -> Object {
+    pub fn commit(&mut self, key: Key, mut object: Value, gone: bool) -> Object {
         object["metadata"]["resourceVersion"] = (self.log.len() + 1).to_string().into();
         let after = Arc::new(object);
         let before =

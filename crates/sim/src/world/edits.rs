@@ -27,6 +27,14 @@ impl World {
         }
     }
 
+    /// As `kubectl replace`: the annotations and finalizers that the manifest lacks are lost.
+    pub fn replace(&self, manifest: impl Into<Value>) {
+        let manifest = manifest.into();
+        let key = Key::of(&manifest).unwrap_or_else(|| panic!("no known kind, or no name: {manifest}"));
+        self.notes.lock().applied.insert(key.clone(), manifest.clone());
+        self.follow_up(&key, self.cluster.replace(&key, manifest));
+    }
+
     /// Applies each document.
     pub fn apply_yaml(&self, text: &str) {
         for manifest in serde_saphyr::from_multiple::<Value>(text).expect("the YAML is valid") {

@@ -104,6 +104,25 @@ impl World {
     }
 
     pub fn start(setup: Setup) -> Self {
+        let world = Self::empty(setup);
+        world.add_provider(world.site.cloud);
+        if world.site.is_edge() {
+            world.add_pool(crate::POOL, world.site.cloud);
+        }
+        (1..=world.setup.nodes).for_each(|number| world.add_node(&format!("node-{number}")));
+        world.start_operator();
+        world
+    }
+
+    /// A world whose cluster has these objects, and no provider or node besides.
+    pub fn restore<'a>(setup: Setup, objects: impl Iterator<Item = &'a serde_json::Value>) -> Self {
+        let world = Self::empty(setup);
+        world.cluster.restore(objects);
+        world.start_operator();
+        world
+    }
+
+    fn empty(setup: Setup) -> Self {
         let world = Self {
             cluster: Cluster::new(setup.seed),
             emulator: setup.emulator.clone().unwrap_or_else(|| Emulator::new(setup.settings.clone())),
@@ -123,12 +142,6 @@ impl World {
             }
         });
         world.set_keys(ACCESS_KEY_ID, SECRET_ACCESS_KEY);
-        world.add_provider(world.site.cloud);
-        if world.site.is_edge() {
-            world.add_pool(crate::POOL, world.site.cloud);
-        }
-        (1..=world.setup.nodes).for_each(|number| world.add_node(&format!("node-{number}")));
-        world.start_operator();
         world
     }
 

@@ -8,8 +8,8 @@ use fairlead_cloud_client::{
 };
 use fairlead_emulator::{ACCESS_KEY_ID, Cloud, Emulator, SECRET_ACCESS_KEY};
 use fairlead_model::{
-    Digest, InstanceId, MAX_PORTS, Policy, Reason, ServiceFacts, ServicePort, Transport::Tcp,
-    options::PORTABLE, read,
+    Digest, InstanceId, MAX_PORTS, Policy, Reason, ServiceFacts, ServicePort, Transport::Tcp, options::Kind,
+    options::PORTABLE, read, read_spec,
 };
 use fairlead_sim::{Setup, World, on_clouds};
 use fastrand::Rng;
@@ -90,6 +90,42 @@ fn no_annotation_panics_and_what_is_accepted_is_canonical() {
             }
         }
     }
+}
+
+/// Otherwise a binding could get what its Service could not have asked for, or be refused what it could.
+#[test]
+fn a_binding_reads_as_the_service_that_it_was_projected_from() {
+    let mut rng = Rng::with_seed(5);
+    let mut valid = 0;
+    for capabilities in fairlead::DRIVERS.iter().map(|driver| driver.capabilities) {
+        let rows = [&capabilities.table, &PORTABLE]
+            .map(|table| table.rows.iter().map(|row| (table.key(row.name), row)));
+        let rows: Vec<_> = rows.into_iter().flatten().collect();
+        let on_pool = rows.iter().filter(|(_, row)| row.from_pool);
+        let pool_annotations = on_pool.map(|(key, _)| (key.clone(), "a-1".to_owned())).collect();
+        let policy = Policy { pool_annotations: &pool_annotations, ..Policy::default() };
+        for _ in 0..1500 {
+            let annotation = |_| {
+                let (key, row) = &rows[rng.usize(..rows.len())];
+                let value = match row.kind {
+                    Kind::Choice(words) => words[rng.usize(..words.len())].to_owned(),
+                    Kind::Int { min, max, .. } => rng.i64(min..=max).to_string(),
+                    _ => ["lb-1", "a=1", "http:80", "rsp-1:443"][rng.usize(..4)].to_owned(),
+                };
+                (key.clone(), value)
+            };
+            let annotations = (0..3).map(annotation).collect();
+            let service =
+                ServiceFacts { annotations, ports: vec![port(80), port(443)], ..ServiceFacts::default() };
+            let projected = read(capabilities, &service, policy);
+            if projected.errors.is_empty() {
+                valid += 1;
+                let again = read_spec(capabilities, &projected.spec, policy);
+                assert_eq!((again.errors, again.spec), (vec![], projected.spec), "{:?}", service.annotations);
+            }
+        }
+    }
+    assert!(valid > 2000, "{valid}");
 }
 
 #[test]

@@ -16,4 +16,5 @@ mod histories;
 mod hostile;
 mod pools;
 mod seeds;
+mod upgrade;
 mod volcengine;

@@ -6,6 +6,7 @@ mod objects;
 mod peer;
 mod phases;
 mod take_over;
+mod upgrade;
 mod usage;
 
 use std::path::PathBuf;
@@ -35,14 +36,20 @@ struct Args {
     /// Instead of measuring, take Services over from the peer and hand them back
     #[arg(long, requires = "peer")]
     take_over: bool,
-    /// Write what the peer provisioned to the fixture of the take-over test
-    #[arg(long, requires = "take_over")]
+    /// Instead of measuring, upgrade from the release that is checked out and built in this folder
+    #[arg(long, value_name = "FOLDER")]
+    upgrade_from: Option<PathBuf>,
+    /// With --take-over or --upgrade-from, write what was provisioned to the test's fixture
+    #[arg(long)]
     record: bool,
 }
 
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
+    if let Some(checkout) = &args.upgrade_from {
+        return upgrade::run(checkout, args.record).await;
+    }
     let find =
         |path: &PathBuf| path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
     let peer = args.peer.as_ref().map(find).transpose()?;

@@ -6,9 +6,11 @@ mod deletes;
 mod edits;
 mod exposure;
 mod handover;
+mod hint;
 mod lifecycle;
 mod neighbours;
 mod orphans;
+mod persons_bindings;
 mod policy;
 mod sharing;
 
