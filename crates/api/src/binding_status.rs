@@ -18,7 +18,7 @@ pub struct BindingStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::conditions")]
     pub conditions: Vec<Condition>,
-    /// The UID of the binding that this status was written for. In a copy, as from a backup, it does not count.
+    /// The UID of the binding that this status was written for. A copy, as from a backup, is ignored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub binding_uid: Option<String>,
     /// Unset until the cloud has been read.
@@ -121,7 +121,8 @@ impl LoadBalancerBinding {
         self.phase().is_none() && self.annotations().contains_key(names::PREVIOUS_STATUS)
     }
 
-    /// `None` if nothing is known of a spec that was valid. Edits to an invalid one may have removed all its ports.
+    /// `None` if nothing is known of a spec that was valid. Edits to an invalid one may have removed all its
+    /// ports.
     pub fn last_applied_spec(&self) -> Option<Spec> {
         let spec = self.known_status().applied.as_ref()?.spec.clone();
         (self.is_bound() || !spec.listeners.is_empty()).then_some(spec)

@@ -73,7 +73,7 @@ pub struct ProviderSpec {
     /// a Service may add its own listeners to an instance that no controller holds, and no more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reuse: Option<Vec<Grant>>,
-    /// Share groups that span namespaces. Any other group is local to its namespace.
+    /// Share groups that span namespaces. Any other share group is local to its namespace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub share_groups: Vec<ShareGroup>,
     /// Annotations that apply where a Service does not set them.
@@ -149,7 +149,7 @@ pub struct InstanceRole {
     pub name: Option<String>,
 }
 
-/// Lets Services override listeners, change options, join groups and binding retained instances.
+/// Lets Services override listeners, change options, join backend groups and use retained instances.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Grant {
@@ -195,7 +195,7 @@ pub struct QuotaLimits {
     /// The most listeners on one instance, over all its Services.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listeners_per_instance: Option<u16>,
-    /// The most backends on one instance, summed over all its groups.
+    /// The most backends on one instance, summed over all its backend groups.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends_per_instance: Option<u16>,
 }
@@ -228,10 +228,10 @@ pub struct ProviderStatus {
     /// Whose the credentials are. While Services use the provider, those of another account are refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<AccountId>,
-    /// The cluster ID in the owner tags. While Services use the provider, an operator or a command with another is refused.
+    /// The cluster ID in the owner tags. While Services use the provider, any other ID is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
-    /// Up to 100 instances, listeners, groups, EIPs and ACLs that bear this cluster's owner tag and have no Service.
+    /// Up to 100 instances, listeners, backend groups, EIPs and ACLs tagged for this cluster with no Service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<String>,
     /// The Service that each orphan was made for, where that is known.

@@ -21,7 +21,7 @@ pub struct Capabilities {
     pub listener_traits: fn(Protocol, &Options) -> ListenerTraits,
 
     pub layout: Layout,
-    /// The most members that one call may name.
+    /// The most backends that one call may name.
     pub batch: usize,
     /// How long a created thing may stay invisible.
     pub settle_time: Duration,
@@ -41,7 +41,7 @@ pub struct Capabilities {
     pub acl_entries: usize,
     pub tags: bool,
     pub pod_backends: bool,
-    /// Pods on virtual nodes join a group of nodes directly.
+    /// Pods on virtual nodes join a backend group of nodes directly.
     pub mixed_groups: bool,
     /// Under `Local`, a node's weight is its number of pods.
     pub weighs_local_nodes: bool,
@@ -135,17 +135,17 @@ impl Capabilities {
     }
 }
 
-/// What backends hang on.
+/// How a cloud connects listeners to their backends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
-    /// Members carry their port. Listeners with the same backend port share a group, and can switch
-    /// groups with no gap.
+    /// Backends carry their port. Listeners with the same backend port share a backend group, and can switch
+    /// to another with no gap in traffic.
     GroupPerTarget,
-    /// Each listener has its own group. Node members carry no port: the listener has it. Switching
-    /// groups leaves a gap.
+    /// Each listener has its own backend group. Node backends carry no port: the listener has it. Switching
+    /// to another backend group leaves a gap in traffic.
     GroupPerListener,
-    /// The instance has one list of nodes, observed as a single group that nobody holds. A listener
-    /// has the backend port, and is replaced to change it.
+    /// The instance has one list of nodes, observed as a single backend group with no owner. A listener has
+    /// the backend port, and is replaced to change it.
     OneList,
 }
 
@@ -169,7 +169,7 @@ pub struct Predecessor {
     pub finalizers: &'static [&'static str],
     /// An annotation that makes it skip a Service.
     pub skip_annotation: Option<&'static str>,
-    /// An annotation in which it notes the instance that it made. We keep that up.
+    /// An annotation in which it notes the instance that it made. We go on writing it.
     pub id_annotation: Option<&'static str>,
     /// The prefix of its pod readiness gate, which ends in the Service's name.
     pub readiness_gate: Option<&'static str>,

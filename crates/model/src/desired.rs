@@ -42,7 +42,8 @@ pub struct Binding {
     pub instance_tag: OwnerTag,
     pub spec: Arc<Spec>,
     pub goal: Goal,
-    /// No step may be taken for it. It still keeps what it has.
+    /// The planner takes no step for this binding, as when it is paused. What it has in the cloud stays its
+    /// own.
     pub is_read_only: bool,
     pub access: Access,
     /// The instance that the Service names by its ID, which is therefore never deleted.
@@ -53,7 +54,8 @@ pub struct Binding {
 }
 
 impl Binding {
-    /// Whether its instance ID is only a controller's note of what it made, and no request for that instance.
+    /// Whether the spec's instance ID was written by a controller to note which instance it made. Unlike an
+    /// ID from the user, that is no request to use an existing instance.
     pub fn has_noted_id(&self) -> bool {
         let placement = &self.spec.instance;
         placement.id.is_some() && self.named.is_none() && (placement.inherited || self.spec.take_over)
@@ -81,7 +83,7 @@ impl Goal {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Access {
     Denied,
-    /// There is no list: add own listeners and groups, and no more.
+    /// There is no list: add own listeners and backend groups, and no more.
     Basic,
     /// A grant covers the instance.
     Granted,
@@ -89,7 +91,8 @@ pub enum Access {
     Named,
 }
 
-/// What users have been shown, which tells a vanished thing from one that is yet to be made.
+/// The instance and addresses that users have already seen in the status. If the cloud lacks one of them, it
+/// was lost, and must not be silently created as if for the first time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct History {
     pub instance: Option<InstanceId>,
@@ -112,7 +115,8 @@ pub struct WantedBackends {
     pub tolerated: Backends,
     /// Backends on NotReady nodes, which stay only if the port would otherwise have none.
     pub last_resort: BTreeSet<Backend>,
-    /// The servers of all Node objects, if a registered node that has lost its object is a last resort too.
+    /// The servers of all Node objects. If set, a registered node that is not among them has lost its Node
+    /// object, and is treated like those in `last_resort`.
     pub known_nodes: Option<BTreeSet<ServerId>>,
 }
 

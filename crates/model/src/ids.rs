@@ -44,7 +44,7 @@ identifiers! {
     InstanceId;
     /// The cloud's ID of a backend group.
     GroupId;
-    /// Tells the groups of one Service apart. At most 32 letters, digits and dashes.
+    /// Tells the backend groups of one Service apart. At most 32 letters, digits and dashes.
     GroupLabel;
     /// The cloud's ID of a machine or a network interface.
     ServerId;

@@ -1,12 +1,12 @@
 //! The vendor-neutral core. It does no I/O.
 //!
 //! ```text
-//! ServiceFacts ─ read() ─▶ Intent ─▶ Desired ─┐
+//! ServiceFacts ─ read() ─▶ Spec ───▶ Desired ─┐
 //!                                             ├─ plan() ─▶ Steps ─▶ Provider::apply
 //!                      Provider ─▶ Observed ──┘
 //! ```
 //!
-//! A [`Capabilities`] states, as data, how one cloud differs from the others.
+//! [`Capabilities`] states, as data, how one cloud differs from the others.
 
 mod applied;
 mod capabilities;

@@ -17,7 +17,8 @@ pub struct Observed {
     pub duplicates: Vec<Instance>,
     pub addresses: Vec<Address>,
     pub acls: Vec<Acl>,
-    /// A step since the cloud was read has deleted the instance's owner tag. No read shows that.
+    /// A step has deleted the instance's owner tag since the cloud was read. Where the tag is an object of
+    /// its own, no read shows whether it still exists, so this keeps the planner from deleting it again.
     pub owner_tag_deleted: bool,
 }
 
@@ -39,8 +40,8 @@ pub struct Instance {
     pub delete_locked: bool,
     pub listeners: Vec<Listener>,
     pub groups: Vec<BackendGroup>,
-    /// The Services that its name, or that of a listener or a group, mentions. An owner tag is only a hash, so
-    /// this is how an orphan gets its Service's name back.
+    /// The Services that its name, or that of a listener or a backend group, mentions. An owner tag is only a
+    /// hash, so this is how an orphan gets its Service's name back.
     pub mentions: BTreeSet<ServiceName>,
 }
 
@@ -97,7 +98,7 @@ pub struct Listener {
     pub handle: Option<String>,
     pub running: bool,
     pub group: Option<GroupId>,
-    /// The port of node members that carry none.
+    /// The nodePort, on clouds where the listener has it rather than each backend.
     pub backend_port: Option<u16>,
     pub redirect_to: Option<u16>,
     /// The ACL, if exactly one is in force as an allow list.
@@ -144,16 +145,17 @@ pub struct BackendGroup {
 }
 
 impl BackendGroup {
-    /// Whether this owner has added members to a group that it only joined.
+    /// Whether this owner has added backends to a backend group that it only joined.
     pub(crate) fn has_backends_of(&self, owner: OwnerTag) -> bool {
         self.backends.values().any(|backend| backend.is_by(owner))
     }
 }
 
-/// Members with their weights.
+/// Backends with their weights.
 pub type Backends = BTreeMap<Backend, u8>;
 
-/// A backend's identity within a group. Providers must observe it just as they located it.
+/// A backend's identity within a backend group. Wanted and observed backends are compared for equality, so a
+/// provider must report the same [`Server`] when it reads one as it gave in `locate`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Backend {
     pub server: Server,
@@ -190,9 +192,9 @@ pub enum ServerKind {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Registration {
     pub weight: u8,
-    /// Who added the member. It matters only in a group that nobody holds, and is `None` elsewhere.
+    /// Who added the backend. It matters only in a backend group that has no owner, and is `None` elsewhere.
     pub ownership: Option<Ownership>,
-    /// The cloud's ID for the member, where it has one. `None` for one that was just added.
+    /// The cloud's ID for the backend, where it has one. `None` for one that was just added.
     pub handle: Option<String>,
 }
 
@@ -235,8 +237,8 @@ impl Observed {
         self.addresses.iter().find(|address| address.id == *id)
     }
 
-    /// Takes the listeners, groups and ACLs that have our name for `owner` as its own, though they show no
-    /// tag. On an instance of the vendor's controller, such a name is that controller's work.
+    /// Takes the listeners, backend groups and ACLs that have our name for `owner` as its own, though they
+    /// show no tag. On an instance of the vendor's controller, such a name is that controller's work.
     pub fn trust_names(&mut self, owner: OwnerTag) {
         if self.instance.as_ref().is_some_and(|instance| matches!(instance.ownership, Ownership::Vendor(_))) {
             return;

@@ -50,12 +50,13 @@ pub struct OwnerTag {
     pub cluster: Digest,
     /// Made of names, so it survives a restore from backup.
     pub subject: Digest,
-    /// Made of a UID, so it does not.
+    /// Made of a UID, so it changes when the object is restored or recreated.
     pub owner: Digest,
 }
 
 impl OwnerTag {
-    /// The owner tag of a share group's instance. `namespace` is `None` for a group that spans namespaces.
+    /// The owner tag of a share group's instance. `namespace` is `None` for a share group that spans
+    /// namespaces.
     pub fn of_share_group(
         cluster: Digest,
         provider: &str,
@@ -85,7 +86,7 @@ impl fmt::Display for OwnerTag {
     }
 }
 
-/// Whose a thing in the cloud is, going by its owner tags. Ours wins where the vendor's is present too.
+/// Whose a thing in the cloud is, going by its owner tags. Ours wins where the vendor's tag is present too.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Ownership {
     #[default]
@@ -137,8 +138,9 @@ impl Ownership {
         }
     }
 
-    /// Whether it was made in the place of `owner_tag`, which is `owner`'s own or that of its share group: for an
-    /// earlier owner of the name, by the vendor's controller, or before a release.
+    /// Whether the resource was made for the same Service or share group before the present owner had it: for
+    /// an earlier object of that name, by the vendor's controller, or before a release. `owner_tag` is
+    /// `owner`'s own or that of its share group.
     pub fn precedes(&self, owner_tag: OwnerTag, owner: &Owner) -> bool {
         match self {
             Self::Fairlead(earlier) => owner_tag.succeeds(*earlier),
@@ -167,7 +169,7 @@ impl fmt::Display for Ownership {
     }
 }
 
-/// What an owner tag of the vendor's own controller says about its Service.
+/// What a tag of the vendor's own controller says about its Service.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VendorTag {
     /// The Service's UID, with or without dashes, perhaps cut short.
@@ -240,18 +242,19 @@ impl Owner {
         }
     }
 
-    /// A binding that a person wrote owns what is made for it. No Service's name has a dot, so the names of its
-    /// listeners and groups are never those of a Service.
+    /// The owner for a binding that a person wrote. Its name gets a `.binding` suffix. No Service's name has
+    /// a dot, so the names of its listeners and backend groups cannot clash with a Service's.
     pub fn of_binding(cluster: Digest, namespace: &str, name: &str, uid: &str, pool: Option<&str>) -> Self {
         Self::new(cluster, namespace, &format!("{name}.binding"), uid, pool)
     }
 
-    /// Whether the vendor's controller could have made an instance with this tag. It knows only whole Services.
+    /// Whether the vendor's controller could have made an instance with this tag. That controller knows
+    /// nothing of share groups, node pools or bindings.
     pub fn is_plain_service(&self, instance_tag: OwnerTag) -> bool {
         instance_tag == self.owner_tag && self.pool.is_none() && !self.name.contains('.')
     }
 
-    /// For what a Service that is gone has left behind.
+    /// The owner of an orphan. Its Service is gone, so only the owner tag is known.
     pub fn known_only_by(owner_tag: OwnerTag) -> Self {
         Self { namespace: String::new(), name: String::new(), uid: String::new(), pool: None, owner_tag }
     }

@@ -17,8 +17,8 @@ pub type CloudResult<T> = Result<T, CloudError>;
 
 /// One account and region of one cloud. Many instances are worked on at once, each by one caller.
 ///
-/// A read that fails is an error, never an empty answer. `list`, `find` and `predecessors` give
-/// *summaries*: instances that may lack their listeners and groups until `complete` has filled them in.
+/// A read that fails is an error, never an empty answer. `list`, `find` and `predecessors` give *summaries*:
+/// instances that may lack their listeners and backend groups until `complete` has filled them in.
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// Proves the credentials, and says whose they are.
@@ -27,7 +27,8 @@ pub trait Provider: Send + Sync {
     /// The summaries of all instances that bear an owner tag of this cluster.
     async fn list(&self) -> CloudResult<Vec<Instance>>;
 
-    /// Where else an orphan could be, or be on.
+    /// Lists the whole account and region for the orphan search. `list` misses separate addresses, ACLs, and
+    /// what we made on other people's instances.
     async fn sweep(&self) -> CloudResult<Sweep>;
 
     /// A fresh summary. Concurrent calls should share a request where the API allows.
@@ -52,19 +53,19 @@ pub trait Provider: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Reads the rest of an instance: all listeners, groups and members, whoever holds them. One that shows
-    /// no owner tag, but has our name for one of `owners`, is [`Untagged`](crate::Ownership::Untagged).
+    /// Reads the rest of an instance: all listeners, backend groups and backends, whoever owns them. One that
+    /// shows no owner tag, but has our name for one of `owners`, is [`Untagged`](crate::Ownership::Untagged).
     async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance>;
 
-    /// A fresh read of one group's members.
+    /// A fresh read of the backends in one backend group.
     async fn backends(
         &self,
         instance: &Instance,
         group: &BackendGroup,
     ) -> CloudResult<BTreeMap<Backend, Registration>>;
 
-    /// The separate public addresses that bear an owner tag with the cluster and subject of `instance_tag`, are
-    /// bound to `instance`, or are `requested`. One in the middle of a change is `Fault::Busy`.
+    /// The separate public addresses that bear an owner tag with the cluster and subject of `instance_tag`,
+    /// are bound to `instance`, or are `requested`. One in the middle of a change is `Fault::Busy`.
     async fn addresses(
         &self,
         _instance_tag: OwnerTag,
@@ -88,7 +89,7 @@ pub trait Provider: Send + Sync {
     /// answer that took a call must be remembered.
     async fn locate(&self, hosts: &[Host]) -> CloudResult<Vec<Located>>;
 
-    /// The members that pass a listener's health check, or `None` if the cloud cannot tell.
+    /// The backends that pass a listener's health check, or `None` if the cloud cannot tell.
     async fn healthy(
         &self,
         _instance: &Instance,
@@ -97,8 +98,8 @@ pub trait Provider: Send + Sync {
         Ok(None)
     }
 
-    /// Takes one step, and returns when the next can follow. `observed` is the state before it. Whatever
-    /// the step deletes, the core has just checked whose it is.
+    /// Takes one step, and returns when the next can follow. `observed` is the state before it. The core has
+    /// just checked the ownership of whatever the step deletes.
     async fn apply(&self, step: &Step, observed: &Observed) -> CloudResult<Effect>;
 }
 

@@ -9,7 +9,7 @@ pub enum Resource {
     Instance(InstanceId),
     Listener(InstanceId, Port),
     Group(InstanceId, GroupId),
-    /// One owner's members of a group that it only joined.
+    /// One owner's backends in a backend group that it only joined.
     Backends(InstanceId, GroupId, Digest),
     Address(AddressId),
     Acl(AclId),
@@ -53,7 +53,8 @@ impl fmt::Display for Resource {
 }
 
 impl Instance {
-    /// The listeners, groups and members that bear an owner tag. Members are listed once for each.
+    /// The listeners, backend groups and backends that bear an owner tag. Each such backend yields one
+    /// `Resource::Backends`, so those can repeat.
     pub fn tagged_parts(&self) -> impl Iterator<Item = (OwnerTag, Resource)> {
         let listeners = self.listeners.iter().filter_map(|listener| {
             Some((listener.ownership.owner_tag()?, Resource::Listener(self.id.clone(), listener.key())))

@@ -24,7 +24,7 @@ pub struct Spec<L = ListenerSpec> {
     /// Whether the address is on the internet. Unset: public for a new instance.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exposure: Option<Exposure>,
-    /// The vendor's options for the instance and its address, by their annotation keys without the vendor's prefix.
+    /// The vendor's options for the instance and its address, by annotation key without the vendor's prefix.
     #[serde(default, skip_serializing_if = "Options::is_empty")]
     pub options: Options,
     /// The Service's own tags for the instance.
@@ -38,7 +38,7 @@ pub struct Spec<L = ListenerSpec> {
     #[serde(default = "Vec::<L>::new")]
     #[schemars(length(max = 200))]
     pub listeners: Vec<L>,
-    /// On an existing instance, make the listeners that join no group. Always so in a binding that a person writes.
+    /// On an existing instance, make the listeners that have no joinGroup. Always so in a person's binding.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub makes_listeners: bool,
     /// On an existing instance, manage listeners and take those that no controller holds.
@@ -134,7 +134,7 @@ pub struct Placement {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub id: Option<InstanceId>,
-    /// The group of Services that share one instance.
+    /// The share group. Services in the same one share one instance.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub share_group: Option<String>,

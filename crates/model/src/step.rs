@@ -14,7 +14,8 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
-    /// The Service that it is taken for. Its owner tag goes on the groups, members, listeners and ACLs made.
+    /// The Service that it is taken for. Its owner tag goes on the backend groups, backends, listeners and
+    /// ACLs made.
     pub by: Arc<Owner>,
     pub change: Change,
     /// Clients may notice.
@@ -33,12 +34,12 @@ pub enum Change {
         set: Tags,
         remove: BTreeSet<String>,
     },
-    /// `Retained` also removes the vendor's owner tags and our protections, so that the instance
-    /// can be reused. `Nobody` leaves the instance as the vendor's controller would have it.
+    /// `Retained` also removes the vendor's tags and our protections, so that the instance can be reused.
+    /// `Nobody` leaves the instance as the vendor's controller would have it.
     SetInstanceOwner(Ownership),
     FlagReuse(bool),
-    /// The core first reads it afresh, to see `owner_tag` on it. Listeners and groups go with it. `options` are the
-    /// Service's, defaults included, and tell whether a delete protection is ours to lift.
+    /// The core first reads it afresh, to see `owner_tag` on it. Listeners and backend groups go with it.
+    /// `options` are the Service's, defaults included, and tell whether a delete protection is ours to lift.
     DeleteInstance {
         id: InstanceId,
         owner_tag: OwnerTag,
@@ -92,7 +93,8 @@ pub enum Change {
         label: GroupLabel,
     },
     DeleteGroup(GroupId),
-    /// In a group that nobody holds, the members get the Service's owner tag, where the cloud has room for one.
+    /// In a backend group that has no owner, the backends get the Service's owner tag, where the cloud has
+    /// room for one.
     AddBackends {
         group: GroupId,
         backends: Backends,
@@ -111,8 +113,8 @@ pub enum Change {
         listener: Listener,
         tags: Tags,
     },
-    /// The listener as it is to be, and those of its options that change. Its group, backend port
-    /// and ACL may have changed too.
+    /// The listener as it is to be, and those of its options that change. Its backend group, backend port and
+    /// ACL may have changed too.
     UpdateListener {
         listener: Listener,
         changes: Options,
@@ -120,7 +122,8 @@ pub enum Change {
     /// The listener, with its new owner.
     SetListenerOwner(Listener),
     StartListener(Listener),
-    /// A provider that can tell that the `successor` would be refused keeps the listener, and says so.
+    /// `successor` is the listener that is to replace it. A provider that can tell that the cloud would
+    /// refuse the successor returns that error and deletes nothing, so the port stays open.
     DeleteListener {
         listener: Listener,
         successor: Option<Box<Listener>>,
@@ -168,7 +171,7 @@ pub enum Effect {
     Instance(Box<Instance>),
     /// The address as it now is.
     Address(Address),
-    /// The group as it now is.
+    /// The backend group as it now is.
     Group(BackendGroup),
 }
 
@@ -178,7 +181,8 @@ impl Change {
         self.creates_apart() || matches!(self, Self::CreateGroup(_) | Self::CreateListener { .. })
     }
 
-    /// Whether it makes something that could be left behind, unseen.
+    /// Whether it makes an instance, an address or an ACL. Each exists on its own and may take a while to
+    /// show in lists, so it could be created twice or left behind.
     pub fn creates_apart(&self) -> bool {
         matches!(self, Self::CreateInstance(_) | Self::CreateAddress(_) | Self::CreateAcl { .. })
     }

@@ -1,4 +1,4 @@
-//! The members of groups.
+//! The backends in server groups and IP groups.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -33,7 +33,7 @@ pub fn locate(host: &Host) -> Located {
     }
 }
 
-/// New members, as requests list them.
+/// New backends, as requests list them.
 pub fn entries(backends: &Backends) -> Value {
     let entry = |(Backend { server, port }, weight): (&Backend, &u8)| match server.kind {
         ServerKind::Node => json!({ "instanceId": server.id, "weight": weight }),
@@ -99,7 +99,7 @@ impl Baidu {
         let api = GroupKind::of(group).api();
         let body = json!({ api.id_field: group, api.backends_field: entries(backends) });
         match self.api.call(api.add_backends).on(blb.as_str()).body(&body).send().await {
-            // No code tells a bad member from one that is in already, or from a group that is gone.
+            // No code tells a bad backend from one that is in already, or from a backend group that is gone.
             Err(error) if matches!(error.fault, Fault::NotFound | Fault::Refused) => {
                 let present = self.backends_of(blb, group).await?;
                 if backends.keys().any(|backend| present.contains_key(backend)) {
@@ -144,7 +144,8 @@ impl Baidu {
         Ok(Effect::Group(group))
     }
 
-    /// A pod's ID is learnt only by listing. The group keeps all that one listing shows, for later steps.
+    /// A pod's ID is learnt only by listing. The backend group keeps all that one listing shows, for later
+    /// steps.
     async fn member_ids(
         &self,
         blb: &InstanceId,

@@ -60,7 +60,8 @@ fn settings(protocol: Protocol, options: &Options) -> Value {
 }
 
 impl Baidu {
-    /// Makes sure that the group has the listener's port or protocol, with the listener's health options.
+    /// Makes sure that the backend group has the listener's port or protocol, with the listener's health
+    /// options.
     pub async fn ensure_check(&self, blb: &InstanceId, id: &GroupId, listener: &Listener) -> CloudResult<()> {
         let (kind, protocol) = (GroupKind::of(id), listener.protocol);
         let (api, groups) = (kind.api(), self.groups(blb, kind).await?);

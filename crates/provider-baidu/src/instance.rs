@@ -102,7 +102,7 @@ impl Baidu {
         let tags = self.tags(Resource::Blb(id)).await?;
         let delete = || self.api.call(DELETE_BLB).on(id.as_str()).send();
         match delete().await {
-            // That a BLB can go with its listeners and groups is likely, but unconfirmed.
+            // That a BLB can go with its listeners and backend groups is likely, but unconfirmed.
             Err(error)
                 if error.fault == Fault::Refused
                     && !crate::faults::ABOUT_THE_ACCOUNT.contains(&error.code.as_str()) =>

@@ -5,7 +5,7 @@
 //!                    └▶ IP group and one of its protocols    (pods)
 //! ```
 //!
-//! The core knows only listeners and groups. So a listener is observed with its policy's target, and
+//! The core knows only listeners and backend groups. So a listener is observed with its policy's target, and
 //! with the health check of that port or protocol.
 
 mod addresses;

@@ -86,7 +86,7 @@ impl Baidu {
         send_settings(request, json!({}), listener).await
     }
 
-    /// That policies go with their listener is unconfirmed, and one left behind would pin its group.
+    /// That policies go with their listener is unconfirmed, and one left behind would pin its backend group.
     pub async fn delete_listener(&self, blb: &InstanceId, port: u16, kind: &str) -> CloudResult<()> {
         self.delete_policies(blb, port, kind, &self.policies(blb, port, kind).await?).await?;
         let body = json!({ "portTypeList": [{ "port": port, "type": kind }] });

@@ -222,12 +222,12 @@ fn follow(listener: &mut Listener, policies: &[Policy], groups: &[wire::Group]) 
     let targets = policies.iter().map(Policy::target);
     let targets =
         targets.filter_map(|(id, port)| Some((groups.iter().find(|g| Some(&g.id) == id.as_ref())?, port)));
-    // A user's HTTP listener has many policies. The one that matters keeps a group of ours in use.
+    // A user's HTTP listener has many policies. The one that matters keeps a backend group of ours in use.
     let target = targets.min_by_key(|(group, _)| owner_tags::read_group(&group.desc).0 == Ownership::Nobody);
     let Some((group, port)) = target else { return };
     match checks::find(group, listener.protocol, port) {
         Some(check) => listener.options.extend(checks::observe(check, listener.protocol)),
-        // It leads nowhere, so the next plan points it at its group again.
+        // It leads nowhere, so the next plan points it at its backend group again.
         None if listener.ownership.owner_tag().is_some() => return,
         None => {}
     }

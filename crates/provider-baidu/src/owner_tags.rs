@@ -1,4 +1,4 @@
-//! Our owner tags and CCE's. They are stored in the cloud, so their formats can never change.
+//! Our owner tags and CCE's tags. They are stored in the cloud, so their formats can never change.
 
 use fairlead_cloud_client::SettingsError;
 use fairlead_model::{
@@ -60,7 +60,7 @@ impl Cluster {
         }
     }
 
-    /// Gives a BLB's tags the owner tags of `ownership`, and CCE's where its controller would have them.
+    /// Sets the owner tags of `ownership` among a BLB's tags, and CCE's tags where its controller would.
     pub fn set_instance_owner(&self, tags: &mut Tags, ownership: &Ownership, by: &Owner) {
         owner_tag(tags, ownership);
         match ownership {

@@ -142,7 +142,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The group, and the port on its members if they carry none.
+    /// The backend group, and the port on its backends if they carry none.
     pub fn target(&self) -> (Option<GroupId>, Option<u16>) {
         match &self.app_ip_group_id {
             Some(id) => (Some(id.as_str().into()), None),
@@ -185,7 +185,7 @@ pub struct Created {
     pub id: String,
 }
 
-/// A member of either kind of group.
+/// A backend in a server group or an IP group.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BackendEntry {

@@ -1,7 +1,7 @@
-//! Server groups and their members.
+//! Server groups and their backends.
 //!
-//! A member is edited and removed by an ID that the cloud gave it. The IDs of a batch come in no
-//! promised order, so they are read when they are first needed.
+//! A backend is edited and removed by an ID that the cloud gave it. The IDs of a batch come in no promised
+//! order, so they are read when they are first needed.
 
 use std::collections::BTreeSet;
 
@@ -97,7 +97,7 @@ impl Clb {
         Ok(Effect::Group(group))
     }
 
-    /// The IDs of `backends`, and the group with any that were read on the way.
+    /// The IDs of `backends`, and the backend group with any that were read on the way.
     async fn identify(
         &self,
         group: &BackendGroup,

@@ -135,7 +135,8 @@ impl Clb {
     pub(crate) async fn delete_instance(&self, id: &InstanceId) -> CloudResult<()> {
         let delete = || self.gateway.send(api::DELETE_INSTANCE, Params::new().set("LoadBalancerId", id));
         match delete().await {
-            // The guide says that listeners and groups go with the instance, yet the call lists these codes.
+            // The guide says that listeners and backend groups go with the instance, yet the call lists these
+            // codes.
             Err(error) if matches!(&*error.code, "InvalidListener.InUse" | "InvalidServerGroup.InUse") => {
                 self.empty_instance(id).await?;
                 delete().await?;

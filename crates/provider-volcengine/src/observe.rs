@@ -57,7 +57,7 @@ impl Clb {
         self.gateway.call(api::DESCRIBE_INSTANCE, Params::new().set("LoadBalancerId", id)).await
     }
 
-    /// Two calls, and one for each group.
+    /// Two calls, and one for each backend group.
     pub(crate) async fn whole_instance(
         &self,
         id: &InstanceId,
@@ -74,7 +74,7 @@ impl Clb {
         let ids: BTreeSet<_> = detail.server_groups.iter().map(|group| &group.id).chain(in_use).collect();
         let described =
             try_join_all(ids.into_iter().map(|id| self.describe_group(id))).await.map_err(|error| {
-                // A group that went in the meantime does not mean that the instance did.
+                // A backend group that went in the meantime does not mean that the instance did.
                 if error.fault == Fault::NotFound {
                     CloudError { fault: Fault::Busy, ..error }
                 } else {
@@ -100,7 +100,7 @@ impl Clb {
         Ok(backends(self.describe_group(&group.id).await?.servers, &group.ownership))
     }
 
-    /// The members of the listener's own group that are up.
+    /// The backends in the listener's own backend group that are up.
     pub(crate) async fn backends_up(&self, listener: &Listener, id: &str) -> CloudResult<BTreeSet<Backend>> {
         let mut report =
             self.gateway.list::<wire::Health>(api::LIST_HEALTH, Params::new().set("ListenerId", id)).await?;

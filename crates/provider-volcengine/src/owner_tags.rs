@@ -46,7 +46,7 @@ pub fn ownership(tags: &Tags) -> Ownership {
     tags.get(OWNER).and_then(|owner_tag| Ownership::parse(owner_tag)).unwrap_or_default()
 }
 
-/// The owner of a listener, a group or an ACL, and the label if it is a group.
+/// The owner of a listener, a backend group or an ACL, and a backend group's label.
 pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Owner>]) -> (Ownership, GroupLabel) {
     let tagged = ownership(tags);
     if tagged != Ownership::Nobody {
@@ -59,7 +59,7 @@ pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Owner>]) -> (Own
     named.map(|owner| (Ownership::Untagged(owner.owner_tag), part.into())).unwrap_or_default()
 }
 
-/// The Service in the name of a listener or a group.
+/// The Service in the name of a listener or a backend group.
 pub fn mentioned(name: &str) -> Option<ServiceName> {
     let [_, namespace, name, _, _] = name.split('_').collect::<Vec<_>>()[..] else { return None };
     Some(ServiceName::new(namespace, name))
@@ -92,7 +92,7 @@ pub fn instance_name(owner: &Owner, owner_tag: OwnerTag) -> String {
     }
 }
 
-/// The name of a listener, a group or an ACL. VKE takes those that begin with `k8s_` for its own. The
+/// The name of a listener, a backend group or an ACL. VKE takes those that begin with `k8s_` for its own. The
 /// digits keep namesakes from two clusters or two pools apart.
 pub fn part_name(owner: &Owner, part: impl std::fmt::Display) -> String {
     let digits =

@@ -153,7 +153,7 @@ pub struct Group {
     pub servers: Vec<Backend>,
 }
 
-/// A member as its group lists it, or as a health report does.
+/// A backend as its backend group lists it, or as a health report does.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Backend {

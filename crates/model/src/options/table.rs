@@ -138,12 +138,13 @@ impl Table {
         actual: &Options,
     ) -> Options {
         let mut changes = Options::new();
-        // Nothing is sent behind a gate that the cloud has shut and nobody asks to open.
+        // Skip an option whose prerequisite is off in the cloud, unless this change turns it on.
         let mut planned = actual.clone();
         planned.retain(|name, _| !reset.contains(name));
         planned.extend(wanted.clone());
         let in_force = |row: &&Row| self.applies(row, part, wanted) && self.applies(row, part, &planned);
-        // An option that comes into force starts from its default, not from a value left long ago.
+        // When a prerequisite is turned on, the options that depend on it start from their defaults, not from
+        // whatever values the cloud kept while it was off.
         let revived = |row: &Row| !self.applies(row, part, actual);
         let prerequisite_is_wanted = |row: &Row| {
             row.only_when.is_some_and(|(prerequisite, _)| {

@@ -35,7 +35,8 @@ impl Planner<'_> {
         }
     }
 
-    /// A port that admits clients outside the source ranges, after all that could be tried, is closed.
+    /// Runs after the steps that attach the ACL. A listener that still admits clients outside the source
+    /// ranges is deleted, since a closed port is safer than an unrestricted one.
     pub(super) fn close_unguarded_ports(&mut self, binding: &Binding) {
         self.delete_listeners(binding, |planner, listener| {
             let Some(wanted) = binding.spec.listener(listener.key()) else { return false };

@@ -37,7 +37,8 @@ impl Planner<'_> {
         });
     }
 
-    /// For a Service that came back while its address was being retained.
+    /// Retaining tags the address first and the instance last. If the Service is served again in between, the
+    /// instance is still its own, and the address needs its owner tag back.
     fn take_back_retained_addresses(&mut self, binding: &Binding) {
         let instance = self.instance().id.clone();
         self.adopt_addresses(binding, |it| {
@@ -57,7 +58,8 @@ impl Planner<'_> {
         }
     }
 
-    /// An instance with no address is private, or half made. What users were shown tells which.
+    /// An instance with no public address is either private, or public with its address yet to be bound. It
+    /// counts as private if a binding asks for that, or shows only the private addresses in its status.
     pub(super) fn is_to_be_public(&self, binding: &Binding, serving: &[&Binding]) -> bool {
         let private = &self.instance().private;
         let shown_private = |other: &&Binding| {
@@ -131,7 +133,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Frees the instance of its addresses and deletes ours. One that was moved elsewhere is let go.
+    /// Unbinds the instance's addresses and deletes ours. One of ours that someone has bound to another
+    /// instance is in use there, so it is tagged as retained instead.
     pub(super) fn delete_addresses(&mut self, binding: &Binding) -> bool {
         let instance = self.cloud.instance.as_ref().map(|instance| instance.id.clone());
         self.cloud.addresses.clone().into_iter().all(|Address { id, ownership, bound_to, .. }| {
@@ -162,7 +165,7 @@ impl Planner<'_> {
     }
 }
 
-/// An existing address is claimed on the same terms as an existing instance.
+/// An existing address needs the same access as an existing instance.
 fn may_bind(binding: &Binding, ownership: &Ownership) -> bool {
     match ownership {
         Ownership::Fairlead(owner_tag) => *owner_tag == binding.instance_tag,

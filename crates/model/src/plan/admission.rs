@@ -64,7 +64,8 @@ impl<'a> Planner<'a> {
 
     fn adopt_instance(&mut self, binding: &Binding) {
         let (ownership, spec) = (self.instance().ownership.clone(), &binding.spec);
-        // Not every vendor's tag tells whose the instance is, so a grant of the very ID outranks it.
+        // Some vendors' tags do not say which Service an instance was made for. A grant that names the
+        // instance's ID is taken as proof instead.
         let by_grant = matches!(ownership, Ownership::Nobody | Ownership::Vendor(_))
             && !matches!(self.instance().reuse, Reuse::Refused(_))
             && spec.instance.inherited
@@ -80,8 +81,10 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// The owner of a declared share group is its provider, which gets a new UID if it is deleted and applied
-    /// again. A listener of a present member shows that the group has gone on, and was not restored from a backup.
+    /// Whether the instance is that of the binding's share group, under an outdated owner tag. A declared
+    /// share group's tag has the provider's UID, which changes if the provider is deleted and applied again.
+    /// If a present member owns something on the instance, the share group has carried on, and was not
+    /// restored from a backup.
     pub(super) fn is_its_group_under_an_old_tag(&self, binding: &Binding) -> bool {
         let is_on_it =
             |other: &Binding| other.instance_tag == binding.instance_tag && self.owns_anything(other);
@@ -210,7 +213,8 @@ impl<'a> Planner<'a> {
         {
             return Some(format!("tag {key:?} has another value there"));
         }
-        // An edit to what follows changes nothing for the others, so only a newcomer is refused for it.
+        // Exposure is fixed at creation, so editing it cannot affect the other Services. Only a newcomer is
+        // refused for a mismatch.
         if self.owns_anything(binding) {
             return None;
         }
@@ -218,7 +222,8 @@ impl<'a> Planner<'a> {
         differ.then(|| "their exposures differ".into())
     }
 
-    /// A newcomer to a share group must have the deletion policy of its members, of refused ones too.
+    /// A newcomer to a share group must have the deletion policy of its members, including those that are now
+    /// refused.
     fn disagreement_on_deletion<'c>(
         &'c self,
         binding: &Binding,

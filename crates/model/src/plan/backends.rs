@@ -1,4 +1,4 @@
-//! The members of one group: add, then weigh, then remove.
+//! The backends of one backend group: add, then weigh, then remove.
 
 use super::Planner;
 use crate::{
@@ -25,7 +25,8 @@ impl Planner<'_> {
         };
         let weights: Vec<_> =
             wanted.backends.iter().filter(outdated).map(|(m, weight)| (m.clone(), *weight)).collect();
-        // While none of the wanted backends is in, the old ones are all that the listener has.
+        // Remove the old backends only once a wanted one is registered, or none is wanted. Until then they
+        // are all that the listener has.
         let replaced =
             wanted.count() == 0 || wanted.backends.keys().any(|backend| group.backends.contains_key(backend));
         let surplus = if replaced { self.surplus(binding, group, wanted) } else { Vec::new() };
@@ -70,7 +71,7 @@ impl Planner<'_> {
         }
     }
 
-    /// The wanted members that are not in yet and may be tried.
+    /// The wanted backends that are not in yet and may be tried.
     pub(super) fn missing(
         &self,
         binding: &Binding,
@@ -92,7 +93,7 @@ impl Planner<'_> {
             .collect()
     }
 
-    /// On a full instance, frees a few places by removing members that are on their way out anyway.
+    /// On a full instance, frees a few places by removing backends that are on their way out anyway.
     fn make_room(
         &mut self,
         binding: &Binding,
@@ -106,7 +107,8 @@ impl Planner<'_> {
         let serving = instance.listener(port).and_then(|listener| instance.group(listener.group.as_ref()?));
         let (from, leaving) =
             match serving.filter(|old| old.id != *id && old.ownership.is(binding.owner.owner_tag)) {
-                // One member in the new group is enough to switch, and then the old group frees the rest.
+                // The listener is moving to a new, empty backend group. Free one place only: with one backend
+                // there the listener can switch, and deleting the old backend group frees the rest.
                 Some(old) if group.backends.is_empty() => {
                     (old.id.clone(), old.backends.keys().take(1).cloned().collect())
                 }
@@ -122,7 +124,7 @@ impl Planner<'_> {
         !over_quota && !cuts_traffic && self.remove_backends(binding, &from, &leaving) && self.room() > 0
     }
 
-    /// Whether a member that is on its way out may yet bring traffic to a pod.
+    /// Whether a backend that is on its way out may yet bring traffic to a pod.
     fn still_works(&self, binding: &Binding, port: Port, backend: &Backend) -> bool {
         let rule = &binding.spec.backends;
         let reaches = backend.port.or_else(|| self.instance().listener(port)?.backend_port);
@@ -161,7 +163,8 @@ impl Planner<'_> {
         self.report(binding, problem);
     }
 
-    /// The binding's members that are not wanted. A pod that could not be looked up may well be working.
+    /// The binding's backends that are no longer wanted. A wanted pod whose look-up in the cloud failed is
+    /// not among them, since it may well be serving.
     fn surplus(&self, binding: &Binding, group: &BackendGroup, wanted: &WantedBackends) -> Vec<Backend> {
         let unknown = |backend: &Backend| {
             backend.server.kind == ServerKind::Pod
@@ -195,14 +198,14 @@ impl Planner<'_> {
         group.ownership.is(owner_tag) || now.ownership.as_ref().is_some_and(added_it)
     }
 
-    /// Removes all of the binding's members from a group.
+    /// Removes all of the binding's backends from a backend group.
     pub(super) fn empty(&mut self, binding: &Binding, id: &GroupId) -> bool {
         let backends =
             self.instance().group(id).map(|group| self.surplus(binding, group, &WantedBackends::default()));
         self.remove_backends(binding, id, &backends.unwrap_or_default())
     }
 
-    /// Whether these are all the members of a group that is in use.
+    /// Whether these are all the backends of a backend group that is in use.
     fn starves_a_listener(&self, id: &GroupId, leaving: &[Backend]) -> bool {
         let instance = self.instance();
         instance.uses(id) && instance.group(id).is_some_and(|group| group.backends.len() == leaving.len())

@@ -7,14 +7,15 @@ use crate::{Binding, DeletionPolicy, Goal, Listener, Ownership, Reason};
 pub(super) enum Fate {
     /// Others still use it, so it keeps its owner tag.
     Stays,
-    /// It is retained or released, and gets this owner tag.
+    /// It is retained or released, and gets this ownership.
     HandedOver(Ownership),
     Deleted,
 }
 
 impl<'a> Planner<'a> {
-    /// For a binding that leaves or is released. Ask before the first step: those remove the listeners and
-    /// groups by which a member is told from a Service that was never admitted.
+    /// For a binding that leaves or is released. Call it before the first teardown step. Those steps remove
+    /// the listeners and backend groups that tell a share group's member from a Service that was never
+    /// admitted.
     pub(super) fn fate(&self, binding: &Binding) -> Fate {
         let deciders = self.deciders(binding);
         let is_last = self.co_owners(binding).iter().all(|other| !other.goal.stays() && !other.is_read_only);
@@ -34,7 +35,8 @@ impl<'a> Planner<'a> {
         } else if !self.serves_other_owners(binding) {
             Fate::Deleted
         } else if binding.spec.instance.share_group.is_some() {
-            // The other owner is a member that vanished. With its owner tag, the instance is reported as an orphan.
+            // A member of the share group vanished without a teardown. The instance keeps its owner tag, so
+            // that it is reported as an orphan.
             Fate::Stays
         } else {
             retained
@@ -47,15 +49,17 @@ impl<'a> Planner<'a> {
         self.desired.bindings.iter().filter(move |other| other.instance_tag == instance_tag)
     }
 
-    /// The leaving bindings whose deletion policy counts: those that serve on the instance. If none does any
-    /// more, a crash may have cut their teardown short, and they cannot be told from the rest.
+    /// The leaving bindings whose deletion policy counts: those that have something on the instance, so that
+    /// a Service that was never admitted has no say. If none has, a crash may have cut a teardown short after
+    /// it removed their parts, and all leaving bindings count.
     fn deciders(&self, binding: &Binding) -> Vec<&'a Binding> {
         let leaving = self.sharers(binding).filter(|other| !other.goal.stays());
         let (members, others): (Vec<_>, Vec<_>) = leaving.partition(|other| self.owns_anything(other));
         if members.is_empty() { others } else { members }
     }
 
-    /// The bindings that keep the instance for as long as they stay. One that may not join does not.
+    /// The bindings that must all leave before the instance can go. A staying binding that has nothing on the
+    /// instance and may not join it is not among them.
     pub(super) fn co_owners(&self, binding: &Binding) -> Vec<&'a Binding> {
         let may_join = |other: &Binding| other.goal == Goal::Serve && self.retaining_leaver(other).is_none();
         let belongs = |other: &&Binding| !other.goal.stays() || self.owns_anything(other) || may_join(other);
@@ -67,7 +71,8 @@ impl<'a> Planner<'a> {
             || binding.history.instance.as_ref().is_some_and(|id| *id == self.instance().id)
     }
 
-    /// A leaving binding that retains the instance, where `newcomer` would inherit it and later delete it.
+    /// Finds a leaving member that wants the instance retained, when no other member stays and `newcomer` has
+    /// the delete policy. If `newcomer` joined, it would inherit the instance and later delete it.
     fn retaining_leaver(&self, newcomer: &Binding) -> Option<&'a Binding> {
         if newcomer.spec.instance.share_group.is_none() || retains(newcomer) {
             return None;
@@ -77,7 +82,8 @@ impl<'a> Planner<'a> {
         (!has_members).then_some(leaver)
     }
 
-    /// Such a newcomer gets an instance of its own once the retained one has been let go.
+    /// Whether the binding must wait because of a `retaining_leaver`, which is then reported. It gets a new
+    /// instance once the old one has been tagged as retained.
     pub(super) fn waits_for_a_retaining_member(&mut self, binding: &Binding) -> bool {
         let Some(leaver) = self.retaining_leaver(binding) else { return false };
         let message =
@@ -86,7 +92,8 @@ impl<'a> Planner<'a> {
         true
     }
 
-    /// Whether the instance has a listener or a group of an owner that is not leaving with this binding.
+    /// Whether the instance has a listener or a backend group of an owner that is not leaving with this
+    /// binding.
     pub(super) fn serves_other_owners(&self, binding: &Binding) -> bool {
         let goes_too =
             |other: &Binding| other.owner == binding.owner || (!other.goal.stays() && !other.is_read_only);
@@ -103,8 +110,8 @@ fn retains(binding: &Binding) -> bool {
     binding.spec.deletion_policy == DeletionPolicy::Retain
 }
 
-/// Whether a listener without our owner tag may carry another Service's traffic: that of a released member of a
-/// share group, or of one that the vendor's controller serves on an instance that we took over by its ID.
+/// Whether a listener without our owner tag may carry another Service's traffic: that of a released member of
+/// a share group, or of one that the vendor's controller serves on an instance that we took over by its ID.
 fn is_unmanaged_traffic(binding: &Binding, listener: &Listener) -> bool {
     let placement = &binding.spec.instance;
     let is_own_port = binding.spec.listener(listener.key()).is_some();

@@ -16,8 +16,8 @@ fn target(binding: &Binding, listener: &ListenerSpec) -> String {
     }
 }
 
-/// Ports with one target share a group, unless their pods answer on different ports. That happens where a
-/// person writes the EndpointSlices, which need not agree with `targetPort`.
+/// Ports with one target share a backend group, unless their pods answer on different ports. That happens
+/// where a person writes the EndpointSlices, which need not agree with `targetPort`.
 fn shared_label(binding: &Binding, listener: &ListenerSpec) -> GroupLabel {
     let pod_ports = |listener: &ListenerSpec| -> BTreeSet<u16> {
         let backends =
@@ -57,12 +57,13 @@ impl Planner<'_> {
             BackendMode::Nodes => {
                 format!("{transport}-{}-nodes-{}", port.number, target(binding, listener)).into()
             }
-            // Pod members carry their port, so the group outlives a change of it.
+            // Pod backends carry their own port, so the label omits it and the backend group survives a
+            // change of `targetPort`.
             BackendMode::Pods => format!("{transport}-{}-pods", port.number).into(),
         }
     }
 
-    /// The same for those of a binding's ports that share a group.
+    /// The same for those of a binding's ports that share a backend group.
     pub(super) fn group_key(
         &self,
         binding: &Binding,
@@ -71,7 +72,7 @@ impl Planner<'_> {
         (listener.join_group.clone(), self.label(binding, listener))
     }
 
-    /// The group that the port's members are in, or are moving to.
+    /// The backend group that the port's backends are in, or are moving to.
     pub(super) fn current_group(&self, binding: &Binding, listener: &ListenerSpec) -> Option<&BackendGroup> {
         let instance = self.instance();
         if let Some(id) =
@@ -87,7 +88,7 @@ impl Planner<'_> {
         labelled.or_else(|| instance.group(&self.group_in_use(binding, listener)?))
     }
 
-    /// The group that the port's listener is to use, with its members up to date.
+    /// The backend group that the port's listener is to use, with its backends up to date.
     pub(super) fn ensure_group(&mut self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
         let id = match (&listener.join_group, self.capabilities.layout) {
             (Some(id), _) => self.joined_group(binding, id)?,
@@ -101,7 +102,7 @@ impl Planner<'_> {
     }
 
     fn fill(&mut self, binding: &Binding, listener: &ListenerSpec, id: &GroupId) {
-        // A single list is filled for all by the first binding that may take steps.
+        // With `OneList`, all bindings share one backend list. The first that is not read-only fills it.
         let fills_for_all = |owner_tag| {
             self.capabilities.layout == Layout::OneList
                 && self
@@ -115,7 +116,8 @@ impl Planner<'_> {
         });
         self.groups.insert((binding.owner.owner_tag, listener.key()), id.clone());
         if let Some(wanted) = binding.backends.get(&listener.key()).filter(|_| !filled) {
-            // Of the ports that share a group, the EndpointSlices may not have the newest yet.
+            // A port that was just added may not be in the EndpointSlices yet. Take the backends of all ports
+            // that share the backend group, so that the new port does not empty it.
             let (mut wanted, key) = (wanted.clone(), self.group_key(binding, listener));
             let shares = |other: &&ListenerSpec| self.group_key(binding, other) == key;
             let sharers = binding.spec.listeners.iter().filter(|other| other.key() != listener.key());
@@ -126,7 +128,8 @@ impl Planner<'_> {
         }
     }
 
-    /// As `ensure_group`, for a binding that is refused: only a port that it already has gets a group.
+    /// As `ensure_group`, for a binding that is refused: only a port that it already has gets a backend
+    /// group.
     pub(super) fn maintain_group(
         &mut self,
         binding: &Binding,
@@ -141,7 +144,7 @@ impl Planner<'_> {
                 .filter(|group| group.has_backends_of(binding.owner.owner_tag))?
                 .id
                 .clone(),
-            // The single list is for the bindings that are served, if there are any.
+            // If any binding is served, that one fills the shared list. A refused one only points at it.
             (None, Layout::OneList) if !serving.is_empty() => {
                 return Some(self.instance().groups.first()?.id.clone());
             }
@@ -174,7 +177,8 @@ impl Planner<'_> {
             Some(_) => return Some(id.clone()),
         };
         self.report(binding, problem);
-        // Its members there still get traffic, so they must go on following its pods and nodes.
+        // The binding may no longer join this backend group, but backends that it added earlier still get
+        // traffic. Keep them in step with its pods and nodes.
         has_joined.then(|| id.clone())
     }
 
@@ -186,14 +190,16 @@ impl Planner<'_> {
         (group.ownership.is(binding.owner.owner_tag) && same_kind).then(|| group.id.clone())
     }
 
-    /// Such a listener can keep any group of nodes, even an adopted one that is labelled for another port.
+    /// Whether the listener in the cloud already forwards to the wanted nodePort. It can then keep any
+    /// backend group of nodes, even an adopted one that is labelled for another port.
     fn reaches_node_port(&self, binding: &Binding, wanted: &ListenerSpec) -> bool {
         let actual = self.instance().listener(wanted.key()).and_then(|listener| listener.backend_port);
         actual.is_some() && actual == self.backend_port(binding, wanted)
     }
 
     fn own_group(&mut self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
-        // We cannot repoint a user's listener, so the group that it uses follows the Service.
+        // We may not point a user's listener at another backend group, so keep the one that it uses and
+        // update the backends in it.
         let stays = !self.manages(binding, listener) || self.reaches_node_port(binding, listener);
         if let Some(id) = self.group_in_use(binding, listener).filter(|_| stays) {
             return Some(id);
@@ -221,7 +227,8 @@ impl Planner<'_> {
         )
     }
 
-    /// An untagged group comes along with its listener, unless other listeners use it too.
+    /// When a listener is adopted, its untagged backend group is adopted too, unless a listener on a port
+    /// that the Service does not have also uses it.
     pub(super) fn adopt_group_of(&mut self, binding: &Binding, wanted: &ListenerSpec, listener: &Listener) {
         let instance = self.instance();
         let Some(group) = listener.group.as_ref().and_then(|id| instance.group(id)) else { return };
@@ -255,7 +262,7 @@ impl Planner<'_> {
         self.own_group(binding, listener)
     }
 
-    /// Clears the binding out of every group that none of its ports has.
+    /// Clears the binding out of every backend group that none of its ports uses.
     pub(super) fn drop_groups(&mut self, binding: &Binding) {
         let owner_tag = binding.owner.owner_tag;
         let chosen =
@@ -270,7 +277,7 @@ impl Planner<'_> {
             if users.any(|listener| listener.ownership.is(owner_tag))
                 || self.serves_a_refused_port(binding, group)
             {
-                // Its port could not be switched to another group yet.
+                // Its port could not be switched to another backend group yet.
             } else if (group.ownership.is(owner_tag) || is_adoptable) && !instance.uses(&id) {
                 self.take(binding, Change::DeleteGroup(id));
             } else if group.ownership.is(owner_tag) {
@@ -283,7 +290,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether a user's listener sends the group the traffic of a port whose new group was refused.
+    /// Whether the backend group still carries the traffic of a port that could not get its new one, as
+    /// through a user's listener. Emptying it would cut that traffic.
     fn serves_a_refused_port(&self, binding: &Binding, group: &BackendGroup) -> bool {
         let mut refused = binding
             .backends

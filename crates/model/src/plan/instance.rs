@@ -94,7 +94,8 @@ impl Planner<'_> {
         None
     }
 
-    /// Clouds refuse a token that comes again with other parameters, so those are part of it.
+    /// The idempotency token for a create call. Clouds refuse a token that is reused with other parameters,
+    /// so the parameters are hashed into it.
     pub(super) fn token(&self, binding: &Binding, facts: &[&str], options: &Options, tags: &Tags) -> String {
         let pairs = options.iter().chain(tags).flat_map(|(key, value)| [key.as_str(), value.as_str()]);
         let parameters: Vec<_> = facts.iter().copied().chain(pairs).collect();
@@ -127,7 +128,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether the binding may go on: the flag comes before anything else is made.
+    /// Flags an existing instance as used by this cluster, where the cloud has such a flag. Nothing may be
+    /// made on the instance before that, so this returns whether the binding may go on.
     pub(super) fn flag_reuse(&mut self, binding: &Binding) -> bool {
         let due = self.capabilities.flags_reuse
             && !self.owns_instance(binding)

@@ -10,10 +10,10 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct KnownFailures {
     refused_steps: Vec<(Step, Problem)>,
-    /// Members of a refused batch. They are added one by one to find the bad ones.
+    /// Backends of a refused batch. They are added one by one to find the bad ones.
     pub(super) suspects: BTreeSet<Backend>,
     pub(super) refused_backends: BTreeMap<Backend, Problem>,
-    /// How many members the instance had when it was found full.
+    /// How many backends the instance had when it was found full.
     pub(super) capacity: Option<(usize, Problem)>,
     replacements: BTreeMap<(OwnerTag, Port), Replacement>,
 }
@@ -27,7 +27,8 @@ struct Replacement {
 }
 
 impl Replacement {
-    /// The group and the ACL follow the Service in any case, so they do not make it another attempt.
+    /// Whether `listener` is the successor that was tried. Its backend group and ACL are not compared: they
+    /// follow the Service in any case, and a change in them is no reason to try again.
     fn is_by(&self, listener: &Listener) -> bool {
         let successor = &self.successor;
         (successor.protocol, successor.redirect_to, &successor.options)
@@ -36,8 +37,8 @@ impl Replacement {
 }
 
 impl KnownFailures {
-    /// Lets later plans try again what was refused. Trying a successor closes its port for a moment, so one
-    /// that was refused for what it is waits for an edit.
+    /// Lets later plans try again what was refused. The exception is a successor that failed with
+    /// `Fault::Refused`: each attempt closes its port for a moment, so it waits until the Service is edited.
     pub fn retry(&mut self) {
         let mut replacements = std::mem::take(&mut self.replacements);
         for replacement in replacements.values_mut() {
@@ -89,7 +90,8 @@ impl KnownFailures {
         self.refused_steps.is_empty() && self.refused_backends.is_empty() && self.capacity.is_none()
     }
 
-    /// Notes a definite refusal, and says whether `observed` still holds: a batch may be half done.
+    /// Notes a definite refusal, and returns whether `observed` can still be trusted. It can only after a
+    /// single backend was refused. Other steps, such as a batch, may be half done.
     pub fn learn(
         &mut self,
         capabilities: &Capabilities,

@@ -95,7 +95,8 @@ impl Planner<'_> {
             }
             return;
         };
-        // We closed this port for a successor. If the cloud refuses that, the old listener comes back.
+        // We deleted this port's listener in order to replace it. If the cloud refuses the new one, recreate
+        // the old one so that the port does not stay closed.
         if !self.create_listener(binding, fresh.clone()) {
             let Listener { protocol, redirect_to, options, .. } = replaced;
             self.create_listener(
@@ -167,8 +168,8 @@ impl Planner<'_> {
         is_gone
     }
 
-    /// Points the port's listener at its group and its ACL, and leaves its protocol and options as they are.
-    /// Each takes a step of its own, so that a refusal of one does not hold up the other.
+    /// Points the port's listener at its backend group and its ACL, and leaves its protocol and options as
+    /// they are. Each takes a step of its own, so that a refusal of one does not hold up the other.
     pub(super) fn follow(&mut self, binding: &Binding, wanted: &ListenerSpec, group: &GroupId) {
         let Some(old) = self.own_listener(binding, wanted.key()).cloned() else { return };
         let source_filter = self.source_filter(binding, wanted);
@@ -179,7 +180,8 @@ impl Planner<'_> {
             ..old.clone()
         };
         if old.redirect_to.is_some() || self.capabilities.layout == Layout::OneList {
-            // Nothing on a redirect can be edited, and neither can the backend port beside a single list.
+            // A redirect cannot be edited at all, and with `OneList` the backend port cannot. Such a listener
+            // has to be replaced.
             let leaves_its_group = old.group.is_some() && old.group != moved.group;
             let differs = leaves_its_group || old.backend_port != moved.backend_port || old.acl != acl;
             if differs && source_filter != SourceFilter::Missing {
@@ -198,7 +200,8 @@ impl Planner<'_> {
         self.start_listener(binding, wanted);
     }
 
-    /// The ACL of removed source ranges goes in the same step, since an option may put another in its place.
+    /// Sends the listener's changed options. If the Service has dropped its source ranges, our ACL is
+    /// detached in the same step: a listener takes one ACL, and an option may attach the user's own.
     fn update_options(&mut self, binding: &Binding, wanted: &ListenerSpec) {
         let Some(old) = self.own_listener(binding, wanted.key()).cloned() else { return };
         let lifts_acl = binding.spec.source_ranges.is_empty() && self.has_managed_acl(&old);
@@ -219,7 +222,8 @@ impl Planner<'_> {
         }
     }
 
-    /// A listener leaves a group with members only for one with members, unless it is to have none.
+    /// Moving a listener from a backend group with backends to an empty one would cut its traffic. That is
+    /// allowed only if the port is meant to have no backends.
     fn may_switch(&self, binding: &Binding, old: &Listener, fresh: &Listener) -> bool {
         let filled = |listener: &Listener| {
             listener
@@ -254,7 +258,8 @@ impl Planner<'_> {
         });
     }
 
-    /// A redirect whose target goes, and that has no other yet, serves plain HTTP so that its port stays open.
+    /// Deletes the removed ports that were kept as targets of redirects. A redirect that still points at one
+    /// cannot outlive it, so it becomes a plain HTTP listener and its port stays open.
     pub(super) fn close_redirect_targets(&mut self, binding: &Binding) {
         let targets = self.own_listeners(binding).filter(|listener| is_removed(binding, listener));
         let redirects: Vec<_> = targets.flat_map(|target| self.redirects_to(binding, target)).collect();

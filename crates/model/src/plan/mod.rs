@@ -1,9 +1,9 @@
 //! The planner: one pure function from desired and observed state to ordered steps.
 //!
-//! It works on a copy of the observed state and records each step in it, so every decision sees
-//! the cloud as the earlier steps will leave it. A step that may not be taken, since its binding is
-//! held or the cloud has refused it, leaves the copy as it was; what depends on it is then left
-//! out without further ado.
+//! It works on a copy of the observed state and records each step in it, so every decision sees the cloud as
+//! the earlier steps will leave it. A step that may not be taken, since its binding is read-only or the cloud
+//! has refused it, leaves the copy as it was. Steps that depend on it then find their precondition missing,
+//! and are left out too.
 
 mod acl;
 mod address;
@@ -60,13 +60,13 @@ struct Planner<'a> {
     barred: &'a BTreeMap<OwnerTag, Problem>,
     cloud: Observed,
     steps: Vec<Step>,
-    /// The first of the gravest problems of each binding.
+    /// The most serious problem of each binding. Of equally serious ones, the first is kept.
     problems: BTreeMap<OwnerTag, Problem>,
     /// The bindings that may use the instance.
     admitted: BTreeSet<OwnerTag>,
     /// The bindings that take something from the vendor's controller.
     adopting: BTreeSet<OwnerTag>,
-    /// The group behind each port of each binding.
+    /// The backend group behind each port of each binding.
     groups: BTreeMap<(OwnerTag, Port), GroupId>,
     /// Each backend group's part of the instance's quota, if that is known and too small for all.
     shares: Vec<quota::Share<'a>>,
@@ -147,8 +147,8 @@ impl<'a> Planner<'a> {
         self.ensure_address(binding, serving);
     }
 
-    /// A binding that is refused keeps the ports that it has open. They follow its backends and its source
-    /// ranges, and no other edit applies.
+    /// For a binding that is refused but already has something on the instance. Its open ports must keep
+    /// working, so they still follow its backends and its source ranges. No other edit applies.
     fn maintain(&mut self, binding: &Binding, serving: &[&Binding]) {
         if self.own_listeners(binding).next().is_some() {
             self.ensure_acl(binding);
@@ -236,7 +236,8 @@ impl<'a> Planner<'a> {
         matches!(self.instance().state, InstanceState::Active | InstanceState::Stopped)
     }
 
-    /// A take-over happens whole and unnoticed, or not at all.
+    /// Finds a binding whose take-over would interrupt traffic or leave a port unadopted. A take-over must be
+    /// complete and invisible to clients, so `plan` then starts again with no steps for that binding.
     fn harmful_adoption(&self) -> Option<(OwnerTag, Problem)> {
         self.adopting.iter().find_map(|owner_tag| {
             let harmful = some_of(

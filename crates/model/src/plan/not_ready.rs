@@ -10,7 +10,7 @@ use crate::{
     WantedBackends,
 };
 
-/// Adds to each port's wanted members those doubtful ones that are registered already.
+/// Adds to each port's wanted backends those that may stay but not join, if they are registered already.
 pub(super) fn keep_registered<'a>(desired: &'a Desired, observed: &Observed) -> Cow<'a, Desired> {
     let mut result = Cow::Borrowed(desired);
     let Some(instance) = &observed.instance else { return result };
@@ -40,7 +40,8 @@ fn has_doubtful(wanted: &WantedBackends) -> bool {
     !wanted.tolerated.is_empty() || !wanted.last_resort.is_empty() || wanted.known_nodes.is_some()
 }
 
-/// A check that the Service leaves to its default may be off in the cloud, as on an adopted listener.
+/// Goes by the listeners in the cloud, not by the spec. Where the Service does not set the health check, it
+/// may be off although the default is on, as on an adopted listener.
 fn is_health_checked(desired: &Desired, instance: &Instance, binding: &Binding) -> bool {
     let mut listeners = binding.spec.listeners.iter().filter_map(|wanted| instance.listener(wanted.key()));
     listeners.all(|listener| {
@@ -49,7 +50,7 @@ fn is_health_checked(desired: &Desired, instance: &Instance, binding: &Binding) 
 }
 
 /// The servers that the binding has on the instance, with their weights. They are looked for in all its
-/// groups, so that one that stays also follows a new nodePort into a new group.
+/// backend groups, so that one that stays also follows a new nodePort into a new one.
 fn registered_servers<'i>(
     desired: &Desired,
     instance: &'i Instance,

@@ -18,7 +18,7 @@ pub struct Outcome {
     /// Empty until traffic to them can reach the Service.
     pub addresses: Vec<IpAddr>,
     pub groups: BTreeMap<Port, GroupId>,
-    /// Backends, on the port that is worst off.
+    /// With `registered`, the backend counts of the port that lacks the most.
     pub wanted: usize,
     pub registered: usize,
 }
@@ -26,7 +26,8 @@ pub struct Outcome {
 impl Planner<'_> {
     pub(super) fn outcome(&self, binding: &Binding) -> Outcome {
         let owner_tag = binding.owner.owner_tag;
-        // A pending instance may be on its way out, and a newcomer must not take it for its own, lost one.
+        // A pending instance may be one that is being deleted. If a new binding recorded its ID, that binding
+        // would later report its instance as lost.
         let on_it = self.instance().state != InstanceState::Pending
             && (self.admitted.contains(&owner_tag) || self.owns_anything(binding));
         let own_groups = self.groups.iter().filter(|((owner, _), _)| *owner == owner_tag);
@@ -54,7 +55,8 @@ impl Planner<'_> {
         }
     }
 
-    /// The first address waits for every port. Once shown, it stays while any port works.
+    /// Whether to publish the address. The first time, every port must work, or just one if the instance is
+    /// the Service's own. Once published, it stays while any port works or the binding owns anything there.
     fn carries_traffic(&self, binding: &Binding) -> bool {
         let owner_tag = binding.owner.owner_tag;
         let mut ports =

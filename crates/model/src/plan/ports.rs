@@ -93,8 +93,9 @@ impl Planner<'_> {
         }
     }
 
-    /// Some controllers tag no listener. One that leads to the Service's own backends is the Service's.
-    /// A nodePort proves that, but a tenant can list any pod in an EndpointSlice.
+    /// Some vendors' controllers do not tag their listeners, so a take-over recognises the Service's listener
+    /// by its leading to the Service's backends. A nodePort is proof of that. A pod counts only if the
+    /// binding may configure the instance, since a tenant can list anyone's pod in an EndpointSlice.
     pub(super) fn was_made_for(&self, binding: &Binding, wanted: &ListenerSpec, listener: &Listener) -> bool {
         let group = listener.group.as_ref().and_then(|id| self.instance().group(id));
         let backends = binding.backends.get(&wanted.key());

@@ -8,9 +8,9 @@ use crate::{Backend, BackendGroup, Binding, Layout, ListenerSpec, Port};
 /// One backend group's part of the quota.
 pub(super) struct Share<'a> {
     binding: &'a Binding,
-    /// The first of the ports that use the group.
+    /// The first of the ports that use the backend group.
     listener: &'a ListenerSpec,
-    /// The most members that the group may have.
+    /// The most backends that the backend group may have.
     size: usize,
 }
 
@@ -20,7 +20,7 @@ impl<'a> Planner<'a> {
         learnt.into_iter().chain(self.desired.quotas.backends).min()
     }
 
-    /// How many more members the instance takes.
+    /// How many more backends the instance takes.
     pub(super) fn room(&self) -> usize {
         self.capacity().map_or(usize::MAX, |most| most.saturating_sub(self.instance().backend_count()))
     }
@@ -62,7 +62,8 @@ impl<'a> Planner<'a> {
         if shares.iter().map(|share| share.size).sum::<usize>() <= available {
             return;
         }
-        // What does not divide evenly stays with the groups that have it, or it would move at every plan.
+        // When the quota does not divide evenly, the remainder goes to the backend groups that are largest
+        // now. Otherwise the spare places could move between them at every plan.
         shares
             .sort_by_cached_key(|share| std::cmp::Reverse(self.present(share.binding, share.listener).len()));
         let mut sizes: Vec<_> = shares.iter_mut().map(|share| &mut share.size).collect();
@@ -80,7 +81,7 @@ impl<'a> Planner<'a> {
             && !self.known_failures.refuses_listener(binding.owner.owner_tag, listener.key())
     }
 
-    /// How many members the port's group would have with no quota.
+    /// How many backends the port's backend group would have with no quota.
     fn demand(&self, binding: &Binding, listener: &ListenerSpec) -> usize {
         let Some(wanted) = binding.backends.get(&listener.key()) else { return 0 };
         let none = BackendGroup::default();
@@ -88,7 +89,7 @@ impl<'a> Planner<'a> {
         self.present(binding, listener).len() + self.missing(binding, group, wanted).len()
     }
 
-    /// The wanted members that the port's group has.
+    /// The wanted backends that the port's backend group has.
     fn present(&self, binding: &Binding, listener: &ListenerSpec) -> Vec<Backend> {
         let group = self.current_group(binding, listener);
         let wanted =
@@ -99,7 +100,7 @@ impl<'a> Planner<'a> {
             .collect()
     }
 
-    /// The members that count toward the quota, and that none of these bindings can remove.
+    /// The backends that count toward the quota, and that none of these bindings can remove.
     fn backends_of_others(&self, shares: &[Share<'_>]) -> usize {
         let owners: BTreeSet<_> = shares.iter().map(|share| share.binding.owner.owner_tag).collect();
         let groups = self.instance().groups.iter();
@@ -110,7 +111,7 @@ impl<'a> Planner<'a> {
         backends.filter(|backend| !owners.iter().any(|owner| backend.is_by(*owner))).count()
     }
 
-    /// How many more members the port's group may have before it exceeds its share.
+    /// How many more backends the port's backend group may have before it exceeds its share.
     pub(super) fn rest_of_share(&self, binding: &Binding, listener: &ListenerSpec) -> usize {
         let is_its = |share: &&Share<'_>| {
             share.binding.owner == binding.owner
@@ -120,7 +121,7 @@ impl<'a> Planner<'a> {
         share.map_or(usize::MAX, |share| share.size.saturating_sub(self.present(binding, listener).len()))
     }
 
-    /// On a full instance, frees up to `needed` places in the groups that have more than their share.
+    /// On a full instance, frees up to `needed` places in the backend groups that have more than their share.
     pub(super) fn take_back_excess(&mut self, needed: usize) -> bool {
         while self.room() == 0 {
             let excess = |share: &Share<'a>| {

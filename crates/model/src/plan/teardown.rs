@@ -6,7 +6,8 @@ use crate::{
 };
 
 impl Planner<'_> {
-    /// A twin from a repeated create goes while it is unused, or with its owner.
+    /// A create call that was repeated can leave a duplicate instance. It is deleted if it has no listeners,
+    /// or if all its bindings are leaving.
     pub(super) fn delete_duplicates(&mut self) {
         for duplicate in self.cloud.duplicates.clone() {
             let owners =
@@ -57,7 +58,8 @@ impl Planner<'_> {
             }
         }
         for binding in departing {
-            // One member's failure to delete a shared instance keeps all of them from going.
+            // When all members of a share group leave and one has a problem, such as a refused delete, report
+            // it on all. None of them may finish while the instance could be left behind.
             let failure = self
                 .co_owners(binding)
                 .iter()
@@ -75,7 +77,8 @@ impl Planner<'_> {
         }
     }
 
-    /// A Service that goes in the middle of a take-over has no other controller left to clean up.
+    /// If a Service is deleted in the middle of a take-over, the vendor's controller no longer cleans up
+    /// after it. Adopt the instance and its addresses first, so that our teardown covers them.
     fn finish_take_over(&mut self, binding: &Binding) {
         let ownership = &self.instance().ownership;
         let theirs =
@@ -95,7 +98,8 @@ impl Planner<'_> {
             || instance.groups.iter().any(|g| g.ownership.is(owner_tag))
     }
 
-    /// A protection that the Service has off, and the cloud has on, is someone else's and stays.
+    /// Turns off the protections that the Service's options turned on. One that is on in the cloud but off in
+    /// those options was set by someone else, and stays.
     fn lift_protections(&mut self, binding: &Binding) -> bool {
         let asked = self.capabilities.table.with_defaults(Part::Instance, &binding.spec.options);
         let is_on =

@@ -41,7 +41,8 @@ impl Policy<'_> {
     }
 }
 
-/// Two listeners may lead to one port of the Service, so its name does not tell them apart.
+/// A unique stand-in for a listener's port name. Two listeners may lead to the same port of the Service, so
+/// the real name does not tell them apart.
 fn port_name(index: usize) -> String {
     format!("#{index}")
 }
@@ -64,7 +65,8 @@ fn as_service(spec: &Spec) -> ServiceFacts {
     }
 }
 
-/// The shared rules name a Service's fields and annotations.
+/// The checks are shared with Services, so complaints name a Service's fields and annotations. This gives the
+/// binding's field for such a key.
 fn field_for(capabilities: &Capabilities, key: &str) -> String {
     match (key, capabilities.table.rows_for(key).next()) {
         ("spec.ports", _) => "spec.listeners".to_owned(),

@@ -33,7 +33,8 @@ pub(super) fn is_foreign(table: &Table, other: &Table, key: &str) -> bool {
     bindings(other) && !bindings(table)
 }
 
-/// A value that cannot be read counts too, since it does not say public.
+/// Whether the annotation is another vendor's way to ask for a private address. An invalid value counts too,
+/// since only a clear "public" should expose a Service.
 pub(super) fn is_foreign_wish_for_privacy(
     table: &Table,
     other_vendors: &[Table],

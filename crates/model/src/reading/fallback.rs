@@ -13,7 +13,7 @@ impl Spec {
                 name: new.name.clone(),
                 node_port: new.node_port.or(old.node_port),
                 target_port: new.target_port.clone(),
-                // Without its target a redirect cannot exist, and its port must stay open.
+                // If the redirect's target port was removed, drop the redirect and keep its own port open.
                 redirect_to: old
                     .redirect_to
                     .filter(|to| broken.listener(Port::new(*to, old.protocol)).is_some()),

@@ -14,7 +14,7 @@ impl Reader<'_> {
             return self
                 .unsupported("spec.ports", &format!("serve more than {MAX_PORTS} ports of one Service"));
         }
-        // An option is in vain only if it is so on every listener.
+        // Collect the options that have no effect, and warn only of those that no listener uses.
         let mut idle = BTreeMap::new();
         for port in &self.service.ports {
             let Some(transport) = port.transport else {

@@ -137,7 +137,7 @@ impl Reading {
     }
 }
 
-/// One mistake is met once for each port, and is still one mistake.
+/// Skips repeats: a listener option is checked for each port, so one mistake can be found many times.
 fn add(complaints: &mut Vec<Complaint>, complaint: Complaint) {
     const MOST: usize = 100;
     if complaints.len() < MOST && !complaints.contains(&complaint) {
@@ -278,7 +278,8 @@ impl Reader<'_> {
                 self.reading.warn(&key, why);
             }
         }
-        // A take-over finds a released instance by its name, so a guest must not plant such a name.
+        // A take-over recognises a released instance by a name in the form of an owner tag. A Service that
+        // only uses an existing instance must not give it such a name, or it could then take it over.
         let spec = &self.reading.spec;
         let planted = spec.options.iter().find(|(_, value)| Ownership::parse(value).is_some());
         if let Some((name, value)) = planted.filter(|_| spec.instance.id.is_some()) {
@@ -342,7 +343,7 @@ impl Reader<'_> {
         } else if spec.listeners.iter().any(|listener| !self.capabilities.manages(spec, listener)) {
             self.unsupported(KEY, "restrict clients on listeners that are the user's");
         }
-        // An invalid Service is narrowed too, to as many of its ranges as can be expressed.
+        // Source ranges apply even while the Service is invalid, so keep as many as the cloud can hold.
         ranges.truncate(most.max(1));
         ranges.sort();
         ranges.dedup();

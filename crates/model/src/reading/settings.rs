@@ -261,7 +261,7 @@ impl Layer {
         settings.map(|(_, setting)| setting)
     }
 
-    /// A port goes by its number and by its name.
+    /// A per-port annotation can name the port by number or by name. Refuses two that disagree.
     fn refuse_two_values(&self, row: &Row, port: Option<&ServicePort>, reading: &mut Reading) {
         let mut settings = self.for_port(row.name, port);
         let Some(first) = settings.next() else { return };

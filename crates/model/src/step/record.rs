@@ -11,7 +11,8 @@ use crate::{
 };
 
 impl Observed {
-    /// Writes a successful step through. With no ID from the cloud, a stand-in names what it made.
+    /// Updates the state as a successful step has changed the cloud. While planning there is no ID from the
+    /// cloud yet, so what the step creates gets a placeholder.
     pub fn record(&mut self, step: &Step, effect: Effect) {
         let name = if let Effect::Named(name) = &effect { Some(name.clone()) } else { None };
         self.record_apart(step, name.as_deref());

@@ -27,7 +27,7 @@ pub fn locate(host: &Host) -> Located {
     id.map(|id| server(id.as_str().into())).ok_or_else(|| format!("it has no label {INSTANCE_LABEL}"))
 }
 
-/// A member's handle is what its removal should repeat, as JSON.
+/// A backend's handle is what its removal should repeat, as JSON.
 pub fn list(instance: &InstanceId, entries: &[wire::BackendEntry]) -> BackendGroup {
     let registered = |entry: &wire::BackendEntry| {
         let read = |name: &str| entry.fields.get(name);

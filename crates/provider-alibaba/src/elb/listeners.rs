@@ -76,8 +76,8 @@ impl Elb {
         self.api.call(action, &at_port(id, listener)).await
     }
 
-    /// Adds the owner tag, the backend port, the state and the options. `None`: it has gone since. An HTTP listener
-    /// is only ever a rival.
+    /// Adds the owner tag, the backend port, the state and the options. `None`: it has gone since. An HTTP
+    /// listener is only ever a rival.
     pub(super) async fn detailed(
         &self,
         id: &InstanceId,

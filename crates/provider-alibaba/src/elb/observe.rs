@@ -134,7 +134,7 @@ impl Elb {
     }
 
     pub(super) async fn whole(&self, summary: Instance) -> CloudResult<Instance> {
-        // Only a summary from a list lacks its one group.
+        // Only a summary from a list lacks its one backend group.
         let mut instance = if summary.groups.is_empty() {
             let gone =
                 || DESCRIBE_INSTANCE.error(Fault::Busy, "Vanished", format!("{} has just gone", summary.id));

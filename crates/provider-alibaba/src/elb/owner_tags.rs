@@ -3,7 +3,7 @@
 
 use fairlead_model::{Digest, Listener, Owner, Ownership, VendorTag};
 
-/// Alibaba's controller cuts its owner tags off here.
+/// Alibaba's controller cuts its names and descriptions off here.
 const LONGEST: usize = 80;
 
 pub struct OwnerTags {

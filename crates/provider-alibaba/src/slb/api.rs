@@ -87,7 +87,7 @@ pub fn classify(refusal: &Refusal) -> Option<Fault> {
     let says = |text: &str| refusal.message.contains(text);
     let adds_backends = is(ADD_BACKENDS) || is(CREATE_GROUP);
     Some(match refusal.code.as_str() {
-        // For a moment after its last listener has left it, a group can still count as used.
+        // For a moment after its last listener has left it, a backend group can still count as used.
         "RspoolVipExist"
         | "AclEntryProcessing"
         | "BackendServer.configuring"
@@ -125,7 +125,7 @@ pub fn classify(refusal: &Refusal) -> Option<Fault> {
         code if code.contains(INSTANCE_FULL) || says(INSTANCE_FULL) => {
             Fault::Quota(Quota::BackendsPerInstance)
         }
-        // No source names the code for a server that is in too many groups; it is the one limit left.
+        // No source names the code for a server that is in too many backend groups; it is the one limit left.
         code if ["OverLimit", "Quota", "LimitExceed"].iter().any(|word| code.contains(word)) => {
             Fault::Quota(if adds_backends { Quota::GroupsPerBackend } else { Quota::Other })
         }

@@ -90,7 +90,7 @@ impl Slb {
         if keys.is_empty() { Ok(()) } else { self.api.write(UNTAG, &resource.list("TagKey", keys)).await }
     }
 
-    /// Tags a listener or a group.
+    /// Tags a listener or a backend group.
     pub(super) async fn set_part_owner(&self, resource: Params, ownership: &Ownership) -> CloudResult<()> {
         match ownership.owner_tag() {
             Some(owner_tag) => self.tag(resource, &owner_tags::owner_tag(owner_tag)).await,

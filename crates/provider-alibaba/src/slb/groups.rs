@@ -1,4 +1,4 @@
-//! Reads and writes VServer groups and their members.
+//! Reads and writes VServer groups and their backends.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -154,7 +154,7 @@ impl Slb {
         self.api.write(REMOVE_BACKENDS, &self.about_group(group).set("BackendServers", backends)).await
     }
 
-    /// In the Service's own group, members are described as the vendor's controller would. In a group
+    /// In the Service's own backend group, backends are described as the vendor's controller would. In one
     /// that it only joined, they bear its owner tag.
     fn with_backends(&self, group: &BackendGroup, backends: &Backends, by: &Owner) -> Params {
         let describe =

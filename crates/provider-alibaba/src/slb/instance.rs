@@ -1,4 +1,4 @@
-//! Creates, edits, owner tags and deletes instances.
+//! Creates, edits, tags and deletes instances.
 
 use std::collections::BTreeSet;
 

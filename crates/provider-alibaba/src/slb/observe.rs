@@ -130,7 +130,7 @@ impl Slb {
         Instance { ownership, state, reuse, vendor_cluster, options, tags, ..addressed(item, private) }
     }
 
-    /// Groups take a call each. Meanwhile, the read of the listeners waits to be shared.
+    /// Backend groups take a call each. Meanwhile, the read of the listeners waits to be shared.
     pub(super) async fn whole(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {
         let groups_read = Notify::new();
         let groups = self.groups(&summary.id, owners).inspect(|_| groups_read.notify_one());
@@ -140,7 +140,7 @@ impl Slb {
         let (groups, by_groups): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
         let mentions = by_listeners.into_iter().chain(by_groups).flatten().collect();
         let instance = Instance { listeners, groups, mentions, ..summary };
-        // The list of groups has no count, so only the listeners can show that it is not whole.
+        // The list of backend groups has no count, so only the listeners can show that it is not whole.
         let mut used = instance.listeners.iter().filter_map(|listener| listener.group.as_ref());
         match used.find(|id| instance.group(id).is_none()) {
             Some(id) => Err(DESCRIBE_GROUPS.error(

@@ -1,4 +1,4 @@
-//! Owner tags: ours, and those of Alibaba's controller. Their formats can never change.
+//! Our owner tags, and the tags of Alibaba's controller. Their formats can never change.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ const VENDOR_REUSED: &str = "kubernetes.reused.by.user";
 pub const PROTECTION_REASON: &str = "managed.by.ack";
 
 const VENDOR_NAME_LENGTH: usize = 32;
-/// Of a group's name or a member's description.
+/// Of a backend group's name or a backend's description.
 const LONGEST_NAME: usize = 80;
 
 pub struct OwnerTags {
@@ -33,7 +33,7 @@ impl OwnerTags {
         Ok(Self { cluster, vendor_cluster })
     }
 
-    /// Our tags for something that is listed by cluster. None, for a owner that is not us.
+    /// Our tags for something that is listed by cluster. None, for an owner that is not us.
     pub fn listed(&self, ownership: &Ownership) -> Tags {
         let tags =
             ownership.text().map(|text| [(OWNER.into(), text), (CLUSTER.into(), self.cluster.to_string())]);
@@ -52,8 +52,8 @@ impl OwnerTags {
         format!("k8s/{port}/{}/{}/{}", owner.name, owner.namespace, self.vendor_cluster)
     }
 
-    /// A group's name, and the description of its members. One that must be cut short keeps its label, and
-    /// ends in a hash that tells it from another Service's.
+    /// A backend group's name, and the description of its backends. One that must be cut short keeps its
+    /// label, and ends in a hash that tells it from another Service's.
     pub fn group_name(&self, label: impl std::fmt::Display, owner: &Owner) -> String {
         let whole = self.description(label, owner);
         if whole.len() <= LONGEST_NAME {
@@ -63,7 +63,7 @@ impl OwnerTags {
         whole.chars().take(LONGEST_NAME - end.len()).chain(end.chars()).collect()
     }
 
-    /// The owner of a listener or a group, by its tags and its description or name.
+    /// The owner of a listener or a backend group, by its tags and its description or name.
     pub fn ownership(&self, tags: &Tags, text: &str, owners: &[Arc<Owner>]) -> Ownership {
         let label = group_label(text);
         let is_named_for = |owner: &&Arc<Owner>| {
@@ -88,7 +88,7 @@ pub fn ours(tags: &Tags) -> Option<Ownership> {
     Ownership::parse(tags.get(OWNER)?)
 }
 
-/// The Service in a listener's description or a group's name.
+/// The Service in a listener's description or a backend group's name.
 pub fn mentioned(text: &str) -> Option<ServiceName> {
     match text.split('/').collect::<Vec<_>>()[..] {
         ["k8s", _, name, namespace, _] => Some(ServiceName::new(namespace, name)),

@@ -101,7 +101,7 @@ pub struct Group {
     pub tags: Vec<Tag>,
 }
 
-/// The members of a group, or their health.
+/// The backends of a backend group, or their health.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct BackendList {

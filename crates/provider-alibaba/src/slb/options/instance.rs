@@ -25,7 +25,7 @@ const TAG: Kind = Kind::text(
     r"[^=\x00-\x1f\x7f]{1,64}(=[^\x00-\x1f\x7f]{0,128})?",
     "key=value or key, with a key of up to 64 characters and a value of up to 128",
 );
-/// An instance holds 20 tags, and owner tags take four.
+/// An instance holds 20 tags, and our owner tags and the vendor's tags take four.
 const TAGS: Kind = Kind::List { of: &TAG, max: 16 };
 
 pub const ROWS: &[Row] = &[
