@@ -46,7 +46,7 @@ pub fn set(
         let client = clients.get(name).ok();
         provider_ready.with_label_values(&[name]).set(client.is_some().into());
         metrics.orphans.with_label_values(&[name]).set(count(orphans.of(name).len()));
-        // So that the first repair shows as an increase.
+        // Create the series at zero, so that the first repair shows as an increase.
         metrics.drift_repairs.with_label_values(&[name]);
         let (limits, (listeners, backends)) = (provider.spec.quotas(), load_balancers.fullest(name));
         for (quota, used, limit) in [

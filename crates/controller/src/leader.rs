@@ -102,7 +102,7 @@ impl<'a> Candidate<'a> {
         let outcome = timeout(ATTEMPT, request("take or renew the lease", self.write_lease())).await;
         match outcome.unwrap_or(Err(Error::Timeout { doing: "take or renew the lease" })) {
             Ok(won) => {
-                // A lease that is another's ends a term at once.
+                // If another replica holds the lease, our term ends at once.
                 *self.transport.term_ends.lock() = Some(if won { start + TERM } else { start });
                 won
             }

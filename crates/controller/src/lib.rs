@@ -6,9 +6,9 @@
 //!                              written by a person:  LoadBalancerBinding ─┘
 //! ```
 //!
-//! The controllers `service`, `pool_service`, `load_balancer` and `provider` import none of each other, and meet
-//! only in the API server. They share the caches in `cluster` and the cloud clients in `clients`. `operator`
-//! wires them. `docs/architecture.md` follows a Service through them.
+//! The controllers `service`, `pool_service`, `load_balancer` and `provider` import none of each other, and
+//! meet only in the API server. They share the caches in `cluster` and the cloud clients in `clients`.
+//! `operator` wires them. `docs/architecture.md` follows a Service through them.
 
 mod clients;
 mod cluster;

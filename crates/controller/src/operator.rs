@@ -1,4 +1,5 @@
-//! Wires the controllers, starts them in an order that rules out blind writes, and stops them cleanly.
+//! Wires the controllers, starts them only once the caches are full and this replica leads, and stops them
+//! cleanly.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 

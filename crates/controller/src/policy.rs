@@ -13,7 +13,7 @@ use crate::cluster::Labels;
 /// A mistake in the provider's policy. Until it is mended, what exists is kept up, and nothing is added.
 #[derive(Debug)]
 pub struct PolicyFlaw {
-    /// Of the spec.
+    /// The field of the provider's spec.
     pub field: &'static str,
     /// The annotation key, in a field that holds annotations.
     pub key: Option<String>,
@@ -58,14 +58,14 @@ fn annotation_flaw(table: &Table, key: &str, value: &str) -> Option<String> {
     (!valid).then(|| first.refusal(value))
 }
 
-/// No selector admits all, and a malformed one none.
+/// A missing selector admits every namespace, and a malformed selector admits none.
 fn admits(selector: Option<&LabelSelector>, namespace: &Labels) -> bool {
     selector.is_none_or(|selector| {
         Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(namespace))
     })
 }
 
-/// What keeps a namespace from the provider, or from a share group that the provider declares.
+/// Why the namespace may not use the provider, or a share group that the provider declares.
 pub fn prohibition(spec: &ProviderSpec, assignment: &Assignment, namespace: &Labels) -> Option<Problem> {
     let forbid = |what: String| {
         Some(
@@ -84,7 +84,8 @@ pub fn prohibition(spec: &ProviderSpec, assignment: &Assignment, namespace: &Lab
     forbid(format!("join share group {group}: see its shareGroups"))
 }
 
-/// To the existing instance that a binding names, or else to the existing address.
+/// The access that the provider's `reuse` grants to the existing instance that a binding names or, if it
+/// names none, to the address that it requests.
 pub fn access(provider: &ProviderSpec, spec: &Spec, namespace: &Labels) -> Access {
     let instance = spec.instance.id.as_ref().map(ToString::to_string);
     let named = instance.or_else(|| spec.requested_address.map(|ip| ip.to_string()));

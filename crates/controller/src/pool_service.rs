@@ -56,7 +56,8 @@ impl Controller {
         let Some(binding) = project_one(&service, &around, is_its) else { return Ok(None) };
         let status_delay = self.status_delay.left(&key, binding.is_in_progress());
 
-        // The status goes first. An address that outlived its binding would pass for that of a lost instance.
+        // Write the status before the binding. If an address were still shown after its binding is removed,
+        // the next binding would take it for the address of a lost instance.
         let conditions = pool_service.status.as_ref().map_or(&[][..], |status| &status.conditions);
         let status = binding.status(status_delay == Some(Duration::ZERO));
         let (patched, _) =
@@ -68,7 +69,7 @@ impl Controller {
         Ok(status_delay.filter(|left| !left.is_zero()))
     }
 
-    /// The vendor's finalizer goes once the Service has ours.
+    /// Removes the vendor's finalizer from the PoolService, once the Service has our finalizer and hint.
     async fn take_from_vendor(
         &self,
         pool_service: &PoolService,

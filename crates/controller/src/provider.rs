@@ -55,7 +55,8 @@ impl Controller {
         stream::select_all(sources).flat_map(stream::iter).for_each(async |name| self.queue.add(name))
     }
 
-    /// A provider's pass looks at all its instances, so it is spared the bindings that change nothing for it.
+    /// The provider to reconcile for this change, if any. A provider's pass looks at all its instances, so
+    /// only changes that can affect its finalizer or its orphans trigger one.
     fn concerned_by(&self, change: &Change<LoadBalancerBinding>) -> Option<String> {
         let Change::Object { old, new, .. } = change else { return None };
         let name = &new.as_ref().or(old.as_ref())?.spec.provider;
@@ -63,7 +64,7 @@ impl Controller {
             self.cluster.providers.named(name)?.finalizers().iter().any(|it| it == names::FINALIZER);
         let matters = match (old, new) {
             (_, Some(new)) if !new.is_finished() => !has_finalizer,
-            // One that goes with no teardown may leave orphans.
+            // A binding that is removed with no teardown may leave orphans.
             (Some(old), None) if !old.is_finished() => true,
             _ => !self.cluster.bindings.all().iter().any(|it| it.spec.provider == *name && !it.is_finished()),
         };
@@ -89,13 +90,14 @@ impl Controller {
             self.clients.remove(&name);
             return Ok(None);
         };
-        // First, since the check can take long, but a failure here must not keep the provider down.
+        // Set the finalizer first, since the check can take long. Its error is returned only after the check,
+        // so that it cannot keep the provider from connecting.
         let finalized = self.cluster.set_finalizer(&*provider, self.cluster.uses_provider(&name)).await;
         let Some(provider) = self.cluster.providers.named(&name) else { return Ok(None) };
         let checked = self.clients.check(&provider).await.map(drop);
         self.write_status(&name).await?;
         finalized?;
-        // Last, since no traffic waits for it.
+        // Look for orphans last, since no traffic depends on that.
         let requeue = self.look_for_orphans(&provider, checked).await?;
         self.write_status(&name).await?;
         Ok(requeue)
@@ -113,7 +115,7 @@ impl Controller {
                 let next = self.clients.next_check(provider, &client).into_iter().chain(next_sweep).min();
                 Ok(next.map(|at| (at, Priority::Change)))
             }
-            // Only an edit mends the others.
+            // An invalid provider or a missing Secret needs an edit, which triggers a pass. Retry the rest.
             (Err(problem), _)
                 if !matches!(problem.reason, Reason::InvalidProvider | Reason::SecretMissing) =>
             {
@@ -123,7 +125,7 @@ impl Controller {
         }
     }
 
-    /// Its `Ready` condition.
+    /// The provider's `Ready` condition.
     pub fn state(&self, provider: &LoadBalancerProvider) -> State {
         let problem = match self.clients.get(&provider.name_any()) {
             Ok(client) => policy_flaws(client.capabilities, &provider.spec).next().map(Problem::from),
@@ -161,7 +163,7 @@ impl Controller {
     }
 }
 
-/// Returns an Event for those that are new.
+/// Lists the orphans in the status, and returns an Event for those that are new.
 fn list_orphans(status: &mut ProviderStatus, mut orphans: Vec<Orphan>) -> Option<State> {
     orphans.truncate(MOST_ORPHANS_SHOWN);
     let new = some_of(orphans.iter().filter(|orphan| !status.orphans.contains(&orphan.id())));

@@ -9,7 +9,8 @@ use crate::{
     conditions::{self, State},
 };
 
-/// Only this process sees the request, so an operator that is installed later serves the Services again.
+/// Marks every live Service, and every binding that a person wrote, for release. Only this process's caches
+/// are changed, so an operator that is installed later serves the Services again.
 pub fn ask_for_it(cluster: &Cluster) {
     cluster.services.amend(|service| {
         if service.is_live() {

@@ -1,7 +1,7 @@
 //! Runs kube-runtime's `Controller` on one of our caches.
 //!
-//! It adds what that lacks: a back-off for each object, and the metrics that our own queue has. Retries are timed
-//! here too, since the `Controller` breaks ties in hash order, and a simulation must replay exactly.
+//! It adds what that lacks: a back-off for each object, and the metrics that our own queue has. Retries are
+//! timed here too, since the `Controller` breaks ties in hash order, and a simulation must replay exactly.
 
 use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
 
@@ -47,7 +47,7 @@ struct State {
     waiting: BTreeMap<ObjectKey, Instant>,
     running: BTreeMap<ObjectKey, Instant>,
     failures: BTreeMap<ObjectKey, u32>,
-    /// Dropping one cancels it.
+    /// Each key's pending requeue. Dropping the `JoinSet` cancels it.
     timers: BTreeMap<ObjectKey, JoinSet<()>>,
 }
 
@@ -99,7 +99,7 @@ impl<K: Writable> Runner<K> {
         self.closed.send_replace(true);
     }
 
-    /// A pass returns when it wants the next one, if no event comes before.
+    /// A pass returns the delay until its next run. An event that comes sooner starts that run early.
     pub async fn run<F>(self: &Arc<Self>, pass: impl Fn(Arc<K>) -> F)
     where
         F: Future<Output = Result<Option<Duration>, Error>> + Send + 'static,
@@ -159,7 +159,7 @@ impl<K: Writable> Runner<K> {
         }
     }
 
-    /// The object went before its turn came. Another may have its name by now.
+    /// The object was deleted before its pass began. Queue the key again, in case a new object has the name.
     fn forget(&self, key: ObjectKey) {
         if self.state.lock().waiting.remove(&key).is_some() {
             self.metrics.depth.dec();

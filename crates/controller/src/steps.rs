@@ -13,8 +13,8 @@ pub async fn take(cloud: &dyn Provider, step: &Step, observed: &mut Observed) ->
     Ok(())
 }
 
-/// An instance or an address cannot be had back, so it is read again just before it goes. A listener, a
-/// group or an ACL is deleted only in a pass that has read it.
+/// A deleted instance or address cannot be restored, so its owner tag is read again just before the delete. A
+/// listener, a backend group or an ACL is checked against `observed`, which this pass has read.
 async fn check_ownership(cloud: &dyn Provider, step: &Step, observed: &mut Observed) -> CloudResult<()> {
     let instance = observed.instance.as_ref();
     let ownership = match &step.change {
@@ -28,7 +28,8 @@ async fn check_ownership(cloud: &dyn Provider, step: &Step, observed: &mut Obser
             })?;
             return refuse_if_locked(address.delete_locked, || format!("EIP {id}"));
         }
-        // The call names no instance, so it would cut an address that someone has moved from its new one.
+        // The unbind call names no instance. If someone has moved the EIP, the call would unbind it from its
+        // new instance.
         Change::UnbindAddress(id) => {
             let from = instance.map(|instance| instance.id.clone());
             let address = reread_address(cloud, id, observed).await?;
@@ -60,7 +61,7 @@ async fn check_instance(
         format!("instance {id} is now held by {}", summary.ownership)
     })?;
     refuse_if_locked(summary.delete_locked, || format!("instance {id}"))?;
-    // A protection that the provider may lift is among the options.
+    // Delete protection that the provider may lift is one of the options, so pass on their current values.
     let mut known = observed.instance.iter_mut().chain(&mut observed.duplicates);
     if let Some(instance) = known.find(|instance| instance.id == *id) {
         instance.options.extend(summary.options);
@@ -82,7 +83,7 @@ async fn reread_address(
 
 const CHECK: &str = "ownership check";
 
-/// One read cannot prove that something is gone, so this is no reason to count it as deleted.
+/// One read cannot prove that a resource is gone, so its delete fails rather than counting as done.
 fn not_listed(what: &str) -> CloudError {
     CloudError::new(Fault::NotFound, CHECK, "NotListed", format!("{what} is not listed"))
 }

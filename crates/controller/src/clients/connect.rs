@@ -65,7 +65,8 @@ impl Clients {
         Ok(CloudClient { cloud, capabilities, inventory, tagged_resources, account, basis })
     }
 
-    /// Under another ID, a teardown or a release would find nothing, and leave all behind.
+    /// Owner tags contain the cluster ID. If it has changed, a teardown or a release would find none of the
+    /// provider's resources, and leave them all behind.
     fn check_cluster_id(&self, provider: &LoadBalancerProvider) -> Result<(), Problem> {
         let id = &self.cluster.identity().id;
         match provider.status.as_ref().and_then(|status| status.cluster_id.as_ref()) {
@@ -79,7 +80,7 @@ impl Clients {
         }
     }
 
-    /// Makes no call.
+    /// Builds the client without calling the cloud.
     fn connect(&self, provider: &LoadBalancerProvider, basis: &Basis) -> Result<Arc<dyn Provider>, Problem> {
         let (name, spec) = (provider.name_any(), &provider.spec);
         let driver = settings::driver(self.drivers, spec).map_err(|error| invalid(&error))?;

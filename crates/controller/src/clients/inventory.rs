@@ -21,7 +21,7 @@ struct State {
     listed: Option<Instant>,
     first_listed: Option<Instant>,
     entries: BTreeMap<InstanceId, Entry>,
-    /// From the first listing, to save each instance's first read a call.
+    /// Summaries from the first listing. Each saves a call when its instance is first read.
     summaries: BTreeMap<InstanceId, Instance>,
     /// Instances that are being created.
     reserved: usize,
@@ -31,7 +31,7 @@ struct Entry {
     /// `None` for an instance that we have deleted or let go.
     owner_tag: Option<OwnerTag>,
     learnt: Instant,
-    /// The last listing lacked it. One listing can be wrong, so it is still looked for.
+    /// The last listing omitted the instance. One listing can be wrong, so passes still look for it.
     missed: bool,
 }
 
@@ -53,7 +53,7 @@ impl Inventory {
         self.state.lock().first_listed
     }
 
-    /// Makes sure of a listing that began at `since` or later. Concurrent callers share one.
+    /// Lists the instances, unless a listing began at `since` or later. Concurrent callers share one listing.
     pub async fn refresh(
         &self,
         provider: &dyn Provider,
@@ -100,7 +100,7 @@ impl Inventory {
             .insert(id.clone(), Entry { owner_tag, learnt: Instant::now(), missed: false });
     }
 
-    /// The instances that may bear a wanted owner tag, those that the last listing missed too.
+    /// The instances that may bear a wanted owner tag, including those that the last listing omitted.
     pub fn candidates(&self, wanted: impl Fn(OwnerTag) -> bool) -> Vec<InstanceId> {
         let state = self.state.lock();
         state

@@ -44,17 +44,17 @@ pub struct Clients {
 pub enum ClientEvent {
     /// The client has become usable, or is unusable for another reason than before.
     HealthChanged,
-    /// A call failed in a way that could be the whole cloud's, or an orphan may have come or gone.
+    /// A call failed in a way that may affect the whole provider, or an orphan may have come or gone.
     CheckWanted,
 }
 
 #[derive(Default)]
 struct Entry {
-    /// The provider's.
+    /// The provider's UID.
     uid: Option<String>,
     client: Option<Arc<CloudClient>>,
     problem: Option<Problem>,
-    /// When a call last failed in a way that could be the whole cloud's.
+    /// When a call last failed in a way that may affect the whole provider: bad credentials, or no answer.
     doubted: Option<Instant>,
 }
 
@@ -98,7 +98,8 @@ impl Clients {
         self.events.send(&(provider.to_owned(), ClientEvent::CheckWanted));
     }
 
-    /// Has the provider checked. If that fails too, its client is not handed out until it is back.
+    /// Asks for a check of the provider after a failed call. If the check fails too, `get` returns an error
+    /// until the provider recovers.
     pub fn doubt(&self, provider: &str) {
         if let Some(entry) = self.entries.lock().get_mut(provider) {
             entry.doubted = Some(Instant::now());

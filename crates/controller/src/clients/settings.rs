@@ -1,4 +1,5 @@
-//! A provider's account, network and rates. One from a file has not been through the CRD's schema.
+//! Checks a provider's account, network and rates. A provider that is read from a file has not been validated
+//! by the CRD's schema.
 
 use std::{path::Path, sync::Arc};
 
@@ -54,7 +55,7 @@ pub fn driver(drivers: &'static [Driver], spec: &ProviderSpec) -> Result<&'stati
     })
 }
 
-/// Those that are the same on every cloud.
+/// The mistakes that can be found without knowing the cloud.
 pub(super) fn flaws(spec: &ProviderSpec) -> Vec<SettingsError> {
     let mut flaws = Vec::new();
     let given = &spec.credentials;
@@ -66,7 +67,7 @@ pub(super) fn flaws(spec: &ProviderSpec) -> Vec<SettingsError> {
             "set exactly one of secretRef, workloadIdentity and instanceRole",
         ));
     }
-    // It becomes a part of host names.
+    // The region becomes a part of host names.
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if spec.region.is_empty() || !spec.region.chars().all(is_plain) {
         let message =

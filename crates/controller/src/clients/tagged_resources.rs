@@ -1,5 +1,6 @@
-//! All else that bears this cluster's owner tag and can outlive its Service: addresses, ACLs, and the listeners
-//! and groups on an instance that is not the Service's own. Passes write through what they see and do.
+//! The resources besides instances that bear this cluster's owner tag and can outlive their Service:
+//! addresses, ACLs, and the listeners and backend groups on an instance that is not the Service's own. Passes
+//! record here what they read and write.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,7 +32,7 @@ fn insert_separate(
 /// What was last seen on an instance.
 #[derive(Default)]
 struct Contents {
-    /// Those with another owner tag than the instance.
+    /// The listeners and backend groups whose owner tag differs from the instance's.
     parts: BTreeSet<(OwnerTag, Resource)>,
     mentions: BTreeSet<ServiceName>,
 }
@@ -67,7 +68,8 @@ impl TaggedResources {
         self.0.lock().instances.remove(id);
     }
 
-    /// Replaces what is known of the owner tags that no pass works on with what a sweep has found.
+    /// For owner tags that no Service or binding accounts for, replaces the known addresses and ACLs with
+    /// those that a sweep found.
     pub fn note_sweep(&self, is_unowned: impl Fn(OwnerTag) -> bool, found: &Observed) {
         let separate = &mut self.0.lock().separate;
         separate.retain(|owner_tag, _| !is_unowned(*owner_tag));

@@ -107,7 +107,7 @@ impl Cached for Node {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Slice {
     pub service: ObjectKey,
-    /// By name.
+    /// Each port's name and number.
     pub ports: Vec<(String, u16)>,
     pub endpoints: Vec<Endpoint>,
 }

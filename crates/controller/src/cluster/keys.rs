@@ -40,7 +40,7 @@ impl fmt::Display for ObjectKey {
 pub enum InstanceKey {
     /// Made for one Service or one person's binding, which has this UID.
     Own { provider: String, uid: String, pool: Option<String> },
-    /// Made for a share group. One that spans namespaces has none.
+    /// Made for a share group. `namespace` is `None` if the share group spans namespaces.
     Shared { provider: String, namespace: Option<String>, share_group: String, pool: Option<String> },
     /// Named by its ID, through whichever provider.
     Existing(InstanceId),

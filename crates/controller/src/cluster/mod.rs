@@ -117,7 +117,8 @@ impl Cluster {
         self.slices.indexed(&Index::Service(service.clone()))
     }
 
-    /// Whoever wrote them, and also those of an earlier Service of this name.
+    /// The bindings that name the Service: projected ones, those that a person wrote, and those of an earlier
+    /// Service of this name.
     pub fn bindings_of(&self, service: &ObjectKey) -> Vec<Arc<LoadBalancerBinding>> {
         let mut bindings = self.bindings.indexed(&Index::Service(service.clone()));
         bindings.retain(|binding| self.may_name_its_service(binding));
@@ -144,7 +145,7 @@ impl Cluster {
             || self.services.all().iter().any(|service| is_hinted(service))
     }
 
-    /// Whose tag goes on what is made for the binding: its Service's, or its own if a person wrote it.
+    /// The owner of the binding's cloud resources: its Service, or the binding itself if a person wrote it.
     pub fn owner_of(&self, binding: &LoadBalancerBinding) -> Owner {
         let (cluster, pool) = (self.identity().digest, binding.spec.pool.as_deref());
         let ObjectKey { namespace, name } = ObjectKey::service_of(binding);
@@ -160,7 +161,8 @@ impl Cluster {
         }
     }
 
-    /// A binding that was made again is as old as its Service.
+    /// A projected binding counts as being as old as its Service, so that recreating it keeps its place among
+    /// the bindings of an instance.
     pub fn created(&self, binding: &LoadBalancerBinding) -> Option<jiff::Timestamp> {
         let service = self.services.get(&ObjectKey::service_of(binding)).filter(|_| binding.is_projected());
         let meta = service.as_ref().map_or(&binding.metadata, |service| &service.metadata);

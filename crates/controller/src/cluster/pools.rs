@@ -30,8 +30,9 @@ impl Pools {
         Ok(self.all.iter().filter(|pool| selector.matches(&pool.labels)).cloned().collect())
     }
 
-    /// Whether a pool was deleted, or the Service no longer selects it. In any doubt, neither is so.
-    /// `last_crd` and `last_selector` are those under which it was last selected.
+    /// Whether the pool was deleted, or the Service no longer selects it. In doubt it returns false, since
+    /// true leads to a teardown. `last_crd` and `last_selector` are the NodePool CRD's UID and the selector
+    /// from when the pool was last selected.
     pub fn has_left(
         &self,
         service: &Service,
@@ -43,7 +44,7 @@ impl Pools {
             return last_crd == Some(&self.crd_uid);
         }
         let Ok(selected) = self.selected_by(service) else { return false };
-        // An edit that matches nothing is taken for a typing mistake.
+        // A selector that was edited and now matches no pool is taken for a typing mistake.
         let is_mistyped = selected.is_empty() && service.pool_selector() != last_selector;
         !is_mistyped && selected.iter().all(|other| other.name != pool)
     }
@@ -86,7 +87,8 @@ pub fn pool_service_key(service: &Service, pool: &str) -> ObjectKey {
     ObjectKey { namespace, name: format!("{name}-{pool}") }
 }
 
-/// Two Services can need one name, and an earlier Service of this name may have left a PoolService behind.
+/// Whether the PoolService belongs to this Service. Its name is not enough: two Services can need the same
+/// name, and an earlier Service of this name may have left a PoolService behind.
 pub fn serves(pool_service: &PoolService, service: &Service) -> bool {
     let mut owners = pool_service.owner_references().iter().filter(|owner| owner.kind == "Service");
     pool_service.labels().get(yurt::SERVICE_NAME) == service.metadata.name.as_ref()

@@ -37,7 +37,7 @@ impl Cluster {
         let secrets = Api::namespaced_with(self.client.clone(), &config.namespace, &kind::<Secret>());
         let apis = kinds.iter().map(|kind| Api::all_with(self.client.clone(), kind)).chain([secrets]);
         let first = ListParams::default().limit(1);
-        // The operator may see no other CRD.
+        // RBAC lets the operator read only these CRDs, so list them by name.
         let crds = [Some(names::BINDING_CRD), pooled.then_some(names::yurt::NODE_POOL_CRD)]
             .into_iter()
             .flatten()

@@ -47,7 +47,7 @@ writable! {
     LoadBalancerProvider => providers, |client, _| Api::all(client);
 }
 
-/// The client sets no deadline of its own.
+/// Puts a deadline on the call, since the kube client sets none.
 pub async fn request<T>(
     doing: &'static str,
     call: impl Future<Output = kube::Result<T>>,
@@ -80,7 +80,7 @@ fn post_params() -> PostParams {
 }
 
 impl Cluster {
-    /// Reads past the caches. Many passes do so at once, so they take turns.
+    /// Reads from the API server, not the cache. Many passes may do so at once, so concurrency is limited.
     pub async fn read_live<K: Clone + DeserializeOwned + Debug>(
         &self,
         doing: &'static str,
@@ -95,7 +95,7 @@ impl Cluster {
         Ok(self.read_live("read a CRD", &Api::all(self.client.clone()), name).await?.and_then(Crd::prune))
     }
 
-    /// The object that has this name now. If the cache was behind, its controller hears of the difference.
+    /// Reads the object live and updates the cache. If the cache was behind, controllers get a change event.
     pub async fn reread<K: Writable>(&self, key: &ObjectKey) -> Result<Option<K>, Error> {
         let (store, api) = (K::store(self), K::api(self.client.clone(), &key.namespace));
         let cached = store.get(key);

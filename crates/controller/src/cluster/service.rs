@@ -94,7 +94,8 @@ pub fn service_facts(service: &Service) -> ServiceFacts {
     }
 }
 
-/// Changes with all that a binding is projected from, but not with what the operator itself writes on the Service.
+/// A hash of all that a binding is projected from. It leaves out the annotations that the operator itself
+/// writes on the Service.
 pub fn source_hash(
     capabilities: &Capabilities,
     service: &Service,

@@ -85,7 +85,7 @@ impl<T> Clone for Change<T> {
     }
 }
 
-/// The version of an object that stands in for the cluster's.
+/// The version of a pinned object. It is above any real one, so the watch never replaces the object.
 const PINNED: u64 = u64::MAX;
 
 impl<T> Default for Store<T> {
@@ -132,7 +132,7 @@ impl<T: Cached> Store<T> {
         *self.fill.borrow() == Fill::Full
     }
 
-    /// Every change from now on, those that a broken watch missed too.
+    /// Every change from now on, including those that a relist finds after a broken watch.
     pub fn changes(&self) -> UnboundedReceiver<Change<T>> {
         self.changes.subscribe()
     }
@@ -147,7 +147,7 @@ impl<T: Cached> Store<T> {
         self.set(ObjectKey::of(object.meta()), PINNED, self.prune(object), |_| true);
     }
 
-    /// For a command: has this process see every object with an edit that the cluster does not have.
+    /// For a command: applies `edit` to every object as it is cached. The cluster's objects stay as they are.
     pub fn amend(&self, edit: fn(&mut T)) {
         self.amendment.get_or_init(|| edit);
     }
@@ -212,7 +212,7 @@ impl<T: Cached> Store<T> {
         }
     }
 
-    /// `wins` gets the version that the cache has, and its answer is returned.
+    /// Stores or removes the object if `wins`, given the cached version, returns true. Returns that answer.
     fn set(&self, key: ObjectKey, version: u64, new: Option<T>, wins: impl Fn(Option<u64>) -> bool) -> bool {
         let mut state = self.state.write();
         if !wins(state.objects.get(&key).map(|(cached, _)| *cached)) {

@@ -132,7 +132,7 @@ async fn follow<T: Cached>(store: &Store<T>, api: Api<DeserializeGuard<T::Object
             Err(error) => tracing::warn!(%kind, %error, "the watch failed, and will be retried"),
         }
         if has_failed {
-            // Only a watch that has run for a while shows that the trouble had ended.
+            // Reset the back-off only if the watch ran for a while before this failure.
             if unlisted.is_none() && failed_at.elapsed() > LONGEST_PAUSE {
                 pause = FIRST_PAUSE;
             }

@@ -56,7 +56,8 @@ fn assigned(
 fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) -> Result<Vec<Entry>, Error> {
     let around = once_installed(Surroundings::of(service, cluster, drivers)?);
     let mut projection = project(service, &around);
-    // Where the vendor's controller sets no finalizer, an address is its trace.
+    // Where the vendor's controller sets no finalizer, a published address is the sign that it serves the
+    // Service.
     let is_vendors = |it: &DesiredBinding| {
         let leaves_no_trace =
             it.capabilities.is_some_and(|capabilities| capabilities.predecessor.finalizers.is_empty());
@@ -66,7 +67,7 @@ fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) 
     let is_unasked = |it: &DesiredBinding| {
         is_vendors(it) && it.spec.as_ref().is_none_or(|spec| !spec.load_balancer.take_over)
     };
-    // A dry run is asked what a take-over would do.
+    // People use a dry run to see what a take-over would do, so plan as if the Service asked for one.
     let assumes_take_over = projection.bindings.iter().any(is_unasked);
     if assumes_take_over {
         let mut asking = service.clone();
@@ -109,8 +110,8 @@ fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) 
     Ok(entries)
 }
 
-/// The surroundings as they would be with the operator running: the CRDs installed, the providers connected, and
-/// no PoolService still to be waited for.
+/// The surroundings as they would be with the operator running: the CRDs installed, the providers connected,
+/// and no PoolService still to be waited for.
 fn once_installed(mut around: Surroundings) -> Surroundings {
     around.takes_bindings = true;
     for provider in around.providers.iter_mut().filter(|provider| !provider.has_connected()) {

@@ -52,7 +52,8 @@ impl DryRun {
         self.while_connected(async {
             loop {
                 let report = self.report().await?;
-                // An absence needs a second look, after a while.
+                // A missing resource is believed only after a second read, so repeat until every binding has
+                // a result.
                 if !report.bindings.iter().flat_map(|it| &it.problems).any(|problem| *problem == unread()) {
                     return Ok(report);
                 }
@@ -144,7 +145,7 @@ impl DryRun {
         mut bindings: Vec<(usize, AdmittedBinding)>,
         blank: &[BindingReport],
     ) -> Vec<(usize, BindingReport)> {
-        // One that does not exist yet would be the youngest.
+        // Oldest first. A binding that does not exist yet would be the youngest.
         bindings.sort_by_cached_key(|(_, binding)| {
             self.cluster.created(&binding.object).unwrap_or(jiff::Timestamp::MAX)
         });
@@ -178,7 +179,8 @@ impl DryRun {
         report.steps = planned.withheld;
         report.problems.extend(planned.problem);
         report.vendor_clusters.extend(planned.outcome.vendor_cluster);
-        // With the wrong vendorClusterId, a take-over finds no instance that would tell the right one.
+        // With a wrong vendorClusterId, the take-over finds no instance. Search by Service instead, so that
+        // the report can name the right ID.
         if let Ok(client) = self.clients.get(binding.provider())
             && report.takes_over
             && report.vendor_clusters.is_empty()

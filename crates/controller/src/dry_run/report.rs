@@ -17,9 +17,9 @@ pub struct ProviderReport {
     pub name: String,
     pub problem: Option<Problem>,
     pub orphans: Vec<Orphan>,
-    /// The provider's own, or else its default.
+    /// The provider's `vendorClusterId`, or else the default for it.
     pub vendor_cluster_id: String,
-    /// Those that the vendor's tags name, on the instances of the provider's Services.
+    /// The cluster IDs in the vendor's tags on the instances of the provider's Services.
     pub found_cluster_ids: BTreeSet<String>,
 }
 

@@ -1,5 +1,5 @@
-//! One read can be well formed and yet lack something that exists. So what we know of is taken for gone
-//! only when a second look, after the settle time, lacks it too.
+//! A cloud read can succeed and still omit a resource that exists. So a resource that we know of counts as
+//! gone only when a second read, after the settle time, omits it too.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -11,7 +11,7 @@ use super::{observe::Observation, pass::Pass};
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Known {
     Resource(Resource),
-    /// An address that a Service has shown.
+    /// An address that was published in a Service's status.
     PublishedAddresses(IpAddr),
 }
 
@@ -21,8 +21,8 @@ pub struct Missing {
 }
 
 impl Pass<'_> {
-    /// When to look again, if the read lacks something and that cannot be trusted yet. `instances` are the
-    /// known ones that it did not find, or found without their owner tag.
+    /// When to read again, if this read omits a known resource and it is too early to believe that.
+    /// `instances` are the known instances that the read did not find, or found without their owner tag.
     pub(super) fn second_look(
         &mut self,
         observation: &Observation,
@@ -43,8 +43,8 @@ impl Pass<'_> {
         (began < trusted_from).then_some(trusted_from)
     }
 
-    /// A listener or a group counts only for a Service that leaves. For one that stays, making it again is
-    /// harmless, and should not wait.
+    /// A missing listener or backend group counts only if its binding is leaving, since the teardown would
+    /// leave it behind. For a binding that stays, creating it again is harmless and should not wait.
     fn missing_resources(&self, observation: &Observation) -> impl Iterator<Item = Resource> {
         let (tagged_resources, observed) = (&self.client.tagged_resources, &observation.observed);
         let mut known: BTreeSet<_> =
@@ -77,7 +77,7 @@ impl Pass<'_> {
         })
     }
 
-    /// Lets the provider's report of orphans, and the next read, go by what is known now.
+    /// Records the tagged resources that were seen, for the provider's orphan report and for the next read.
     pub(super) fn note_tagged_resources(&self, observation: &Observation) {
         let tagged_resources = &self.client.tagged_resources;
         for owner in observation.owners() {

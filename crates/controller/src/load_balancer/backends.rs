@@ -33,9 +33,10 @@ pub struct WeightedHost {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeHealth {
     Ready,
-    /// A NotReady node behind a health check. It may stay, but does not join.
+    /// A NotReady node that the cloud's health check covers. It may stay registered, but is not added.
     Tolerated,
-    /// It is on a node that is NotReady or has vanished, and stays only if the port has nothing else.
+    /// The backend's node is NotReady or has vanished. It stays registered only if the port has no other
+    /// backend.
     LastResort,
 }
 
@@ -63,7 +64,7 @@ pub struct BackendSelector<'a> {
     /// Sorted by name.
     pub nodes: &'a [Arc<Node>],
     pub slices: &'a [Arc<Slice>],
-    /// Pods that lack nothing but our readiness gate.
+    /// Pods that are unready only because they wait for our readiness gate.
     pub gated: &'a BTreeSet<PodRef>,
 }
 
@@ -128,7 +129,8 @@ impl<'a> BackendSelector<'a> {
         self.nodes.iter().filter_map(candidate).collect()
     }
 
-    /// Kubernetes marks the pods of a NotReady node as not ready, so here their own state does not count.
+    /// The backends to keep when none is ready. Kubernetes marks all pods of a NotReady node as not ready,
+    /// though they may still serve, so the pods' own readiness is ignored here.
     fn last_resort(&self, listener: &ListenerSpec) -> Vec<Candidate> {
         let mut endpoints = self.endpoints_of(listener);
         if self.spec.backends.mode == BackendMode::Nodes {
@@ -173,11 +175,13 @@ impl<'a> BackendSelector<'a> {
             && (self.pool.is_none() || self.node_of(endpoint).is_some_and(|node| self.is_in_pool(node)))
     }
 
-    /// The endpoints of the binding's IP family, in any pool and any state, each with its port for the listener.
+    /// The endpoints of the binding's IP family, in any pool and any state, each with its port for the
+    /// listener.
     fn endpoints_of(&self, listener: &ListenerSpec) -> Vec<(&'a Endpoint, u16)> {
         let mut all = Vec::new();
         for slice in self.slices {
-            // A single list serves all ports, and must not empty while the slices lack a new one.
+            // With one backend list for all ports, any port of the slice will do. Otherwise the list would
+            // empty when the Service gains a port that the slices do not show yet.
             let serves = |name: &str| name == listener.name || self.capabilities.layout == Layout::OneList;
             let Some((_, port)) = slice.ports.iter().find(|(name, _)| serves(name)) else {
                 continue;
@@ -189,7 +193,8 @@ impl<'a> BackendSelector<'a> {
         all
     }
 
-    /// The ready endpoints, or with none of those the terminating ones that still serve.
+    /// The ready endpoints or, if there are none, the terminating ones that still serve. Pods that wait only
+    /// for our readiness gate are included.
     fn serving(
         &self,
         listener: &ListenerSpec,
@@ -231,7 +236,7 @@ impl<'a> BackendSelector<'a> {
         node.ready || node.autonomy.iter().any(is_known)
     }
 
-    /// Whether it may be a backend, ready or not.
+    /// Whether the node may be a backend, ready or not.
     fn is_eligible(&self, node: &Node) -> bool {
         let (rule, labels) = (&self.spec.backends, &node.host.labels);
         let excluded = EXCLUDING_LABELS

@@ -22,21 +22,23 @@ pub struct AdmittedBinding {
     pub capabilities: &'static Capabilities,
     pub life: Life,
     pub owner: Arc<Owner>,
-    /// The owner tag of an instance that is made for it: its own, or its share group's.
+    /// The owner tag for an instance that is created for this binding: the binding's own, or its share
+    /// group's.
     pub instance_tag: OwnerTag,
-    /// What is to be in force.
+    /// The spec to apply. While the requested spec is invalid, this is based on the last valid one.
     pub spec: Arc<Spec>,
-    /// For its status, from the first write on.
+    /// What to record in `status.applied`, starting before the first write to the cloud.
     pub applied: Applied,
     pub history: History,
     pub access: Access,
-    /// The instance that it names by its ID, which is therefore never deleted.
+    /// The instance that the binding names by ID. Such an instance is never deleted.
     pub named: Option<InstanceId>,
-    /// It or its provider is paused.
+    /// The binding or its provider is paused.
     pub is_paused: bool,
-    /// An earlier leader, or an earlier binding, may have made something for it that does not show yet.
+    /// An earlier leader, or a binding that this one replaces, may have created resources that the cloud's
+    /// reads do not show yet.
     pub is_resumed: bool,
-    /// Why it is not accepted.
+    /// Why the binding is not accepted.
     pub problem: Option<Problem>,
     pub warning: Option<String>,
     /// Ports that the Service no longer has. Their nodePort may be another Service's by now.
@@ -50,7 +52,7 @@ struct Request {
     named: Option<InstanceId>,
     problem: Option<Problem>,
     warning: Option<String>,
-    /// The most that the request allows of a binding that would otherwise serve.
+    /// The state that a binding which would otherwise serve is limited to, if the request is flawed.
     life: Option<Life>,
     dead_ports: BTreeSet<Port>,
 }
@@ -73,7 +75,8 @@ impl AdmittedBinding {
         let admission = Admission { cluster, object: &object, provider: &provider, capabilities };
         let request = if object.is_projected() { admission.projected() } else { admission.persons() };
         let namespace = cluster.namespaces.named(&ObjectKey::service_of(&object).namespace);
-        // The cache of namespaces is behind, unless the Service is gone and its namespace too.
+        // A binding that stays must have a namespace, so the namespace cache is behind: wait for it. A
+        // teardown goes on, since the namespace may be gone along with the Service.
         if namespace.is_none() && life.goal().stays() {
             life = Life::Outdated;
         }
@@ -92,7 +95,8 @@ impl AdmittedBinding {
         let provider_tags = if capabilities.tags { provider.spec.tags.clone() } else { Tags::new() };
         let mut history = known.history();
         if life == Life::Deleting {
-            // Its EIP may be deleted already, and must not be waited for.
+            // The teardown may have deleted the EIP already. Forget the addresses, so that its absence does
+            // not make the pass wait for a second read.
             history.addresses.clear();
         }
         Ok(Self {
@@ -164,7 +168,8 @@ pub fn provider_of(
     Ok((provider, driver.capabilities))
 }
 
-/// What the provider says now, unless the binding has an instance and so keeps what it said then.
+/// The provider's settings for a binding that a person wrote. Once the binding has an instance it keeps the
+/// recorded settings, so that an edit to the provider does not affect that instance.
 pub fn persons_assignment(
     object: &LoadBalancerBinding,
     provider: &LoadBalancerProvider,
@@ -198,7 +203,8 @@ impl Admission<'_> {
         let mut spec = object.spec.resolved();
         let named = object.spec.projection.as_ref().and_then(|it| it.named_instance.clone());
         let Some(projection) = object.intact_projection() else {
-            // If its Service is gone, nobody will undo the edit, and the teardown goes by what was last applied.
+            // Someone else edited the spec. If the Service is gone, no controller will undo that edit, so the
+            // teardown uses the last applied spec. A request to retain is honoured from either.
             let retains = spec.deletion_policy == DeletionPolicy::Retain;
             spec = self.last_applied().unwrap_or(spec);
             if retains {
@@ -227,7 +233,8 @@ impl Admission<'_> {
             free.pool_annotations = &node_pool.annotations;
         }
         let mut policy = Policy { enforce: &self.provider.spec.enforce, ..free };
-        // No edit to the provider moves a binding to another instance.
+        // Once bound, ignore enforced keys that choose an instance: an edit to the provider must not move a
+        // binding to another instance.
         let once_bound = policy.enforce_on_any_instance(self.capabilities);
         if self.object.is_bound() {
             policy.enforce = &once_bound;

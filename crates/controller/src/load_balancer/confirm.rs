@@ -1,4 +1,5 @@
-//! A cache can be behind, so whatever costs money or an address rests on a live read.
+//! A cache can be behind, so creating an instance and tearing down are first confirmed by a live read of the
+//! API server. A mistake in either costs money or an address.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,7 @@ use crate::{
 impl Pass<'_> {
     /// `confirmed` has the bindings that were read live in this pass.
     pub(super) async fn confirm(&self, step: &Step, confirmed: &mut BTreeSet<OwnerTag>) -> Result<(), Abort> {
-        // What takes a shared instance's address away concerns all who share it.
+        // These steps take the address away from every binding on the instance, so all are checked.
         let is_irreversible = matches!(
             step.change,
             Change::DeleteInstance { .. } | Change::UnbindAddress(_) | Change::DeleteAddress { .. }
@@ -37,7 +38,8 @@ impl Pass<'_> {
 }
 
 impl Controller {
-    /// Whether the caches still have the binding on the terms on which the pass began.
+    /// Whether the cached binding still allows the step, which was planned from the binding as it was when
+    /// the pass began.
     fn still_stands(&self, binding: &AdmittedBinding, step: &Step) -> bool {
         let cached = self.cluster.bindings.get(&ObjectKey::of(&binding.object.metadata));
         let Some(now) = cached.filter(|now| now.metadata.uid == binding.object.metadata.uid) else {
@@ -77,7 +79,8 @@ impl Controller {
         if is_confirmed { Ok(()) } else { Err(Error::Outdated) }
     }
 
-    /// `retain`, `paused` or `release` may have been set a moment ago, on the Service or on its PoolService.
+    /// Whether the binding's spec reflects the live Service and PoolService. `retain`, `paused` or `release`
+    /// may have been set on either a moment ago, and must stop the teardown.
     async fn is_projected_from(&self, binding: &AdmittedBinding, service: &Service) -> Result<bool, Error> {
         let mut pool_service = None;
         if let Some(pool) =

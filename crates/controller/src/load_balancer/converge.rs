@@ -15,9 +15,9 @@ use crate::{Error, cluster::InstanceKey, steps};
 pub enum Abort {
     Cloud(CloudError),
     Cluster(Error),
-    /// A Service changed its mind, or the operator is stopping.
+    /// A binding or its Service changed during the pass, or the operator is stopping.
     Superseded,
-    /// The next step rests on an absence that cannot be trusted yet.
+    /// The plan assumes that a resource does not exist, but the cloud may just not show it yet.
     NotYetVisible {
         until: Instant,
         refusal: Option<Problem>,
@@ -46,20 +46,22 @@ struct Progress {
     /// Each step that was tried, and how often.
     tried: Vec<(Step, u8)>,
     refusal: Option<Problem>,
-    /// The groups that were given a member.
+    /// The backend groups that a backend was added to.
     filled: BTreeSet<GroupId>,
-    /// The instance was retained or released, and is no longer the one for its owner tag.
+    /// The instance was retained or released, so it no longer bears the binding's owner tag.
     handed_over: bool,
 }
 
-/// With fewer members left than this, those may all have been removed in the console.
+/// A removal that would leave fewer backends than this reads the backend group first: someone may have
+/// removed those few in the cloud's console, and the removal would then empty it.
 const FEW_BACKENDS: usize = 4;
 
-/// A step that comes up more often in one pass does not stick.
+/// If one pass plans the same step more often than this, the cloud is not keeping the change.
 const MOST_TRIES: u8 = 3;
 
 impl Pass<'_> {
-    /// Returns the plan that has no steps left, and what it was made from, which is cached too.
+    /// Returns the final plan, which has no steps left, and the cloud state that it was made from. That state
+    /// is also cached for the next pass.
     pub(super) async fn converge(&mut self, desired: &mut Desired) -> Result<(Plan, Observed), Abort> {
         let mut progress = Progress::default();
         let mut kept = self.recall();
@@ -111,7 +113,8 @@ impl Pass<'_> {
         self.provider.spec.quotas().instances.map(usize::from)
     }
 
-    /// Creating something twice, or declaring it gone, is wrong if it merely does not show yet.
+    /// Whether the plan relies on a resource not existing. If the cloud merely does not show it yet, the plan
+    /// would create a duplicate, or end a teardown and leave the resource behind.
     fn rests_on_absence(&self, plan: &Plan, observation: &Observation) -> bool {
         let departing = self.bindings.iter().any(|binding| !binding.life.goal().stays());
         let creates = plan.steps.iter().any(|step| step.change.creates_apart());
@@ -119,7 +122,8 @@ impl Pass<'_> {
             || (observation.has_parts_apart() && (departing || creates))
     }
 
-    /// Takes steps until one makes something that later ones refer to. Says whether the cache still holds.
+    /// Applies steps up to the first create, whose result later steps refer to. Returns whether `observation`
+    /// is still accurate; if not, the cloud must be read again.
     async fn apply_all(
         &mut self,
         plan: &Plan,
@@ -150,9 +154,11 @@ impl Pass<'_> {
             match result {
                 Ok(()) if step.change.creates() => break,
                 Ok(()) => {}
-                // Perhaps the cloud is just not as we last saw it.
+                // The cloud may have changed since it was read. Read and plan again before reporting a
+                // refusal.
                 Err(error) if matches!(error.fault, Fault::NotFound | Fault::Conflict) && tries < 2 => {
-                    // A create is not tried again in this pass, so its error is all that users get.
+                    // This pass will end to wait for the settle time rather than retry the create. Keep the
+                    // error, or users would see none.
                     if step.change.creates_apart() && error.fault == Fault::Conflict {
                         progress.refusal =
                             Some(self.client.capabilities.explain_refusal(&step.change, &error));
@@ -175,7 +181,8 @@ impl Pass<'_> {
         Ok(true)
     }
 
-    /// Has the binding's status say that work begins. A change of backends alone does not wait for that.
+    /// Records in the binding's status that cloud writes begin. A backend change for a binding that is bound
+    /// and stays skips this, so that it does not wait for the API server.
     async fn announce(&mut self, step: &Step, progress: &mut Progress) -> Result<(), Error> {
         let Some(binding) = self.bindings.iter().find(|binding| binding.owner == step.by) else {
             return Ok(());
@@ -191,7 +198,8 @@ impl Pass<'_> {
         self.controller.announce_work(binding).await
     }
 
-    /// Before a removal that leaves few members, makes sure that the group is as we last saw it.
+    /// Before a removal that leaves few backends, reads the backend group again. Returns false if its
+    /// backends differ from the cached ones, so that the removal is not applied.
     async fn leaves_a_backend(
         &self,
         step: &Step,
@@ -246,7 +254,7 @@ impl Pass<'_> {
                 client.inventory.note(&instance.id, instance.ownership.owner_tag());
                 self.memory.known = instance.ownership.owner_tag().map(|_| instance.id.clone());
                 if self.memory.known.is_none() {
-                    // The next create needs another token, or the cloud would answer with this instance.
+                    // The next create needs a new idempotency token, or the cloud would return this instance.
                     self.memory.dead = Some(instance.id.clone());
                 }
             }

@@ -29,13 +29,14 @@ use crate::{
 
 #[derive(Default)]
 pub struct Gates {
-    /// By Service name. A pod's gates never change.
+    /// Pods known to have no readiness gate of ours, by Service name. A pod's gates never change, so these
+    /// are not read again.
     ungated: BTreeSet<(String, PodRef)>,
     ungated_before: BTreeSet<(String, PodRef)>,
     closed: Vec<Closed>,
     /// Pods that are starting or could not be read. No EndpointSlice event would tell us when that ends.
     pending: usize,
-    /// The pods that are registered for their gate's sake.
+    /// The unready pods that are registered as backends so that their readiness gate can open.
     registered: BTreeSet<PodRef>,
     registered_before: BTreeSet<PodRef>,
     /// The pods that are being waited for, and since when.
@@ -43,15 +44,15 @@ pub struct Gates {
     awaited_before: BTreeMap<PodRef, Instant>,
 }
 
-/// For each gated pod, the bindings that send it traffic, and when each last said so.
+/// For each gated pod, the bindings that send it traffic, and when each last confirmed that.
 #[derive(Default)]
 pub struct Votes(Mutex<BTreeMap<PodRef, BTreeMap<OwnerTag, Instant>>>);
 
 impl Votes {
-    /// Returns all that have voted for the pod.
+    /// Returns all bindings that have voted for the pod.
     fn cast(&self, pod: &PodRef, voter: OwnerTag) -> BTreeSet<OwnerTag> {
         let mut all = self.0.lock();
-        // A binding that waits for the others votes again at each look.
+        // A binding that still waits votes again on each pass, so a pod with only old votes can be dropped.
         all.retain(|_, votes| votes.values().any(|at| at.elapsed() < Duration::from_mins(1)));
         let votes = all.entry(pod.clone()).or_default();
         votes.insert(voter, Instant::now());
@@ -59,7 +60,7 @@ impl Votes {
     }
 }
 
-/// A pod that lacks nothing but our gates.
+/// A pod whose containers are ready, and whose readiness gates we have yet to open.
 struct Closed {
     owner: OwnerTag,
     service: ObjectKey,
@@ -79,7 +80,7 @@ impl Gates {
         self.awaited.insert(pod.clone(), self.awaited_before.get(pod).copied().unwrap_or_else(Instant::now));
     }
 
-    /// Short during a rollout, and longer for pods that seem stuck.
+    /// The time until the pods are checked again: short during a rollout, longer for pods that seem stuck.
     pub fn pause(&self) -> Duration {
         let newest = self.awaited.values().map(Instant::elapsed).min().unwrap_or_default();
         (newest / 10).clamp(Duration::from_secs(1), Duration::from_secs(15))
@@ -116,7 +117,8 @@ impl Pass<'_> {
                 continue;
             }
             let found = match self.controller.cluster.read_live("read a Pod", &api, &pod.name).await {
-                // Only a release must not end with a gate closed. Others go on as before, and ask again.
+                // A release fails on this error, since nobody would open the pod's gate afterwards. Any other
+                // binding keeps the pod as it was in the last pass, and reads it again later.
                 Err(error) if binding.life.goal() != Goal::Release => {
                     tracing::warn!(service = %binding.owner, %error, "will retry");
                     gates.pending += 1;
@@ -162,7 +164,7 @@ impl Pass<'_> {
         Ok(gated)
     }
 
-    /// Opens the gates that may be, and says whether any pod is still waited for.
+    /// Opens the readiness gates of pods that get traffic. Returns whether any pod is still waited for.
     pub(super) async fn open_gates(
         &mut self,
         desired: &Desired,
@@ -198,7 +200,8 @@ impl Pass<'_> {
         Ok(waiting)
     }
 
-    /// A Service can have several bindings, on several instances. Its gate opens when each sends the pod traffic.
+    /// A Service can have several bindings, on several instances. A pod's readiness gate opens only when each
+    /// of them sends the pod traffic.
     fn all_bindings_agree(&self, closed: &Closed) -> bool {
         let cluster = &self.controller.cluster;
         let node = closed.node.as_ref().and_then(|name| cluster.nodes.named(name));
@@ -229,7 +232,7 @@ impl Pass<'_> {
         Ok(self.client.cloud.locate(&[Host::Node(node.host.clone())]).await?.pop().and_then(Result::ok))
     }
 
-    /// For each port, the members that are registered and, where the cloud can tell, healthy.
+    /// For each port, the backends that are registered and, where the cloud can tell, healthy.
     async fn working_backends(
         &self,
         binding: &Binding,
@@ -242,7 +245,8 @@ impl Pass<'_> {
                 instance.zip(outcome.groups.get(&wanted.key())).and_then(|(instance, id)| instance.group(id));
             let mut backends: BTreeSet<_> =
                 group.iter().flat_map(|group| group.backends.keys().cloned()).collect();
-            // A node fails its check until the pod is ready, so only pods can be waited for.
+            // A node backend can fail its health check until the pod is ready, so waiting for it would
+            // deadlock. Only pod backends must be healthy first.
             let checked = binding.spec.backends.mode == BackendMode::Pods
                 && self.client.capabilities.traits(wanted).health_checked;
             if let Some((instance, listener)) =

@@ -1,4 +1,4 @@
-//! Where a binding is in its life, going by the caches. `confirm` checks it live before anything is deleted.
+//! A binding's lifecycle state, from the caches. `confirm` checks it live before anything is deleted.
 
 use fairlead_api::{LoadBalancerBinding, Phase, Projection};
 use fairlead_model::Goal;
@@ -11,7 +11,7 @@ pub enum Life {
     /// The vendor's controller holds the Service. A take-over is planned, and nothing is written.
     Preview,
     Serving,
-    /// It is forbidden, or was never valid. It keeps its open ports working, and gets nothing new.
+    /// The binding is forbidden or invalid. Its open ports keep working, and it gets nothing new.
     Restricted,
     /// No valid spec is known, or the vendor's controller has come back. Nothing is written.
     Frozen,
@@ -21,7 +21,8 @@ pub enum Life {
     Releasing,
     /// Its teardown or release is done.
     Finished,
-    /// It is to go with no teardown: the cloud has nothing of it, or what it has may still carry traffic.
+    /// The binding is to be removed with no teardown: either it has nothing in the cloud, or what it has may
+    /// still carry traffic.
     Abandoned,
 }
 
@@ -35,7 +36,7 @@ impl Life {
         }
     }
 
-    /// `service` is the one that has the name now.
+    /// `service` is the Service that has the name now. Its UID may differ from the one in the binding.
     pub fn of_projected(
         binding: &LoadBalancerBinding,
         service: Option<&Service>,
@@ -45,7 +46,8 @@ impl Life {
             return Self::Finished;
         }
         let Some(own) = service.filter(|service| service.metadata.uid == binding.spec.service.uid) else {
-            // A copy from a backup was never bound. A Service from a backup may still get its traffic here.
+            // The binding's own Service is gone. Do not tear down for a binding restored from a backup, which
+            // was never bound, nor under a live Service of the same name, which may still use the instance.
             let may_tear_down = binding.is_bound() && !service.is_some_and(ServiceView::is_live);
             return if may_tear_down { Self::departing(binding) } else { Self::Abandoned };
         };
@@ -74,7 +76,8 @@ impl Life {
         }
     }
 
-    /// Deleting the CRD deletes every binding, and must not take their instances along.
+    /// For a binding that a person wrote. Deleting the CRD deletes every binding, and that must not delete
+    /// their instances.
     pub fn of_persons(binding: &LoadBalancerBinding, has_crd: bool) -> Self {
         let is_leaving = binding.is_terminating() || binding.spec.load_balancer.release;
         match binding.phase() {

@@ -22,17 +22,19 @@ pub struct Memory {
     pub missing: Option<Missing>,
     /// The instance that was last seen or made.
     pub known: Option<InstanceId>,
-    /// The last instance that went, whose ID an idempotency token could bring back.
+    /// The last instance that was deleted, lost or given up. Its ID goes into the next idempotency token,
+    /// since with the old token the cloud could return this instance.
     pub dead: Option<InstanceId>,
-    /// Creates whose result never showed. Their token may stand for something that was deleted unseen.
+    /// How many creates ended with an unknown result. The count goes into the idempotency token, since the
+    /// old token may belong to a resource that was created and deleted without our seeing it.
     pub unconfirmed_creates: u32,
-    /// Nodes that have been the cluster's, and may linger in a shared backend list.
+    /// Servers that are or were this cluster's nodes, and may linger in a shared backend list.
     pub servers: BTreeSet<ServerId>,
     pub gates: Gates,
-    /// The UIDs of the bindings whose first write was this process's.
+    /// The UIDs of the bindings whose first cloud write was made by this process.
     pub bound_here: BTreeSet<String>,
     requests: Vec<Request>,
-    /// When to look again at what only a person or the cloud can mend, and the pause before that.
+    /// When to retry failures that only a person or the cloud can mend, and the current back-off.
     retry: Option<(Instant, Duration)>,
     resync: Option<Instant>,
     /// Since when no binding has been on the instance.
@@ -52,19 +54,20 @@ struct Request {
 /// What a pass leaves open.
 #[derive(Clone, Copy, Default)]
 pub struct Unfinished {
-    /// Something is in progress, and should be looked at then.
+    /// When to check again on work that is in progress.
     pub until: Option<Instant>,
-    /// Something needs a person.
+    /// A problem remains that a person has to mend.
     pub is_stuck: bool,
 }
 
 const FIRST_SLOW_RETRY: Duration = Duration::from_secs(15);
 const LONGEST_SLOW_RETRY: Duration = Duration::from_mins(5);
-/// A binding that is deleted under its Service is replaced within this time.
+/// How long the memory outlives the instance's last binding. A binding that is deleted while its Service
+/// exists is replaced within this time.
 const LINGER: Duration = Duration::from_mins(1);
 
 impl Memory {
-    /// Drops what is too old to go by, and says whether a periodic check is due.
+    /// Starts a pass: drops stale state, and returns whether a periodic check is due.
     pub fn begin(
         &mut self,
         key: &InstanceKey,
@@ -89,7 +92,8 @@ impl Memory {
         for edited in requests.iter().filter(|request| !self.requests.contains(request)) {
             self.known_failures.note_edit(edited.owner);
         }
-        // The binding before it may have made something that the last listing lacks.
+        // A recovered binding's predecessor may have created resources since the last listing, so only a
+        // newer listing proves that they do not exist.
         if self.requests.is_empty()
             && bindings.iter().any(|it| it.is_resumed && it.object.is_being_recovered())
         {

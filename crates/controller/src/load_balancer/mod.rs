@@ -76,7 +76,8 @@ impl Controller {
         self.queue.run(|key, priority| self.clone().reconcile(key, priority)).await;
     }
 
-    /// A binding of release 0.1.0 does not say which share group's instance it is on.
+    /// Waits until the bindings of release 0.1.0 are rewritten. Until then they do not say which share
+    /// group's instance they are on, so they could not be planned together.
     async fn upgrade_done(&self) {
         let is_due = |binding: &Arc<LoadBalancerBinding>| {
             binding.spec.projection.is_none() && Life::of(binding, &self.cluster) == Life::Outdated
@@ -127,13 +128,15 @@ impl Controller {
             _ => {}
         }
         match AdmittedBinding::admit(object.clone(), life, &self.cluster, self.clients.drivers) {
-            // A person's binding has moved if it turned out to be in a group that spans namespaces.
+            // `assign` may have found that the binding's share group spans namespaces. That changes its
+            // instance key, and the pass for the new key handles it.
             Ok(binding) => Ok((InstanceKey::of(&object) == *key).then_some(binding)),
             Err(problem) => self.report_unreadable(&object, problem).await.map(|()| None),
         }
     }
 
-    /// While a projected binding's Service exists, `service/` removes the binding, after its own trace of it.
+    /// Lets a finished binding go. While a projected binding's Service exists, that is left to the controller
+    /// that projects it: the Service's hint must drop the binding first, or it would be recreated.
     async fn retire(&self, object: &LoadBalancerBinding) -> Result<(), Error> {
         if !object.is_projected() {
             return self.cluster.set_finalizer(object, false).await.map(drop);

@@ -16,20 +16,21 @@ use crate::cluster::InstanceKey;
 pub struct Observation {
     pub observed: Observed,
     scope: Scope,
-    /// It was read after everything that we may have created became visible.
+    /// The read began after everything that we may have created became visible, so what it omits does not
+    /// exist.
     pub proves_absence: bool,
     /// All of it was read in this pass.
     pub fresh: bool,
-    /// It lacks something that is known to exist, and must be read again at that time.
+    /// Set if the read omits a known resource: when to read again before believing that.
     pub second_look: Option<Instant>,
 }
 
-/// What a look for the instance found.
+/// The result of searching for the instance.
 struct Summaries {
     found: Vec<Instance>,
     /// The known instances that were not found, or not with their owner tag.
     missing: Vec<InstanceId>,
-    /// None of them comes from an earlier listing.
+    /// All were read just now, and none comes from the inventory's earlier listing.
     fresh: bool,
 }
 
@@ -54,7 +55,7 @@ impl Observation {
             .chain(self.scope.acls.iter().copied())
     }
 
-    /// Whether things apart from the instance could exist for it.
+    /// Whether the bindings could have resources that exist apart from the instance: addresses or ACLs.
     pub fn has_parts_apart(&self) -> bool {
         !(self.scope.addresses.is_empty() && self.scope.acls.is_empty())
     }
@@ -112,14 +113,16 @@ impl Pass<'_> {
         let began = Instant::now();
         let proves_absence = visible_by.is_none_or(|at| at <= began);
         let mut summaries = self.summaries().await?;
-        // A listing from before the settle time proves no absence.
+        // The instance was not found, but a listing from before the settle time ended could have missed it.
+        // Search again with a newer listing.
         if let Some(since) = visible_by.filter(|_| {
             proves_absence && !summaries.found.iter().any(|summary| self.is_our_instance(summary))
         }) {
             self.client.inventory.refresh(&*cloud, self.client.capabilities.settle_time, since).await?;
             summaries = self.summaries().await?;
         }
-        // Some owner tags of a vendor's controller can be told only by looking for the Service.
+        // An instance of the vendor's controller may look unowned. It can be recognised only by searching for
+        // what that controller would have made for this Service.
         if summaries.found.iter().all(|summary| summary.ownership == Ownership::Nobody) {
             let predecessors = self.predecessors().await?;
             if !predecessors.is_empty() {
@@ -151,7 +154,8 @@ impl Pass<'_> {
         for owner in owners.iter().filter(|owner| scope.acls.contains(&owner.owner_tag)) {
             observed.acls.extend(cloud.acls(owner).await?);
         }
-        // A take-over writes the tags that are missing. Otherwise the name must do.
+        // Count untagged resources that have our name as the binding's own. A take-over skips this, so that
+        // its plan writes the missing tags.
         for binding in self
             .bindings
             .iter()
@@ -195,7 +199,8 @@ impl Pass<'_> {
         if let Some(summary) = self.client.cloud.find(id).await? {
             return Ok(Summaries { found: vec![summary], missing: Vec::new(), fresh: true });
         }
-        // A new instance may have been made in the place of one that was taken over by its ID.
+        // The instance with this ID was not found. If it was taken over, we may have created a replacement,
+        // which is found by its owner tag.
         let mut summaries = self.tagged_summaries().await?;
         summaries.missing.retain(|missing| missing != id);
         summaries.missing.extend((summaries.found.is_empty() && self.is_missed()).then(|| id.clone()));
@@ -234,8 +239,8 @@ impl Pass<'_> {
             }
             summaries.found.extend(summary);
         }
-        // One that has lost our owner tag stays in the picture, unless the Services want a new one. Nor does it
-        // concern Services that were never on it, which would not even find it after a restart.
+        // Keep an instance that has lost our owner tag, unless the Services ask to recreate a lost instance.
+        // Drop it for Services that were never on it: after a restart they would not find it either.
         let replaceable = self.bindings.iter().any(|binding| binding.spec.recreate_if_lost);
         let may_return = |binding: &AdmittedBinding| {
             binding.instance_tag == binding.owner.owner_tag
@@ -252,8 +257,8 @@ impl Pass<'_> {
         Ok(summaries)
     }
 
-    /// A Service that already shows an address got it from someone. Where the vendor's controller
-    /// leaves no finalizer, so may any other.
+    /// Searches for instances that the vendor's controller made, for a take-over or for a Service that it may
+    /// have served: one that already shows an address or, if that controller sets no finalizer, any Service.
     async fn predecessors(&self) -> CloudResult<Vec<Instance>> {
         let leaves_no_trace = self.client.capabilities.predecessor.finalizers.is_empty();
         let seeker =

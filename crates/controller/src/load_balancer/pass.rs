@@ -18,19 +18,19 @@ use crate::{
     queue::{Priority, Requeue},
 };
 
-/// For the cloud to finish something.
+/// The delay before checking again on work that is in progress.
 const SOON: Duration = Duration::from_secs(2);
 
 /// How a binding stands after a pass.
 pub struct Planned {
     pub outcome: Outcome,
-    /// For one that is read-only: the steps that it would get.
+    /// For a read-only binding: the steps that would be applied if it were writable.
     pub withheld: Vec<Step>,
-    /// What is wrong, or for one that is read-only, would still be wrong after those steps.
+    /// What is wrong. For a read-only binding: what would still be wrong after the withheld steps.
     pub problem: Option<Problem>,
 }
 
-/// For each binding. `None`: there is nothing to tell yet. An error: the cloud could not be seen.
+/// One entry for each binding. `None`: there is nothing to report yet. An error: the pass did not finish.
 pub type Results = Vec<Option<Result<Planned, Problem>>>;
 
 pub struct Pass<'a> {
@@ -38,10 +38,10 @@ pub struct Pass<'a> {
     pub key: &'a InstanceKey,
     pub provider: Arc<LoadBalancerProvider>,
     pub client: Arc<CloudClient>,
-    /// Also those that come through other providers.
+    /// The instance's bindings, including those of other providers, which this pass does not write for.
     pub bindings: Vec<&'a AdmittedBinding>,
     pub memory: &'a mut Memory,
-    /// A periodic check, so any step repairs drift.
+    /// This pass is a periodic check, so any step that it applies counts as a drift repair.
     pub is_checking: bool,
 }
 
@@ -76,7 +76,7 @@ impl Controller {
                 }
                 _ => continue,
             };
-            // Two products can have instances with one ID.
+            // Instances of two cloud products can have the same ID, so leave out other products' bindings.
             let bindings = bindings
                 .iter()
                 .filter(|binding| binding.capabilities.name == client.capabilities.name)
@@ -113,7 +113,8 @@ impl Pass<'_> {
         let work = async {
             let mut desired = self.desired().await?;
             let (plan, observed) = self.converge(&mut desired).await?;
-            // Gates come first, or a failing health read would flip the status on every pass.
+            // Open readiness gates before working out the results. Otherwise a failing health read would flip
+            // the status on every pass.
             let awaits_pods = self.open_gates(&desired, &plan, &observed).await?;
             let (results, mut unfinished) = self.results(&desired, &plan, &observed);
             if awaits_pods {

@@ -9,7 +9,8 @@ use fairlead_model::{
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-/// If a listener cannot be worked out, the result has none at all, so that the others are not taken for the whole.
+/// If any listener is invalid, the result has no listeners at all. A partial list would read as a request to
+/// remove the missing ones.
 pub fn read_persons_spec(
     capabilities: &Capabilities,
     spec: &BindingSpec,

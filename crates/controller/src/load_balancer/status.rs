@@ -19,7 +19,8 @@ use crate::{
 };
 
 impl Controller {
-    /// Gives a person's binding our finalizer, and notes what the provider says of its instance.
+    /// Adds our finalizer to a binding that a person wrote, and records the provider's settings in its
+    /// status.
     pub(super) async fn assign(
         &self,
         object: Arc<LoadBalancerBinding>,
@@ -32,12 +33,12 @@ impl Controller {
         self.edit_status(&object, |status| status.assignment = Some(assignment)).await
     }
 
-    /// To be called before a write to the cloud. After a crash, the status then tells that there is something to
-    /// clean up, and which options to reset if they have been removed meanwhile.
+    /// To be called before a write to the cloud. After a crash, the status then tells that there is something
+    /// to clean up, and which options to reset if they have been removed meanwhile.
     pub(super) async fn announce_work(&self, binding: &AdmittedBinding) -> Result<(), Error> {
         let generation = binding.object.metadata.generation;
-        // A Service that is no LoadBalancer any more, or has left a pool, may come back. It must not then
-        // read as having lost its instance.
+        // A Service that changed its type or left a pool may change back. Clear the instance and addresses
+        // before the teardown, or the Service would then be reported as having lost its instance.
         let service = self.cluster.services.get(&binding.service()).filter(|_| binding.object.is_projected());
         let may_return = service.is_some_and(|service| service.metadata.deletion_timestamp.is_none());
         self.edit_status(&binding.object, |status| {
@@ -107,7 +108,7 @@ impl Controller {
         self.edit_status(object, edit).await.map(drop)
     }
 
-    /// Works on the newest form of the binding, since its spec may have been edited during the pass.
+    /// Edits the newest cached version of the binding, since its spec may have changed during the pass.
     async fn edit_status(
         &self,
         object: &LoadBalancerBinding,
@@ -165,7 +166,7 @@ fn give_up_addresses(status: &mut BindingStatus, phase: Phase) {
     status.former_addresses.clear();
 }
 
-/// What the pass found in the cloud.
+/// Copies what the pass found in the cloud into the status.
 fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &Planned) {
     let outcome = &planned.outcome;
     let is_done = !binding.is_read_only() && outcome.problem.is_none();
@@ -211,7 +212,8 @@ fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outco
         status.addresses.clone_from(&outcome.addresses);
         status.former_addresses.clear();
     } else if status.instance_id.is_some() && !binding.is_paused && !status.addresses.is_empty() {
-        // With no instance, the address is one that another controller published, and not ours to take away.
+        // Withdraw addresses only if we know an instance. Otherwise another controller published them, and
+        // they are not ours to take away.
         status.former_addresses = std::mem::take(&mut status.addresses);
     }
 }

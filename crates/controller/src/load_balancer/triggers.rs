@@ -38,7 +38,7 @@ impl Controller {
         stream::select_all(sources).collect()
     }
 
-    /// Until the queue runs, events are dropped: it begins with every instance.
+    /// Events before the queue runs are dropped, since `run` starts by queueing every instance.
     fn add(&self, binding: &LoadBalancerBinding) {
         if self.queue.is_running() {
             self.queue.add(InstanceKey::of(binding));
@@ -49,7 +49,7 @@ impl Controller {
         self.cluster.bindings.all().iter().for_each(|binding| self.add_by_urgency(binding));
     }
 
-    /// Instances that serve can wait for those that do not.
+    /// A binding that already serves and has not changed gets low priority, so that the others go first.
     fn add_by_urgency(&self, binding: &LoadBalancerBinding) {
         let is_serving = !binding.known_status().addresses.is_empty() && !binding.is_terminating();
         let is_news = self.changed_at.lock().contains_key(&ObjectKey::of(&binding.metadata));
@@ -89,7 +89,7 @@ impl Controller {
             Some(_) if self.queue.is_running() => {}
             _ => drop(self.changed_at.lock().remove(key)),
         }
-        // The rest of the status is this controller's own report.
+        // Only these fields call for a pass. The rest of the status is this controller's own output.
         let inputs = |binding: &Arc<LoadBalancerBinding>| {
             let finalizers = binding.finalizers().len();
             (
@@ -105,7 +105,7 @@ impl Controller {
         }
     }
 
-    /// A projected binding has all else in its spec.
+    /// Most edits to a Service reach a projected binding through its spec, and need no pass from here.
     fn service_changed(&self, change: &Change<Service>) {
         let Change::Object { key, old, new } = change else { return };
         let existence = |service: &Arc<Service>| (service.uid(), service.is_live());

@@ -18,7 +18,7 @@ use crate::{
 };
 
 impl Orphans {
-    /// Deletes an orphan with all that bears its owner tag, and tells of each step that is done.
+    /// Deletes an orphan and all else that bears its owner tag. Calls `done` after each step.
     pub async fn delete(&self, provider: &str, id: &str, mut done: impl FnMut(&Step)) -> Result<(), Error> {
         let not_one =
             || Reason::InstanceNotFound.because(format!("{id} is not an orphan of provider {provider}"));
@@ -57,8 +57,8 @@ impl Orphans {
         Ok(())
     }
 
-    /// A binding exists before anything is made for it. So a list that begins after the cloud was read shows
-    /// whether a running operator has just made this.
+    /// A running operator may have just created this resource for a binding that our cache lacks. A binding
+    /// exists before its resources do, so a live list that begins after the cloud was read would show it.
     async fn refuse_if_owned(&self, id: &str, owner_tags: &BTreeSet<OwnerTag>) -> Result<(), Error> {
         let owning = |binding: LoadBalancerBinding| {
             let mut owners = Owners::default();

@@ -32,7 +32,8 @@ pub struct Orphans {
 pub struct Orphan {
     pub resource: Resource,
     pub owner_tag: OwnerTag,
-    /// The Service that it was made for. An owner tag is only a hash, so this is known only from a name in the cloud.
+    /// The Service that the resource was made for. An owner tag is only a hash, so this is known only if a
+    /// name in the cloud, or a live Service's name, matches the hash.
     pub service: Option<ServiceName>,
     /// A live Service with that name, as after a restore from backup.
     pub heir: Option<ServiceName>,
@@ -72,7 +73,8 @@ impl Orphans {
         read.await.map_err(|error| client.capabilities.explain(&error))
     }
 
-    /// Those in the provider's account. What goes with an orphaned instance is not listed apart from it.
+    /// The orphans in the provider's account. Resources that would be deleted along with an orphaned instance
+    /// are not listed separately.
     pub fn of(&self, provider: &str) -> Vec<Orphan> {
         let Ok(client) = self.clients.get(provider) else { return Vec::new() };
         let owners = Owners::in_cache(&self.cluster);
@@ -121,7 +123,8 @@ impl Orphans {
         orphans.into_iter().map(describe).collect()
     }
 
-    /// Hashing a name proves it, so a name in the cloud that someone has edited is never shown.
+    /// Indexes Service names by the hash that their owner tags would contain. A name in the cloud that
+    /// someone has edited matches no owner tag, and so is never shown.
     fn by_subject(&self, services: impl IntoIterator<Item = ServiceName>) -> BTreeMap<Digest, ServiceName> {
         let pools = self.cluster.node_pools.all();
         let mut names = BTreeMap::new();

@@ -11,7 +11,8 @@ use crate::cluster::{Cluster, ObjectKey};
 #[derive(Default)]
 pub struct Owners {
     owner_tags: BTreeSet<OwnerTag>,
-    /// The subjects of share groups. A member alone does not tell the rest of its group's tag.
+    /// The subjects of share groups' owner tags. The whole tag also depends on the UID of a namespace or a
+    /// provider, which a member Service does not tell.
     groups: BTreeSet<Digest>,
 }
 
@@ -27,7 +28,7 @@ impl Owners {
         self.owner_tags.contains(&owner_tag) || self.groups.contains(&owner_tag.subject)
     }
 
-    /// What a Service has is no orphan while its binding is lost.
+    /// Services count as owners too, so that their resources are no orphans while a binding is lost.
     pub fn add_service(&mut self, cluster: &Cluster, service: &Service) {
         let ObjectKey { namespace, name } = ObjectKey::of(&service.metadata);
         let uid = service.metadata.uid.as_deref().unwrap_or_default();

@@ -1,4 +1,5 @@
-//! Looks for orphans where no pass looks: among all addresses and ACLs, and on instances that no Service uses.
+//! Looks for orphans where no pass looks: among all addresses and ACLs, and on instances that no Service
+//! uses.
 
 use std::{
     collections::BTreeSet,
@@ -13,9 +14,9 @@ use tokio::time::{Duration, Instant};
 use super::{Orphans, Owners};
 use crate::{clients::CloudClient, cluster::InstanceKey};
 
-/// The last one of a provider.
+/// A provider's latest sweep.
 pub(super) struct Sweep {
-    /// New credentials may see what the old ones could not.
+    /// The client that the sweep used. A new client starts a new sweep, since its credentials may see more.
     client: Weak<CloudClient>,
     began: Instant,
     /// The instances that it has yet to read.
@@ -24,7 +25,7 @@ pub(super) struct Sweep {
     problem: Option<Problem>,
 }
 
-/// The provider's other work, such as taking up new credentials, waits for no more than these.
+/// Instances read in one pass. The provider's other work, such as taking up new credentials, waits for them.
 const READS_AT_ONCE: usize = 10;
 const RETRY: Duration = Duration::from_mins(1);
 
@@ -40,7 +41,8 @@ impl Orphans {
         Some(reason.because(format!("cannot look for all orphans: {message}")))
     }
 
-    /// Does the next part of a sweep, of which one follows each listing. Returns when the part after it is due.
+    /// Runs the next part of the provider's sweep, or starts a new sweep if one is due. Returns when to call
+    /// again.
     pub(crate) async fn sweep(&self, provider: &str, client: &Arc<CloudClient>) -> Option<Instant> {
         let last = self.sweeps.lock().remove(provider).filter(|last| !self.is_over(last, client));
         let mut sweep = if let Some(sweep) = last {
@@ -64,7 +66,7 @@ impl Orphans {
 
     fn is_over(&self, sweep: &Sweep, client: &Arc<CloudClient>) -> bool {
         let age = sweep.began.elapsed();
-        // Passes ask for listings too, far more often than orphans need.
+        // A new listing alone starts no sweep: passes ask for listings far more often than sweeps are needed.
         let is_resync = client.inventory.listed() > Some(sweep.began)
             && self.cluster.config.resync.is_some_and(|period| age >= period / 2);
         is_resync
@@ -75,7 +77,8 @@ impl Orphans {
     /// Returns the instances to read whole.
     async fn begin_sweep(&self, client: &CloudClient) -> CloudResult<Vec<Instance>> {
         let cluster = self.cluster.identity().digest;
-        // A teardown that ends during the sweep must not leave what it deleted in the report.
+        // Take the owners both before and after the read. Otherwise what a teardown deletes during the sweep
+        // would be reported as an orphan.
         let owners_before = Owners::in_cache(&self.cluster);
         let found = client.cloud.sweep().await?;
         let owners = Owners::in_cache(&self.cluster);
@@ -91,7 +94,8 @@ impl Orphans {
                 client.tagged_resources.forget_instance(gone);
             }
         }
-        // Only this cluster's leader writes its owner tags, so an instance that had no orphan needs no second read.
+        // Only this cluster's leader writes its owner tags, so an instance that had no orphan needs no second
+        // read.
         let is_worth_a_read = |summary: &Instance| {
             let has_orphans = client
                 .tagged_resources
@@ -112,7 +116,7 @@ impl Orphans {
 
     async fn read_unused(&self, client: &CloudClient, summary: Instance) -> Result<(), Problem> {
         let id = summary.id.clone();
-        // A pass has read it, or is about to.
+        // An instance that a binding names is read by that binding's pass, whose result may be newer.
         let is_in_use = || !self.cluster.bindings_on(&InstanceKey::Existing(id.clone())).is_empty();
         if is_in_use() {
             return Ok(());
@@ -122,7 +126,7 @@ impl Orphans {
             Ok(instance) => {
                 drop(client.tagged_resources.note_instance(self.cluster.identity().digest, &instance));
             }
-            // Keys that are kept from other teams' instances cannot have put anything on them.
+            // The credentials may be denied other teams' instances. Then we cannot have put anything on them.
             Err(error) if error.fault.is_definite() => tracing::debug!(%error, instance = %id),
             Err(error) => return Err(client.capabilities.explain(&error)),
         }

@@ -12,7 +12,7 @@ use crate::cluster::ServiceView;
 
 pub enum Choice {
     Provider(String),
-    /// Each pool names its own.
+    /// Each NodePool names its own provider.
     ByPool,
     /// The Service is meant for us, but no single provider fits.
     Unclear(Problem),
@@ -88,7 +88,8 @@ impl Chooser<'_> {
         fitting.cloned().collect()
     }
 
-    /// What keeps the vendor's controller off a Service says that it is for some third one.
+    /// The skip annotation keeps the vendor's controller off a Service. If its value is not ours, the Service
+    /// is meant for some third controller.
     fn is_for_a_third_controller(&self, service: &Service, provider: &LoadBalancerProvider) -> bool {
         let skip_annotation = self
             .driver(&provider.spec.kind)

@@ -1,8 +1,8 @@
 //! Projects a Service into the bindings that it calls for, and their status back onto it.
 //!
 //! ```text
-//! Service + Surroundings ─ project() ─▶ a DesiredBinding for each Target ─┬ next_write() ─▶ the API server
-//!                                                                         └ status() ─────▶ Service, PoolService
+//! Service + Surroundings ─ project() ─▶ a DesiredBinding per Target ─┬ next_write() ─▶ the API server
+//!                                                                    └ status() ─────▶ Service, PoolService
 //! ```
 //!
 //! All of that is pure. `service/`, `pool_service/` and the dry run share it, and so they always agree.
@@ -42,13 +42,14 @@ pub struct Surroundings {
     pub operator_namespace: String,
     pub pool_mode: PoolMode,
     pub pools: Result<Pools, Problem>,
-    /// Those whose name the Service could need.
+    /// The PoolServices whose names the Service could need, whichever Service they belong to.
     pub pool_services: Vec<Arc<PoolService>>,
-    /// Their CRD exists, so a pool gets no binding before its PoolService, which may have annotations.
+    /// The PoolService CRD exists. A pool's binding then waits for its PoolService, whose annotations may
+    /// override the Service's.
     pub awaits_pool_services: bool,
-    /// The Service's own, and any other whose name it could need.
+    /// The Service's own bindings, and any other binding whose name it could need.
     pub bindings: Vec<Arc<LoadBalancerBinding>>,
-    /// Their CRD exists, and is not being deleted.
+    /// The LoadBalancerBinding CRD exists, and is not being deleted.
     pub takes_bindings: bool,
 }
 
@@ -85,7 +86,7 @@ impl Surroundings {
 #[derive(Default)]
 pub struct Projection {
     pub bindings: Vec<DesiredBinding>,
-    /// Concerns the whole Service.
+    /// A problem with the whole Service rather than with one target.
     pub problem: Option<Problem>,
     /// For an Event on a Service that is not ours.
     pub advice: Option<Problem>,
@@ -125,14 +126,14 @@ impl DesiredBinding {
         self.target.binding.as_ref().is_some_and(|binding| binding.is_finished())
     }
 
-    /// Whether the vendor's controller is to be put off the Service now: the take-over was planned for this
-    /// very spec, and would interrupt no traffic.
+    /// Whether to take the Service from the vendor's controller now: the take-over was planned for the
+    /// current spec, and would interrupt no traffic.
     pub fn may_take_over(&self) -> bool {
         let is_adoptable = |binding: &LoadBalancerBinding| binding.phase() == Some(Phase::Adoptable);
         self.is_held_by_vendor && self.reported_binding().is_some_and(is_adoptable)
     }
 
-    /// What the Service's hint is to say of this target.
+    /// The assignment to record for this target in the Service's hint annotation.
     pub fn hinted_assignment(&self) -> Option<Assignment> {
         match (&self.target.assignment, &self.target.binding) {
             _ if self.is_finished() => None,

@@ -45,7 +45,7 @@ pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: 
     DesiredBinding { target, spec: spec.ok().flatten(), capabilities, problem, warning, is_held_by_vendor }
 }
 
-/// `Ok(None)`: there is to be no binding, and nothing to say about that.
+/// `Ok(None)`: no binding is wanted, and there is no problem to report.
 type Decision = Result<Option<BindingSpec>, Problem>;
 
 fn work_out<'a>(
@@ -61,7 +61,8 @@ fn work_out<'a>(
     let Some(assignment) = &target.assignment else {
         return as_asked().map_err(|problem| target.problem.clone().unwrap_or(problem));
     };
-    // While the cloud has nothing of a binding, a mistyped instance ID, for one, can still be corrected.
+    // Until a binding has something in the cloud, its assignment follows the Service, so that a mistake such
+    // as a mistyped instance ID can still be corrected.
     let is_unused = |binding: &LoadBalancerBinding| match binding.phase() {
         None => binding.spec.projection.is_some() && !binding.is_being_recovered(),
         Some(phase) => phase == Phase::Unbound,
@@ -96,7 +97,8 @@ impl<'a> View<'a> {
         };
         let none = Policy::default();
         let creation_defaults = match target.assignment.as_ref().filter(|_| target.may_have_an_instance()) {
-            // Release 0.1.0 noted none, and made its instances without regard to other vendors' keys.
+            // Release 0.1.0 recorded no creation defaults, and ignored other vendors' annotations when it
+            // created an instance. So work them out without the Service's annotations.
             Some(assignment) => {
                 assignment.creation_defaults.clone().unwrap_or_else(|| current(none.defaults))
             }
@@ -119,7 +121,7 @@ impl<'a> View<'a> {
         Ok(Self { service, around, target, provider, capabilities, creation_defaults, reading })
     }
 
-    /// A Service gets a binding only when nothing speaks against it.
+    /// The spec for a target that has no assignment yet. Any problem here means that no binding is created.
     fn first_spec(&self) -> Decision {
         let (spec, provider) = (&self.reading.spec, self.provider.name_any());
         if spec.release || self.target.is_leaving {
@@ -155,7 +157,8 @@ impl<'a> View<'a> {
             let advice = "annotate the instance's ID on the PoolService, or set fairlead.dev/instance-id";
             return Err(Reason::AwaitingInstanceId.because(advice));
         }
-        // A provider with a mistyped region could never tear down, and would hold its Services for good.
+        // Wait until the provider has connected once. With a mistyped region, say, it could never run a
+        // teardown, and our finalizer would block the Service's deletion for good.
         if !self.provider.has_connected() {
             let ready =
                 self.provider.status.as_ref().and_then(|it| conditions::find(&it.conditions, names::READY));
@@ -167,14 +170,16 @@ impl<'a> View<'a> {
         Ok(Some(self.binding_spec(&assignment, spec.clone(), None)))
     }
 
-    /// A binding keeps its assignment whatever is edited, and its last valid options while the Service is invalid.
+    /// A binding keeps its assignment whatever is edited, and its last valid options while the Service is
+    /// invalid.
     fn later_spec(&self, assignment: &Assignment) -> BindingSpec {
         let asked = &self.reading.spec;
         let invalid = self.target.problem.clone().or_else(|| self.reading.problem());
         let spec = match (&invalid, self.target.last_valid_spec()) {
             (None, _) => asked.clone(),
             (Some(_), Some(last_valid)) => last_valid.following(asked),
-            // With nothing valid to go by, the binding keeps what it has and no more.
+            // No valid spec is known. A spec with no listeners freezes the binding, so the cloud stays as it
+            // is.
             (Some(_), None) => Spec { listeners: Vec::new(), ..asked.clone() },
         };
         let error = self.vendor_came_back().or(invalid).or_else(|| self.ignored_edit(assignment));
@@ -279,7 +284,8 @@ impl<'a> View<'a> {
             (Some(asked), Some(assigned)) => asked == assigned,
             (Some(asked), None) => {
                 let made = self.target.previous_status(self.service).instance_id;
-                // Our own note of the ID lags behind an instance that is being made.
+                // We write the ID annotation ourselves, and it lags while an instance is being created or
+                // recreated. A mismatch is then no user's edit.
                 let note_may_lag = made.is_none() || spec.recreate_if_lost;
                 made.as_ref() == Some(asked)
                     || (note_may_lag && self.capabilities.predecessor.id_annotation.is_some())

@@ -27,7 +27,7 @@ use crate::{
     conditions::{self, State, qualified},
 };
 
-/// Where a part is `None`, what the object shows stays.
+/// A field that is `None` leaves that part of the object's status as it is.
 #[derive(Debug, Default, PartialEq)]
 pub struct Status {
     pub accepted: Option<State>,
@@ -66,7 +66,7 @@ impl DesiredBinding {
         }
     }
 
-    /// Work in progress shows only once it `is_overdue`.
+    /// Work in progress is reported only if `is_overdue`; see [`StatusDelay`].
     pub fn status(&self, is_overdue: bool) -> Status {
         let ingress = self.ingress();
         if self.is_finished() {
@@ -85,7 +85,7 @@ impl DesiredBinding {
         let problem = self.problem.as_ref().filter(|problem| problem.reason != Reason::Provisioning);
         let accepted =
             self.reported(ACCEPTED).unwrap_or_else(|| State::accepted(problem, self.warning.as_deref()));
-        // The first status is written whole.
+        // Write `Accepted` only along with `Ready`, so that a new Service gets both in one patch.
         let accepted = (ready.is_some() && !self.target.is_leaving).then_some(accepted);
         Status { accepted, ready, ingress }
     }
@@ -103,7 +103,8 @@ impl DesiredBinding {
         }
     }
 
-    /// This pool's part of the Service's addresses. `None` if its binding was lost, and nothing else tells.
+    /// This pool's part of the Service's addresses. `None` if its binding was lost and neither the
+    /// PoolService nor the Service shows which addresses were the pool's.
     fn part_of(&self, service: &Service) -> Option<Vec<LoadBalancerIngress>> {
         if let Some(ingress) = self.ingress() {
             return Some(ingress);
@@ -146,7 +147,7 @@ impl Projection {
         self.bindings.iter().filter(is_concerned)
     }
 
-    /// If not, the Service is not ours, or no longer.
+    /// False if the Service is not ours, or no longer.
     pub fn has_conditions(&self) -> bool {
         self.problem.is_some() || self.concerned().next().is_some()
     }
@@ -220,7 +221,8 @@ fn worst(states: &[(Option<&str>, Option<&State>)]) -> Option<State> {
 }
 
 impl Status {
-    /// Patches the object unless it shows this already. Returns it, with the states that are new on it.
+    /// Patches the object's status if it differs. Returns the patched object, if any, and the conditions that
+    /// changed.
     pub async fn send<K: Writable>(
         &self,
         cluster: &Cluster,
@@ -236,7 +238,7 @@ impl Status {
             }
         }
         news.dedup();
-        // Clusters that do not know ipMode drop it.
+        // An API server without `ipMode` drops the field, so a missing value is no difference.
         let is_same = |(new, old): (&LoadBalancerIngress, &LoadBalancerIngress)| {
             (&new.ip, &new.hostname) == (&old.ip, &old.hostname)
                 && (old.ip_mode.is_none() || new.ip_mode == old.ip_mode)
@@ -255,19 +257,19 @@ impl Status {
     }
 }
 
-/// Work that ends within two seconds is not worth a status of its own.
+/// Holds back an in-progress status for two seconds, so that quick work costs no extra status write.
 #[derive(Default)]
 pub struct StatusDelay(Mutex<BTreeMap<ObjectKey, Instant>>);
 
 impl StatusDelay {
-    /// How much longer the object's work may be in progress before it shows. `None`: none is.
+    /// How much longer to hold back the object's in-progress status. `None`: no work is in progress.
     pub fn left(&self, key: &ObjectKey, is_in_progress: bool) -> Option<Duration> {
         let mut deadlines = self.0.lock();
         if !is_in_progress {
             deadlines.remove(key);
             return None;
         }
-        // An object that is deleted in the middle of its work never comes to say that it is over.
+        // An object that is deleted during its work may never clear its entry, so drop old entries here.
         if !deadlines.contains_key(key) {
             deadlines.retain(|_, deadline| deadline.elapsed() < Duration::from_hours(1));
         }

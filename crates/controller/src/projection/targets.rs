@@ -20,15 +20,15 @@ use crate::{
 #[derive(Default)]
 pub struct Target {
     pub pool: Option<String>,
-    /// While the Service selects it.
+    /// The NodePool, while the Service selects it.
     pub node_pool: Option<Arc<Pool>>,
     pub pool_service: Option<Arc<PoolService>>,
     pub binding: Option<Arc<LoadBalancerBinding>>,
-    /// That of the binding or, if the binding is lost, of the hint. The preview of a take-over has none.
+    /// The binding's assignment or, if the binding is lost, the hint's. A take-over preview has none.
     pub assignment: Option<Assignment>,
     /// The last pool selector that matched the pool.
     pub last_selector: Option<String>,
-    /// The Service's hint lists it.
+    /// The Service's hint annotation lists this target.
     pub is_hinted: bool,
     /// The provider that the Service asks for now, which an assignment overrules.
     pub provider: Option<String>,
@@ -84,7 +84,7 @@ fn existing(service: &Service, around: &Surroundings) -> Vec<Target> {
     }
     let mut pools_that_are_gone = 0;
     for hinted in &hint.assignments {
-        // A Service is in pools or in none, and stays so.
+        // A Service has either pooled targets or a single unpooled one. Skip hint entries of the other kind.
         let fits = targets.keys().next().is_none_or(|other| other.is_some() == hinted.pool.is_some());
         if !fits || targets.contains_key(&hinted.pool) {
             continue;
@@ -110,7 +110,8 @@ fn existing(service: &Service, around: &Surroundings) -> Vec<Target> {
     targets.into_values().collect()
 }
 
-/// Only where the vendor's controller notes its instance's ID on the Service could a Service have said so.
+/// Tenants can write the hint. So keep `inherited` only on a cloud whose vendor's controller notes its
+/// instance's ID on the Service, where a Service could have asked for the same.
 fn believable(mut assignment: Assignment, around: &Surroundings) -> Assignment {
     let capabilities = around.capabilities_of(&assignment.provider);
     assignment.instance.inherited &=
@@ -201,7 +202,8 @@ impl Target {
         let Some(name) = self.pool.as_ref().map(|pool| pool_service_key(service, pool).name) else { return };
         let Some(found) = around.pool_services.iter().find(|found| found.name_any() == name) else { return };
         let conflict = match found.labels().get(yurt::SERVICE_NAME) {
-            // One of an earlier Service of this name is about to be collected.
+            // If it belongs to an earlier Service of this name, it is about to be garbage-collected: no
+            // conflict.
             Some(owner) if *owner == service.name_any() => {
                 return self.pool_service = serves(found, service).then(|| found.clone());
             }

@@ -40,7 +40,7 @@ pub fn changed_services(cluster: &Cluster) -> impl Stream<Item = ObjectKey> + Se
     stream::select_all(sources).flat_map(stream::iter)
 }
 
-/// A provider's status matters only until it has connected.
+/// Whether the change can alter a projection. A provider's status matters only until it has connected.
 fn alters_terms(change: &Change<LoadBalancerProvider>) -> bool {
     let Change::Object { old: Some(old), new: Some(new), .. } = change else { return true };
     (old.metadata.generation, &old.metadata.uid) != (new.metadata.generation, &new.metadata.uid)

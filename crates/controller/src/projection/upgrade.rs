@@ -11,7 +11,7 @@ pub(super) fn is_due(binding: &LoadBalancerBinding) -> bool {
     binding.spec.projection.is_none() && binding.own_status().is_none()
 }
 
-/// The binding had a part of it, and the annotation the rest.
+/// Release 0.1.0 kept part of the assignment in the binding, and the rest in the Service's annotation.
 pub(super) fn assignment(
     binding: &LoadBalancerBinding,
     hinted: Option<&Assignment>,
@@ -29,7 +29,8 @@ pub(super) fn assignment(
     }
 }
 
-/// What users were shown, and the options that were waiting in the spec to be reset.
+/// The status to carry over: what users were shown, and the pending option resets, which release 0.1.0 kept
+/// in the spec.
 pub(super) fn previous_status(binding: &LoadBalancerBinding, assignment: &Assignment) -> BindingStatus {
     let spec = &binding.spec;
     let resets = |listener: &BindingListener| {

@@ -19,11 +19,13 @@ use crate::{
 pub enum Write {
     Create(LoadBalancerBinding),
     Update(LoadBalancerBinding),
-    /// Its finalizer keeps it until one of the next two, or until `load_balancer/` sees its Service gone.
+    /// The binding's finalizer then keeps it until `Remove` or `Replace`, or until `load_balancer/` sees that
+    /// its Service is gone.
     Delete(Arc<LoadBalancerBinding>),
     /// Takes the finalizer off a binding that has nothing in the cloud, or no longer.
     Remove(Arc<LoadBalancerBinding>),
-    /// Takes the finalizer off a binding that the Service still needs, and makes its successor if the CRD allows.
+    /// Takes the finalizer off a binding that the Service still needs, and makes its successor if the CRD
+    /// allows.
     Replace(Arc<LoadBalancerBinding>, Option<LoadBalancerBinding>),
 }
 
@@ -37,7 +39,7 @@ impl DesiredBinding {
         if binding.is_finished() || is_unwanted_preview {
             return match binding.is_terminating() {
                 false => Some(Write::Delete(binding)),
-                // While the hint lists it, it would be taken for lost, and made again.
+                // Wait until the hint drops the binding, or it would be taken for lost and recreated.
                 true if target.is_hinted => None,
                 true => Some(Write::Remove(binding)),
             };
@@ -50,7 +52,8 @@ impl DesiredBinding {
         if !binding.is_terminating() {
             return (target.is_leaving || is_reassigned).then_some(Write::Delete(binding));
         }
-        // If the operator died between the two writes of a replacement, only the hint and the Service would be left.
+        // A replacement removes the old binding and then creates the new one. Start only if, after a crash
+        // between the two, the hint and the Service would be enough to recreate it.
         let is_recoverable = target.assignment.is_none() || (target.is_hinted && self.problem.is_none());
         let is_needed_for_a_teardown = target.is_leaving || around.namespace.is_terminating;
         if is_needed_for_a_teardown {
@@ -130,7 +133,8 @@ impl DesiredBinding {
     }
 }
 
-/// The API server refuses an edit to these, so the binding must be replaced.
+/// Compares the immutable fields. The API server refuses an edit to them, so a binding that differs must be
+/// replaced.
 fn has_the_assignment_of(spec: &BindingSpec, binding: &LoadBalancerBinding) -> bool {
     let (new, old) = (&spec.load_balancer.instance, &binding.spec.load_balancer.instance);
     let spans_namespaces = |spec: &BindingSpec| spec.projection.as_ref().map(|it| it.spans_namespaces);
@@ -139,7 +143,8 @@ fn has_the_assignment_of(spec: &BindingSpec, binding: &LoadBalancerBinding) -> b
 }
 
 impl Target {
-    /// What is known of the cloud before it is read. It tells an instance that vanished from one that is yet to be made.
+    /// The status that a new binding starts from. It lets `load_balancer/` tell an instance that vanished
+    /// from one that is yet to be created.
     pub(super) fn previous_status(&self, service: &Service) -> BindingStatus {
         match (&self.binding, &self.assignment) {
             (Some(old), Some(assignment)) if upgrade::is_due(old) => {
@@ -151,7 +156,7 @@ impl Target {
                     None => service.ingress(),
                     Some(_) => self.pool_service.as_deref().map(pool_ingress).unwrap_or_default(),
                 };
-                // Nothing tells whether a binding that is lost had source ranges.
+                // A lost binding may have had source ranges. Assume so, so that any leftover is cleaned up.
                 let lost =
                     Applied { undo: Undo { source_ranges: true, ..Undo::default() }, ..Applied::default() };
                 BindingStatus {
@@ -168,7 +173,7 @@ impl Write {
     pub async fn send(self, cluster: &Cluster, service: &Service) -> Result<(), Error> {
         match self {
             Self::Create(new) => {
-                // The old one may have gone because its Service did, which the cache does not show yet.
+                // The old binding may be gone because its Service was deleted and the cache is behind.
                 if new.is_being_recovered() {
                     cluster.confirm_unchanged(service).await?;
                 }

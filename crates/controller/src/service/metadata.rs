@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 use crate::projection::{DesiredBinding, Projection};
 
-/// One patch, so that a Service never has two controllers, or none. `None`: the Service is as it should be.
+/// Finalizers and annotations change in one patch, so that during a take-over the Service never has two
+/// controllers, or none. `None`: nothing needs to change.
 pub(super) fn patch(service: &Service, projection: &Projection) -> Option<Value> {
     let hint = Hint {
         uid: service.uid().unwrap_or_default(),
@@ -62,7 +63,7 @@ fn noted_id(desired: &DesiredBinding, noted: Option<&String>) -> Option<String> 
     match binding.phase() {
         // A Service that changed its type may change back, and get another instance.
         Some(Phase::Deleting | Phase::Deleted) => None,
-        // Any other ID that is there is the user's edit, and is reported.
+        // Do not overwrite a different ID: it is the user's edit, and is reported as such.
         Some(Phase::Bound) if noted.is_none() || binding.spec.load_balancer.recreate_if_lost => {
             made.or(noted.cloned())
         }

@@ -1,4 +1,5 @@
-//! The controller for Services. It writes their bindings, PoolServices, finalizer and status, and calls no cloud.
+//! The controller for Services. It writes their bindings, PoolServices, finalizer and status, and calls no
+//! cloud.
 //!
 //! A binding whose pool has a PoolService is left to `pool_service/`.
 
@@ -29,7 +30,8 @@ pub struct Controller {
     drivers: &'static [Driver],
     pub runner: Arc<Runner<Service>>,
     status_delay: StatusDelay,
-    /// What was last said of each Service that is not ours, and so has no condition to hold it.
+    /// The last advice Event for each Service that is not ours. Such a Service has no condition of ours to
+    /// compare with, so this keeps the Event from repeating.
     advice_given: Mutex<BTreeMap<ObjectKey, Problem>>,
 }
 
@@ -74,7 +76,8 @@ impl Controller {
                 results.push(write.send(&self.cluster, &service).await);
             }
         }
-        // The status goes first: once the hint has lost a binding, nothing tells that an address was ours.
+        // Write the status before the hint. Once the hint has dropped a binding, nothing shows that its
+        // address was ours to remove.
         let patched =
             self.write_status(&service, &around, &projection, status_delay == Some(Duration::ZERO)).await?;
         let service = patched.as_ref().unwrap_or(&service);

@@ -31,7 +31,7 @@ pub(super) async fn sync(
     let targets = || projection.bindings.iter().map(|binding| &binding.target);
     for old in existing.iter().filter(|old| old.metadata.deletion_timestamp.is_none()) {
         let label = |key| old.labels().get(key).map(String::as_str);
-        // Also those that yurt-manager made before it gave the Service up.
+        // This includes PoolServices that yurt-manager made before it gave the Service up.
         let is_managed = matches!(label(yurt::MANAGED_BY), Some(names::MANAGER | yurt::MANAGER))
             && label(yurt::SERVICE_NAME) == service.metadata.name.as_deref();
         let is_needed =
@@ -43,7 +43,8 @@ pub(super) async fn sync(
     for pool in targets().filter_map(|target| target.node_pool.as_ref()) {
         let name = pool_service_key(service, &pool.name).name;
         if existing.iter().all(|old| old.name_any() != name) && !around.namespace.is_terminating {
-            // One whose Service is gone would be collected at once, and made again without end.
+            // If the cache is behind and the Service is gone, a new PoolService would be garbage-collected at
+            // once, and recreated without end.
             cluster.confirm_unchanged(service).await?;
             cluster.create(&new_pool_service(service, &pool.name)).await?;
         }
@@ -51,7 +52,8 @@ pub(super) async fn sync(
     Ok(())
 }
 
-/// A PoolService goes when its pool's teardown is done, since its annotations may ask to retain the instance.
+/// A PoolService stays until its pool's teardown is done, since its annotations may ask to retain the
+/// instance.
 fn needs_one(target: &Target) -> bool {
     let is_deleted = target.binding.as_ref().is_some_and(|binding| binding.phase() == Some(Phase::Deleted));
     target.node_pool.is_some() || (target.assignment.is_some() && !is_deleted)
