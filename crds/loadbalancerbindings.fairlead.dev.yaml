@@ -168,7 +168,7 @@ spec:
                     description: The vendor's controller made the instance with this ID for the Service.
                     type: boolean
                   shareGroup:
-                    description: The group of Services that share one instance.
+                    description: The share group. Services in the same one share one instance.
                     maxLength: 253
                     nullable: true
                     type: string
@@ -248,14 +248,14 @@ spec:
                 type: array
               makesListeners:
                 description: >-
-                  On an existing instance, make the listeners that join no group. Always so in a
-                  binding that a person writes.
+                  On an existing instance, make the listeners that have no joinGroup. Always so
+                  in a person's binding.
                 type: boolean
               options:
                 additionalProperties:
                   type: string
                 description: >-
-                  The vendor's options for the instance and its address, by their annotation keys
+                  The vendor's options for the instance and its address, by annotation key
                   without the vendor's prefix.
                 type: object
               paused:
@@ -372,7 +372,7 @@ spec:
                 description: Make a new instance, with a new address, if the old one vanished.
                 type: boolean
               release:
-                description: Remove Fairlead's marks and finalizer, and leave the instance serving.
+                description: Remove Fairlead's owner tags and finalizer, and leave the instance serving.
                 type: boolean
               requestedAddress:
                 description: An existing public address to bind, from `loadBalancerIP`.
@@ -566,7 +566,7 @@ spec:
                             description: The vendor's controller made the instance with this ID for the Service.
                             type: boolean
                           shareGroup:
-                            description: The group of Services that share one instance.
+                            description: The share group. Services in the same one share one instance.
                             maxLength: 253
                             nullable: true
                             type: string
@@ -630,14 +630,14 @@ spec:
                         type: array
                       makesListeners:
                         description: >-
-                          On an existing instance, make the listeners that join no group. Always so in a
-                          binding that a person writes.
+                          On an existing instance, make the listeners that have no joinGroup. Always so
+                          in a person's binding.
                         type: boolean
                       options:
                         additionalProperties:
                           type: string
                         description: >-
-                          The vendor's options for the instance and its address, by their annotation keys
+                          The vendor's options for the instance and its address, by annotation key
                           without the vendor's prefix.
                         type: object
                       paused:
@@ -673,7 +673,7 @@ spec:
                         description: Make a new instance, with a new address, if the old one vanished.
                         type: boolean
                       release:
-                        description: Remove Fairlead's marks and finalizer, and leave the instance serving.
+                        description: Remove Fairlead's owner tags and finalizer, and leave the instance serving.
                         type: boolean
                       requestedAddress:
                         description: An existing public address to bind, from `loadBalancerIP`.
@@ -810,8 +810,8 @@ spec:
                 type: object
               bindingUid:
                 description: >-
-                  The UID of the binding that this status was written for. In a copy, as from a
-                  backup, it does not count.
+                  The UID of the binding that this status was written for. A copy, as from a
+                  backup, is ignored.
                 nullable: true
                 type: string
               conditions:

@@ -144,7 +144,7 @@ spec:
                     nullable: true
                     properties:
                       backendsPerInstance:
-                        description: The most backends on one instance, summed over all its groups.
+                        description: The most backends on one instance, summed over all its backend groups.
                         format: uint16
                         maximum: 65535.0
                         minimum: 0.0
@@ -247,7 +247,7 @@ spec:
                   a Service may add its own listeners to an instance that no controller holds, and no more.
                 items:
                   description: >-
-                    Lets Services override listeners, change options, join groups and claim
+                    Lets Services override listeners, change options, join backend groups and use
                     retained instances.
                   properties:
                     instanceIds:
@@ -305,7 +305,9 @@ spec:
                 nullable: true
                 type: array
               shareGroups:
-                description: Share groups that span namespaces. Any other group is local to its namespace.
+                description: >-
+                  Share groups that span namespaces. Any other share group is local to its
+                  namespace.
                 items:
                   description: A share group that spans namespaces.
                   properties:
@@ -375,7 +377,7 @@ spec:
                 - message: type is immutable
                   rule: self == oldSelf
               vendorClusterId:
-                description: "The vendor's ID for this cluster, used in the vendor's own marks. Default: the operator's cluster ID."
+                description: "The vendor's ID for this cluster, used in the vendor's own tags. Default: the operator's cluster ID."
                 maxLength: 63
                 nullable: true
                 pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
@@ -407,8 +409,8 @@ spec:
                 type: string
               clusterId:
                 description: >-
-                  The cluster ID in the marks. While Services use the provider, an operator or a
-                  command with another is refused.
+                  The cluster ID in the owner tags. While Services use the provider, any other ID
+                  is refused.
                 nullable: true
                 type: string
               conditions:
@@ -469,8 +471,8 @@ spec:
                 type: object
               orphans:
                 description: >-
-                  Up to 100 instances, listeners, groups, EIPs and ACLs that bear this cluster's
-                  mark and have no Service.
+                  Up to 100 instances, listeners, backend groups, EIPs and ACLs tagged for this
+                  cluster with no Service.
                 items:
                   type: string
                 type: array

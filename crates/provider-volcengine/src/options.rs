@@ -148,8 +148,8 @@ pub const TABLE: Table = Table {
         // Backends and status.
         Row::core("pass-through", Role::Backends, Kind::BOOL, "Send traffic straight to pods. It needs VPC-CNI, and pods on VCI need it.")
             .meaning(&[("true", "pods"), ("false", "nodes")]).default("false"),
-        Row::core("server-group-id", Role::JoinGroups, Kind::GROUP_PORTS, "With id: existing server groups to join, as <group>:<Service port>. Their listeners and other members are left alone."),
-        Row::core("weight", Role::Weight, Kind::WEIGHT, "With server-group-id: the weight of each of the Service's members.")
+        Row::core("server-group-id", Role::JoinGroups, Kind::GROUP_PORTS, "With id: existing server groups to join, as <group>:<Service port>. Their listeners and other backends are left alone."),
+        Row::core("weight", Role::Weight, Kind::WEIGHT, "With server-group-id: the weight of each of the Service's backends.")
             .aliases(&["weights"]).default("100"),
         Row::core("display-internal-ip", Role::PublishedAddresses, Kind::BOOL, "List a public instance's private address in the status, after its EIP.")
             .meaning(&[("true", "all"), ("false", "main")]).default("false"),

@@ -58,7 +58,9 @@ async fn a_restore_in_any_order_deletes_nothing() -> Result<()> {
     let mut backup = Vec::new();
     for kind in ["services", "poolservices", "lbbindings"] {
         let list: Value = bed.plane.admin().get(&[kind]).await?;
-        backup.push(list["items"].items().iter().filter(|it| it.name() != "kubernetes").cloned().collect::<Vec<_>>());
+        backup.push(
+            list["items"].items().iter().filter(|it| it.name() != "kubernetes").cloned().collect::<Vec<_>>(),
+        );
     }
     bed.take_writes();
 

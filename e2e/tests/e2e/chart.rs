@@ -54,7 +54,12 @@ async fn serves_and_cleans_up(bed: &Testbed, cloud: Cloud, scheduler: &str) -> R
     traffic::until_answered_by(bed.until_ready("web").await?, &["n1/web"]).await?;
     bed.until_event("web", "Ready").await?;
     let binding = bed.kubectl("get lbbindings --output=name").await?;
-    let refusal = bed.patch(&binding, json!({"spec": {"paused": true}})).await.expect_err("it is projected").to_string(); assert!(refusal.contains("edit Service web instead"), "{refusal}");
+    let refusal = bed
+        .patch(&binding, json!({"spec": {"paused": true}}))
+        .await
+        .expect_err("it is projected")
+        .to_string();
+    assert!(refusal.contains("edit Service web instead"), "{refusal}");
     bed.apply(service.tcp(8081)).await?;
     bed.until_cloud("the second port is open", |cloud| cloud.instances[0].listeners.len() == 2).await?;
     bed.kubectl("delete service web").await?;

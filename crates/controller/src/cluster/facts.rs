@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PoolService};
-use fairlead_model::{Annotations, NodeHost};
+use fairlead_model::{Annotations, Capabilities, NodeHost};
 use k8s_openapi::{
     api::{
         core::v1::{self as core, Service},
@@ -65,6 +65,13 @@ pub struct Node {
     pub in_transit: bool,
     /// The keys of the annotations that turn on some kind of autonomy.
     pub autonomy: Vec<String>,
+}
+
+impl Node {
+    pub fn is_in_pool(&self, pool: &str, capabilities: &Capabilities) -> bool {
+        let mut keys = capabilities.pool_labels.iter().chain([&fairlead_api::names::yurt::NODE_POOL]);
+        keys.any(|key| self.host.labels.get(*key).is_some_and(|name| name == pool))
+    }
 }
 
 impl Cached for Node {

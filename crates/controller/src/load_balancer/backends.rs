@@ -223,9 +223,7 @@ impl<'a> BackendSelector<'a> {
     }
 
     fn is_in_pool(&self, node: &Node) -> bool {
-        let mut keys = self.capabilities.pool_labels.iter().chain([&yurt::NODE_POOL]);
-        self.pool
-            .is_none_or(|pool| keys.any(|key| node.host.labels.get(*key).is_some_and(|name| name == pool)))
+        self.pool.is_none_or(|pool| node.is_in_pool(pool, self.capabilities))
     }
 
     /// A node with autonomy goes on serving when it has lost the control plane.

@@ -128,12 +128,10 @@ impl Pass<'_> {
                 }
                 (Err(_), _) if health != NodeHealth::Ready => {}
                 (Err(why), Host::Node(node)) => {
-                    wanted.unknown.push((None, format!("node {} cannot be a weighted: {why}", node.name)));
+                    wanted.unknown.push((None, format!("node {} cannot be a backend: {why}", node.name)));
                 }
                 (Err(why), Host::Pod(pod)) => {
-                    wanted
-                        .unknown
-                        .push((Some(pod.ip), format!("pod {} cannot be a weighted: {why}", pod.ip)));
+                    wanted.unknown.push((Some(pod.ip), format!("pod {} cannot be a backend: {why}", pod.ip)));
                 }
             }
         }

@@ -205,9 +205,8 @@ impl Pass<'_> {
     fn all_bindings_agree(&self, closed: &Closed) -> bool {
         let cluster = &self.controller.cluster;
         let node = closed.node.as_ref().and_then(|name| cluster.nodes.named(name));
-        let is_in = |pool: &String| {
-            node.as_ref().is_some_and(|node| node.host.labels.get(names::yurt::NODE_POOL) == Some(pool))
-        };
+        let is_in =
+            |pool: &String| node.as_ref().is_some_and(|node| node.is_in_pool(pool, self.client.capabilities));
         let mut bindings = cluster.bindings_of(&closed.service);
         bindings.retain(|binding| {
             let serves = binding.is_bound()

@@ -38,7 +38,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::{
     Error,
     clients::Clients,
-    cluster::{Cluster, InstanceKey, ObjectKey},
+    cluster::{Cluster, InstanceKey, ObjectKey, ServiceView},
     metrics::Metrics,
     queue::{Priority, Queue, Requeue},
 };
@@ -120,11 +120,14 @@ impl Controller {
         mut object: Arc<LoadBalancerBinding>,
         key: &InstanceKey,
     ) -> Result<Option<AdmittedBinding>, Error> {
-        let life = Life::of(&object, &self.cluster);
+        let mut life = Life::of(&object, &self.cluster);
         match life {
             Life::Finished => return self.retire(&object).await.map(|()| None),
             Life::Abandoned => return self.abandon(&object).await.map(|()| None),
             Life::Serving if !object.is_projected() => object = self.assign(object).await?,
+            Life::Serving if !object.is_bound() && self.service_lacks_its_finalizer(&object) => {
+                life = Life::Outdated
+            }
             _ => {}
         }
         match AdmittedBinding::admit(object.clone(), life, &self.cluster, self.clients.drivers) {
@@ -133,6 +136,13 @@ impl Controller {
             Ok(binding) => Ok((InstanceKey::of(&object) == *key).then_some(binding)),
             Err(problem) => self.report_unreadable(&object, problem).await.map(|()| None),
         }
+    }
+
+    /// Until it has the finalizer, a Service can be deleted and made again under the same name in an instant. An
+    /// instance that was made for the first would then look like that of a restored Service, and be left behind.
+    fn service_lacks_its_finalizer(&self, object: &LoadBalancerBinding) -> bool {
+        let service = self.cluster.services.get(&ObjectKey::service_of(object));
+        service.is_some_and(|service| !service.has_finalizer(fairlead_api::names::FINALIZER))
     }
 
     /// Lets a finished binding go. While a projected binding's Service exists, that is left to the controller

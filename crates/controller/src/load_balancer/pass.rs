@@ -87,7 +87,7 @@ impl Controller {
             own.zip(told).for_each(|((_, result), told)| *result = Some(told));
             match end {
                 Ok(more) => {
-                    unfinished.until = unfinished.until.or(more.until);
+                    unfinished.until = unfinished.until.into_iter().chain(more.until).min();
                     unfinished.is_stuck |= more.is_stuck;
                 }
                 Err(error) => failure = Some(error),
@@ -129,7 +129,10 @@ impl Pass<'_> {
             }
             Err(Abort::NotYetVisible { until, refusal }) => {
                 let is_stuck = refusal.is_some();
-                (refusal, Ok(Unfinished { until: Some(until), is_stuck }))
+                // An earlier failure must not stay on show, or `fairlead release` would give up.
+                let are_leaving = self.bindings.iter().all(|binding| binding.life == Life::Releasing);
+                let waiting = Reason::Deleting.because("waiting until all that was made shows in the cloud");
+                (refusal.or(are_leaving.then_some(waiting)), Ok(Unfinished { until: Some(until), is_stuck }))
             }
             Err(Abort::Cluster(error)) => (None, Err(error)),
             Err(Abort::Cloud(error)) => {

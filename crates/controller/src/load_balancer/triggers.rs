@@ -108,7 +108,9 @@ impl Controller {
     /// Most edits to a Service reach a projected binding through its spec, and need no pass from here.
     fn service_changed(&self, change: &Change<Service>) {
         let Change::Object { key, old, new } = change else { return };
-        let existence = |service: &Arc<Service>| (service.uid(), service.is_live());
+        let existence = |service: &Arc<Service>| {
+            (service.uid(), service.is_live(), service.has_finalizer(names::FINALIZER))
+        };
         let has_come_or_gone = old.as_ref().map(existence) != new.as_ref().map(existence);
         let is_edited = old.as_ref().map(|it| &it.spec) != new.as_ref().map(|it| &it.spec);
         for binding in self.cluster.bindings_of(key) {

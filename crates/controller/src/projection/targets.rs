@@ -91,6 +91,10 @@ fn existing(service: &Service, around: &Surroundings) -> Vec<Target> {
         }
         if let Some(pool) = &hinted.pool {
             let is_gone = !around.pools.as_ref().is_ok_and(|pools| pools.named(pool).is_some());
+            // Every pool that was ever served has the UID of its CRD noted, so this one is invented.
+            if is_gone && hinted.pool_crd.is_none() {
+                continue;
+            }
             pools_that_are_gone += usize::from(is_gone);
             if around.pool_mode == PoolMode::Off
                 || (is_gone && pools_that_are_gone > MOST_HINTED_POOLS_THAT_ARE_GONE)

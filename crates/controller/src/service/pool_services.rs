@@ -29,6 +29,7 @@ pub(super) async fn sync(
     }
     let existing = &around.pool_services;
     let targets = || projection.bindings.iter().map(|binding| &binding.target);
+    let mut results = Vec::new();
     for old in existing.iter().filter(|old| old.metadata.deletion_timestamp.is_none()) {
         let label = |key| old.labels().get(key).map(String::as_str);
         // This includes PoolServices that yurt-manager made before it gave the Service up.
@@ -37,7 +38,7 @@ pub(super) async fn sync(
         let is_needed =
             targets().any(|target| target.pool.as_deref() == label(yurt::POOL_NAME) && needs_one(target));
         if is_managed && !(is_needed && serves(old, service)) {
-            cluster.delete(&**old).await?;
+            results.push(cluster.delete(&**old).await);
         }
     }
     for pool in targets().filter_map(|target| target.node_pool.as_ref()) {
@@ -46,10 +47,10 @@ pub(super) async fn sync(
             // If the cache is behind and the Service is gone, a new PoolService would be garbage-collected at
             // once, and recreated without end.
             cluster.confirm_unchanged(service).await?;
-            cluster.create(&new_pool_service(service, &pool.name)).await?;
+            results.push(cluster.create(&new_pool_service(service, &pool.name)).await.map(drop));
         }
     }
-    Ok(())
+    results.into_iter().collect()
 }
 
 /// A PoolService stays until its pool's teardown is done, since its annotations may ask to retain the

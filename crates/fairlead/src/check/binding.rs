@@ -2,7 +2,7 @@
 
 use fairlead_api::{BindingSpec, LoadBalancerBinding};
 use fairlead_controller::{read_persons_spec, service_facts};
-use fairlead_model::{Complaint, Policy, ServiceFacts, ServicePort, Transport};
+use fairlead_model::{Complaint, Policy, Reason, ServiceFacts, ServicePort, Transport};
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::util::intstr::IntOrString};
 use kube::ResourceExt;
 
@@ -22,13 +22,8 @@ impl Checker {
         let (binding, source) = (&manifest.object, &manifest.source);
         let mut findings = refusals(binding, source);
         let provider = self.providers.iter().find(|provider| provider.name_any() == binding.spec.provider);
-        let Some(capabilities) =
-            provider.and_then(|provider| capabilities_named(&provider.spec.kind)).or(self.fallback)
-        else {
-            let advice = "is not among the files, so the binding was not checked; add it, or pass --type";
-            findings.push(source.field_error(&["spec", "provider"], advice).into_warning());
-            return findings;
-        };
+        let stated = provider.and_then(|provider| capabilities_named(&provider.spec.kind)).or(self.fallback);
+        let capabilities = stated.unwrap_or(&super::service::ANY_CLOUD);
         let is_its = |service: &&Service| {
             (service.namespace(), &service.name_any()) == (binding.namespace(), &binding.spec.service.name)
         };
@@ -44,7 +39,18 @@ impl Checker {
         if let Some(provider) = provider {
             (policy.defaults, policy.enforce) = (&provider.spec.defaults, &provider.spec.enforce);
         }
-        let reading = read_persons_spec(capabilities, &binding.spec, &facts, policy);
+        let mut reading = read_persons_spec(capabilities, &binding.spec, &facts, policy);
+        if stated.is_none() {
+            let is_up_to_the_cloud =
+                |error: &mut Complaint| error.reason == Reason::Unsupported || error.key.contains("options.");
+            let advice = "was not checked, since nothing tells the provider's type; pass --type";
+            let unchecked = reading.errors.extract_if(.., is_up_to_the_cloud);
+            findings.extend(
+                unchecked.map(|error| {
+                    finding(source, &Complaint { message: advice.into(), ..error }).into_warning()
+                }),
+            );
+        }
         // The NodePools are not known offline.
         let is_on_pool = |key: &str| capabilities.table.rows_for(key).any(|row| row.from_pool);
         findings.extend(

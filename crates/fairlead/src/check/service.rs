@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Stands in when nothing tells the type. It refuses only what every cloud would.
-static ANY_CLOUD: Capabilities = Capabilities {
+pub static ANY_CLOUD: Capabilities = Capabilities {
     name: "Fairlead",
     pod_backends: true,
     requested_address: true,

@@ -4,7 +4,8 @@ use k8s_openapi::api::core::v1::Service;
 
 pub fn assign_node_ports(service: &mut Service) {
     let spec = service.spec.get_or_insert_default();
-    if spec.allocate_load_balancer_node_ports == Some(false) {
+    let has_node_ports = matches!(spec.type_.as_deref(), Some("LoadBalancer" | "NodePort"));
+    if !has_node_ports || spec.allocate_load_balancer_node_ports == Some(false) {
         return;
     }
     let ports = spec.ports.get_or_insert_default();

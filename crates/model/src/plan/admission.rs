@@ -232,13 +232,10 @@ impl<'a> Planner<'a> {
         if self.owns_anything(binding) || !self.owns_instance(binding) {
             return None;
         }
-        let backends =
+        let members =
             self.desired.bindings.iter().filter(|other| other.goal.stays() && self.owns_anything(other));
-        let mut others = earlier
-            .iter()
-            .copied()
-            .chain(backends)
-            .filter(|other| other.instance_tag == binding.instance_tag);
+        let mut others =
+            earlier.iter().copied().chain(members).filter(|other| other.instance_tag == binding.instance_tag);
         let other = others.find(|other| other.spec.deletion_policy != binding.spec.deletion_policy)?;
         Some((other, "their deletion policies differ".into()))
     }

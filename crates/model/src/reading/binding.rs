@@ -20,6 +20,10 @@ pub fn read_spec(capabilities: &Capabilities, spec: &Spec, policy: Policy<'_>) -
     let service = as_service(spec);
     let reader = Reader { capabilities, service: &service, settings: &settings, reading };
     let mut reading = reader.run(policy, spec.makes_listeners);
+    // An annotation that is unset lets the listeners decide on the mode, but in a spec it has been decided.
+    if settings.role(Role::IpMode).is_none() {
+        reading.spec.publish.ip_mode = spec.publish.ip_mode;
+    }
     for listener in &mut reading.spec.listeners {
         let mut originals = spec.listeners.iter().enumerate();
         let original = originals.find(|(index, _)| port_name(*index) == listener.name);

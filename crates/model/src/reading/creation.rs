@@ -29,8 +29,8 @@ pub(super) fn is_fixed(table: &Table, key: &str) -> bool {
 
 /// Whether the key is one of another vendor's, and none of this provider's.
 pub(super) fn is_foreign(table: &Table, other: &Table, key: &str) -> bool {
-    let bindings = |table: &Table| table.suffix(key).is_some() || table.rows_for(key).next().is_some();
-    bindings(other) && !bindings(table)
+    let knows_it = |table: &Table| table.suffix(key).is_some() || table.rows_for(key).next().is_some();
+    knows_it(other) && !knows_it(table)
 }
 
 /// Whether the annotation is another vendor's way to ask for a private address. An invalid value counts too,

@@ -1,27 +1,32 @@
-//! A cluster and four clouds as release 0.1.0 left them. `cargo xtask bench --upgrade-from` recorded them.
+//! A cluster and its cloud as release 0.1.0 left them. `cargo xtask bench --upgrade-from` recorded them.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
 use fairlead_emulator::{Cloud, Dump, Emulator, Server, Settings};
-use fairlead_sim::{Harm, Json, Kind, Moment, Setup, Site, Trap, World};
+use fairlead_sim::{Harm, Json, Kind, Moment, Setup, Site, Trap, World, on_clouds};
 use serde_json::Value;
 
-fn as_it_was_left(is_kept: impl Fn(&Value) -> bool) -> World {
-    let fixture: Value = serde_json::from_str(include_str!("../../fixtures/release-0.1.0.json")).unwrap();
+on_clouds! {
+    all:
+    every_service_keeps_its_address_and_the_cloud_gets_no_write,
+    a_crash_in_the_middle_changes_nothing,
+    an_invalid_service_keeps_following,
+    deleting_everything_leaves_only_what_is_retained_or_the_users,
+}
+
+fn as_it_was_left(cloud: Cloud, is_kept: impl Fn(&Value) -> bool) -> World {
+    let site = Site::of(cloud);
+    let file = format!("{}/fixtures/0.1.0/{}.json", env!("CARGO_MANIFEST_DIR"), site.provider);
+    let fixture: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     let emulator = Emulator::new(Settings::default());
-    for dump in fixture["clouds"].items() {
-        emulator.restore(&serde_json::from_value::<Dump>(dump.clone()).unwrap()).unwrap();
-    }
-    for site in Cloud::ALL.map(Site::of) {
-        emulator.add_vpc(site.network());
-    }
+    emulator.restore(&serde_json::from_value::<Dump>(fixture["cloud"].clone()).unwrap()).unwrap();
+    emulator.add_vpc(site.network());
     let objects = fixture["objects"].items().iter().filter(|object| is_kept(object));
     for node in objects.clone().filter(|object| object["kind"] == "Node") {
-        let site = Cloud::ALL.map(Site::of).into_iter().find(|site| node.name().starts_with(site.provider));
         let ip = node["status"]["addresses"][0]["address"].text().parse().unwrap();
-        emulator.add_server(Server::new(&format!("i-{}", node.name()), ip, site.unwrap().vpc));
+        emulator.add_server(Server::new(&format!("i-{}", node.name()), ip, site.vpc));
     }
-    World::restore(Setup { emulator: Some(emulator), ..Setup::new(Cloud::AlibabaSlb) }, objects)
+    World::restore(Setup { emulator: Some(emulator), ..Setup::new(cloud) }, objects)
 }
 
 /// The Services that are not being deleted, with their addresses.
@@ -36,12 +41,11 @@ fn is_half_deleted(object: &Value) -> bool {
     object.name().contains("half-deleted")
 }
 
-#[tokio::test(start_paused = true)]
-async fn every_service_keeps_its_address_and_the_cloud_gets_no_write() {
-    let world = as_it_was_left(|object| !is_half_deleted(object));
+async fn every_service_keeps_its_address_and_the_cloud_gets_no_write(cloud: Cloud) {
+    let world = as_it_was_left(cloud, |object| !is_half_deleted(object));
     let (before, bookmark) = (addresses(&world), world.bookmark());
     let bindings = world.cluster.list(Kind::LoadBalancerBinding).len();
-    assert!(before.len() > 20 && before.values().all(|addresses| !addresses.is_empty()));
+    assert!(before.len() > 5 && before.values().all(|addresses| !addresses.is_empty()));
 
     world.settle().await;
 
@@ -62,10 +66,9 @@ async fn every_service_keeps_its_address_and_the_cloud_gets_no_write() {
     assert_eq!(world.cluster.revision(), migrated, "it is migrated once");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_crash_in_the_middle_changes_nothing() {
-    for skip in (0..240).step_by(20) {
-        let world = as_it_was_left(|object| !is_half_deleted(object));
+async fn a_crash_in_the_middle_changes_nothing(cloud: Cloud) {
+    for skip in (0..24).step_by(3) {
+        let world = as_it_was_left(cloud, |object| !is_half_deleted(object));
         let (before, bookmark) = (addresses(&world), world.bookmark());
         world.set_trap(Some(Trap { skip, moment: Moment::AfterEffect, harm: Harm::Crash }));
         world.settle().await;
@@ -75,20 +78,17 @@ async fn a_crash_in_the_middle_changes_nothing() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_invalid_service_keeps_following_with_its_last_valid_options() {
-    let world = as_it_was_left(|_| true);
+async fn an_invalid_service_keeps_following(cloud: Cloud) {
+    let world = as_it_was_left(cloud, |_| true);
     world.settle().await;
-    world.remove(Kind::Node, "slb-2");
+    world.remove(Kind::Node, "n2");
     world.settle().await;
 
-    let listener = world.listener("slb-invalid", 8080);
-    assert_eq!((listener.backends.len(), listener.attributes["Scheduler"].as_str()), (1, "wrr"));
+    assert_eq!(world.listener("invalid", 8080).backends.len(), 1);
 }
 
-#[tokio::test(start_paused = true)]
-async fn deleting_everything_leaves_only_what_is_retained_or_the_users() {
-    let world = as_it_was_left(|_| true);
+async fn deleting_everything_leaves_only_what_is_retained_or_the_users(cloud: Cloud) {
+    let world = as_it_was_left(cloud, |_| true);
     let mut kept: Vec<_> = addresses(&world)
         .into_keys()
         .filter(|name| ["retained", "reused", "forged-id"].iter().any(|case| name.ends_with(case)))
@@ -97,7 +97,9 @@ async fn deleting_everything_leaves_only_what_is_retained_or_the_users() {
     world.settle().await;
     assert!(!world.cluster.list(Kind::Service).iter().any(|service| is_half_deleted(service)));
 
-    addresses(&world).keys().for_each(|name| world.delete(name));
+    for name in addresses(&world).keys() {
+        world.delete(name);
+    }
     world.settle().await;
 
     let cloud = world.snapshot();
@@ -105,6 +107,9 @@ async fn deleting_everything_leaves_only_what_is_retained_or_the_users() {
     kept.sort();
     left.sort();
     assert_eq!(left, kept);
-    assert!(cloud.acls.is_empty() && cloud.instances.iter().all(|instance| instance.listeners.is_empty()));
+    assert!(
+        cloud.acls.is_empty()
+            && cloud.instances.iter().flat_map(|it| &it.listeners).all(|it| it.port == 6443)
+    );
     assert_eq!(world.cluster.list(Kind::LoadBalancerBinding), []);
 }

@@ -8,18 +8,22 @@ use fairlead_emulator::{Cloud, Settings};
 use fairlead_sim::{Json, Service, Site};
 use serde_json::{Value, json};
 
-const FIXTURE: &str = "crates/sim/fixtures/release-0.1.0.json";
+const FIXTURES: &str = "crates/sim/fixtures/0.1.0";
 const HINT: &str = "fairlead.dev/bound";
 
 /// `checkout` has the release's `crds/`, and its binary as `target/release/fairlead`.
 pub async fn run(checkout: &Path, record: bool) -> Result<()> {
+    for cloud in Cloud::ALL {
+        upgrade(checkout, cloud, record).await?;
+    }
+    Ok(())
+}
+
+async fn upgrade(checkout: &Path, cloud: Cloud, record: bool) -> Result<()> {
     let bed = Testbed::empty(Settings { data_plane: false, ..Settings::default() }).await?;
     bed.kubectl(&format!("replace --filename {}", checkout.join("crds").display())).await?;
     bed.kubectl("create namespace team").await?;
-    let mut services = Vec::new();
-    for cloud in Cloud::ALL {
-        services.extend(set_up(&bed, cloud).await?);
-    }
+    let services = set_up(&bed, cloud).await?;
     let count = services.len();
     bed.apply_all(services).await?;
 
@@ -28,25 +32,20 @@ pub async fn run(checkout: &Path, record: bool) -> Result<()> {
     command.args(["run", "--pools=own", "--leader-elect=false", "--listen=127.0.0.1:0"]);
     let mut old = Process::spawn(&command, bed.plane.folder().join("fairlead.log"))?;
     bed.until_all_ready(count).await?;
-    forge(&bed, "slb-forged-id", |hint| hint["seats"][0]["inherited"] = true.into()).await?;
-    bed.kubectl("annotate service slb-forged-id fairlead.dev/take-over=true").await?;
-    for cloud in Cloud::ALL {
-        let name = format!("{}-invalid", Site::of(cloud).provider);
-        bed.kubectl(&format!("annotate service {name} fairlead.dev/ip-mode=sideways")).await?;
-        bed.until_reason("service", &name, "InvalidAnnotation").await?;
-    }
+    forge(&bed, "forged-id", |hint| hint["seats"][0]["inherited"] = true.into()).await?;
+    bed.kubectl("annotate service forged-id fairlead.dev/take-over=true").await?;
+    bed.kubectl("annotate service invalid fairlead.dev/ip-mode=sideways").await?;
+    bed.until_reason("service", "invalid", "InvalidAnnotation").await?;
     bed.until_quiet().await?;
     old.terminate().await?;
 
-    let invented = (0..40).map(|n| json!({"pool": format!("p{n}"), "provider": "slb", "epoch": "1"}));
-    forge(&bed, "slb-forged-pools", |hint| hint["seats"] = invented.collect()).await?;
+    let provider = Site::of(cloud).provider;
+    let invented = (0..40).map(|n| json!({"pool": format!("p{n}"), "provider": provider, "epoch": "1"}));
+    forge(&bed, "forged-pools", |hint| hint["seats"] = invented.collect()).await?;
     let before = addresses(&bed).await?;
-    for cloud in Cloud::ALL {
-        bed.kubectl(&format!("delete service {}-half-deleted --wait=false", Site::of(cloud).provider))
-            .await?;
-    }
+    bed.kubectl("delete service half-deleted --wait=false").await?;
     if record {
-        save(&bed).await?;
+        save(&bed, cloud).await?;
     }
 
     bed.take_writes();
@@ -63,7 +62,7 @@ pub async fn run(checkout: &Path, record: bool) -> Result<()> {
     .await?;
     bed.until_quiet().await?;
     ensure!(addresses(&bed).await? == before, "an address has changed");
-    println!("Every address stayed. The writes, for the half-deleted Services: {:?}", bed.take_writes());
+    println!("{cloud:?}: every address stayed. The half-deleted Service took {:?}", bed.take_writes());
     Ok(())
 }
 
@@ -71,32 +70,32 @@ pub async fn run(checkout: &Path, record: bool) -> Result<()> {
 async fn set_up(bed: &Testbed, cloud: Cloud) -> Result<Vec<Service>> {
     let (site, name) = (Site::of(cloud), Site::of(cloud).provider);
     bed.add_provider(cloud).await?;
-    let nodes = [format!("{name}-1"), format!("{name}-2")];
-    bed.add_pool(if site.is_edge() { fairlead_sim::POOL } else { name }, cloud, &[&nodes[0], &nodes[1]])
-        .await?;
-    let existing = [bed.console(cloud).create_instance()?].into_iter();
-    let more = (cloud == Cloud::AlibabaSlb).then(|| bed.console(cloud).create_instance()).transpose()?;
-    let existing: Vec<_> = existing.chain(more).collect();
+    bed.add_pool(fairlead_sim::POOL, cloud, &["n1", "n2"]).await?;
+    let existing = [bed.console(cloud).create_instance()?, bed.console(cloud).create_instance()?];
+    for id in &existing {
+        bed.console(cloud).create_listener(id, 6443)?;
+    }
     let policy = json!({"reuse": [{"instanceIds": existing}], "shareGroups": [{"name": "declared"}]});
     bed.patch(&format!("lbprovider {name}"), json!({"spec": policy})).await?;
 
-    let service = |case: &str| Testbed::service(cloud, &format!("{name}-{case}")).tcp(8080);
+    let service = |case: &str| Testbed::service(cloud, case).tcp(8080);
     let mut services = vec![
         service("pooled").pools(&format!("cloud={name}")),
         service("reused").reusing(&existing[0]),
         service("retained").portable("deletion-policy", "retain"),
         service("invalid").vendor("scheduler", if cloud == Cloud::BaiduBlb { "Hash" } else { "wrr" }),
         service("half-deleted"),
+        service("forged-id").reusing(&existing[1]),
+        service("forged-pools"),
     ];
     if !site.is_edge() {
-        let guest = Testbed::service(cloud, &format!("team/{name}-declared")).tcp(8081);
+        let guest = Testbed::service(cloud, "team/declared").tcp(8081);
         services.push(service("own").udp(5353));
         services.push(service("shared").portable("share-group", "local"));
         services.extend([service("declared"), guest].map(|it| it.portable("share-group", "declared")));
     }
-    if let Some(id) = existing.get(1) {
+    if matches!(cloud, Cloud::AlibabaSlb | Cloud::VolcengineClb) {
         services.push(service("guarded").spec("loadBalancerSourceRanges", ["192.0.2.0/24"]));
-        services.extend([service("forged-id").reusing(id), service("forged-pools")]);
     }
     Ok(services)
 }
@@ -115,13 +114,13 @@ async fn addresses(bed: &Testbed) -> Result<Vec<Value>> {
     Ok(staying.map(|it| it["status"]["loadBalancer"].clone()).collect())
 }
 
-async fn save(bed: &Testbed) -> Result<()> {
+async fn save(bed: &Testbed, cloud: Cloud) -> Result<()> {
     let kinds = "namespaces,nodes,nodepools,lbproviders,services,poolservices,lbbindings";
     let list: Value = bed.plane.admin().get(&[kinds, "--all-namespaces"]).await?;
     let mut objects = list["items"].items().to_vec();
     for annotations in objects.iter_mut().filter_map(|it| it.pointer_mut("/metadata/annotations")) {
         annotations.put("kubectl.kubernetes.io/last-applied-configuration", Value::Null);
     }
-    let clouds = Cloud::ALL.map(|cloud| bed.cloud.dump(cloud)).into_iter().collect::<Result<Vec<_>, _>>()?;
-    Ok(fs::write(repository(FIXTURE), json!({"objects": objects, "clouds": clouds}).to_string() + "\n")?)
+    let file = repository(&format!("{FIXTURES}/{}.json", Site::of(cloud).provider));
+    Ok(fs::write(file, json!({"objects": objects, "cloud": bed.cloud.dump(cloud)?}).to_string() + "\n")?)
 }

@@ -23,7 +23,7 @@ pub const ROWS: &[Row] = &[
         .default("off"),
     Row::core("backend-ip-version", Role::BackendFamily, Kind::Choice(&["ipv4", "ipv6"]), "Which address of a pod is registered. IPv6 needs pod backends and an IPv6 instance.")
         .default("ipv4"),
-    Row::core("vgroup-port", Role::JoinGroups, Kind::GROUP_PORTS, "Groups of the existing instance to join, as group:port. Their other members are left alone."),
+    Row::core("vgroup-port", Role::JoinGroups, Kind::GROUP_PORTS, "Groups of the existing instance to join, as group:port. Their other backends are left alone."),
     Row::core("weight", Role::TotalWeight, Kind::WEIGHT, "A weight to divide among the Service's backends. It needs vgroup-port."),
     Row::core("default-weight", Role::Weight, Kind::WEIGHT, "The weight of each backend. Under Local, a node's weight is its number of pods instead.")
         .default("100"),

@@ -73,8 +73,10 @@ async fn invented_pools_are_ignored(cloud: Cloud) {
         let mut setup = Setup::new(cloud);
         setup.config.pools = pools;
         let world = World::start(setup);
-        let invented =
-            || (0..2000).map(|n| json!({"pool": format!("p{n}"), "provider": world.site.provider}));
+        let invented = || {
+            (0..2000)
+                .map(|n| json!({"pool": format!("p{n}"), "poolCrd": "1", "provider": world.site.provider}))
+        };
         world.apply(world.service("web").tcp(80));
         world.settle().await;
         let before = world.bookmark();

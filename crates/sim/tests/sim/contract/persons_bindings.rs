@@ -235,7 +235,8 @@ async fn two_clusters_fill_one_backend_group(cloud: Cloud) {
     blue.emulator.add_server(server.clone());
     blue.console().create_group(&id, &server).unwrap();
     let group = || blue.snapshot().instance(&id).unwrap().groups[0].clone();
-    let weights = |port| group().members.iter().filter(|it| it.port == Some(port)).map(|it| it.weight).sum::<u32>();
+    let weights =
+        |port| group().members.iter().filter(|it| it.port == Some(port)).map(|it| it.weight).sum::<u32>();
     let join = |world: &World, weight: u8| {
         let listeners = json!([{"servicePort": "tcp-80", "joinGroup": group().id}]);
         let backends = json!({"weights": {"each": weight}});
