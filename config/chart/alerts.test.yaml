@@ -92,6 +92,24 @@ tests:
           - exp_labels: {severity: warning, reason: PortConflict}
             exp_annotations: {summary: "Services in PortConflict: 2. Their conditions say what to do."}
 
+  - name: a Service with no pod pages nobody, and one with no way to its pods does
+    interval: 1m
+    input_series:
+      - {series: 'fairlead_serving{provider="a", serving="True", reason="Serving"}', values: 9x70}
+      - {series: 'fairlead_serving{provider="a", serving="False", reason="NoEndpoints"}', values: 3x70}
+      - {series: 'fairlead_serving{provider="a", serving="False", reason="NoEligibleNodes"}', values: 1x70}
+    alert_rule_test:
+      - alertname: FairleadNotServing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, provider: a, reason: NoEligibleNodes}
+            exp_annotations: {summary: "Bindings of a that answer no request, for NoEligibleNodes: 1."}
+      - alertname: FairleadNoEndpoints
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: {severity: info, provider: a}
+            exp_annotations: {summary: "Bindings of a whose Service has no ready pod: 3."}
+
   - name: one controller of two is in trouble
     interval: 1m
     input_series:

@@ -30,6 +30,21 @@ groups:
         annotations:
           summary: "Services in {{ $labels.reason }}: {{ $value }}. Their conditions say what to do."
 
+      # A Service that is scaled to zero, still starting, or given no weight on purpose pages nobody.
+      - alert: FairleadNotServing
+        expr: sum by (provider, reason) (fairlead_serving{serving="False", reason!~"NoEndpoints|ZeroWeight"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Bindings of {{ $labels.provider }} that answer no request, for {{ $labels.reason }}: {{ $value }}."
+
+      - alert: FairleadNoEndpoints
+        expr: sum by (provider) (fairlead_serving{reason="NoEndpoints"}) > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: "Bindings of {{ $labels.provider }} whose Service has no ready pod: {{ $value }}."
+
       - alert: FairleadReconcileErrors
         expr: >-
           sum by (controller) (rate(fairlead_reconcile_total{result="error"}[10m]))

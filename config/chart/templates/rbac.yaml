@@ -15,7 +15,7 @@ rules:
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [services/status], verbs: [patch]}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
   - {apiGroups: [fairlead.dev], resources: [loadbalancerproviders], verbs: [list, watch, patch]}
   - {apiGroups: [fairlead.dev], resources: [loadbalancerbindings], verbs: [get, list, watch, create, update, patch, delete]}
   - {apiGroups: [fairlead.dev], resources: [loadbalancerproviders/status, loadbalancerbindings/status], verbs: [update]}

@@ -45,6 +45,12 @@ use crate::BindingStatus;
         type_ = "string",
         json_path = ".status.conditions[?(@.type=='Ready')].reason"
     ),
+    printcolumn(
+        name = "Serving",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Serving')].status"
+    ),
+    printcolumn(name = "Group", type_ = "string", json_path = ".spec.instance.shareGroup"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(
         name = "Backends",
@@ -56,6 +62,12 @@ use crate::BindingStatus;
         name = "Message",
         type_ = "string",
         json_path = ".status.conditions[?(@.type=='Ready')].message",
+        priority = 1
+    ),
+    printcolumn(
+        name = "Traffic",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='Serving')].message",
         priority = 1
     )
 )]

@@ -14,7 +14,8 @@ use crate::{LoadBalancerBinding, names};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BindingStatus {
-    /// Accepted: the spec is valid and permitted. Ready: the cloud matches it.
+    /// Accepted: the spec is valid and permitted. Ready: the cloud matches it. Serving: a request can be
+    /// answered on every port.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::conditions")]
     pub conditions: Vec<Condition>,

@@ -38,6 +38,7 @@ pub mod names {
     /// Before the type of each of our conditions on a Service or a PoolService.
     pub const CONDITION_PREFIX: &str = "fairlead.dev/";
     pub const READY: &str = "Ready";
+    pub const SERVING: &str = "Serving";
     pub const ACCEPTED: &str = "Accepted";
     /// With a Service's name, a pod readiness gate.
     pub const GATE_PREFIX: &str = "readiness.fairlead.dev/";

@@ -52,6 +52,11 @@ pub struct NodePoolSpec {
         type_ = "string",
         json_path = ".status.conditions[?(@.type=='fairlead.dev/Ready')].reason"
     ),
+    printcolumn(
+        name = "Serving",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type=='fairlead.dev/Serving')].status"
+    ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 #[serde(rename_all = "camelCase")]

@@ -54,6 +54,10 @@ impl<K: Ord + Clone, V: Clone> Batcher<K, V> {
     where
         F: Future<Output = CloudResult<BTreeMap<K, V>>>,
     {
+        // A shared call would wait for company, and then in the line of whoever makes it.
+        if crate::Caller::current().urgency == crate::Urgency::Backends {
+            return Ok(fetch(vec![key.clone()]).await?.remove(&key));
+        }
         let batch = self.join(key.clone());
         let hurry = async {
             needed.await;

@@ -1,9 +1,14 @@
-//! Paces each action, and slows it down when the cloud throttles.
+//! Paces each action, lets the most urgent call go first, and slows down when the cloud throttles.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
+
+use crate::caller::{Caller, Urgency};
 
 /// Calls a second, in place of the vendor's.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -12,28 +17,41 @@ pub struct Rates {
     pub by_action: BTreeMap<String, f64>,
 }
 
-tokio::task_local! {
-    static BACKGROUND: ();
-}
-
-/// Runs periodic work, whose calls let those for a change go first.
-pub async fn in_background<T>(work: impl Future<Output = T>) -> T {
-    BACKGROUND.scope((), work).await
-}
-
 pub(crate) struct Budget {
     /// The gap between calls at the full rate.
     gap: Duration,
-    pace: Mutex<Pace>,
-    /// Only one background call at a time holds a place in the line.
-    background_turn: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
 }
 
-struct Pace {
+struct State {
     gap: Duration,
+    /// When the next call may go.
     next: Instant,
     slowed: Option<Instant>,
+    line: BTreeMap<Place, Arc<Notify>>,
+    arrivals: u64,
+    /// How many backend changes have gone in a row.
+    urgent_in_a_row: usize,
 }
+
+/// The first in the line sorts first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Place {
+    urgency: Urgency,
+    since: Instant,
+    arrival: u64,
+}
+
+/// Leaves the line when it is dropped, as it is when its call is cancelled.
+struct Waiter<'a> {
+    budget: &'a Budget,
+    place: Place,
+}
+
+/// After this many backend changes in a row, one other call may go, so that creates do not starve.
+const MOST_URGENT_IN_A_ROW: usize = 4;
+/// Timers are no finer than this, so a call may go this much early, and being this late costs no rate.
+const TIMER_SLACK: Duration = Duration::from_millis(1);
 
 impl Budget {
     const SLOWEST: Duration = Duration::from_secs(10);
@@ -43,70 +61,152 @@ impl Budget {
     pub fn new(calls_per_second: f64) -> Self {
         // A little under the limit, since calls do not arrive as evenly as they leave.
         let gap = Duration::try_from_secs_f64(1.03 / calls_per_second).unwrap_or(Self::SLOWEST);
-        let pace = Mutex::new(Pace { gap, next: Instant::now(), slowed: None });
-        Self { gap, pace, background_turn: tokio::sync::Mutex::default() }
+        let (next, line) = (Instant::now(), BTreeMap::new());
+        Self {
+            gap,
+            state: Mutex::new(State { gap, next, slowed: None, line, arrivals: 0, urgent_in_a_row: 0 }),
+        }
     }
 
-    pub async fn wait(&self) {
-        let _turn = match BACKGROUND.try_with(|()| ()) {
-            Ok(()) => Some(self.background_turn.lock().await),
-            Err(_) => None,
-        };
-        let now = Instant::now();
-        let slot = {
-            let mut pace = self.pace.lock();
-            let slot = pace.next.max(now);
-            pace.next = slot + pace.gap;
-            slot
-        };
-        if slot > now {
-            sleep_until(slot).await;
+    pub async fn wait(&self, caller: &Caller) {
+        let wake = Arc::new(Notify::new());
+        let waiter = Waiter { budget: self, place: self.state.lock().join(caller, wake.clone()) };
+        loop {
+            let turn = self.state.lock().take_turn(waiter.place);
+            match turn {
+                Turn::Now => return,
+                Turn::At(time) => {
+                    caller.is_about_to_wait();
+                    sleep_until(time).await;
+                }
+                Turn::AfterOthers => {
+                    caller.is_about_to_wait();
+                    wake.notified().await;
+                }
+            }
         }
     }
 
     /// Halves the rate, but once only for the calls that were under way together.
     pub fn throttled(&self) {
-        let (mut pace, now) = (self.pace.lock(), Instant::now());
-        if pace.slowed.is_none_or(|at| now >= at + Duration::from_secs(1)) {
-            pace.gap = (pace.gap * 2).clamp(Self::FIRST_BRAKE, Self::SLOWEST).max(self.gap);
-            pace.slowed = Some(now);
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        if state.slowed.is_none_or(|at| now >= at + Duration::from_secs(1)) {
+            state.gap = (state.gap * 2).clamp(Self::FIRST_BRAKE, Self::SLOWEST).max(self.gap);
+            state.slowed = Some(now);
         }
     }
 
     pub fn accepted(&self) {
-        let mut pace = self.pace.lock();
-        let recovery = if pace.gap > self.gap * 4 { 0.8 } else { 0.98 };
-        pace.gap = pace.gap.mul_f64(recovery).max(self.gap);
+        let mut state = self.state.lock();
+        let recovery = if state.gap > self.gap * 4 { 0.8 } else { 0.98 };
+        state.gap = state.gap.mul_f64(recovery).max(self.gap);
+    }
+}
+
+enum Turn {
+    Now,
+    /// Unless a more urgent call comes before then.
+    At(Instant),
+    AfterOthers,
+}
+
+impl State {
+    fn join(&mut self, caller: &Caller, wake: Arc<Notify>) -> Place {
+        self.arrivals += 1;
+        // Backend changes go in the order of their calls, so that a Service with many holds up no other.
+        let since = if caller.urgency == Urgency::Backends { Instant::now() } else { caller.since };
+        let place = Place { urgency: caller.urgency, since, arrival: self.arrivals };
+        self.line.insert(place, wake);
+        place
+    }
+
+    fn first(&self) -> Option<(&Place, &Arc<Notify>)> {
+        if self.urgent_in_a_row >= MOST_URGENT_IN_A_ROW
+            && let Some(other) = self.line.iter().find(|(place, _)| place.urgency != Urgency::Backends)
+        {
+            return Some(other);
+        }
+        self.line.first_key_value()
+    }
+
+    fn take_turn(&mut self, place: Place) -> Turn {
+        let now = Instant::now();
+        if self.first().is_none_or(|(first, _)| *first != place) {
+            return Turn::AfterOthers;
+        }
+        if self.next > now + TIMER_SLACK {
+            return Turn::At(self.next);
+        }
+        let was_on_time = now <= self.next + TIMER_SLACK;
+        self.next = if was_on_time { self.next } else { now } + self.gap;
+        let has_overtaken = place.urgency == Urgency::Backends
+            && self.line.last_key_value().is_some_and(|(last, _)| last.urgency != Urgency::Backends);
+        self.urgent_in_a_row = if has_overtaken { self.urgent_in_a_row + 1 } else { 0 };
+        Turn::Now
+    }
+}
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        let mut state = self.budget.state.lock();
+        state.line.remove(&self.place);
+        if let Some((_, wake)) = state.first() {
+            wake.notify_one();
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use futures::future::{join, join_all};
+    use tokio::time::sleep;
 
     use super::*;
 
-    async fn millis_for(budget: &Budget, calls: usize) -> u128 {
-        let start = Instant::now();
-        join_all((0..calls).map(|_| budget.wait())).await;
+    async fn millis_for(budget: &Budget, urgency: Urgency, calls: usize) -> u128 {
+        let (start, caller) = (Instant::now(), Caller::new(urgency, ()));
+        join_all((0..calls).map(|_| budget.wait(&caller))).await;
         start.elapsed().as_millis()
     }
 
     #[tokio::test(start_paused = true)]
     async fn throttling_halves_the_rate_until_calls_succeed_again() {
         let budget = Budget::new(10.0);
-        assert_eq!(millis_for(&budget, 11).await, 1030);
+        assert_eq!(millis_for(&budget, Urgency::Change, 11).await, 1030);
         budget.throttled();
         budget.throttled();
-        assert_eq!(millis_for(&budget, 11).await, 103 + 2060);
+        assert_eq!(millis_for(&budget, Urgency::Change, 11).await, 103 + 2060);
         (0..50).for_each(|_| budget.accepted());
-        assert_eq!(millis_for(&budget, 11).await, 206 + 1030);
+        assert_eq!(millis_for(&budget, Urgency::Change, 11).await, 206 + 1030);
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_change_does_not_queue_behind_background_calls() {
+    async fn a_more_urgent_call_gets_the_next_turn() {
+        for (crowd, urgency) in [(Urgency::Periodic, Urgency::Change), (Urgency::Change, Urgency::Backends)] {
+            let budget = Budget::new(10.0);
+            let (_, urgent) = join(millis_for(&budget, crowd, 100), millis_for(&budget, urgency, 1)).await;
+            assert_eq!(urgent, 103);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn backend_changes_leave_every_fifth_turn_to_others() {
         let budget = Budget::new(10.0);
-        let (_, urgent) = join(in_background(millis_for(&budget, 100)), millis_for(&budget, 1)).await;
-        assert_eq!(urgent, 206);
+        let (_, others) =
+            join(millis_for(&budget, Urgency::Backends, 100), millis_for(&budget, Urgency::Change, 2)).await;
+        assert_eq!(others, 10 * 103);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_that_waits_gives_its_worker_back() {
+        let (budget, worker) = (Budget::new(1.0), Arc::new(()));
+        let caller = Caller::new(Urgency::Change, worker.clone());
+        budget.wait(&caller).await;
+        assert_eq!(Arc::strong_count(&worker), 2);
+        let look = async {
+            sleep(Duration::from_millis(1)).await;
+            Arc::strong_count(&worker)
+        };
+        assert_eq!(join(budget.wait(&caller), look).await.1, 1);
     }
 }

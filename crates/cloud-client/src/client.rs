@@ -93,18 +93,20 @@ impl Client {
         sign: impl Fn(&Keys) -> Result<Request, http::Error> + Sync,
         decode: impl Fn(&Response) -> CloudResult<T> + Sync,
     ) -> CloudResult<T> {
-        let budget = self.budget(action);
+        let (budget, caller) = (self.budget(action), crate::Caller::current());
         let labels = [self.shared.provider.as_str(), action.name];
         let (mut attempt, mut pause) = (0, FIRST_PAUSE);
         loop {
             attempt += 1;
             let queued = Instant::now();
-            budget.wait().await;
+            budget.wait(&caller).await;
             self.shared.metrics.wait.with_label_values(&labels).observe(queued.elapsed().as_secs_f64());
+            let turn = if action.writes { caller.turn_to_write().await } else { None };
             let keys = self.keys.keys().await?;
             let request =
                 sign(&keys).map_err(|error| action.error(Fault::Refused, "BadRequest", error.to_string()))?;
             let reply = self.shared.concurrency.limit(self.send(action, request)).await;
+            drop(turn);
             let result = reply.and_then(|reply| decode(&reply));
             let fault = result.as_ref().err().map(|error| error.fault);
             let outcome = fault.map_or("ok", Fault::label);
@@ -120,6 +122,8 @@ impl Client {
                 Some(Fault::Busy) => attempt < 10,
                 Some(Fault::Uncertain) => !action.writes && attempt < 3,
                 Some(Fault::Unreachable) => !action.writes && attempt < 2,
+                // A request that was held up on its way looks the same.
+                Some(Fault::ClockSkew) => attempt < 2,
                 Some(Fault::Auth) => attempt < 2 && self.keys.discard(&keys),
                 _ => false,
             };
@@ -156,10 +160,12 @@ impl Client {
 /// Short, on one line, and free of secrets. A rejected signature's message can quote the whole request.
 fn presentable(error: CloudError, keys: &Keys) -> CloudError {
     let tidy = |text: &str| keys.scrub(text).chars().filter(|c| !c.is_control()).take(300).collect();
-    let message = if error.fault == Fault::Auth {
-        "the credentials were rejected".into()
-    } else {
-        tidy(&error.message)
+    let message = match error.fault {
+        Fault::Auth => "the credentials were rejected".into(),
+        Fault::ClockSkew => {
+            "the request's time is too far from the cloud's; check the clock of the operator's node".into()
+        }
+        _ => tidy(&error.message),
     };
     CloudError { code: tidy(&error.code), message, ..error }
 }
@@ -171,6 +177,7 @@ where
 {
     const PATIENCE: Duration = Duration::from_mins(2);
     let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
+    crate::Caller::current().is_about_to_wait();
     loop {
         sleep(pause).await;
         if let Some(done) = look().await? {

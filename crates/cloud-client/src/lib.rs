@@ -5,6 +5,7 @@
 
 mod batch;
 mod budget;
+mod caller;
 mod client;
 mod concurrency;
 mod connection;
@@ -17,7 +18,8 @@ mod transport;
 pub mod wire;
 
 pub use batch::Batcher;
-pub use budget::{Rates, in_background};
+pub use budget::Rates;
+pub use caller::{Caller, Urgency, in_background, urgently};
 pub use client::{Action, Client, poll};
 pub use concurrency::Concurrency;
 pub use connection::{Connection, Driver, Endpoint, SettingsError};

@@ -31,7 +31,9 @@ impl State {
     pub fn event_type(&self) -> Option<EventType> {
         match self.reason {
             Reason::Provisioning | Reason::Deleting | Reason::Accepted => None,
-            Reason::Ready | Reason::Deleted | Reason::Paused => Some(EventType::Normal),
+            Reason::Ready | Reason::Serving | Reason::ZeroWeight | Reason::Deleted | Reason::Paused => {
+                Some(EventType::Normal)
+            }
             _ => Some(EventType::Warning),
         }
     }
@@ -76,6 +78,14 @@ pub fn set(conditions: &mut Vec<Condition>, kind: &str, state: &State, generatio
     changed
 }
 
+/// Whether a change of `Serving` is worth an Event. While `Ready` is false, its Event has the cause, and a
+/// Service that serves from the start needs no second one.
+pub fn is_serving_news(before: &[Condition], kind: &str, serving: &State, is_ready: bool) -> bool {
+    let was_warned = find(before, kind)
+        .is_some_and(|old| old.status == "False" && old.reason != Reason::Provisioning.name());
+    if serving.is_true { was_warned } else { is_ready }
+}
+
 pub fn shortened(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }
@@ -86,7 +96,10 @@ pub fn qualified(kind: &str) -> String {
 }
 
 pub fn is_ours(condition: &Condition) -> bool {
-    matches!(condition.type_.strip_prefix(CONDITION_PREFIX), Some(READY | ACCEPTED))
+    matches!(
+        condition.type_.strip_prefix(CONDITION_PREFIX),
+        Some(READY | ACCEPTED | fairlead_api::names::SERVING)
+    )
 }
 
 pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {

@@ -12,6 +12,9 @@ pub enum Error {
     Outdated,
     #[error(transparent)]
     Problem(#[from] Problem),
+    /// The pass has set its own back-off, for the bindings that failed.
+    #[error("{problem}")]
+    Pausing { problem: Problem, requeue: Option<(tokio::time::Instant, fairlead_cloud_client::Urgency)> },
     #[error("the lease was not renewed in time, so another replica may lead")]
     LostLeadership,
     #[error("cannot register metrics: {0}")]

@@ -10,18 +10,17 @@ use crate::{
     conditions::{self, qualified},
     load_balancer,
     metrics::Metrics,
-    orphans::Orphans,
 };
 
 pub fn set(
     metrics: &Metrics,
     cluster: &Cluster,
     clients: &Clients,
-    orphans: &Orphans,
+    providers: &crate::provider::Controller,
     load_balancers: &load_balancer::Controller,
 ) {
     let Metrics { bindings, services, provider_ready, quota_used, quota_limit, .. } = metrics;
-    [bindings, services, provider_ready, &metrics.orphans, quota_used, quota_limit]
+    [bindings, services, provider_ready, &metrics.orphans, &metrics.serving, quota_used, quota_limit]
         .into_iter()
         .for_each(IntGaugeVec::reset);
     if metrics.leader.get() == 0 {
@@ -35,6 +34,14 @@ pub fn set(
         }
     }
     for binding in cluster.bindings.all() {
+        if let Some(serving) =
+            binding.own_status().and_then(|it| conditions::find(&it.conditions, fairlead_api::names::SERVING))
+        {
+            metrics
+                .serving
+                .with_label_values(&[&binding.spec.provider, &serving.status, &serving.reason])
+                .inc();
+        }
         if let Some(ready) =
             binding.status.as_ref().and_then(|status| conditions::find(&status.conditions, READY))
         {
@@ -45,7 +52,10 @@ pub fn set(
         let name = &provider.name_any();
         let client = clients.get(name).ok();
         provider_ready.with_label_values(&[name]).set(client.is_some().into());
-        metrics.orphans.with_label_values(&[name]).set(count(orphans.of(name).len()));
+        metrics
+            .orphans
+            .with_label_values(&[name])
+            .set(count(providers.orphan_counts.lock().get(name).copied().unwrap_or_default()));
         // Create the series at zero, so that the first repair shows as an increase.
         metrics.drift_repairs.with_label_values(&[name]);
         let (limits, (listeners, backends)) = (provider.spec.quotas(), load_balancers.fullest(name));

@@ -49,17 +49,31 @@ impl Transport for LeaderOnly {
     }
 }
 
-pub struct Candidate<'a> {
+/// Where the Lease is renewed: a runtime that runs nothing else, and a client that was made on it. A pass that
+/// keeps the operator's own thread busy then cannot cost it the Lease.
+#[derive(Clone)]
+pub struct Renewer {
+    pub runtime: tokio::runtime::Handle,
+    pub client: Client,
+}
+
+#[derive(Clone)]
+pub struct Candidate {
     api: Api<Lease>,
-    identity: &'a str,
-    transport: &'a LeaderOnly,
+    identity: String,
+    transport: Arc<LeaderOnly>,
     /// The version of the lease that was last seen, and since when.
     seen: Option<(Option<String>, Instant)>,
 }
 
-impl<'a> Candidate<'a> {
-    pub fn new(client: Client, namespace: &str, election: &'a Election, transport: &'a LeaderOnly) -> Self {
-        Self { api: Api::namespaced(client, namespace), identity: &election.identity, transport, seen: None }
+impl Candidate {
+    pub fn new(client: Client, namespace: &str, election: &Election, transport: Arc<LeaderOnly>) -> Self {
+        Self {
+            api: Api::namespaced(client, namespace),
+            identity: election.identity.clone(),
+            transport,
+            seen: None,
+        }
     }
 
     pub async fn win(&mut self) {
@@ -70,12 +84,20 @@ impl<'a> Candidate<'a> {
     }
 
     /// Renews until a term ends without a renewal.
-    pub async fn hold(&mut self) -> Error {
+    pub async fn hold(&self, runtime: &tokio::runtime::Handle) -> Error {
+        // Dropping the set ends the renewals.
+        let mut renewals = tokio::task::JoinSet::new();
+        renewals.spawn_on(self.clone().renew(), runtime);
+        renewals.join_next().await;
+        Error::LostLeadership
+    }
+
+    async fn renew(mut self) {
         loop {
             let end = self.transport.term_ends();
             tokio::select! {
                 biased;
-                () = sleep_until(end) => return Error::LostLeadership,
+                () = sleep_until(end) => return,
                 _ = async { sleep(RETRY).await; self.campaign().await } => {}
             }
         }
@@ -87,7 +109,7 @@ impl<'a> Candidate<'a> {
         let resignation = async {
             let mut lease = self.api.get(names::MANAGER).await?;
             let holder = &mut lease.spec.get_or_insert_default().holder_identity;
-            if holder.take_if(|holder| holder == self.identity).is_some() {
+            if holder.take_if(|holder| *holder == self.identity).is_some() {
                 self.api.replace(names::MANAGER, &PostParams::default(), &lease).await?;
             }
             Ok(())
@@ -120,7 +142,7 @@ impl<'a> Candidate<'a> {
         let version = lease.metadata.resource_version.clone();
         let spec = lease.spec.get_or_insert_default();
         let holder = spec.holder_identity.as_deref().filter(|holder| !holder.is_empty());
-        let ours = holder == Some(self.identity);
+        let ours = holder == Some(&self.identity);
         // A lease that vanished may have had a holder who has not noticed yet.
         let vanished = version.is_none() && self.seen.is_some();
         if !ours && (holder.is_some() || vanished) {
@@ -132,7 +154,7 @@ impl<'a> Candidate<'a> {
         }
         let now = MicroTime(jiff::Timestamp::now());
         if !ours {
-            spec.holder_identity = Some(self.identity.to_owned());
+            spec.holder_identity = Some(self.identity.clone());
             spec.acquire_time = Some(now.clone());
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }

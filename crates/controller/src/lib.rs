@@ -38,6 +38,7 @@ pub use cluster::{Cluster, ServiceView, service_facts};
 pub use config::{Config, Election, PoolMode};
 pub use dry_run::{BindingReport, DryRun, ProviderReport, Report};
 pub use error::Error;
+pub use leader::Renewer;
 pub use load_balancer::read_persons_spec;
 pub use operator::Operator;
 pub use orphans::{Orphan, Orphans};

@@ -17,6 +17,8 @@ pub struct Metrics {
     queue_depth: IntGaugeVec,
     queue_wait: HistogramVec,
     pub time_to_ready: HistogramVec,
+    pub backend_change: HistogramVec,
+    pub serving: IntGaugeVec,
     pub drift_repairs: IntCounterVec,
     pub leader: IntGauge,
     pub bindings: IntGaugeVec,
@@ -51,7 +53,7 @@ impl Metrics {
             |name, help, labels: &[&str]| add(registry, IntCounterVec::new(opts(name, help), labels));
         let gauge = |name, help, labels: &[&str]| add(registry, IntGaugeVec::new(opts(name, help), labels));
         let seconds = |name, help, label| {
-            let buckets = vec![0.01, 0.05, 0.25, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
+            let buckets = vec![0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0];
             add(registry, HistogramVec::new(HistogramOpts::from(opts(name, help)).buckets(buckets), &[label]))
         };
         Ok(Self {
@@ -67,6 +69,16 @@ impl Metrics {
                 "time_to_ready_seconds",
                 "Time from a Service's change until the cloud matched it.",
                 "provider",
+            )?,
+            backend_change: seconds(
+                "backend_change_seconds",
+                "Time from a change of an endpoint or a node until the cloud had it.",
+                "provider",
+            )?,
+            serving: gauge(
+                "serving",
+                "Bindings, by their Serving condition.",
+                &["provider", "serving", "reason"],
             )?,
             drift_repairs: counter(
                 "drift_repairs_total",

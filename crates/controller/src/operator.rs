@@ -30,6 +30,7 @@ pub struct Operator {
     clients: Arc<Clients>,
     orphans: Arc<Orphans>,
     transport: Arc<LeaderOnly>,
+    renewer: Option<crate::Renewer>,
     metrics: Metrics,
     services: Arc<service::Controller>,
     pool_services: Arc<pool_service::Controller>,
@@ -64,8 +65,13 @@ impl Operator {
             clients,
             orphans,
             transport,
+            renewer: None,
             metrics,
         })
+    }
+
+    pub fn renew_lease_with(self, renewer: crate::Renewer) -> Self {
+        Self { renewer: Some(renewer), ..self }
     }
 
     /// The caches. A command may put objects of its own into them.
@@ -79,7 +85,7 @@ impl Operator {
 
     /// Brings the gauges up to date. Call it before gathering metrics.
     pub fn take_stock(&self) {
-        gauges::set(&self.metrics, &self.cluster, &self.clients, &self.orphans, &self.load_balancers);
+        gauges::set(&self.metrics, &self.cluster, &self.clients, &self.providers, &self.load_balancers);
     }
 
     /// Runs until `shutdown`, or until leadership is lost.
@@ -134,12 +140,16 @@ impl Operator {
         controllers: impl Future<Output = ()>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let (client, config, mut shutdown) =
-            (self.cluster.client.clone(), &self.cluster.config, pin!(shutdown));
+        let (config, mut shutdown) = (&self.cluster.config, pin!(shutdown));
+        let here = || crate::Renewer {
+            runtime: tokio::runtime::Handle::current(),
+            client: self.cluster.client.clone(),
+        };
+        let crate::Renewer { runtime, client } = self.renewer.clone().unwrap_or_else(here);
         let mut candidate = config
             .election
             .as_ref()
-            .map(|election| Candidate::new(client, &config.namespace, election, &self.transport));
+            .map(|election| Candidate::new(client, &config.namespace, election, self.transport.clone()));
         let stand_by = async {
             self.cluster.ready().await;
             if let Some(candidate) = &mut candidate {
@@ -157,7 +167,7 @@ impl Operator {
         };
         tokio::select! {
             biased;
-            error = candidate.hold() => return Err(error),
+            error = candidate.hold(&runtime) => return Err(error),
             () = self.lead(controllers, shutdown) => {}
         }
         candidate.resign().await;

@@ -49,7 +49,10 @@ fn annotation_flaw(table: &Table, key: &str, value: &str) -> Option<String> {
     let rows: Vec<_> = table.rows_for(&key).chain(PORTABLE.rows_for(&key)).collect();
     let Some(first) = rows.first() else {
         let nearest = if PORTABLE.suffix(&key).is_some() { &PORTABLE } else { table }.nearest(&key);
-        return Some(format!("is not a known key; the nearest is {}", nearest.unwrap_or_default()));
+        return Some(format!(
+            "is not a known key{}",
+            nearest.map(|key| format!("; the nearest is {key}")).unwrap_or_default()
+        ));
     };
     if for_port.is_some() && !matches!(first.scope, Scope::Listener(_)) {
         return Some(NOT_PER_PORT.into());
@@ -97,4 +100,12 @@ pub fn access(provider: &ProviderSpec, spec: &Spec, namespace: &Labels) -> Acces
         _ => Access::Denied,
     });
     levels.max().unwrap_or(Access::Denied)
+}
+
+/// A warning for a binding that joined a share group before the provider declared it.
+pub fn late_declaration(spec: &ProviderSpec, assignment: &Assignment) -> Option<String> {
+    let group = assignment.instance.share_group.as_deref()?;
+    (spec.declares(Some(group)) && !assignment.spans_namespaces).then(|| {
+        format!("share group {group} was declared after this joined it, so this stays on its namespace's own instance")
+    })
 }

@@ -18,6 +18,8 @@ use crate::{
     queue::{Priority, Queue, Requeue},
 };
 
+/// No backend follows while a provider is down, so it is checked often.
+const RECHECK: std::time::Duration = std::time::Duration::from_secs(5);
 const MOST_ORPHANS_SHOWN: usize = 100;
 
 pub struct Controller {
@@ -25,6 +27,8 @@ pub struct Controller {
     clients: Arc<Clients>,
     orphans: Arc<Orphans>,
     pub queue: Queue<String>,
+    /// From each provider's last pass, since finding orphans is too much work for every scrape.
+    pub orphan_counts: parking_lot::Mutex<std::collections::BTreeMap<String, usize>>,
 }
 
 impl Controller {
@@ -34,7 +38,13 @@ impl Controller {
         orphans: Arc<Orphans>,
         metrics: &Metrics,
     ) -> Arc<Self> {
-        Arc::new(Self { cluster, clients, orphans, queue: Queue::new(64, metrics.queue("provider")) })
+        Arc::new(Self {
+            cluster,
+            clients,
+            orphans,
+            queue: Queue::new(64, metrics.queue("provider")),
+            orphan_counts: parking_lot::Mutex::default(),
+        })
     }
 
     /// Call it before the caches fill. The future never ends.
@@ -88,6 +98,7 @@ impl Controller {
     async fn reconcile(self: Arc<Self>, name: String) -> Result<Requeue, Error> {
         let Some(provider) = self.cluster.providers.named(&name) else {
             self.clients.remove(&name);
+            self.orphan_counts.lock().remove(&name);
             return Ok(None);
         };
         // Set the finalizer first, since the check can take long. Its error is returned only after the check,
@@ -119,7 +130,8 @@ impl Controller {
             (Err(problem), _)
                 if !matches!(problem.reason, Reason::InvalidProvider | Reason::SecretMissing) =>
             {
-                Err(problem.into())
+                let requeue = Some((tokio::time::Instant::now() + RECHECK, Priority::Change));
+                Err(Error::Pausing { problem, requeue })
             }
             _ => Ok(None),
         }
@@ -150,7 +162,9 @@ impl Controller {
             status.account = Some(client.account.clone());
             status.cluster_id = Some(self.cluster.identity().id.clone());
             if !self.orphans.is_sweeping(name) {
-                news.extend(list_orphans(status, self.orphans.of(name)));
+                let orphans = self.orphans.of(name);
+                self.orphan_counts.lock().insert(name.to_owned(), orphans.len());
+                news.extend(list_orphans(status, orphans));
             }
         }
         if new.status != old.status {

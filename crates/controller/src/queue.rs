@@ -1,14 +1,17 @@
-//! A work queue: one pass at a time for a key, and changes before periodic checks.
+//! A work queue: one pass at a time for a key, and the most urgent keys first.
 //!
-//! Events that come during a pass merge into one more pass, so churn cannot starve a key. Each
-//! lane has its own workers, so a cloud that hangs holds up no other.
+//! Events that come during a pass merge into one more pass, so churn cannot starve a key. Each priority has its
+//! own workers in each lane, so neither a burst of creates nor a cloud that hangs holds up a backend change.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Display,
+    sync::Arc,
     time::Duration,
 };
 
+use fairlead_cloud_client::Caller;
+pub use fairlead_cloud_client::Urgency as Priority;
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -36,20 +39,14 @@ impl Key for InstanceKey {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Priority {
-    Change,
-    Periodic,
-}
-
 /// When a key is to come up again without an event.
 pub type Requeue = Option<(Instant, Priority)>;
 
 pub struct Queue<K> {
-    /// Workers in each lane. Periodic work gets three quarters of them at most.
+    /// Workers for each priority in each lane.
     width: usize,
     state: Mutex<State<K>>,
-    wake: Notify,
+    wake: Arc<Notify>,
     metrics: QueueMetrics,
 }
 
@@ -66,8 +63,27 @@ struct State<K> {
 type Ticket = (Priority, Instant);
 
 struct Lane<K> {
-    line: BTreeSet<(Ticket, K)>,
-    running: BTreeSet<K>,
+    lines: BTreeMap<Priority, Line<K>>,
+    /// Each with what tells its pass that backends have changed.
+    running: BTreeMap<K, Arc<Notify>>,
+}
+
+struct Line<K> {
+    waiting: BTreeSet<(Instant, K)>,
+    /// Each busy worker holds a clone.
+    busy: Arc<()>,
+}
+
+/// A pass has one until it ends, or has to wait for a rate budget or a job.
+struct Worker {
+    _busy: Arc<()>,
+    wake: Arc<Notify>,
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.wake.notify_one();
+    }
 }
 
 const FIRST_RETRY: Duration = Duration::from_millis(500);
@@ -91,7 +107,7 @@ impl<K: Key> Queue<K> {
             running: false,
             closed: false,
         };
-        Self { width, state: Mutex::new(state), wake: Notify::new(), metrics }
+        Self { width, state: Mutex::new(state), wake: Arc::default(), metrics }
     }
 
     pub fn add(&self, key: K) {
@@ -123,17 +139,17 @@ impl<K: Key> Queue<K> {
     }
 
     /// A failed pass is retried with growing pauses. Dropping the future aborts all passes.
-    pub async fn run<F>(&self, pass: impl Fn(K, Priority) -> F)
+    /// A pass gets its key, and is notified if that is added with [`Priority::Backends`] meanwhile.
+    pub async fn run<F>(&self, pass: impl Fn(K, Arc<Notify>) -> F)
     where
         F: Future<Output = Result<Requeue, Error>> + Send + 'static,
     {
         self.state.lock().running = true;
         let mut passes = JoinSet::new();
         loop {
-            for (key, (priority, since)) in self.start_due() {
-                self.metrics.wait.observe(since.elapsed().as_secs_f64());
+            for (key, caller, news) in self.start_due() {
                 let span = tracing::info_span!("reconcile", controller = self.metrics.controller, %key);
-                let work = pass(key.clone(), priority).instrument(span);
+                let work = caller.run(pass(key.clone(), news)).instrument(span);
                 passes.spawn(async move { (key, Instant::now(), work.await) });
             }
             let (closed, alarm) = {
@@ -155,7 +171,7 @@ impl<K: Key> Queue<K> {
         }
     }
 
-    fn start_due(&self) -> Vec<(K, Ticket)> {
+    fn start_due(&self) -> Vec<(K, Caller, Arc<Notify>)> {
         let mut state = self.state.lock();
         while let Some((_, key)) = state.alarms.first().filter(|(at, _)| *at <= Instant::now()).cloned() {
             if let Some(priority) = state.cancel_timer(&key) {
@@ -165,14 +181,17 @@ impl<K: Key> Queue<K> {
         let State { tickets, lanes, closed, .. } = &mut *state;
         let mut started = Vec::new();
         for lane in lanes.values_mut().filter(|_| !*closed) {
-            let workers =
-                |priority| if priority == Priority::Change { self.width } else { self.width * 3 / 4 };
-            while lane.line.first().is_some_and(|((priority, _), _)| lane.running.len() < workers(*priority))
-            {
-                let Some((ticket, key)) = lane.line.pop_first() else { break };
-                tickets.remove(&key);
-                lane.running.insert(key.clone());
-                started.push((key, ticket));
+            for (priority, line) in &mut lane.lines {
+                while Arc::strong_count(&line.busy) <= self.width
+                    && let Some((since, key)) = line.waiting.pop_first()
+                {
+                    self.metrics.wait.observe(since.elapsed().as_secs_f64());
+                    tickets.remove(&key);
+                    let worker = Worker { _busy: line.busy.clone(), wake: self.wake.clone() };
+                    // The pass itself knows which of its calls change backends.
+                    let caller = Caller::new(Priority::Change.max(*priority), worker);
+                    started.push((key.clone(), caller, lane.running.entry(key).or_default().clone()));
+                }
             }
         }
         self.metrics.depth.set(tickets.len().try_into().unwrap_or(i64::MAX));
@@ -185,6 +204,8 @@ impl<K: Key> Queue<K> {
         let again = if let Ok(again) = *result {
             state.failures.remove(&key);
             again
+        } else if let Err(Error::Pausing { requeue, .. }) = *result {
+            requeue
         } else {
             let pause = back_off(state.failures.entry(key.clone()).or_default());
             Some((Instant::now() + pause, Priority::Change))
@@ -197,28 +218,40 @@ impl<K: Key> Queue<K> {
         let ticket = state.tickets.get(&key).copied();
         let lane = state.lane(&key);
         lane.running.remove(&key);
-        lane.line.extend(ticket.map(|ticket| (ticket, key)));
+        if let Some((priority, since)) = ticket {
+            lane.line(priority).insert((since, key));
+        }
+    }
+}
+
+impl<K> Lane<K> {
+    fn line(&mut self, priority: Priority) -> &mut BTreeSet<(Instant, K)> {
+        let new = || Line { waiting: BTreeSet::new(), busy: Arc::default() };
+        &mut self.lines.entry(priority).or_insert_with(new).waiting
     }
 }
 
 impl<K: Key> State<K> {
     fn lane(&mut self, key: &K) -> &mut Lane<K> {
-        let new = || Lane { line: BTreeSet::new(), running: BTreeSet::new() };
+        let new = || Lane { lines: BTreeMap::new(), running: BTreeMap::new() };
         self.lanes.entry(key.lane().unwrap_or_default().to_owned()).or_insert_with(new)
     }
 
     fn enqueue(&mut self, key: K, priority: Priority) {
+        if let Some(news) = self.lane(&key).running.get(&key).filter(|_| priority == Priority::Backends) {
+            news.notify_one();
+        }
         let (old, new) = (self.tickets.get(&key).copied(), (priority, Instant::now()));
         if old.is_some_and(|old| old <= new) {
             return;
         }
         self.tickets.insert(key.clone(), new);
         let lane = self.lane(&key);
-        if let Some(old) = old {
-            lane.line.remove(&(old, key.clone()));
+        if let Some((priority, since)) = old {
+            lane.line(priority).remove(&(since, key.clone()));
         }
-        if !lane.running.contains(&key) {
-            lane.line.insert((new, key));
+        if !lane.running.contains_key(&key) {
+            lane.line(priority).insert((new.1, key));
         }
     }
 
@@ -231,8 +264,6 @@ impl<K: Key> State<K> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use tokio::time::{sleep, timeout};
 
     use super::*;

@@ -61,15 +61,28 @@ impl ClusterArgs {
     }
 }
 
-pub async fn operator(config: Config, registry: &Registry) -> anyhow::Result<Operator> {
+async fn client() -> anyhow::Result<kube::Client> {
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds")]
     let _already_installed = rustls::crypto::ring::default_provider().install_default();
     // Its message has all the causes already.
     let found = kube::Config::infer()
         .await
         .map_err(|error| anyhow!("cannot find a cluster; set KUBECONFIG: {error}"))?;
-    let client =
-        kube::Client::try_from(found).map_err(|error| anyhow!("cannot connect to the cluster: {error}"))?;
+    kube::Client::try_from(found).map_err(|error| anyhow!("cannot connect to the cluster: {error}"))
+}
+
+/// Starts a thread for the Lease, with a connection of its own.
+pub async fn renewer() -> anyhow::Result<fairlead_controller::Renewer> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name("lease".into())
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(fairlead_controller::Renewer { client: handle.spawn(client()).await??, runtime: handle })
+}
+
+pub async fn operator(config: Config, registry: &Registry) -> anyhow::Result<Operator> {
+    let client = client().await?;
     let transport = Https::new().context("cannot set up HTTPS")?;
     Ok(Operator::new(client, Arc::new(transport), DRIVERS, config, registry)?)
 }

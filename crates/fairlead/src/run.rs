@@ -67,7 +67,11 @@ impl RunArgs {
         let registry = Registry::new();
         #[cfg(target_os = "linux")]
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
-        let operator = operator(config, &registry).await?;
+        let elects = config.election.is_some();
+        let mut operator = operator(config, &registry).await?;
+        if elects {
+            operator = operator.renew_lease_with(crate::connect::renewer().await?);
+        }
         let listener = TcpListener::bind(self.listen)
             .await
             .with_context(|| format!("cannot listen on {}", self.listen))?;

@@ -116,6 +116,7 @@ impl Capabilities {
             Fault::Quota(quota) => self.over_quota(quota, &error.to_string()),
             Fault::Protected => Reason::DeleteProtected.because(error.to_string()),
             Fault::Auth => Reason::CredentialsRejected.because(error.to_string()),
+            Fault::ClockSkew => Reason::ClockSkew.because(error.to_string()),
             fault if fault.is_definite() => Reason::CloudRefused.because(error.to_string()),
             _ => Reason::CloudUnavailable.because(error.to_string()),
         }

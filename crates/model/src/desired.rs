@@ -20,6 +20,8 @@ pub struct Desired {
     pub policy_flaw: Option<Problem>,
     /// The provider's tags, for all that we create.
     pub tags: Tags,
+    /// The provider's `enforce`, so that a message can tell who asked for an option.
+    pub enforced: crate::Annotations,
     /// This cluster's nodes, where the backend list of an existing instance can hold others too.
     pub cluster_servers: BTreeSet<ServerId>,
     /// Goes into idempotency tokens. The same across retries and restarts, and different after a
@@ -30,8 +32,17 @@ pub struct Desired {
 impl Desired {
     /// With no policy and no quota.
     pub fn new(capabilities: &'static Capabilities, bindings: Vec<Binding>) -> Self {
-        let (quotas, tags, cluster_servers, token_seed) = Default::default();
-        Self { capabilities, bindings, quotas, policy_flaw: None, tags, cluster_servers, token_seed }
+        let (quotas, tags, enforced, cluster_servers, token_seed) = Default::default();
+        Self {
+            capabilities,
+            bindings,
+            quotas,
+            policy_flaw: None,
+            tags,
+            enforced,
+            cluster_servers,
+            token_seed,
+        }
     }
 }
 
@@ -42,9 +53,7 @@ pub struct Binding {
     pub instance_tag: OwnerTag,
     pub spec: Arc<Spec>,
     pub goal: Goal,
-    /// The planner takes no step for this binding, as when it is paused. What it has in the cloud stays its
-    /// own.
-    pub is_read_only: bool,
+    pub writes: Writes,
     pub access: Access,
     /// The instance that the Service names by its ID, which is therefore never deleted.
     pub named: Option<InstanceId>,
@@ -53,7 +62,20 @@ pub struct Binding {
     pub backends: BTreeMap<Port, WantedBackends>,
 }
 
+/// Which steps may be taken for a binding. With none, it still keeps what it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Writes {
+    All,
+    /// Only [urgent ones](crate::Plan::urgent_steps), as while it pauses after a failure.
+    BackendsOnly,
+    None,
+}
+
 impl Binding {
+    pub fn is_read_only(&self) -> bool {
+        self.writes != Writes::All
+    }
+
     /// Whether the spec's instance ID was written by a controller to note which instance it made. Unlike an
     /// ID from the user, that is no request to use an existing instance.
     pub fn has_noted_id(&self) -> bool {

@@ -29,6 +29,8 @@ pub enum Fault {
     Unreachable,
     /// The credentials are wrong or expired.
     Auth,
+    /// The request's time is too far from the cloud's.
+    ClockSkew,
     /// The thing that the call is about does not exist. A missing thing that it only refers to,
     /// such as a certificate or a backend, is `Refused`.
     NotFound,
@@ -54,7 +56,7 @@ impl Fault {
             Self::Busy => "busy",
             Self::Uncertain => "server_error",
             Self::Unreachable => "unreachable",
-            Self::Auth => "auth",
+            Self::Auth | Self::ClockSkew => "auth",
             Self::NotFound => "not_found",
             Self::Conflict => "conflict",
             Self::Quota(_) => "quota",
@@ -87,9 +89,7 @@ impl Quota {
         match self {
             Self::Instances => "raise it, or share an instance",
             Self::ListenersPerInstance => "raise it, or use fewer ports",
-            Self::BackendsPerInstance | Self::GroupsPerBackend => {
-                "raise it, set externalTrafficPolicy to Local, or choose nodes with a backend label"
-            }
+            Self::BackendsPerInstance | Self::GroupsPerBackend => "raise it, or use fewer backends",
             Self::Other => "raise it",
         }
     }

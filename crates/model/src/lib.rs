@@ -30,7 +30,7 @@ mod testing;
 
 pub use applied::{Applied, Undo};
 pub use capabilities::{AclKind, Capabilities, Layout, ListenerTraits, Predecessor};
-pub use desired::{Access, Binding, Desired, Goal, History, Quotas, WantedBackends};
+pub use desired::{Access, Binding, Desired, Goal, History, Quotas, WantedBackends, Writes};
 pub use error::{CloudError, Fault, Quota};
 pub use ids::{AccountId, AclId, AddressId, GroupId, GroupLabel, InstanceId, ServerId};
 pub use ipnet::IpNet;
@@ -41,12 +41,12 @@ pub use observed::{
 };
 pub use options::{Options, Tags};
 pub use owner_tag::{Digest, Owner, OwnerTag, Ownership, ServiceName, VendorTag};
-pub use plan::{KnownFailures, Outcome, Plan, plan};
+pub use plan::{KnownFailures, Outcome, Plan, Refusal, plan};
 pub use problem::{Problem, Reason, some_of};
 pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider, Sweep};
 pub use reading::{
-    Annotations, Complaint, MAX_LIST_ITEMS, MAX_PORTS, Policy, Reading, Rules, ServiceFacts, ServicePort,
-    creation_defaults, read, read_spec,
+    Annotations, Complaint, MAX_ANNOTATIONS, MAX_LIST_ITEMS, MAX_PORTS, Policy, Reading, Rules, ServiceFacts,
+    ServicePort, creation_defaults, read, read_spec,
 };
 pub use resource::Resource;
 pub use selector::{Selector, SelectorError};

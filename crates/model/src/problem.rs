@@ -35,6 +35,14 @@ macro_rules! reasons {
 
 reasons! {
     Ready: "The cloud matches the Service.",
+    Serving: "Every port has a listener with a backend that leads to a ready pod.",
+    NoEndpoints: "No pod of the Service is ready. That is normal if it is scaled to zero or still starting. Otherwise check its selector and its pods.",
+    NoTargetPort: "The Service has pods, but none has the port that its `targetPort` names. Correct the name.",
+    NoEligibleNodes: "The Service has ready pods, but every node that could lead to them is excluded or not Ready.",
+    NoListener: "A port has no running listener. `Ready` says why, unless the listeners are yours to make.",
+    NoBackends: "None of a port's backends that lead to a ready pod is registered. `Ready` says why.",
+    ZeroWeight: "Every backend has the weight 0, as asked.",
+    BackendsUnhealthy: "Every backend of a port failed the cloud's health check when it was last read. Check the health check's options and the security groups.",
     Accepted: "The Service is valid.",
     Ignored: "The Service is valid, but a part of it has no effect. The message says which: correct or remove it.",
     Provisioning: "Work is in progress. Wait.",
@@ -51,7 +59,7 @@ reasons! {
     NoProvider: "No LoadBalancerProvider serves the Service. Create one, or add the Service's class to `classes`.",
     AmbiguousProvider: "Several providers could serve the Service. Name one with `fairlead.dev/provider`.",
     ProviderNotReady: "The provider cannot reach its cloud. See `kubectl get lbproviders -o wide`.",
-    ImmutableOption: "An option that is fixed at creation was edited. Traffic goes on. Undo the edit, or create a new Service.",
+    ImmutableOption: "An option that is fixed at creation was edited. Traffic goes on. Undo the edit, on the Service or in the provider's `enforce`, or create a new Service.",
     OptionConflict: "The Service disagrees with the instance, or with an earlier Service on it. Make them agree.",
     PortConflict: "Another holds the port. The Service takes it when it is freed.",
     AwaitingInstanceId: "The Service says that its instance is yours, but not which one. Annotate the ID.",
@@ -73,6 +81,7 @@ reasons! {
     InvalidProvider: "The provider's spec is wrong. The message names the field. Until a mistake in its policy is mended, no Service gets a new instance or port.",
     SecretMissing: "The provider's Secret, or a key in it, is missing from the operator's namespace.",
     CredentialsRejected: "The cloud rejects the provider's credentials.",
+    ClockSkew: "The cloud refuses the time in the operator's requests. Set the clock of the node that the operator runs on.",
     WrongAccount: "The credentials are for another account than the one that holds the provider's instances. Restore the old account's.",
     WrongClusterId: "The provider's instances were tagged under another cluster ID, and would all seem to be gone. Pass the `--cluster-id` that the message names.",
     Orphaned: "An instance, listener, group, EIP or ACL bears this cluster's owner tag and has no Service. See `fairlead orphans`.",
@@ -92,6 +101,11 @@ pub struct Problem {
 }
 
 impl Reason {
+    /// Whether it says that a Service is not serving for a cause that its owner may well intend.
+    pub fn is_idle(self) -> bool {
+        matches!(self, Self::NoEndpoints | Self::ZeroWeight)
+    }
+
     /// Whether a take-over goes ahead although this would remain.
     pub fn lets_take_over(self) -> bool {
         matches!(self, Self::BackendsRefused | Self::ImmutableOption)

@@ -188,6 +188,16 @@ impl Change {
     }
 
     pub fn is_about_backends(&self) -> bool {
-        matches!(self, Self::AddBackends { .. } | Self::WeighBackends { .. } | Self::RemoveBackends { .. })
+        self.backend_group().is_some()
+    }
+
+    /// The backend group whose backends it changes.
+    pub fn backend_group(&self) -> Option<&GroupId> {
+        match self {
+            Self::AddBackends { group, .. }
+            | Self::WeighBackends { group, .. }
+            | Self::RemoveBackends { group, .. } => Some(group),
+            _ => None,
+        }
     }
 }

@@ -34,7 +34,8 @@ fn classify(action: Action, status: u16, code: &str) -> Fault {
     match code {
         _ if code.contains("RateLimit") => Fault::Throttled,
         // Each attempt is signed anew, which mends a request that expired on its way.
-        "LastOperationNotFinished" | "EipUnbindFailed" | "RequestExpired" => Fault::Busy,
+        "LastOperationNotFinished" | "EipUnbindFailed" => Fault::Busy,
+        "RequestExpired" => Fault::ClockSkew,
         "InternalError" | "Http400" => Fault::Uncertain,
         "InstanceNotFound"
         | "ListenerNotFound"

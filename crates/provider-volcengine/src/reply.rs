@@ -88,7 +88,8 @@ fn classify(action: Action, code: &str) -> Option<Fault> {
         ("QuotaExceed" | "QuotaExceeded", name) => Fault::Quota(
             QUOTA_NAMES.iter().find(|(_, known)| *known == name).map_or(Quota::Other, |(quota, _)| *quota),
         ),
-        ("InvalidAuthorization" | "InvalidCredential" | "InvalidTimestamp", _) => Fault::Auth,
+        ("InvalidAuthorization" | "InvalidCredential", _) => Fault::Auth,
+        ("InvalidTimestamp", _) => Fault::ClockSkew,
         _ => return None,
     })
 }

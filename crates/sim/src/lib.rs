@@ -45,6 +45,7 @@ pub const VKE_CREATED_ID: &str =
     "service.beta.kubernetes.io/system-volcengine-loadbalancer-create-response-id";
 /// The types of a Service's conditions.
 pub const READY: &str = "fairlead.dev/Ready";
+pub const SERVING: &str = "fairlead.dev/Serving";
 pub const ACCEPTED: &str = "fairlead.dev/Accepted";
 
 /// Makes the tests `<story>::slb` and so on from each `async fn <story>(Cloud)`.

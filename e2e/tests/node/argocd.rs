@@ -41,7 +41,15 @@ async fn health_follows_the_ready_condition_and_else_the_address() -> Result<()>
         let ready = json!({"type": "Ready", "status": status, "reason": reason, "message": "why", "observedGeneration": 1});
         json!({"kind": "LoadBalancerProvider", "metadata": {"generation": generation}, "status": {"conditions": [ready]}})
     };
+    let not_serving = |reason: &str| {
+        let mut object = ours("True", "Ready");
+        object["status"]["conditions"][1] =
+            json!({"type": "fairlead.dev/Serving", "status": "False", "reason": reason, "message": "why"});
+        object
+    };
     for (object, expected) in [
+        (not_serving("NoEndpoints"), "Healthy"),
+        (not_serving("BackendsUnhealthy"), "Degraded"),
         (service("ClusterIP", Value::Null), "Healthy"),
         (service("LoadBalancer", json!({"loadBalancer": {}})), "Progressing"),
         (service("LoadBalancer", json!({"loadBalancer": address})), "Healthy"),

@@ -1,5 +1,6 @@
 //! The controllers' only way to Kubernetes: caches to read, and guarded writes. It knows no controller.
 
+mod events;
 mod facts;
 mod keys;
 mod pools;
@@ -23,7 +24,7 @@ pub use keys::{Index, InstanceKey, ObjectKey};
 use kube::{Client, ResourceExt};
 pub use pools::{Pools, pool_ingress, pool_resource, pool_service_key, serves};
 pub use requests::{Writable, list, request};
-pub use service::{ServiceView, service_facts, source_hash};
+pub use service::{ServiceView, service_facts, source_hash, users_annotations};
 pub use store::{Cached, Change, Store};
 use tokio::time::sleep;
 
@@ -45,6 +46,7 @@ pub struct Cluster {
     pub pool_services: Store<PoolService>,
     identity: OnceLock<Identity>,
     live_reads: Concurrency,
+    recent_events: events::RecentEvents,
 }
 
 /// Tells this cluster's owner tags from those of others.
@@ -82,6 +84,7 @@ impl Cluster {
             pool_services: Store::default(),
             identity: OnceLock::new(),
             live_reads: Concurrency::new(8),
+            recent_events: events::RecentEvents::default(),
         }
     }
 

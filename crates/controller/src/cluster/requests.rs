@@ -3,20 +3,16 @@
 use std::{fmt::Debug, time::Duration};
 
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PoolService, names};
-use k8s_openapi::{
-    api::{core::v1::Service, events::v1::Event},
-    apimachinery::pkg::apis::meta::v1::MicroTime,
-};
+use k8s_openapi::api::core::v1::Service;
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
-    runtime::events::EventType,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams, Preconditions},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Cached, Cluster, Crd, ObjectKey, Store};
-use crate::{Error, conditions};
+use crate::Error;
 
 /// A kind that we write, and cache whole.
 pub trait Writable:
@@ -190,31 +186,5 @@ impl Cluster {
             Ok(_) | Err(_) => K::store(self).forget(object.meta()),
         }
         Ok(())
-    }
-
-    /// Logs the state, and records an Event if users should hear of it. A lost Event is not retried.
-    pub async fn announce<K: Writable>(&self, object: &K, state: &conditions::State) {
-        let Some(event_type) = state.event_type() else { return };
-        tracing::info!(reason = %state.reason, detail = state.message, "status changed");
-        let namespace = object.namespace().unwrap_or_else(|| "default".into());
-        let event = Event {
-            metadata: ObjectMeta {
-                name: Some(format!("{}.{:016x}", object.name_any(), fastrand::u64(..))),
-                ..ObjectMeta::default()
-            },
-            event_time: Some(MicroTime(jiff::Timestamp::now())),
-            regarding: Some(object.object_ref(&())),
-            type_: Some(if event_type == EventType::Warning { "Warning" } else { "Normal" }.into()),
-            reason: Some(state.reason.name().into()),
-            note: Some(conditions::shortened(&state.message, 1024).into()),
-            action: Some("Reconcile".into()),
-            reporting_controller: Some("fairlead.dev/operator".into()),
-            reporting_instance: Some(names::MANAGER.into()),
-            ..Event::default()
-        };
-        let api = Api::namespaced(self.client.clone(), &namespace);
-        if let Err(error) = request("record an Event", api.create(&PostParams::default(), &event)).await {
-            tracing::debug!(%error);
-        }
     }
 }

@@ -101,10 +101,18 @@ pub fn source_hash(
     service: &Service,
     pool_service: Option<&PoolService>,
 ) -> String {
-    let ours =
-        [Some(names::HINT), capabilities.predecessor.skip_annotation, capabilities.predecessor.id_annotation];
-    let annotations = service.annotations().iter().filter(|(key, _)| !ours.contains(&Some(key.as_str())));
+    let annotations = users_annotations(capabilities, service);
     let overrides = pool_service.map(ResourceExt::annotations).filter(|all| !all.is_empty());
     let source = (annotations.collect::<Vec<_>>(), overrides, &service.spec);
     Digest::of(&[&serde_json::to_string(&source).unwrap_or_default()]).to_string()
+}
+
+/// A Service's annotations, less those that the operator writes.
+pub fn users_annotations<'a>(
+    capabilities: &Capabilities,
+    service: &'a Service,
+) -> impl Iterator<Item = (&'a String, &'a String)> {
+    let ours =
+        [Some(names::HINT), capabilities.predecessor.skip_annotation, capabilities.predecessor.id_annotation];
+    service.annotations().iter().filter(move |(key, _)| !ours.contains(&Some(key.as_str())))
 }

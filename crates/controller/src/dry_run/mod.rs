@@ -165,7 +165,7 @@ impl DryRun {
         let mut bindings: Vec<_> = bindings.into_iter().map(|(_, binding)| binding).collect();
         let results = self.load_balancers.preview(&key, &mut bindings).await;
         for (((_, report), binding), result) in reports.iter_mut().zip(&bindings).zip(results) {
-            match result.unwrap_or_else(|| Err(unread())) {
+            match result.result.unwrap_or_else(|| Err(unread())) {
                 Ok(_) if binding.life == Life::Frozen => {}
                 Ok(planned) => self.fill_in(report, binding, planned).await,
                 Err(problem) => report.problems.push(problem),

@@ -7,7 +7,8 @@ use std::{
 
 use fairlead_api::names::yurt;
 use fairlead_model::{
-    BackendMode, BackendRule, Capabilities, Host, IpFamily, Layout, ListenerSpec, PodHost, Spec,
+    BackendMode, BackendRule, Capabilities, Host, IpFamily, Layout, ListenerSpec, PodHost, Problem, Reason,
+    Spec,
 };
 
 use crate::cluster::{Endpoint, Node, PodPhase, PodRef, Slice};
@@ -82,6 +83,42 @@ impl<'a> BackendSelector<'a> {
             candidates.extend(self.last_resort(listener));
         }
         self.weigh(candidates)
+    }
+
+    /// What keeps a port from serving, whatever the cloud has.
+    pub fn lack_of_pods(&self, listener: &ListenerSpec) -> Option<Problem> {
+        let rule = &self.spec.backends;
+        // Under `Cluster`, a node passes traffic on to pods on any other, in any pool.
+        let goes_anywhere = rule.mode == BackendMode::Nodes && !rule.local;
+        let has_the_port = |slice: &&Arc<Slice>| slice.ports.iter().any(|(name, _)| *name == listener.name);
+        let pods_in =
+            |slice: &'a Arc<Slice>| slice.endpoints.iter().filter(|it| goes_anywhere || self.concerns(it));
+        let pods: Vec<_> = self.slices.iter().filter(has_the_port).flat_map(pods_in).collect();
+        let is_usable = |node: &Node| self.is_eligible(node) && self.is_up(node);
+        let is_reachable = |pod: &&Endpoint| match self.node_of(pod) {
+            _ if rule.mode == BackendMode::Pods => true,
+            Some(node) if self.capabilities.mixed_groups && is_virtual(node) => true,
+            _ if goes_anywhere => self.nodes.iter().any(|node| is_usable(node)),
+            node => node.is_some_and(is_usable),
+        };
+        let ready: Vec<_> = pods.iter().copied().filter(|pod| pod.phase == PodPhase::Ready).collect();
+        if ready.iter().any(is_reachable) {
+            None
+        } else if !ready.is_empty() {
+            Some(
+                Reason::NoEligibleNodes
+                    .because("every node that could lead to a ready pod is excluded or not Ready"),
+            )
+        } else if !pods.is_empty() {
+            Some(Reason::NoEndpoints.because("the Service has pods, but none is ready"))
+        } else if self.slices.iter().flat_map(pods_in).next().is_some() {
+            Some(Reason::NoTargetPort.because(format!("no pod has the targetPort {}", listener.target_port)))
+        } else {
+            Some(
+                Reason::NoEndpoints
+                    .because("the Service has no pod: it is scaled to zero, or its selector matches none"),
+            )
+        }
     }
 
     fn nodes_for(&self, listener: &ListenerSpec) -> Vec<Candidate> {

@@ -41,6 +41,8 @@ pub struct AdmittedBinding {
     /// Why the binding is not accepted.
     pub problem: Option<Problem>,
     pub warning: Option<String>,
+    /// Of its Service's annotations, and its own. A change is a user's wish for a fresh look at the cloud.
+    pub annotations: fairlead_model::Digest,
     /// Ports that the Service no longer has. Their nodePort may be another Service's by now.
     pub dead_ports: BTreeSet<Port>,
 }
@@ -110,6 +112,7 @@ impl AdmittedBinding {
             is_resumed: object.is_bound() || object.is_being_recovered(),
             problem: prohibition.or(request.problem).filter(|_| life.goal().stays()),
             warning: request.warning,
+            annotations: admission.annotations(),
             dead_ports: request.dead_ports,
             spec: Arc::new(request.spec),
             capabilities,
@@ -124,6 +127,10 @@ impl AdmittedBinding {
 
     pub fn service(&self) -> ObjectKey {
         ObjectKey::service_of(&self.object)
+    }
+
+    pub fn publishes_bound_addresses(&self) -> bool {
+        self.spec.publish.addresses == fairlead_model::PublishedAddresses::Bound
     }
 
     pub fn is_read_only(&self) -> bool {
@@ -194,6 +201,15 @@ pub fn persons_assignment(
 }
 
 impl Admission<'_> {
+    fn annotations(&self) -> fairlead_model::Digest {
+        let service = self.cluster.services.get(&ObjectKey::service_of(self.object));
+        let users =
+            service.iter().flat_map(|service| crate::cluster::users_annotations(self.capabilities, service));
+        let own = self.object.annotations().iter().filter(|_| !self.object.is_projected());
+        let parts: Vec<_> = users.chain(own).flat_map(|(key, value)| [key.as_str(), value]).collect();
+        fairlead_model::Digest::of(&parts)
+    }
+
     fn last_applied(&self) -> Option<Spec> {
         self.object.last_applied_spec()
     }
@@ -302,7 +318,8 @@ impl Admission<'_> {
         };
         in_force.instance = spec.load_balancer.instance.clone();
         in_force.instance.inherited &= asked.instance.inherited;
-        let warnings: Vec<_> = reading.warnings.iter().map(ToString::to_string).collect();
+        let mut warnings: Vec<_> = reading.warnings.iter().map(ToString::to_string).collect();
+        warnings.extend(policy::late_declaration(&self.provider.spec, &object.assignment()));
         Request {
             named: in_force.instance.id.clone().filter(|_| !in_force.instance.inherited),
             dead_ports: dead_ports(&in_force, &service.unwrap_or_default()),

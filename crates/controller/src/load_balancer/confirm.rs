@@ -1,10 +1,8 @@
 //! A cache can be behind, so creating an instance and tearing down are first confirmed by a live read of the
 //! API server. A mistake in either costs money or an address.
 
-use std::collections::BTreeSet;
-
 use fairlead_api::{LoadBalancerBinding, PoolService, names};
-use fairlead_model::{Change, OwnerTag, Step};
+use fairlead_model::{Change, Step};
 use k8s_openapi::api::core::v1::Service;
 
 use super::{AdmittedBinding, Controller, Life, binding::awaits_an_edit, converge::Abort, pass::Pass};
@@ -14,8 +12,7 @@ use crate::{
 };
 
 impl Pass<'_> {
-    /// `confirmed` has the bindings that were read live in this pass.
-    pub(super) async fn confirm(&self, step: &Step, confirmed: &mut BTreeSet<OwnerTag>) -> Result<(), Abort> {
+    pub(super) async fn confirm(&mut self, step: &Step) -> Result<(), Abort> {
         // These steps take the address away from every binding on the instance, so all are checked.
         let is_irreversible = matches!(
             step.change,
@@ -29,8 +26,11 @@ impl Pass<'_> {
                 return Err(Abort::Superseded);
             }
             let needs_live_read = tears_down || matches!(step.change, Change::CreateInstance(_));
-            if needs_live_read && (confirmed.insert(binding.owner.owner_tag) || is_irreversible) {
+            if needs_live_read
+                && (is_irreversible || !self.progress.confirmed.contains(&binding.owner.owner_tag))
+            {
                 self.controller.confirm(binding).await?;
+                self.progress.confirmed.insert(binding.owner.owner_tag);
             }
         }
         Ok(())

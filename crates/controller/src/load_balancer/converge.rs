@@ -1,33 +1,22 @@
-//! Plans and applies until there is nothing left to do.
+//! Plans and applies until there is nothing left to do. Changes of backends always go first.
 
 use std::collections::BTreeSet;
 
-use fairlead_model::{
-    Change, CloudError, CloudResult, Desired, Fault, GroupId, InstanceId, Observed, OwnerTag, Plan, Problem,
-    Step, plan,
-};
+use fairlead_model::{Change, GroupId, InstanceId, OwnerTag, Plan, Problem, Reason, Step, plan};
 use tokio::time::Instant;
 
-use super::{observe::Observation, pass::Pass};
-use crate::{Error, cluster::InstanceKey, steps};
+use super::{observe::Trust, pass::Pass};
+use crate::{Error, cluster::InstanceKey};
 
 /// Why a pass ended early.
 pub enum Abort {
-    Cloud(CloudError),
+    /// Every binding is pausing after a failure.
+    Failing,
     Cluster(Error),
     /// A binding or its Service changed during the pass, or the operator is stopping.
     Superseded,
-    /// The plan assumes that a resource does not exist, but the cloud may just not show it yet.
-    NotYetVisible {
-        until: Instant,
-        refusal: Option<Problem>,
-    },
-}
-
-impl From<CloudError> for Abort {
-    fn from(error: CloudError) -> Self {
-        Self::Cloud(error)
-    }
+    /// The plan assumes that a resource does not exist, but the cloud may just not show it until then.
+    NotYetVisible(Instant),
 }
 
 impl From<Error> for Abort {
@@ -38,255 +27,152 @@ impl From<Error> for Abort {
 
 /// What has happened so far in one pass.
 #[derive(Default)]
-struct Progress {
+pub struct Progress {
     /// The bindings whose Service was read live.
-    confirmed: BTreeSet<OwnerTag>,
+    pub confirmed: BTreeSet<OwnerTag>,
     /// The bindings whose status says that work has begun.
-    announced: BTreeSet<OwnerTag>,
-    /// Each step that was tried, and how often.
-    tried: Vec<(Step, u8)>,
-    refusal: Option<Problem>,
+    pub announced: BTreeSet<OwnerTag>,
+    /// Each step that was tried for the present backends, and how often.
+    pub tried: Vec<(Step, u8)>,
+    /// The last step that the cloud refused, with its binding.
+    pub refusal: Option<(OwnerTag, Problem)>,
+    /// The last call that failed with no clear answer.
+    pub failure: Option<Problem>,
     /// The backend groups that a backend was added to.
-    filled: BTreeSet<GroupId>,
+    pub filled: BTreeSet<GroupId>,
+    /// The changes of backends since the slow work that is under way began.
+    pub taken_meanwhile: Vec<Step>,
+    pub backends_changed_at: Option<Instant>,
+    /// How often the desired backends have been worked out.
+    pub updates: usize,
+    /// How often newer changes have cut into the urgent steps that are being taken.
+    pub interruptions: usize,
+    /// How often a failed change of backends has left the cloud's state unknown.
+    pub doubts: usize,
     /// The instance was retained or released, so it no longer bears the binding's owner tag.
-    handed_over: bool,
+    pub handed_over: bool,
+    /// The bindings whose used-up quota is in their status already.
+    reported: BTreeSet<OwnerTag>,
 }
 
-/// A removal that would leave fewer backends than this reads the backend group first: someone may have
-/// removed those few in the cloud's console, and the removal would then empty it.
-const FEW_BACKENDS: usize = 4;
-
-/// If one pass plans the same step more often than this, the cloud is not keeping the change.
-const MOST_TRIES: u8 = 3;
-
 impl Pass<'_> {
-    /// Returns the final plan, which has no steps left, and the cloud state that it was made from. That state
-    /// is also cached for the next pass.
-    pub(super) async fn converge(&mut self, desired: &mut Desired) -> Result<(Plan, Observed), Abort> {
-        let mut progress = Progress::default();
-        let mut kept = self.recall();
+    /// Returns the final plan, which has no steps left.
+    pub(super) async fn converge(&mut self) -> Result<Plan, Abort> {
+        self.update_desired().await?;
+        self.recall();
         loop {
-            let mut observation = match kept.take() {
-                Some(observation) => observation,
-                None => self.observe().await?,
-            };
-            self.update(desired, &observation);
-            let plan = plan(desired, &observation.observed, &self.memory.known_failures);
-            if let Some(until) = observation.second_look {
-                return Err(Abort::NotYetVisible { until, refusal: progress.refusal });
-            }
-            if self.rests_on_absence(&plan, &observation) && !observation.proves_absence {
-                match self.visible_by().filter(|at| *at > Instant::now()) {
-                    Some(until) => return Err(Abort::NotYetVisible { until, refusal: progress.refusal }),
-                    None => continue,
+            let plan = self.plan(Trust::Outdated);
+            match &plan {
+                Some(plan) if !plan.urgent_steps.is_empty() => {
+                    self.apply_urgent(plan).await?;
+                    continue;
                 }
+                Some(_) => self.backends_have_followed(),
+                None => {}
             }
-            if plan.steps.is_empty() {
-                self.memory.observation = (!progress.handed_over).then(|| observation.clone());
-                return Ok((plan, observation.observed));
+            if self.own_bindings().all(|binding| self.memory.failures.of(binding.owner.owner_tag).is_some()) {
+                return Err(Abort::Failing);
             }
-            // Backend changes and deletes may run on cached state: the first are frequent and easy to
-            // repair, and a delete reads the owner tag again.
-            let routine = |step: &Step| step.change.is_about_backends() || self.deletes_own(&step.change);
-            if (observation.fresh || plan.steps.iter().all(routine))
-                && self.apply_all(&plan, &mut observation, &mut progress).await?
-            {
-                kept = Some(observation);
+            let Some(plan) = plan.filter(|plan| self.trust() >= self.trust_needed_for(plan)) else {
+                self.observe().await?;
+                continue;
+            };
+            if self.rests_on_an_unproven_absence(&plan) {
+                match self.visible_by().filter(|at| *at > Instant::now()) {
+                    Some(until) => return Err(Abort::NotYetVisible(until)),
+                    None => self.observe().await?,
+                }
+            } else if plan.steps.is_empty() && self.memory.wants_health {
+                self.memory.wants_health = false;
+                self.read_health().await;
+            } else if plan.steps.is_empty() {
+                return Ok(plan);
+            } else {
+                self.report_used_up_quotas(&plan).await?;
+                self.apply_all(&plan).await?;
             }
         }
     }
 
-    fn deletes_own(&self, change: &Change) -> bool {
-        matches!(change, Change::DeleteInstance { owner_tag, .. } if self.bindings.iter().all(|binding| binding.owner.owner_tag == *owner_tag))
-    }
-
-    fn update(&self, desired: &mut Desired, observation: &Observation) {
+    /// `None` if what is known of the cloud is trusted less than `least`.
+    pub(super) fn plan(&mut self, least: Trust) -> Option<Plan> {
+        self.update_writes();
+        let observed = &self.memory.observation.as_ref().filter(|it| it.trust >= least)?.observed;
         let founder = self.bindings.iter().find(|binding| binding.life.goal().stays());
         let founder = founder.and_then(|binding| binding.object.metadata.uid.as_deref()).unwrap_or_default();
         let dead = self.memory.dead.as_ref().map_or("", InstanceId::as_str);
-        desired.token_seed = format!("{founder} {dead} {}", self.memory.unconfirmed_creates);
-        desired.quotas.instances_used_up = observation.observed.instance.is_none()
-            && self.client.inventory.reserve(self.instance_quota()).is_none();
+        self.desired.token_seed = format!("{founder} {dead} {}", self.memory.unconfirmed_creates);
+        self.desired.quotas.instances_used_up =
+            observed.instance.is_none() && self.client.inventory.reserve(self.instance_quota()).is_none();
+        Some(plan(&self.desired, observed, &self.memory.known_failures))
     }
 
-    fn instance_quota(&self) -> Option<usize> {
+    pub(super) fn instance_quota(&self) -> Option<usize> {
         self.provider.spec.quotas().instances.map(usize::from)
     }
 
-    /// Whether the plan relies on a resource not existing. If the cloud merely does not show it yet, the plan
-    /// would create a duplicate, or end a teardown and leave the resource behind.
-    fn rests_on_absence(&self, plan: &Plan, observation: &Observation) -> bool {
+    /// Backend changes and deletes may run on cached state: the first are frequent and easy to repair, and a
+    /// delete reads the owner tag again. So may one attempt to open a port on an instance that had no room for it.
+    fn trust_needed_for(&self, plan: &Plan) -> Trust {
+        let is_routine = |step: &Step| match &step.change {
+            Change::DeleteInstance { owner_tag, .. } => {
+                self.bindings.iter().all(|binding| binding.owner.owner_tag == *owner_tag)
+            }
+            change => change.is_about_backends(),
+        };
+        let opens_a_port = |step: &Step| {
+            step.change.is_about_backends()
+                || matches!(
+                    step.change,
+                    Change::CreateGroup(_) | Change::CreateListener { .. } | Change::DeleteGroup(_)
+                )
+        };
+        let is_a_probe =
+            self.memory.is_probing_listener_quota && plan.steps.first().is_some_and(opens_a_port);
+        if is_a_probe || plan.steps.iter().all(is_routine) { Trust::Cached } else { Trust::Fresh }
+    }
+
+    /// If the cloud merely does not show a resource yet, such a plan would create a duplicate, or end a teardown
+    /// and leave the resource behind.
+    fn rests_on_an_unproven_absence(&self, plan: &Plan) -> bool {
+        let Some(observation) = self.memory.observation.as_ref().filter(|it| !it.proves_absence) else {
+            return false;
+        };
         let departing = self.bindings.iter().any(|binding| !binding.life.goal().stays());
         let creates = plan.steps.iter().any(|step| step.change.creates_apart());
         (observation.observed.instance.is_none() && !matches!(self.key, InstanceKey::Existing(_)))
             || (observation.has_parts_apart() && (departing || creates))
     }
 
-    /// Applies steps up to the first create, whose result later steps refer to. Returns whether `observation`
-    /// is still accurate; if not, the cloud must be read again.
-    async fn apply_all(
-        &mut self,
-        plan: &Plan,
-        observation: &mut Observation,
-        progress: &mut Progress,
-    ) -> Result<bool, Abort> {
-        for step in &plan.steps {
-            self.confirm(step, &mut progress.confirmed).await?;
-            self.announce(step, progress).await?;
-            if !observation.fresh && !self.leaves_a_backend(step, &mut observation.observed, progress).await?
+    /// A binding whose turn a quota has ended need not wait for the others' steps to learn of it.
+    async fn report_used_up_quotas(&mut self, plan: &Plan) -> Result<(), Error> {
+        for binding in self.own_bindings().collect::<Vec<_>>() {
+            let tag = binding.owner.owner_tag;
+            let problem = plan.outcomes.get(&tag).and_then(|outcome| outcome.problem.clone());
+            if let Some(problem) = problem.filter(|problem| problem.reason == Reason::QuotaExceeded)
+                && plan.steps.iter().all(|step| step.by.owner_tag != tag)
+                && self.progress.announced.contains(&tag)
+                && self.progress.reported.insert(tag)
             {
-                return Ok(false);
+                self.controller
+                    .report(binding, &super::pass::Report { result: Some(Err(problem)), serving: None })
+                    .await?;
             }
-            let tries = progress.count(step);
-            let result = if tries > MOST_TRIES {
-                Err(CloudError::new(
-                    Fault::Refused,
-                    "reconcile",
-                    "NoProgress",
-                    "the cloud does not keep the change",
-                ))
-            } else {
-                self.apply(step, observation).await
-            };
-            if result.is_ok() {
-                progress.note(step);
-            }
-            match result {
-                Ok(()) if step.change.creates() => break,
-                Ok(()) => {}
-                // The cloud may have changed since it was read. Read and plan again before reporting a
-                // refusal.
-                Err(error) if matches!(error.fault, Fault::NotFound | Fault::Conflict) && tries < 2 => {
-                    // This pass will end to wait for the settle time rather than retry the create. Keep the
-                    // error, or users would see none.
-                    if step.change.creates_apart() && error.fault == Fault::Conflict {
-                        progress.refusal =
-                            Some(self.client.capabilities.explain_refusal(&step.change, &error));
-                    }
-                    return Ok(false);
-                }
-                Err(error) if error.fault.is_definite() => {
-                    tracing::warn!(service = %step.by, %step, %error, "the cloud refused a step");
-                    progress.refusal = Some(self.client.capabilities.explain_refusal(&step.change, &error));
-                    return Ok(self.memory.known_failures.learn(
-                        self.client.capabilities,
-                        step,
-                        &error,
-                        &observation.observed,
-                    ));
-                }
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(true)
-    }
-
-    /// Records in the binding's status that cloud writes begin. A backend change for a binding that is bound
-    /// and stays skips this, so that it does not wait for the API server.
-    async fn announce(&mut self, step: &Step, progress: &mut Progress) -> Result<(), Error> {
-        let Some(binding) = self.bindings.iter().find(|binding| binding.owner == step.by) else {
-            return Ok(());
-        };
-        if (step.change.is_about_backends() && binding.life.goal().stays() && binding.object.is_bound())
-            || !progress.announced.insert(step.by.owner_tag)
-        {
-            return Ok(());
-        }
-        if !binding.is_resumed {
-            self.memory.bound_here.extend(binding.object.metadata.uid.clone());
-        }
-        self.controller.announce_work(binding).await
-    }
-
-    /// Before a removal that leaves few backends, reads the backend group again. Returns false if its
-    /// backends differ from the cached ones, so that the removal is not applied.
-    async fn leaves_a_backend(
-        &self,
-        step: &Step,
-        observed: &mut Observed,
-        progress: &Progress,
-    ) -> CloudResult<bool> {
-        let (Change::RemoveBackends { group: id, backends }, Some(instance)) =
-            (&step.change, &mut observed.instance)
-        else {
-            return Ok(true);
-        };
-        let Some(group) = instance.group(id).filter(|_| !progress.filled.contains(id)) else {
-            return Ok(true);
-        };
-        let staying = group.backends.keys().filter(|backend| !backends.contains(backend)).count();
-        if staying == 0 || staying >= FEW_BACKENDS {
-            return Ok(true);
-        }
-        let actual = self.client.cloud.backends(instance, group).await?;
-        let is_unchanged = actual.keys().eq(group.backends.keys());
-        if let Some(group) = instance.groups.iter_mut().find(|group| group.id == *id) {
-            group.backends = actual;
-        }
-        Ok(is_unchanged)
-    }
-
-    async fn apply(&mut self, step: &Step, observation: &mut Observation) -> Result<(), CloudError> {
-        let client = self.client.clone();
-        let reservation = matches!(step.change, Change::CreateInstance(_))
-            .then(|| client.inventory.reserve(self.instance_quota()));
-        if let Some(None) = reservation {
-            return Ok(());
-        }
-        self.memory.known_failures.begin(step);
-        let result = steps::take(&*client.cloud, step, &mut observation.observed).await;
-        if step.change.creates_apart() {
-            self.memory.creates_visible_by = Some(Instant::now() + client.capabilities.settle_time);
-            let is_unconfirmed =
-                |error: &CloudError| matches!(error.fault, Fault::Busy | Fault::NotFound | Fault::Conflict);
-            self.memory.unconfirmed_creates += u32::from(result.as_ref().is_err_and(is_unconfirmed));
-        }
-        result?;
-        self.memory.known_failures.succeed(step);
-        self.note_tagged_resources(observation);
-        let instance = observation.observed.instance.as_ref();
-        tracing::info!(service = %step.by, instance = instance.map(|instance| instance.id.as_str()), %step, "applied");
-        if self.is_checking {
-            self.controller.metrics.drift_repairs.with_label_values(&[self.name()]).inc();
-        }
-        match (&step.change, instance) {
-            (Change::CreateInstance(_) | Change::SetInstanceOwner(_), Some(instance)) => {
-                client.inventory.note(&instance.id, instance.ownership.owner_tag());
-                self.memory.known = instance.ownership.owner_tag().map(|_| instance.id.clone());
-                if self.memory.known.is_none() {
-                    // The next create needs a new idempotency token, or the cloud would return this instance.
-                    self.memory.dead = Some(instance.id.clone());
-                }
-            }
-            (Change::DeleteInstance { id, .. }, _) => {
-                client.inventory.note(id, None);
-                client.tagged_resources.forget_instance(id);
-                if instance.is_none() {
-                    (self.memory.known, self.memory.dead, observation.proves_absence) =
-                        (None, Some(id.clone()), true);
-                }
-            }
-            _ => {}
         }
         Ok(())
     }
-}
 
-impl Progress {
-    fn note(&mut self, done: &Step) {
-        match &done.change {
-            Change::AddBackends { group, .. } => drop(self.filled.insert(group.clone())),
-            Change::SetInstanceOwner(ownership) => self.handed_over = ownership.owner_tag().is_none(),
-            _ => {}
+    /// Applies steps until the plan must be made again: after a create, whose result later steps refer to, after
+    /// a failure, and when backends have changed.
+    async fn apply_all(&mut self, plan: &Plan) -> Result<(), Abort> {
+        let updates = self.progress.updates;
+        for step in &plan.steps {
+            self.prepare(step).await?;
+            let has_succeeded = self.apply_slowly(step).await;
+            if !has_succeeded || step.change.creates() || self.progress.updates != updates {
+                break;
+            }
         }
-    }
-
-    fn count(&mut self, step: &Step) -> u8 {
-        if let Some((_, tries)) = self.tried.iter_mut().find(|(tried, _)| tried == step) {
-            *tries = tries.saturating_add(1);
-            return *tries;
-        }
-        self.tried.push((step.clone(), 1));
-        1
+        Ok(())
     }
 }

@@ -5,45 +5,39 @@ use std::{
     sync::Arc,
 };
 
+use fairlead_cloud_client::urgently;
 use fairlead_model::{
-    Backend, Binding, Desired, Host, Layout, Port, Problem, Quotas, ServerId, Tags, WantedBackends,
+    Backend, Binding, CloudResult, Desired, Host, Layout, Port, Problem, Quotas, ServerId, Tags,
+    WantedBackends, Writes,
 };
 
 use super::{
     AdmittedBinding,
     backends::{BackendSelector, NodeHealth, WeightedHost},
     converge::Abort,
+    failures::Failed,
     pass::Pass,
 };
 use crate::{
+    Error,
     cluster::{InstanceKey, Node},
     policy::policy_flaws,
 };
 
 impl Pass<'_> {
-    pub(super) async fn desired(&mut self) -> Result<Desired, Abort> {
-        let (capabilities, nodes) = (self.client.capabilities, self.controller.cluster.nodes.all());
-        self.memory.gates.begin();
-        let mut bindings = Vec::new();
-        for binding in self.bindings.clone() {
-            bindings.push(Binding {
-                owner: binding.owner.clone(),
-                instance_tag: binding.instance_tag,
-                spec: binding.spec.clone(),
-                goal: binding.life.goal(),
-                is_read_only: binding.is_read_only() || !self.is_own(binding),
-                access: binding.access,
-                named: binding.named.clone(),
-                history: binding.history.clone(),
-                undo: binding.applied.undo.clone(),
-                backends: self.backends(binding, &nodes).await?,
-            });
-        }
-        if capabilities.layout == Layout::OneList && matches!(self.key, InstanceKey::Existing(_)) {
-            self.memory.servers.extend(self.servers_of(&nodes).await?);
-        }
-        let limits = self.provider.spec.quotas();
-        Ok(Desired {
+    /// Works out what is wanted from the caches as they are now.
+    pub(super) async fn update_desired(&mut self) -> Result<(), Abort> {
+        self.controller.take_moves(self.key, self.memory);
+        self.progress.updates += 1;
+        // A backend that comes and goes needs the same step again, and that is no fault of the cloud's.
+        self.progress.tried.retain(|(step, _)| !step.change.is_about_backends());
+        self.progress.filled.clear();
+        let is_urgent = self.memory.moved_at.is_some();
+        let bindings = Box::pin(self.bindings_with_backends());
+        let bindings = if is_urgent { urgently(bindings).await? } else { bindings.await? };
+        let (capabilities, provider) = (self.client.capabilities, &self.provider.spec);
+        let limits = provider.quotas();
+        self.desired = Desired {
             capabilities,
             bindings,
             quotas: Quotas {
@@ -51,18 +45,81 @@ impl Pass<'_> {
                 listeners: limits.listeners_per_instance.map(usize::from),
                 backends: limits.backends_per_instance.map(usize::from),
             },
-            policy_flaw: policy_flaws(capabilities, &self.provider.spec).next().map(|flaw| {
+            policy_flaw: policy_flaws(capabilities, provider).next().map(|flaw| {
                 let Problem { reason, message } = flaw.into();
                 reason
                     .because(format!("nothing is added until provider {} is mended: {message}", self.name()))
             }),
-            tags: if capabilities.tags { self.provider.spec.tags.clone() } else { Tags::new() },
+            tags: if capabilities.tags { provider.tags.clone() } else { Tags::new() },
+            enforced: provider.enforce.clone(),
             cluster_servers: self.memory.servers.clone(),
             token_seed: String::new(),
+        };
+        Ok(())
+    }
+
+    /// A failure during the pass takes writes from its binding.
+    pub(super) fn update_writes(&mut self) {
+        for (index, binding) in self.bindings.iter().enumerate() {
+            self.desired.bindings[index].writes = match self.memory.failures.of(binding.owner.owner_tag) {
+                _ if binding.is_read_only() || !self.is_own(binding) => Writes::None,
+                None => Writes::All,
+                Some(failure) if failure.failed == Failed::Other => Writes::BackendsOnly,
+                Some(_) => Writes::None,
+            };
+        }
+    }
+
+    async fn bindings_with_backends(&mut self) -> Result<Vec<Binding>, Error> {
+        let nodes = self.controller.cluster.nodes.all();
+        self.memory.gates.begin();
+        let mut bindings = Vec::new();
+        for binding in self.bindings.clone() {
+            let slices = self.controller.cluster.slices_of(&binding.service());
+            let selector = BackendSelector {
+                capabilities: self.client.capabilities,
+                spec: &binding.spec,
+                pool: binding.owner.pool.as_deref(),
+                nodes: &nodes,
+                slices: &slices,
+                gated: &BTreeSet::new(),
+            };
+            let gated = self.find_gated(binding, &selector).await?;
+            bindings.push(Binding {
+                owner: binding.owner.clone(),
+                instance_tag: binding.instance_tag,
+                spec: binding.spec.clone(),
+                goal: binding.life.goal(),
+                writes: Writes::None,
+                access: binding.access,
+                named: binding.named.clone(),
+                history: binding.history.clone(),
+                undo: binding.applied.undo.clone(),
+                backends: self
+                    .backends_unless_failing(binding, &BackendSelector { gated: &gated, ..selector })
+                    .await,
+            });
+        }
+        Ok(bindings)
+    }
+
+    /// With none, the binding is read-only, or is leaving.
+    async fn backends_unless_failing(
+        &mut self,
+        binding: &AdmittedBinding,
+        selector: &BackendSelector<'_>,
+    ) -> BTreeMap<Port, WantedBackends> {
+        let tag = binding.owner.owner_tag;
+        if self.memory.failures.of(tag).is_some_and(|failure| failure.failed == Failed::Lookup) {
+            return BTreeMap::new();
+        }
+        self.backends(binding, selector).await.unwrap_or_else(|error| {
+            self.fail(tag, Failed::Lookup, &error);
+            BTreeMap::new()
         })
     }
 
-    async fn servers_of(&self, nodes: &[Arc<Node>]) -> Result<BTreeSet<ServerId>, Abort> {
+    async fn servers_of(&self, nodes: &[Arc<Node>]) -> CloudResult<BTreeSet<ServerId>> {
         let hosts: Vec<_> = nodes.iter().map(|node| Host::Node(node.host.clone())).collect();
         Ok(self.client.cloud.locate(&hosts).await?.into_iter().flatten().map(|server| server.id).collect())
     }
@@ -70,24 +127,17 @@ impl Pass<'_> {
     async fn backends(
         &mut self,
         binding: &AdmittedBinding,
-        nodes: &[Arc<Node>],
-    ) -> Result<BTreeMap<Port, WantedBackends>, Abort> {
-        let slices = self.controller.cluster.slices_of(&binding.service());
-        let (spec, pool) = (&*binding.spec, binding.owner.pool.as_deref());
-        let none = BTreeSet::new();
-        let selector = BackendSelector {
-            capabilities: self.client.capabilities,
-            spec,
-            pool,
-            nodes,
-            slices: &slices,
-            gated: &none,
-        };
-        let gated = self.find_gated(binding, &selector).await?;
+        selector: &BackendSelector<'_>,
+    ) -> CloudResult<BTreeMap<Port, WantedBackends>> {
+        let (spec, nodes) = (&binding.spec, selector.nodes);
+        if self.client.capabilities.layout == Layout::OneList && matches!(self.key, InstanceKey::Existing(_))
+        {
+            let servers = self.servers_of(nodes).await?;
+            self.memory.servers.extend(servers);
+        }
         if !binding.life.goal().stays() {
             return Ok(BTreeMap::new());
         }
-        let selector = BackendSelector { gated: &gated, ..selector };
         let stranded = selector.stranded_pods().into_iter().map(|pod| {
             (
                 Some(pod.ip),
@@ -111,7 +161,7 @@ impl Pass<'_> {
         Ok(ports)
     }
 
-    async fn locate(&self, backends: Vec<WeightedHost>) -> Result<WantedBackends, Abort> {
+    async fn locate(&self, backends: Vec<WeightedHost>) -> CloudResult<WantedBackends> {
         let hosts: Vec<_> = backends.iter().map(|weighted| weighted.host.clone()).collect();
         let mut wanted = WantedBackends::default();
         for (WeightedHost { host, port, weight, health }, located) in

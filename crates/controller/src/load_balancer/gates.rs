@@ -10,7 +10,8 @@ use std::{
 
 use fairlead_api::names;
 use fairlead_model::{
-    Backend, BackendMode, Binding, Desired, Goal, Host, Instance, Observed, Outcome, OwnerTag, Plan, Server,
+    Backend, BackendMode, Binding, CloudError, CloudResult, Fault, Goal, Host, Instance, Outcome, OwnerTag,
+    Plan, Server, Writes,
 };
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
@@ -21,7 +22,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{AdmittedBinding, backends::BackendSelector, converge::Abort, pass::Pass};
+use super::{AdmittedBinding, backends::BackendSelector, failures::Failed, pass::Pass};
 use crate::{
     Error,
     cluster::{ObjectKey, PodRef, request},
@@ -42,6 +43,7 @@ pub struct Gates {
     /// The pods that are being waited for, and since when.
     awaited: BTreeMap<PodRef, Instant>,
     awaited_before: BTreeMap<PodRef, Instant>,
+    looked_at: Option<Instant>,
 }
 
 /// For each gated pod, the bindings that send it traffic, and when each last confirmed that.
@@ -74,16 +76,22 @@ impl Gates {
     pub fn begin(&mut self) {
         let Self { ungated, registered, awaited, .. } = std::mem::take(self);
         (self.ungated_before, self.registered_before, self.awaited_before) = (ungated, registered, awaited);
+        self.looked_at = Some(Instant::now());
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.pending > 0 || !self.closed.is_empty()
     }
 
     fn await_pod(&mut self, pod: &PodRef) {
         self.awaited.insert(pod.clone(), self.awaited_before.get(pod).copied().unwrap_or_else(Instant::now));
     }
 
-    /// The time until the pods are checked again: short during a rollout, longer for pods that seem stuck.
-    pub fn pause(&self) -> Duration {
+    /// When the pods are checked again: soon during a rollout, later for pods that seem stuck.
+    pub fn next_look(&self) -> Instant {
         let newest = self.awaited.values().map(Instant::elapsed).min().unwrap_or_default();
-        (newest / 10).clamp(Duration::from_secs(1), Duration::from_secs(15))
+        self.looked_at.unwrap_or_else(Instant::now)
+            + (newest / 10).clamp(Duration::from_secs(1), Duration::from_secs(15))
     }
 }
 
@@ -164,40 +172,64 @@ impl Pass<'_> {
         Ok(gated)
     }
 
-    /// Opens the readiness gates of pods that get traffic. Returns whether any pod is still waited for.
-    pub(super) async fn open_gates(
-        &mut self,
-        desired: &Desired,
-        plan: &Plan,
-        observed: &Observed,
-    ) -> Result<bool, Abort> {
-        let mut waiting = self.memory.gates.pending > 0;
-        for binding in desired.bindings.iter().filter(|binding| !binding.is_read_only) {
-            let closed: Vec<_> = self
-                .memory
-                .gates
-                .closed
-                .iter()
-                .filter(|closed| closed.owner == binding.owner.owner_tag)
-                .collect();
-            let Some(outcome) = plan.outcomes.get(&binding.owner.owner_tag).filter(|_| !closed.is_empty())
-            else {
+    /// Opens the gates of the pods that now get traffic, for the bindings that have no step left in `plan`. The
+    /// others' gates stay in `closed`.
+    pub(super) async fn open_gates(&mut self, plan: &Plan) {
+        for index in 0..self.desired.bindings.len() {
+            let binding = &self.desired.bindings[index];
+            let tag = binding.owner.owner_tag;
+            let is_its = |closed: &mut Closed| closed.owner == tag;
+            let mut closed: Vec<_> = self.memory.gates.closed.extract_if(.., is_its).collect();
+            if binding.writes == Writes::None {
+                // A paused or failing binding opens no gate, and has a pass of its own when that ends.
                 continue;
-            };
-            let working = self.working_backends(binding, outcome, observed.instance.as_ref()).await?;
-            for closed in closed {
-                let node = self.node_that_matters(binding, closed).await?;
-                if binding.goal == Goal::Release
-                    || (gets_traffic(binding, outcome, &working, closed, node.as_ref())
-                        && self.all_bindings_agree(closed))
-                {
-                    self.open(closed).await?;
-                } else {
-                    waiting = true;
-                }
+            }
+            let is_done = plan.steps.iter().all(|step| step.by.owner_tag != tag);
+            if let Some(outcome) = plan.outcomes.get(&tag).filter(|_| is_done && !closed.is_empty())
+                && let Err(error) = self.open_gates_of(binding, outcome, &mut closed).await
+                && self.memory.failures.of(tag).is_none()
+            {
+                self.fail(tag, Failed::Other, &error);
+            }
+            // A release must not end with a gate closed, since nothing would open it afterwards.
+            if !closed.is_empty() && self.desired.bindings[index].goal == Goal::Release {
+                self.fail(
+                    tag,
+                    Failed::Other,
+                    &CloudError::new(
+                        Fault::Busy,
+                        "release",
+                        "GateClosed",
+                        "a readiness gate could not be opened",
+                    ),
+                );
+            }
+            self.memory.gates.closed.append(&mut closed);
+        }
+    }
+
+    /// Takes those that it has opened out of `closed`.
+    async fn open_gates_of(
+        &self,
+        binding: &Binding,
+        outcome: &Outcome,
+        closed: &mut Vec<Closed>,
+    ) -> CloudResult<()> {
+        let instance = self.memory.observation.as_ref().and_then(|it| it.observed.instance.as_ref());
+        let working = self.working_backends(binding, outcome, instance).await?;
+        for index in (0..closed.len()).rev() {
+            let pod = &closed[index];
+            let node = self.node_that_matters(binding, pod).await?;
+            let may_open = binding.goal == Goal::Release
+                || (gets_traffic(binding, outcome, &working, pod, node.as_ref())
+                    && self.all_bindings_agree(pod));
+            if may_open
+                && self.open(pod).await.inspect_err(|error| tracing::warn!(%error, "will retry")).is_ok()
+            {
+                closed.remove(index);
             }
         }
-        Ok(waiting)
+        Ok(())
     }
 
     /// A Service can have several bindings, on several instances. A pod's readiness gate opens only when each
@@ -219,7 +251,7 @@ impl Pass<'_> {
     }
 
     /// Under `Local`, a pod gets traffic only through its own node.
-    async fn node_that_matters(&self, binding: &Binding, closed: &Closed) -> Result<Option<Server>, Abort> {
+    async fn node_that_matters(&self, binding: &Binding, closed: &Closed) -> CloudResult<Option<Server>> {
         let rule = &binding.spec.backends;
         let matters = rule.mode == BackendMode::Nodes && rule.local && rule.max_nodes.is_none();
         let node = closed
@@ -237,7 +269,7 @@ impl Pass<'_> {
         binding: &Binding,
         outcome: &Outcome,
         instance: Option<&Instance>,
-    ) -> Result<Vec<BTreeSet<Backend>>, Abort> {
+    ) -> CloudResult<Vec<BTreeSet<Backend>>> {
         let mut ports = Vec::new();
         for wanted in binding.spec.listeners.iter().filter(|listener| listener.redirect_to.is_none()) {
             let group =

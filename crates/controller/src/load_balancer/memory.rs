@@ -2,12 +2,22 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use fairlead_model::{Access, Digest, Goal, InstanceId, KnownFailures, OwnerTag, ServerId, Spec};
+use fairlead_model::{
+    Access, Digest, Goal, InstanceId, KnownFailures, OwnerTag, Problem, Reason, ServerId, Spec,
+};
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{AdmittedBinding, absence::Missing, gates::Gates, observe::Observation};
+use super::{
+    AdmittedBinding,
+    absence::Missing,
+    failures::Failures,
+    gates::Gates,
+    observe::{Observation, Trust},
+    serving::Unhealthy,
+};
 use crate::{
+    Error,
     cluster::InstanceKey,
     queue::{Priority, Requeue},
 };
@@ -31,11 +41,24 @@ pub struct Memory {
     /// Servers that are or were this cluster's nodes, and may linger in a shared backend list.
     pub servers: BTreeSet<ServerId>,
     pub gates: Gates,
+    pub failures: Failures,
+    /// Since when a change of an endpoint or a node has waited to reach the cloud.
+    pub moved_at: Option<Instant>,
+    pub unhealthy: Unhealthy,
+    /// The cloud is to be asked for the health of backends.
+    pub wants_health: bool,
+    /// A port is being tried again on an instance that had no room for it. That is worth no read.
+    pub is_probing_listener_quota: bool,
     /// The UIDs of the bindings whose first cloud write was made by this process.
     pub bound_here: BTreeSet<String>,
     requests: Vec<Request>,
     /// When to retry failures that only a person or the cloud can mend, and the current back-off.
     retry: Option<(Instant, Duration)>,
+    /// The last pass left a problem that only a read can show to be mended.
+    is_stuck: bool,
+    /// When the fresh look is due that an edit to annotations has asked for.
+    look: Option<Instant>,
+    last_look: Option<Instant>,
     resync: Option<Instant>,
     /// Since when no binding has been on the instance.
     unused_since: Option<Instant>,
@@ -49,17 +72,37 @@ struct Request {
     goal: Goal,
     is_read_only: bool,
     access: Access,
+    annotations: Digest,
+}
+
+impl Request {
+    fn asks_the_same(&self, other: &Self) -> bool {
+        (&self.spec, self.goal, self.is_read_only, self.access)
+            == (&other.spec, other.goal, other.is_read_only, other.access)
+    }
 }
 
 /// What a pass leaves open.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Unfinished {
     /// When to check again on work that is in progress.
     pub until: Option<Instant>,
     /// A problem remains that a person has to mend.
     pub is_stuck: bool,
+    /// A call that failed in this pass.
+    pub failure: Option<Problem>,
 }
 
+impl Unfinished {
+    pub fn add(&mut self, more: Self) {
+        self.until = self.until.into_iter().chain(more.until).min();
+        self.is_stuck |= more.is_stuck;
+        self.failure = self.failure.take().or(more.failure);
+    }
+}
+
+/// Edits to annotations that come quicker than this share one fresh look.
+const LOOK_PAUSE: Duration = Duration::from_secs(5);
 const FIRST_SLOW_RETRY: Duration = Duration::from_secs(15);
 const LONGEST_SLOW_RETRY: Duration = Duration::from_mins(5);
 /// How long the memory outlives the instance's last binding. A binding that is deleted while its Service
@@ -87,11 +130,25 @@ impl Memory {
             goal: binding.life.goal(),
             is_read_only: binding.is_read_only(),
             access: binding.access,
+            annotations: binding.annotations,
         };
         let requests: Vec<_> = bindings.iter().map(request).collect();
-        for edited in requests.iter().filter(|request| !self.requests.contains(request)) {
-            self.known_failures.note_edit(edited.owner);
+        let mut is_edited = requests.len() != self.requests.len();
+        for request in requests.iter().filter(|request| !self.requests.contains(request)) {
+            let old = self.requests.iter().find(|old| old.owner == request.owner);
+            if old.is_some_and(|old| old.annotations != request.annotations) {
+                self.look = Some(self.last_look.map_or(now, |last| now.max(last + LOOK_PAUSE)));
+            }
+            if old.is_none_or(|old| !old.asks_the_same(request)) {
+                self.known_failures.note_edit(request.owner);
+                self.failures.forget(request.owner);
+                is_edited = true;
+            }
         }
+        self.failures.retain(|owner| requests.iter().any(|request| request.owner == owner));
+        self.failures.end_pauses_that_are_over(self.moved_at.is_some());
+        // After a restart, only the status remembers that the backends were unhealthy.
+        self.wants_health |= self.requests.is_empty() && bindings.iter().any(was_unhealthy);
         // A recovered binding's predecessor may have created resources since the last listing, so only a
         // newer listing proves that they do not exist.
         if self.requests.is_empty()
@@ -99,13 +156,9 @@ impl Memory {
         {
             self.creates_visible_by = self.creates_visible_by.max(Some(now));
         }
-        let is_edited = requests != self.requests;
         self.requests = requests;
         let is_checking = self.resync.is_some_and(|at| at <= now);
-        if is_checking || self.retry.is_some_and(|(at, _)| is_edited || at <= now) {
-            self.observation = None;
-            self.known_failures.retry();
-        }
+        self.forget_what_is_due(is_checking, is_edited);
         if is_edited {
             self.retry = None;
         }
@@ -117,16 +170,49 @@ impl Memory {
         is_checking
     }
 
-    pub fn end(&mut self, unfinished: Unfinished) -> Requeue {
+    fn forget_what_is_due(&mut self, is_checking: bool, is_edited: bool) {
         let now = Instant::now();
-        self.retry = (unfinished.is_stuck || !self.known_failures.is_empty()).then(|| match self.retry {
+        let is_looking = self.look.take_if(|at| *at <= now).is_some();
+        if is_looking {
+            self.last_look = Some(now);
+        }
+        let is_retrying = (is_edited && self.retry.is_some()) || self.retry_at().is_some_and(|at| at <= now);
+        let is_thorough = is_checking || is_looking || (is_retrying && (is_edited || self.is_stuck));
+        self.is_probing_listener_quota = is_retrying && !is_thorough;
+        if is_thorough {
+            self.doubt(Trust::Outdated);
+            self.wants_health |= is_checking || self.unhealthy.values().any(|backends| !backends.is_empty());
+        }
+        if is_thorough || is_retrying {
+            self.known_failures.retry();
+        }
+    }
+
+    pub fn doubt(&mut self, most: Trust) {
+        if let Some(observation) = &mut self.observation {
+            observation.trust = observation.trust.min(most);
+        }
+    }
+
+    /// Trying for one more listener makes and deletes a backend group. So once the pauses have grown to their
+    /// longest, that is left to periodic checks and fresh looks.
+    fn retry_at(&self) -> Option<Instant> {
+        self.retry.filter(|(_, pause)| self.is_stuck || *pause < LONGEST_SLOW_RETRY).map(|(at, _)| at)
+    }
+
+    /// Returns when the next pass is due. If a call has failed, that comes as an error.
+    pub fn end(&mut self, unfinished: Unfinished) -> Result<Requeue, Error> {
+        let now = Instant::now();
+        self.is_stuck = unfinished.is_stuck || !self.known_failures.is_empty();
+        self.retry = (self.is_stuck || self.known_failures.is_out_of_listeners()).then(|| match self.retry {
             Some((at, pause)) if at > now => (at, pause),
             Some((_, pause)) => (now + LONGEST_SLOW_RETRY.min(pause * 2), LONGEST_SLOW_RETRY.min(pause * 2)),
             None => (now + FIRST_SLOW_RETRY, FIRST_SLOW_RETRY),
         });
-        let slow =
-            self.retry.map(|(at, _)| at).into_iter().chain(self.resync).map(|at| (at, Priority::Periodic));
-        slow.chain(unfinished.until.map(|at| (at, Priority::Change))).min()
+        let slow = [self.retry_at(), self.resync].into_iter().flatten().map(|at| (at, Priority::Periodic));
+        let soon = [unfinished.until, self.look, self.failures.next_attempt(self.moved_at.is_some())];
+        let requeue = slow.chain(soon.into_iter().flatten().map(|at| (at, Priority::Change))).min();
+        unfinished.failure.map_or(Ok(requeue), |problem| Err(Error::Pausing { problem, requeue }))
     }
 
     /// For a pass with no binding. Returns until when the memory is worth keeping.
@@ -136,4 +222,8 @@ impl Memory {
         let until = *self.unused_since.get_or_insert_with(Instant::now) + LINGER;
         (until > Instant::now()).then_some(until)
     }
+}
+
+fn was_unhealthy(binding: &AdmittedBinding) -> bool {
+    binding.object.known_status().conditions.iter().any(|it| it.reason == Reason::BackendsUnhealthy.name())
 }

@@ -7,17 +7,22 @@
 //! ```
 
 mod absence;
+mod apply;
 mod backends;
 mod binding;
 mod confirm;
 mod converge;
 mod desired;
+mod failures;
 mod gates;
 mod life;
+mod meanwhile;
 mod memory;
 mod observe;
 mod pass;
 mod persons_spec;
+mod read;
+mod serving;
 mod status;
 mod triggers;
 
@@ -25,7 +30,6 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use binding::{AdmittedBinding, persons_assignment, provider_of};
 use fairlead_api::LoadBalancerBinding;
-use fairlead_cloud_client::in_background;
 use gates::Votes;
 use kube::ResourceExt;
 pub use life::Life;
@@ -33,14 +37,17 @@ use memory::Memory;
 use parking_lot::Mutex;
 pub use pass::Planned;
 pub use persons_spec::read_persons_spec;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{
     Error,
     clients::Clients,
     cluster::{Cluster, InstanceKey, ObjectKey, ServiceView},
     metrics::Metrics,
-    queue::{Priority, Queue, Requeue},
+    queue::{Queue, Requeue},
 };
 
 pub struct Controller {
@@ -53,6 +60,8 @@ pub struct Controller {
     sizes: Mutex<BTreeMap<InstanceKey, (String, usize, usize)>>,
     /// When each binding's spec changed, until the cloud matches it.
     changed_at: Mutex<BTreeMap<ObjectKey, Instant>>,
+    /// When an endpoint or a node of each instance changed, until a pass has taken that up.
+    moved_at: Mutex<BTreeMap<InstanceKey, Instant>>,
     gate_votes: Votes,
 }
 
@@ -66,6 +75,7 @@ impl Controller {
             memories: Mutex::default(),
             sizes: Mutex::default(),
             changed_at: Mutex::default(),
+            moved_at: Mutex::default(),
             gate_votes: Votes::default(),
         })
     }
@@ -73,7 +83,7 @@ impl Controller {
     pub async fn run(self: &Arc<Self>) {
         let _ = timeout(Duration::from_mins(1), self.upgrade_done()).await;
         self.wake_all();
-        self.queue.run(|key, priority| self.clone().reconcile(key, priority)).await;
+        self.queue.run(|key, news| self.clone().reconcile(key, news)).await;
     }
 
     /// Waits until the bindings of release 0.1.0 are rewritten. Until then they do not say which share
@@ -94,7 +104,7 @@ impl Controller {
         own.fold((0, 0), |most, (_, listeners, backends)| (most.0.max(*listeners), most.1.max(*backends)))
     }
 
-    async fn reconcile(self: Arc<Self>, key: InstanceKey, priority: Priority) -> Result<Requeue, Error> {
+    async fn reconcile(self: Arc<Self>, key: InstanceKey, news: Arc<Notify>) -> Result<Requeue, Error> {
         // A failure for one binding must not hold up the others on its instance.
         let (mut bindings, mut errors) = (Vec::new(), Vec::new());
         for object in self.cluster.bindings_on(&key) {
@@ -103,13 +113,9 @@ impl Controller {
                 Err(error) => errors.push(error),
             }
         }
-        let work = Box::pin(self.work(&key, &mut bindings));
-        let (results, requeue) =
-            if priority == Priority::Periodic { in_background(work).await } else { work.await };
-        for (binding, result) in bindings.iter().zip(results) {
-            if let Some(result) = result {
-                errors.extend(self.report(binding, &result).await.err());
-            }
+        let (reports, requeue) = Box::pin(self.work(&key, &mut bindings, &news)).await;
+        for (binding, report) in bindings.iter().zip(reports) {
+            errors.extend(self.report(binding, &report).await.err());
         }
         errors.into_iter().next().map_or(requeue, Err)
     }
@@ -126,7 +132,7 @@ impl Controller {
             Life::Abandoned => return self.abandon(&object).await.map(|()| None),
             Life::Serving if !object.is_projected() => object = self.assign(object).await?,
             Life::Serving if !object.is_bound() && self.service_lacks_its_finalizer(&object) => {
-                life = Life::Outdated
+                life = Life::Outdated;
             }
             _ => {}
         }
@@ -175,10 +181,10 @@ impl Controller {
     }
 
     /// What would be done for each of these bindings, which are on one instance. Nothing is written.
-    pub async fn preview(&self, key: &InstanceKey, bindings: &mut [AdmittedBinding]) -> pass::Results {
+    pub async fn preview(&self, key: &InstanceKey, bindings: &mut [AdmittedBinding]) -> Vec<pass::Report> {
         for binding in bindings.iter_mut() {
             (binding.is_paused, binding.is_resumed) = (true, false);
         }
-        self.work(key, bindings).await.0
+        self.work(key, bindings, &Notify::new()).await.0
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use fairlead_api::{
     BackendCounts, BindingStatus, LoadBalancerBinding, Phase,
-    names::{ACCEPTED, READY},
+    names::{ACCEPTED, READY, SERVING},
 };
 use fairlead_model::{DeletionPolicy, Outcome, Problem, Reason, Undo, some_of};
 
@@ -63,23 +63,29 @@ impl Controller {
     pub(super) async fn report(
         &self,
         binding: &AdmittedBinding,
-        result: &Result<Planned, Problem>,
+        report: &super::pass::Report,
     ) -> Result<(), Error> {
-        if binding.life == Life::Outdated {
+        if binding.life == Life::Outdated || (report.result.is_none() && report.serving.is_none()) {
             return Ok(());
         }
-        let ready = match (&binding.problem, result) {
+        let generation = binding.object.metadata.generation;
+        let ready = report.result.as_ref().map(|result| match (&binding.problem, result) {
             (Some(problem), _) | (None, Err(problem)) => problem.clone().into(),
             (None, Ok(planned)) => readiness(binding, planned),
-        };
+        });
         self.edit_status(&binding.object, |status| {
-            set_conditions(status, binding, &ready, binding.object.metadata.generation);
-            if let Ok(planned) = result {
+            if let Some(ready) = &ready {
+                set_conditions(status, binding, ready, generation);
+            }
+            if let Some(serving) = report.serving.as_ref().filter(|_| !status.conditions.is_empty()) {
+                conditions::set(&mut status.conditions, SERVING, serving, generation);
+            }
+            if let Some(Ok(planned)) = &report.result {
                 record(status, binding, planned);
             }
         })
         .await?;
-        if ready.reason == Reason::Ready
+        if ready.is_some_and(|ready| ready.reason == Reason::Ready)
             && let Some(since) = self.changed_at.lock().remove(&ObjectKey::of(&binding.object.metadata))
         {
             self.metrics
@@ -125,7 +131,11 @@ impl Controller {
             return Ok(old);
         }
         let is_news = |state: &State| before.iter().all(|old| State::from(old) != *state);
-        let mut news: Vec<_> = status.conditions.iter().map(State::from).filter(is_news).collect();
+        let is_ready = conditions::find(&status.conditions, READY).is_some_and(|it| it.status == "True");
+        let told = status.conditions.iter().filter(|it| {
+            it.type_ != SERVING || conditions::is_serving_news(&before, SERVING, &State::from(*it), is_ready)
+        });
+        let mut news: Vec<_> = told.map(State::from).filter(is_news).collect();
         let written = self
             .cluster
             .replace_status(&LoadBalancerBinding { status: Some(status), ..(*old).clone() })
@@ -161,6 +171,7 @@ fn set_conditions(
 
 fn give_up_addresses(status: &mut BindingStatus, phase: Phase) {
     status.phase = Some(phase);
+    status.conditions.retain(|condition| condition.type_ != SERVING);
     status.instance_id = None;
     status.addresses.clear();
     status.former_addresses.clear();
@@ -250,7 +261,11 @@ fn readiness(binding: &AdmittedBinding, planned: &Planned) -> State {
         }
         (None, _) => State::yes(
             Reason::Ready,
-            format!("instance {} serves at {}", some_of(&outcome.instance), some_of(&outcome.addresses)),
+            format!(
+                "instance {} has the address {}",
+                some_of(&outcome.instance),
+                some_of(&outcome.addresses)
+            ),
         ),
     }
 }

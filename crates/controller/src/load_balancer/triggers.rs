@@ -25,13 +25,17 @@ impl Controller {
             cluster.services.changes().map(|change| self.service_changed(&change)).boxed(),
             cluster.providers.changes().map(|change| self.provider_changed(&change)).boxed(),
             self.clients.events().map(|(provider, event)| self.client_changed(&provider, event)).boxed(),
-            cluster.nodes.changes().map(|_| self.wake(|_| true)).boxed(),
+            cluster.nodes.changes().map(|_| self.backends_changed(self.cluster.bindings.all())).boxed(),
             cluster.node_pools.changes().map(|_| self.wake(|binding| binding.spec.pool.is_some())).boxed(),
             cluster.binding_crd.changes().map(|_| self.wake(LoadBalancerBinding::is_terminating)).boxed(),
             cluster
                 .slices
                 .changes()
-                .map(|change| change.objects().for_each(|it| self.wake_service(&it.service)))
+                .map(|change| {
+                    change
+                        .objects()
+                        .for_each(|it| self.backends_changed(self.cluster.bindings_of(&it.service)));
+                })
                 .boxed(),
             cluster.namespaces.changes().map(|change| self.namespace_changed(change.key())).boxed(),
         ];
@@ -46,17 +50,23 @@ impl Controller {
     }
 
     pub(super) fn wake_all(&self) {
+        // A standby has seen every change. The last leader can have missed only the latest.
+        self.moved_at.lock().retain(|_, at| at.elapsed() < std::time::Duration::from_mins(1));
         self.cluster.bindings.all().iter().for_each(|binding| self.add_by_urgency(binding));
     }
 
     /// A binding that already serves and has not changed gets low priority, so that the others go first.
     fn add_by_urgency(&self, binding: &LoadBalancerBinding) {
-        let is_serving = !binding.known_status().addresses.is_empty() && !binding.is_terminating();
         let is_news = self.changed_at.lock().contains_key(&ObjectKey::of(&binding.metadata));
-        self.queue.add_with(
-            InstanceKey::of(binding),
-            if is_serving && !is_news { Priority::Periodic } else { Priority::Change },
-        );
+        let key = InstanceKey::of(binding);
+        let priority = if self.moved_at.lock().contains_key(&key) {
+            Priority::Backends
+        } else if has_an_address(binding) && !is_news {
+            Priority::Periodic
+        } else {
+            Priority::Change
+        };
+        self.queue.add_with(key, priority);
     }
 
     fn wake(&self, chosen: impl Fn(&LoadBalancerBinding) -> bool) {
@@ -70,8 +80,23 @@ impl Controller {
         }
     }
 
-    fn wake_service(&self, service: &ObjectKey) {
-        self.cluster.bindings_of(service).iter().for_each(|binding| self.add(binding));
+    fn backends_changed(&self, bindings: Vec<Arc<LoadBalancerBinding>>) {
+        if !self.cluster.is_ready() {
+            return;
+        }
+        for binding in bindings {
+            if !has_an_address(&binding) {
+                self.add(&binding);
+                continue;
+            }
+            let (key, mut moved_at) = (InstanceKey::of(&binding), self.moved_at.lock());
+            if self.queue.is_running() {
+                moved_at.entry(key.clone()).or_insert_with(Instant::now);
+                self.queue.add_with(key, Priority::Backends);
+            } else {
+                moved_at.insert(key, Instant::now());
+            }
+        }
     }
 
     fn binding_changed(&self, change: &Change<LoadBalancerBinding>) {
@@ -98,6 +123,7 @@ impl Controller {
                 finalizers,
                 binding.phase(),
                 InstanceKey::of(binding),
+                (!binding.is_projected()).then(|| binding.annotations().clone()),
             )
         };
         if old.as_ref().map(inputs) != new.as_ref().map(inputs) {
@@ -112,7 +138,8 @@ impl Controller {
             (service.uid(), service.is_live(), service.has_finalizer(names::FINALIZER))
         };
         let has_come_or_gone = old.as_ref().map(existence) != new.as_ref().map(existence);
-        let is_edited = old.as_ref().map(|it| &it.spec) != new.as_ref().map(|it| &it.spec);
+        let is_edited = old.as_ref().map(|it| (&it.spec, it.annotations()))
+            != new.as_ref().map(|it| (&it.spec, it.annotations()));
         for binding in self.cluster.bindings_of(key) {
             let is_waiting = binding.is_terminating() || binding.phase().is_none();
             if has_come_or_gone || is_waiting || (is_edited && !binding.is_projected()) {
@@ -144,4 +171,8 @@ impl Controller {
                 .for_each(|it| self.add_by_urgency(it));
         }
     }
+}
+
+fn has_an_address(binding: &LoadBalancerBinding) -> bool {
+    !binding.known_status().addresses.is_empty() && !binding.is_finished()
 }

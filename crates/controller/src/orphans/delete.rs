@@ -122,7 +122,7 @@ fn leaving(owner_tag: OwnerTag, instance_tag: OwnerTag) -> Binding {
         instance_tag,
         spec: Arc::new(Spec::default()),
         goal: Goal::Leave,
-        is_read_only: false,
+        writes: fairlead_model::Writes::All,
         access: Access::Basic,
         named: None,
         history: History::default(),

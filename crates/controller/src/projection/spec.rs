@@ -154,7 +154,14 @@ impl<'a> View<'a> {
             return Err(Reason::Provisioning.because("waiting for the PoolService"));
         }
         if self.reading.awaits_id {
-            let advice = "annotate the instance's ID on the PoolService, or set fairlead.dev/instance-id";
+            let table = &self.capabilities.table;
+            let key = table.playing(fairlead_model::options::Role::InstanceId).map(|row| table.key(row.name));
+            let pool = self.target.pool.as_deref().unwrap_or_default();
+            let advice = format!(
+                "set {} on PoolService {}-{pool}, or fairlead.dev/instance-id to {pool}=<ID> on the Service",
+                key.unwrap_or_default(),
+                self.service.name_any()
+            );
             return Err(Reason::AwaitingInstanceId.because(advice));
         }
         // Wait until the provider has connected once. With a mistyped region, say, it could never run a
@@ -298,6 +305,8 @@ impl<'a> View<'a> {
 
     fn warning(&self) -> Option<String> {
         let mut warnings: Vec<_> = self.reading.warnings.iter().map(ToString::to_string).collect();
+        let assignment = self.target.assignment.as_ref().filter(|_| self.target.may_have_an_instance());
+        warnings.extend(assignment.and_then(|it| policy::late_declaration(&self.provider.spec, it)));
         let may_lack_yurthub = self.target.pool.is_some() && self.around.pool_mode == PoolMode::Own;
         if may_lack_yurthub
             && !self.reading.spec.backends.local

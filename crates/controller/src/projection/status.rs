@@ -8,7 +8,7 @@ use std::{
 
 use fairlead_api::{
     LoadBalancerBinding, Phase,
-    names::{ACCEPTED, READY},
+    names::{ACCEPTED, READY, SERVING},
 };
 use fairlead_model::{IpMode, Publish, Reason, some_of};
 use k8s_openapi::{
@@ -32,6 +32,7 @@ use crate::{
 pub struct Status {
     pub accepted: Option<State>,
     pub ready: Option<State>,
+    pub serving: Option<State>,
     pub ingress: Option<Vec<LoadBalancerIngress>>,
 }
 
@@ -87,7 +88,13 @@ impl DesiredBinding {
             self.reported(ACCEPTED).unwrap_or_else(|| State::accepted(problem, self.warning.as_deref()));
         // Write `Accepted` only along with `Ready`, so that a new Service gets both in one patch.
         let accepted = (ready.is_some() && !self.target.is_leaving).then_some(accepted);
-        Status { accepted, ready, ingress }
+        let has_no_binding = self.target.binding.is_none() && self.target.assignment.is_none();
+        let serving = match self.reported(SERVING) {
+            None if has_no_binding && ready.is_some() && !self.is_held_by_vendor => Some(no_load_balancer()),
+            None if self.target.is_leaving && ready.is_some() => Some(no_load_balancer()),
+            serving => serving.filter(|_| ready.is_some()),
+        };
+        Status { accepted, ready, serving, ingress }
     }
 
     fn ingress(&self) -> Option<Vec<LoadBalancerIngress>> {
@@ -123,6 +130,10 @@ impl DesiredBinding {
     }
 }
 
+fn no_load_balancer() -> State {
+    Reason::NoListener.because("there is no load balancer").into()
+}
+
 fn entries(addresses: &[IpAddr], publish: &Publish) -> Vec<LoadBalancerIngress> {
     if publish.hostname.is_some() && !addresses.is_empty() {
         return vec![LoadBalancerIngress {
@@ -154,8 +165,21 @@ impl Projection {
 
     /// The worst of the bindings' conditions, and all their addresses.
     pub fn status(&self, service: &Service, is_overdue: bool) -> Status {
-        let each: Vec<_> =
-            self.concerned().map(|it| (it.target.pool.as_deref(), it.status(is_overdue))).collect();
+        let mut each: Vec<_> = self.concerned().map(|it| (&it.target, it.status(is_overdue))).collect();
+        // A pool that is being removed says nothing of the Service, unless that fails or no other pool is left.
+        if each.iter().any(|(target, _)| !target.is_leaving) {
+            let fails = |ready: &State| ready.event_type() == Some(EventType::Warning);
+            each.retain(|(target, status)| !target.is_leaving || status.ready.as_ref().is_some_and(fails));
+        }
+        let staying = each.iter().filter(|(target, _)| !target.is_leaving);
+        let serving: Vec<_> =
+            staying.map(|(target, status)| (target.pool.as_deref(), status.serving.as_ref())).collect();
+        let serving = if serving.is_empty() {
+            (!each.is_empty() || self.problem.is_some()).then(no_load_balancer)
+        } else {
+            worst(&serving)
+        };
+        let each: Vec<_> = each.iter().map(|(target, status)| (target.pool.as_deref(), status)).collect();
         let combined = |part: fn(&Status) -> Option<&State>| {
             let stated = self.problem.clone().map(State::from);
             stated.or_else(|| {
@@ -165,6 +189,7 @@ impl Projection {
         Status {
             accepted: combined(|status| status.accepted.as_ref()),
             ready: combined(|status| status.ready.as_ref()),
+            serving: serving.filter(|_| service.metadata.deletion_timestamp.is_none()),
             ingress: self.ingress(service),
         }
     }
@@ -194,10 +219,12 @@ fn worst(states: &[(Option<&str>, Option<&State>)]) -> Option<State> {
         Fine,
         FineWithANote,
         FineWithAWarning,
+        Idle,
         NotYet,
         Failed,
     }
     let gravity = |state: &State| match (state.is_true, state.event_type() == Some(EventType::Warning)) {
+        (false, _) if state.reason.is_idle() => Gravity::Idle,
         (false, true) => Gravity::Failed,
         (false, false) => Gravity::NotYet,
         (true, true) => Gravity::FineWithAWarning,
@@ -212,9 +239,11 @@ fn worst(states: &[(Option<&str>, Option<&State>)]) -> Option<State> {
     }
     let message = match pool {
         Some(_) if state.reason == Reason::Ready => {
-            format!("every pool serves: {}", some_of(states.iter().filter_map(|(pool, _)| *pool)))
+            format!("every pool is ready: {}", some_of(states.iter().filter_map(|(pool, _)| *pool)))
         }
-        Some(pool) if state.reason != Reason::Accepted => format!("pool {pool}: {}", state.message),
+        Some(pool) if !matches!(state.reason, Reason::Accepted | Reason::Serving) => {
+            format!("pool {pool}: {}", state.message)
+        }
         _ => state.message.clone(),
     };
     Some(State { message, ..state.clone() })
@@ -236,6 +265,15 @@ impl Status {
             if conditions::set(&mut conditions, &qualified(kind), state, object.meta().generation) {
                 news.push(state);
             }
+        }
+        if let Some(serving) = &self.serving
+            && conditions::set(&mut conditions, &qualified(SERVING), serving, object.meta().generation)
+        {
+            let is_ready = self.ready.as_ref().is_some_and(|ready| ready.is_true);
+            news.extend(
+                conditions::is_serving_news(old_conditions, &qualified(SERVING), serving, is_ready)
+                    .then_some(serving),
+            );
         }
         news.dedup();
         // An API server without `ipMode` drops the field, so a missing value is no difference.

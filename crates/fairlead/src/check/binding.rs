@@ -13,21 +13,21 @@ use crate::{
 };
 
 impl Checker {
-    /// `services` are all that the files have.
-    pub fn check_binding(
-        &self,
-        manifest: &Manifest<LoadBalancerBinding>,
-        services: &[Manifest<Service>],
+    /// `services` are all that the files have, by namespace and name.
+    pub fn check_binding<'a>(
+        &'a self,
+        manifest: &'a Manifest<LoadBalancerBinding>,
+        services: &std::collections::BTreeMap<(Option<String>, String), &Service>,
+        sharers: &mut Vec<super::sharing::Sharer<'a>>,
     ) -> Vec<Finding> {
         let (binding, source) = (&manifest.object, &manifest.source);
         let mut findings = refusals(binding, source);
         let provider = self.providers.iter().find(|provider| provider.name_any() == binding.spec.provider);
         let stated = provider.and_then(|provider| capabilities_named(&provider.spec.kind)).or(self.fallback);
         let capabilities = stated.unwrap_or(&super::service::ANY_CLOUD);
-        let is_its = |service: &&Service| {
-            (service.namespace(), &service.name_any()) == (binding.namespace(), &binding.spec.service.name)
-        };
-        let service = services.iter().map(|manifest| &manifest.object).rfind(is_its).cloned();
+        let service = services
+            .get(&(binding.namespace(), binding.spec.service.name.clone()))
+            .map(|it| Service::clone(it));
         let facts = service.map_or_else(
             || assumed_service(&binding.spec),
             |mut service| {
@@ -57,6 +57,17 @@ impl Checker {
             reading.errors.iter().filter(|error| !is_on_pool(&error.key)).map(|error| finding(source, error)),
         );
         findings.extend(reading.warnings.iter().map(|warning| finding(source, warning).into_warning()));
+        if !findings.iter().any(Finding::is_error) {
+            sharers.push(super::sharing::Sharer {
+                source,
+                namespace: binding.namespace().unwrap_or_default(),
+                provider_name: binding.spec.provider.clone(),
+                provider: provider.map(AsRef::as_ref),
+                capabilities,
+                pools: binding.spec.pool.clone(),
+                spec: reading.spec,
+            });
+        }
         findings
     }
 }

@@ -3,6 +3,7 @@
 mod binding;
 mod provider;
 mod service;
+mod sharing;
 
 use std::{fmt::Write, path::PathBuf, process::ExitCode, sync::Arc};
 
@@ -11,6 +12,7 @@ use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider};
 use fairlead_controller::ServiceView;
 use fairlead_model::Capabilities;
 use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 use serde::Serialize;
 use service::Checker;
 
@@ -18,6 +20,9 @@ use crate::{
     cli::{counted, exit_code, print, type_parser},
     manifests::{Finding, Manifests},
 };
+
+const MAX_PROVIDERS: usize = 100;
+const MAX_SERVICES_AND_PORTS: usize = 50_000;
 
 #[derive(Debug, Args)]
 pub struct CheckArgs {
@@ -70,6 +75,16 @@ impl CheckArgs {
         let mut bindings = manifests.take::<LoadBalancerBinding>();
         // An export of the cluster has the operator's own too.
         bindings.retain(|binding| !(binding.object.is_projected() && binding.object.metadata.uid.is_some()));
+        let ports = services
+            .iter()
+            .filter_map(|it| it.object.spec.as_ref()?.ports.as_ref())
+            .map(Vec::len)
+            .sum::<usize>();
+        anyhow::ensure!(
+            providers.len() <= MAX_PROVIDERS
+                && services.len() + bindings.len() + ports <= MAX_SERVICES_AND_PORTS,
+            "there are more than {MAX_PROVIDERS} providers, or {MAX_SERVICES_AND_PORTS} Services, bindings and ports; check them in parts"
+        );
         let mut findings = manifests.findings;
         for provider in &providers {
             findings.extend(provider::check(provider)?);
@@ -79,8 +94,15 @@ impl CheckArgs {
         last.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         last.dedup_by(|a, b| a.metadata.name == b.metadata.name);
         let checker = Checker { providers: last, fallback: self.capabilities };
-        let checked: Vec<_> = services.iter().filter_map(|service| checker.check(service)).collect();
-        findings.extend(bindings.iter().flat_map(|binding| checker.check_binding(binding, &services)));
+        let mut sharers = Vec::new();
+        let checked: Vec<_> =
+            services.iter().filter_map(|service| checker.check(service, &mut sharers)).collect();
+        let by_name =
+            services.iter().map(|it| ((it.object.namespace(), it.object.name_any()), &it.object)).collect();
+        findings.extend(
+            bindings.iter().flat_map(|binding| checker.check_binding(binding, &by_name, &mut sharers)),
+        );
+        findings.extend(sharing::check(&sharers));
         let balancers = services.iter().filter(|service| service.object.is_load_balancer()).count();
         let (services, skipped) = (checked.len(), balancers.saturating_sub(checked.len()));
         findings.extend(checked.into_iter().flatten());

@@ -8,13 +8,14 @@ use fairlead_api::{
 };
 use fairlead_controller::{Choice, ServiceView, choose, policy_flaws, service_facts};
 use fairlead_model::{
-    Capabilities, Complaint, Policy, Selector, creation_defaults,
+    Capabilities, Complaint, Placement, Policy, Selector, Spec, creation_defaults,
     options::{PORT_KEY_INFIX, PORTABLE, Role, pairs},
     read,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
+use super::sharing::Sharer;
 use crate::{
     DRIVERS,
     cli::{all_capabilities, capabilities_named},
@@ -38,7 +39,11 @@ pub struct Checker {
 
 impl Checker {
     /// `None` if the Service is not one that Fairlead could serve.
-    pub fn check(&self, manifest: &Manifest<Service>) -> Option<Vec<Finding>> {
+    pub fn check<'a>(
+        &'a self,
+        manifest: &'a Manifest<Service>,
+        sharers: &mut Vec<Sharer<'a>>,
+    ) -> Option<Vec<Finding>> {
         let (service, source) = (&manifest.object, &manifest.source);
         let case = Case { service, source };
         let refused = case.refusals();
@@ -63,11 +68,21 @@ impl Checker {
         }
         let mut findings = Vec::from_iter(case.selector_flaw(&all_capabilities));
         for capabilities in all_capabilities {
-            findings.extend(case.read(
+            let (found, valid) =
+                case.read(capabilities, spec.filter(|spec| spec.kind == capabilities.name), stated.is_some());
+            findings.extend(found);
+            let by_name = service.class().and_then(|class| class.strip_prefix(names::CLASS_PREFIX));
+            let by_name = by_name.or(service.annotations().get(names::PROVIDER).map(String::as_str));
+            sharers.extend(valid.filter(|spec| spec.instance != Placement::default()).map(|spec| Sharer {
+                source,
+                namespace: service.namespace().unwrap_or_default(),
+                provider_name:
+                    provider.map_or_else(|| by_name.unwrap_or_default().to_owned(), |it| it.name_any()),
+                provider: provider.map(AsRef::as_ref),
                 capabilities,
-                spec.filter(|spec| spec.kind == capabilities.name),
-                stated.is_some(),
-            ));
+                pools: service.pool_selector().map(Into::into),
+                spec,
+            }));
         }
         Some(findings)
     }
@@ -140,7 +155,7 @@ impl Case<'_> {
         capabilities: &Capabilities,
         spec: Option<&ProviderSpec>,
         is_certain: bool,
-    ) -> Vec<Finding> {
+    ) -> (Vec<Finding>, Option<Spec>) {
         let mut service = self.service.clone();
         assign_node_ports(&mut service);
         let mut facts = service_facts(&service);
@@ -175,7 +190,8 @@ impl Case<'_> {
         findings.extend(errors.map(|error| self.error(&error.key, error.message)));
         let warnings = reading.warnings.into_iter().filter(is_own);
         findings.extend(warnings.map(|warning| self.error(&warning.key, warning.message).into_warning()));
-        findings
+        let is_valid = !findings.iter().any(Finding::is_error);
+        (findings, is_valid.then_some(reading.spec))
     }
 
     /// The pools are not known offline, so this is one that has an instance ID, if any has.

@@ -105,7 +105,8 @@ impl Manifests {
     {
         let expected = [("apiVersion", K::api_version(&())), ("kind", K::kind(&()))];
         let is_near = |typed: &str, meant: &str| {
-            strsim::osa_distance(&typed.to_lowercase(), &meant.to_lowercase()) <= 2
+            typed.len() <= meant.len() + 2
+                && strsim::osa_distance(&typed.to_lowercase(), &meant.to_lowercase()) <= 2
         };
         let is_meant = |source: &mut Source| {
             let group = source.api_version.split_once('/').map_or("", |(group, _)| group);

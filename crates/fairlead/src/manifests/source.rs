@@ -29,14 +29,20 @@ pub struct Source {
 }
 
 impl Source {
-    /// An error about `key`, on the line of `path`.
-    pub fn error(&self, path: &[&str], key: &str, message: impl Into<String>) -> Finding {
+    /// Such as `Service shop/web`.
+    pub fn title(&self) -> String {
         let meta =
             |field| self.node.at(&["metadata", field]).filter(|node| !node.is_null()).and_then(Node::text);
-        let namespace = meta("namespace").map(|namespace| format!("{namespace}/")).unwrap_or_default();
+        let namespace =
+            meta("namespace").map(|namespace| format!("{}/", shortened(namespace))).unwrap_or_default();
+        format!("{} {namespace}{}", shortened(&self.kind), shortened(meta("name").unwrap_or("with no name")))
+    }
+
+    /// An error about `key`, on the line of `path`.
+    pub fn error(&self, path: &[&str], key: &str, message: impl Into<String>) -> Finding {
         Finding {
-            object: Some(format!("{} {namespace}{}", self.kind, meta("name").unwrap_or("with no name"))),
-            key: Some(key.to_owned()).filter(|key| !key.is_empty()),
+            object: Some(self.title()),
+            key: Some(shortened(key).to_owned()).filter(|key| !key.is_empty()),
             ..Finding::in_file(&self.file, Some(self.node.line_of(path)), message)
         }
     }
@@ -131,4 +137,9 @@ impl Source {
             _ => {}
         }
     }
+}
+
+/// No name in Kubernetes is longer than this, and every finding repeats its object's.
+fn shortened(name: &str) -> &str {
+    &name[..name.floor_char_boundary(317)]
 }

@@ -12,6 +12,21 @@ const MAX_DEPTH: usize = 100;
 /// How much a file's aliases may expand to, roughly in bytes.
 const MAX_EXPANSION: usize = 32 << 20;
 
+/// The most values in one file, counting each key. They take far more memory than their text.
+const MAX_VALUES: usize = 1_000_000;
+/// The most of those that are mappings or whole documents, which take the most.
+const MAX_MAPPINGS: usize = 150_000;
+/// Far more than any key in Kubernetes has.
+const MAX_KEY_BYTES: usize = 1024;
+
+/// What a file has used of its limits.
+#[derive(Clone, Copy, Default)]
+struct Usage {
+    expansion: usize,
+    values: usize,
+    mappings: usize,
+}
+
 #[derive(Clone, Debug)]
 pub struct Node {
     /// In a mapping, the line of its key.
@@ -82,7 +97,8 @@ impl Node {
             let (below, more) = child.extent();
             (depth.max(below + 1), size + key + more)
         };
-        let own = (0, size_of::<Self>() + self.text().map_or(0, str::len));
+        let room_for_entries = if matches!(self.body, Body::Map(_)) { 10 * size_of::<Self>() } else { 0 };
+        let own = (0, room_for_entries + size_of::<Self>() + self.text().map_or(0, str::len));
         match &self.body {
             Body::List(items) => items.iter().map(|item| (0, item)).fold(own, grow),
             _ => self.entries().map(|(key, node)| (key.len(), node)).fold(own, grow),
@@ -92,16 +108,17 @@ impl Node {
 
 /// Hands over each document that is not empty, up to the first syntax error.
 pub fn parse(text: &str, mut document: impl FnMut(Node)) -> Result<(), SyntaxError> {
-    let (mut lines_before, mut expansion) = (0, 0);
+    let (mut lines_before, mut usage) = (0, Usage::default());
     for piece in pieces(text) {
         let events = Parser::new_from_str(piece);
-        let mut builder = Builder { events, lines_before, anchors: BTreeMap::new(), expansion };
+        let mut builder = Builder { events, lines_before, anchors: BTreeMap::new(), usage };
         while let Some(node) = builder.node(0)? {
             if !node.is_null() {
                 document(node);
             }
         }
-        (lines_before, expansion) = (lines_before + piece.matches('\n').count(), builder.expansion);
+        lines_before += piece.matches('\n').count();
+        usage = builder.usage;
     }
     Ok(())
 }
@@ -124,7 +141,7 @@ struct Builder<'a> {
     events: Parser<'a, StrInput<'a>>,
     lines_before: usize,
     anchors: BTreeMap<usize, Node>,
-    expansion: usize,
+    usage: Usage,
 }
 
 impl Builder<'_> {
@@ -158,6 +175,7 @@ impl Builder<'_> {
                 }
                 _ => continue,
             };
+            self.count(matches!(body, Body::Map(_)) || depth == 0, line)?;
             let node = Node { line, replaces: None, body };
             if anchor != 0 {
                 self.charge(&node, depth, line)?;
@@ -179,6 +197,12 @@ impl Builder<'_> {
                     let merged = sources.iter().rev().flat_map(Node::entries);
                     entries.extend(merged.map(|(key, node)| (key.clone(), node.clone())));
                 }
+                Body::Text(key) | Body::Unquoted(key) if key.len() > MAX_KEY_BYTES => {
+                    return Err(SyntaxError {
+                        line,
+                        message: format!("a key is longer than {MAX_KEY_BYTES} bytes"),
+                    });
+                }
                 Body::Text(key) | Body::Unquoted(key) => {
                     let replaces = lines.insert(key.clone(), line);
                     entries.insert(key, Node { line, replaces, body: value.body });
@@ -192,11 +216,23 @@ impl Builder<'_> {
         Ok(entries)
     }
 
+    fn count(&mut self, is_mapping: bool, line: usize) -> Result<(), SyntaxError> {
+        self.usage.values += 1;
+        self.usage.mappings += usize::from(is_mapping);
+        if self.usage.values > MAX_VALUES || self.usage.mappings > MAX_MAPPINGS {
+            let message = format!(
+                "it has more than {MAX_VALUES} values, or {MAX_MAPPINGS} mappings and documents; split it"
+            );
+            return Err(SyntaxError { line, message });
+        }
+        Ok(())
+    }
+
     /// Counts a copy of `node` against the limits.
     fn charge(&mut self, node: &Node, depth: usize, line: usize) -> Result<(), SyntaxError> {
         let (below, size) = node.extent();
-        self.expansion += size;
-        if self.expansion > MAX_EXPANSION {
+        self.usage.expansion += size;
+        if self.usage.expansion > MAX_EXPANSION {
             let message = format!("the aliases expand to more than {} MiB", MAX_EXPANSION >> 20);
             return Err(SyntaxError { line, message });
         }
@@ -242,6 +278,8 @@ mod tests {
             (doubling, "expand to more than 32 MiB"),
             ("- ".repeat(200), "more than 100 levels"),
             ("&a [*a]".to_owned(), "inside its own anchor"),
+            ("---\na\n".repeat(MAX_MAPPINGS + 1), "split it"),
+            (format!("{{\"{}\": 1}}", "k".repeat(2 << 20)), "a key is longer"),
         ] {
             assert!(documents(&text).unwrap_err().message.contains(complaint), "{complaint}");
         }

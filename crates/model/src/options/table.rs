@@ -52,7 +52,8 @@ impl Table {
     pub fn rows_for(&self, key: &str) -> impl Iterator<Item = &'static Row> {
         let name = self.suffix(key).unwrap_or(key);
         let whole = name.contains('/') || name.len() < key.len();
-        self.rows.iter().filter(move |row| whole && (row.name == name || row.aliases.contains(&name)))
+        let rows = if whole { self.rows } else { &[] };
+        rows.iter().filter(move |row| row.name == name || row.aliases.contains(&name))
     }
 
     /// What follows one of the table's prefixes.
@@ -64,7 +65,9 @@ impl Table {
     pub fn with_prefix_mended(&self, key: &str) -> Option<String> {
         const MOST_SLIPS: usize = 3;
         let is_near = |typed: &str| {
-            self.prefixes.iter().any(|prefix| strsim::osa_distance(typed, prefix) <= MOST_SLIPS)
+            let mut prefixes =
+                self.prefixes.iter().filter(|prefix| prefix.len().abs_diff(typed.len()) <= MOST_SLIPS);
+            prefixes.any(|prefix| strsim::osa_distance(typed, prefix) <= MOST_SLIPS)
         };
         let mut rows = self.rows.iter().filter(|row| row.has_effect());
         rows.find(|row| key.strip_suffix(row.name).is_some_and(is_near)).map(|row| self.key(row.name))
@@ -75,12 +78,21 @@ impl Table {
         self.prefixes.iter().any(|prefix| other.prefixes.contains(prefix))
     }
 
-    /// The known key that is most like `key`.
+    /// The known key that is most like `key`, unless none is like it.
     pub fn nearest(&self, key: &str) -> Option<String> {
+        // With half its letters wrong, a key is another one and not a misspelling.
+        const LEAST_LIKENESS: f64 = 0.5;
         let typed = self.suffix(key).unwrap_or(key).to_lowercase();
-        let likeness = |row: &&Row| strsim::normalized_damerau_levenshtein(&typed, &row.name.to_lowercase());
-        let rows = self.rows.iter().filter(|row| row.has_effect());
-        rows.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).map(|row| self.key(row.name))
+        let likeness = |name: &str| match name.to_lowercase() {
+            name if typed.len() > 3 && name.contains(&typed) => {
+                LEAST_LIKENESS.max(strsim::normalized_damerau_levenshtein(&typed, &name))
+            }
+            name if name.len().abs_diff(typed.len()) * 2 > name.len().max(typed.len()) => 0.0,
+            name => strsim::normalized_damerau_levenshtein(&typed, &name),
+        };
+        let rows = self.rows.iter().filter(|row| row.has_effect()).map(|row| (likeness(row.name), row));
+        let (likeness, row) = rows.max_by(|a, b| a.0.total_cmp(&b.0))?;
+        (likeness >= LEAST_LIKENESS).then(|| self.key(row.name))
     }
 
     pub fn of(&self, part: Part) -> impl Iterator<Item = &'static Row> + use<> {

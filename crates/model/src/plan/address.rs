@@ -21,7 +21,7 @@ impl Planner<'_> {
         }
         let actual = self.cloud.exposure(self.capabilities.separate_address);
         if let Some(wanted) = binding.spec.exposure.filter(|wanted| *wanted != actual) {
-            self.report_immutable(binding, "the exposure", wanted.name(), actual.name());
+            self.report_immutable(binding, super::instance::EXPOSURE, wanted.name(), actual.name());
         }
         let bound = some_of(self.cloud.bound_addresses().map(|address| address.ip));
         if let Some(wanted) =

@@ -94,7 +94,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn note_adoption(&mut self, binding: &Binding, from: &Ownership) {
-        if binding.spec.take_over && from.cluster().is_none() && !binding.is_read_only {
+        if binding.spec.take_over && from.cluster().is_none() && !binding.is_read_only() {
             self.adopting.insert(binding.owner.owner_tag);
         }
     }
@@ -176,11 +176,38 @@ impl<'a> Planner<'a> {
 
     fn agrees(&self, binding: &Binding, earlier: &[&Binding]) -> Result<(), Problem> {
         let on_terms = earlier.iter().find_map(|other| Some((*other, self.disagreement(binding, other)?)));
+        let on_terms = on_terms.or_else(|| self.change_against_the_oldest(binding));
         match on_terms.or_else(|| self.disagreement_on_deletion(binding, earlier)) {
             Some((other, what)) => Err(Reason::OptionConflict
                 .because(format!("cannot share the instance with {}: {what}", other.owner))),
             None => Ok(()),
         }
+    }
+
+    /// The options of a share group's instance affect every member, so only its oldest can change them.
+    fn change_against_the_oldest(&self, binding: &Binding) -> Option<(&'a Binding, String)> {
+        if !self.owns_instance(binding) {
+            return None;
+        }
+        let members = self
+            .desired
+            .bindings
+            .iter()
+            .filter(|it| it.instance_tag == binding.instance_tag && it.goal.stays());
+        let oldest = members.clone().find(|it| self.owns_anything(it)).or_else(|| members.clone().next())?;
+        let (table, asked, nothing) =
+            (&self.capabilities.table, &binding.spec.options, std::collections::BTreeSet::new());
+        let mut changes = table.changes(Part::Instance, asked, &nothing, &self.instance().options);
+        for address in
+            self.cloud.bound_addresses().filter(|address| address.ownership.is(binding.instance_tag))
+        {
+            changes.extend(table.changes(Part::Address, asked, &nothing, &address.options));
+        }
+        let name = changes.keys().find(|name| asked.get(*name) != oldest.spec.options.get(*name))?;
+        Some((
+            oldest,
+            format!("{} would change it for all, which the oldest member must ask for too", table.key(name)),
+        ))
     }
 
     fn disagreement(&self, binding: &Binding, other: &Binding) -> Option<String> {

@@ -160,7 +160,14 @@ impl Planner<'_> {
         } else {
             return;
         };
-        self.report(binding, problem);
+        let rule = &binding.spec.backends;
+        let advice = match rule.mode {
+            _ if problem.reason != Reason::QuotaExceeded => "",
+            BackendMode::Pods => "",
+            BackendMode::Nodes if rule.local => "; a backend label chooses fewer nodes",
+            BackendMode::Nodes => "; externalTrafficPolicy Local, or a backend label, chooses fewer nodes",
+        };
+        self.report(binding, problem.reason.because(problem.message + advice));
     }
 
     /// The binding's backends that are no longer wanted. A wanted pod whose look-up in the cloud failed is

@@ -18,7 +18,8 @@ impl<'a> Planner<'a> {
     /// admitted.
     pub(super) fn fate(&self, binding: &Binding) -> Fate {
         let deciders = self.deciders(binding);
-        let is_last = self.co_owners(binding).iter().all(|other| !other.goal.stays() && !other.is_read_only);
+        let is_last =
+            self.co_owners(binding).iter().all(|other| !other.goal.stays() && !other.is_read_only());
         let is_named = |other: &Binding| {
             other.named.is_some() && other.named == self.cloud.instance.as_ref().map(|it| it.id.clone())
         };
@@ -96,7 +97,7 @@ impl<'a> Planner<'a> {
     /// binding.
     pub(super) fn serves_other_owners(&self, binding: &Binding) -> bool {
         let goes_too =
-            |other: &Binding| other.owner == binding.owner || (!other.goal.stays() && !other.is_read_only);
+            |other: &Binding| other.owner == binding.owner || (!other.goal.stays() && !other.is_read_only());
         self.instance().tagged_parts().any(|(owner_tag, _)| {
             let is_its = |other: &&Binding| {
                 other.owner.owner_tag == owner_tag || other.owner.owner_tag.succeeds(owner_tag)

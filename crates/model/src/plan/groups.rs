@@ -109,7 +109,7 @@ impl Planner<'_> {
                     .desired
                     .bindings
                     .iter()
-                    .any(|other| other.owner.owner_tag == owner_tag && !other.is_read_only)
+                    .any(|other| other.owner.owner_tag == owner_tag && !other.is_read_only())
         };
         let filled = self.groups.iter().any(|((owner_tag, _), group)| {
             group == id && (*owner_tag == binding.owner.owner_tag || fills_for_all(*owner_tag))

@@ -10,6 +10,9 @@ use crate::{
     some_of,
 };
 
+/// What messages call it, since each vendor has another key for it.
+pub(super) const EXPOSURE: &str = "the exposure";
+
 impl Planner<'_> {
     /// Whether there is an instance to work on.
     pub(super) fn ensure_instance(&mut self, staying: &[&Binding]) -> bool {
@@ -67,7 +70,8 @@ impl Planner<'_> {
         if self.desired.quotas.instances_used_up {
             return Some(self.capabilities.over_quota(Quota::Instances, "the provider's limits"));
         }
-        let founder = staying.iter().find(|binding| binding.goal == Goal::Serve && !binding.is_read_only)?;
+        let founder =
+            staying.iter().find(|binding| binding.goal == Goal::Serve && !binding.is_read_only())?;
         let exposure = founder.spec.exposure.unwrap_or(Exposure::Public);
         let options = self.capabilities.table.with_defaults(Part::Instance, &founder.spec.options);
         let tags = self.tags(founder);
@@ -189,8 +193,20 @@ impl Planner<'_> {
     }
 
     pub(super) fn report_immutable(&mut self, binding: &Binding, key: &str, wanted: &str, actual: &str) {
+        let table = &self.capabilities.table;
+        let is_the_option = |enforced: &String| {
+            let mut rows = table.rows_for(enforced).chain(crate::options::PORTABLE.rows_for(enforced));
+            rows.any(|row| {
+                table.key(row.name) == key || (key == EXPOSURE && row.role() == Some(Role::Exposure))
+            })
+        };
+        let asker = if self.desired.enforced.keys().any(is_the_option) {
+            ", which the provider enforces,"
+        } else {
+            ""
+        };
         let message =
-            format!("{key}: {wanted:?} is ignored, since it is fixed at creation and is {actual:?}");
+            format!("{key}: {wanted:?}{asker} is ignored, since it is fixed at creation and is {actual:?}");
         self.report(binding, Reason::ImmutableOption.because(message));
     }
 

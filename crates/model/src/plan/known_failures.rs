@@ -15,7 +15,17 @@ pub struct KnownFailures {
     pub(super) refused_backends: BTreeMap<Backend, Problem>,
     /// How many backends the instance had when it was found full.
     pub(super) capacity: Option<(usize, Problem)>,
+    /// How many listeners the instance had when it was found to take no more.
+    pub(super) listener_capacity: Option<(usize, Problem)>,
     replacements: BTreeMap<(OwnerTag, Port), Replacement>,
+}
+
+/// What a refused step has done to the cloud.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    ChangedNothing,
+    /// A step of several calls, or a batch, may be half done.
+    MayHaveChangedSomething,
 }
 
 /// A listener that was deleted for a successor, which has not been made.
@@ -86,33 +96,42 @@ impl KnownFailures {
         replacement.refusal.as_ref().map(|(_, problem)| problem)
     }
 
+    pub fn is_out_of_listeners(&self) -> bool {
+        self.listener_capacity.is_some()
+    }
+
+    /// Apart from a used-up quota of listeners.
     pub fn is_empty(&self) -> bool {
         self.refused_steps.is_empty() && self.refused_backends.is_empty() && self.capacity.is_none()
     }
 
-    /// Notes a definite refusal, and returns whether `observed` can still be trusted. It can only after a
-    /// single backend was refused. Other steps, such as a batch, may be half done.
+    /// Notes a definite refusal.
     pub fn learn(
         &mut self,
         capabilities: &Capabilities,
         step: &Step,
         error: &CloudError,
         observed: &Observed,
-    ) -> bool {
+    ) -> Refusal {
         let mut problem = capabilities.explain(error);
         match &step.change {
+            Change::CreateListener { .. } if error.fault == Fault::Quota(Quota::ListenersPerInstance) => {
+                let problem = capabilities.explain_refusal(&step.change, error);
+                self.listener_capacity = observed.instance.as_ref().map(|it| (it.listeners.len(), problem));
+                return Refusal::ChangedNothing;
+            }
             Change::AddBackends { backends, .. } if backends.len() == 1 => {
                 if error.fault == Fault::Quota(Quota::BackendsPerInstance) {
                     self.capacity =
                         observed.instance.as_ref().map(|instance| (instance.backend_count(), problem));
-                    return true;
+                    return Refusal::ChangedNothing;
                 }
                 if problem.reason == Reason::CloudRefused {
                     problem.reason = Reason::BackendsRefused;
                 }
                 self.refused_backends
                     .extend(backends.keys().map(|backend| (backend.clone(), problem.clone())));
-                return true;
+                return Refusal::ChangedNothing;
             }
             Change::AddBackends { backends, .. } | Change::CreateGroup(NewBackendGroup { backends, .. })
                 if !backends.is_empty() =>
@@ -132,7 +151,7 @@ impl KnownFailures {
                 self.refused_steps.push((step.clone(), problem));
             }
         }
-        false
+        Refusal::MayHaveChangedSomething
     }
 
     pub(super) fn refuses_listener(&self, owner: OwnerTag, port: Port) -> bool {

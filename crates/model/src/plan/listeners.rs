@@ -3,7 +3,7 @@
 use super::{Planner, acl::SourceFilter};
 use crate::{
     BackendMode, Binding, Change, Exposure, GroupId, Layout, Listener, ListenerSpec, Options, Ownership,
-    Port, Quota, options::Part,
+    Port, Problem, Quota, options::Part,
 };
 
 impl Planner<'_> {
@@ -120,15 +120,28 @@ impl Planner<'_> {
             && self.cloud.exposure(self.capabilities.separate_address) == Exposure::Public
     }
 
-    /// The stated quota of listeners, if it is used up.
-    pub(super) fn full_listener_quota(&self) -> Option<usize> {
-        self.desired.quotas.listeners.filter(|most| self.instance().listeners.len() >= *most)
+    /// The quota of listeners, if it is used up: as the provider states it, or as the cloud has shown it.
+    pub(super) fn full_listener_quota(&self) -> Option<Problem> {
+        let count = self.instance().listeners.len();
+        if let Some(most) = self.desired.quotas.listeners.filter(|most| count >= *most) {
+            let evidence = format!("the provider's limits allow {most}");
+            return Some(self.capabilities.over_quota(Quota::ListenersPerInstance, &evidence));
+        }
+        let learnt = self.known_failures.listener_capacity.as_ref().filter(|(most, _)| count >= *most);
+        learnt.map(|(_, problem)| problem.clone())
+    }
+
+    pub(super) fn lack_of_room_for(&self, binding: &Binding, wanted: &ListenerSpec) -> Option<Problem> {
+        if self.manages(binding, wanted) && self.instance().listener(wanted.key()).is_none() {
+            self.full_listener_quota()
+        } else {
+            None
+        }
     }
 
     fn create_listener(&mut self, binding: &Binding, listener: Listener) -> bool {
-        if let Some(most) = self.full_listener_quota() {
-            let evidence = format!("the provider's limits allow {most}");
-            self.report(binding, self.capabilities.over_quota(Quota::ListenersPerInstance, &evidence));
+        if let Some(problem) = self.full_listener_quota() {
+            self.report(binding, problem);
             return false;
         }
         self.take(binding, Change::CreateListener { listener, tags: self.desired.tags.clone() })

@@ -21,10 +21,11 @@ mod quota;
 mod teardown;
 #[cfg(test)]
 mod tests;
+mod urgent;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use known_failures::KnownFailures;
+pub use known_failures::{KnownFailures, Refusal};
 pub use outcome::Outcome;
 
 use crate::{
@@ -35,6 +36,8 @@ use crate::{
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub steps: Vec<Step>,
+    /// Changes to the backends of open ports that can be made at once. After them, plan again.
+    pub urgent_steps: Vec<Step>,
     /// How each binding stands once the steps are taken.
     pub outcomes: BTreeMap<OwnerTag, Outcome>,
 }
@@ -47,7 +50,7 @@ pub fn plan(desired: &Desired, observed: &Observed, known_failures: &KnownFailur
         planner.run();
         match planner.harmful_adoption() {
             Some((owner_tag, problem)) => barred.insert(owner_tag, problem),
-            None => return planner.finish(),
+            None => return planner.finish(observed),
         };
     }
 }
@@ -58,6 +61,8 @@ struct Planner<'a> {
     known_failures: &'a KnownFailures,
     /// Bindings that get no step at all, and why.
     barred: &'a BTreeMap<OwnerTag, Problem>,
+    /// Set while looking for the urgent steps, of these bindings. No other step is added then.
+    only_backends_of: Option<BTreeSet<OwnerTag>>,
     cloud: Observed,
     steps: Vec<Step>,
     /// The most serious problem of each binding. Of equally serious ones, the first is kept.
@@ -84,6 +89,7 @@ impl<'a> Planner<'a> {
             capabilities: desired.capabilities,
             known_failures,
             barred,
+            only_backends_of: None,
             cloud: observed.clone(),
             steps: Vec::new(),
             problems: barred.clone(),
@@ -97,6 +103,10 @@ impl<'a> Planner<'a> {
     fn run(&mut self) {
         self.delete_duplicates();
         self.tear_down();
+        self.serve_staying();
+    }
+
+    fn serve_staying(&mut self) {
         let mut staying: Vec<_> =
             self.desired.bindings.iter().filter(|binding| binding.goal.stays()).collect();
         staying.retain(|binding| !self.barred.contains_key(&binding.owner.owner_tag));
@@ -138,6 +148,11 @@ impl<'a> Planner<'a> {
         listeners.sort_by_key(|listener| (listener.protocol, listener.port));
         for listener in listeners {
             self.adopt_listener(binding, listener);
+            // A backend group with no listener would only use up the quota of backends.
+            if let Some(problem) = self.lack_of_room_for(binding, listener) {
+                self.report(binding, problem);
+                continue;
+            }
             if let Some(group) = self.ensure_group(binding, listener) {
                 self.ensure_listener(binding, listener, &group);
             }
@@ -162,6 +177,10 @@ impl<'a> Planner<'a> {
     }
 
     fn narrow_and_tidy(&mut self, binding: &Binding) {
+        // A step that is under way may be pointing a listener at a backend group that looks unused.
+        if self.only_backends_of.is_some() {
+            return;
+        }
         self.close_unguarded_ports(binding);
         self.close_redirect_targets(binding);
         self.drop_groups(binding);
@@ -174,7 +193,7 @@ impl<'a> Planner<'a> {
     }
 
     fn push(&mut self, binding: &Binding, change: Change, interrupts: bool) -> bool {
-        if binding.is_read_only || self.barred.contains_key(&binding.owner.owner_tag) {
+        if !self.may_write(binding, &change) || self.barred.contains_key(&binding.owner.owner_tag) {
             return false;
         }
         let step = Step { by: binding.owner.clone(), change, interrupts };
@@ -254,14 +273,14 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn finish(self) -> Plan {
+    fn finish(self, observed: &Observed) -> Plan {
         let outcomes = self
             .desired
             .bindings
             .iter()
             .map(|binding| (binding.owner.owner_tag, self.outcome(binding)))
             .collect();
-        Plan { steps: self.steps, outcomes }
+        Plan { urgent_steps: self.urgent_steps(observed), steps: self.steps, outcomes }
     }
 
     fn bindings(&self, goal: Goal) -> impl Iterator<Item = &'a Binding> + use<'a> {

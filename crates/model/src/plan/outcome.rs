@@ -21,6 +21,8 @@ pub struct Outcome {
     /// With `registered`, the backend counts of the port that lacks the most.
     pub wanted: usize,
     pub registered: usize,
+    /// One of its ports has no listener, since the instance has as many as its quota allows.
+    pub is_out_of_listeners: bool,
 }
 
 impl Planner<'_> {
@@ -52,6 +54,11 @@ impl Planner<'_> {
             groups,
             wanted,
             registered,
+            is_out_of_listeners: binding
+                .spec
+                .listeners
+                .iter()
+                .any(|it| self.lack_of_room_for(binding, it).is_some()),
         }
     }
 

@@ -129,7 +129,8 @@ impl<'a> Planner<'a> {
                 let group = self.current_group(share.binding, share.listener)?.id.clone();
                 Some((share.binding, group, present.get(share.size.max(1)..)?.to_vec()))
             };
-            let excesses = self.shares.iter().filter(|share| !share.binding.is_read_only).filter_map(excess);
+            let excesses =
+                self.shares.iter().filter(|share| !share.binding.is_read_only()).filter_map(excess);
             let Some((binding, group, mut backends)) = excesses.max_by_key(|(.., backends)| backends.len())
             else {
                 return false;

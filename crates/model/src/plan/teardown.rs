@@ -12,9 +12,9 @@ impl Planner<'_> {
         for duplicate in self.cloud.duplicates.clone() {
             let owners =
                 self.desired.bindings.iter().filter(|binding| duplicate.ownership.is(binding.instance_tag));
-            let Some(binding) = owners.clone().find(|binding| !binding.is_read_only) else { continue };
+            let Some(binding) = owners.clone().find(|binding| !binding.is_read_only()) else { continue };
             if duplicate.listeners.is_empty()
-                || owners.clone().all(|binding| binding.goal == Goal::Leave && !binding.is_read_only)
+                || owners.clone().all(|binding| binding.goal == Goal::Leave && !binding.is_read_only())
             {
                 self.delete_instance(binding, duplicate.id);
             }
@@ -162,7 +162,7 @@ impl Planner<'_> {
     fn unflag(&mut self, binding: &Binding) {
         let instance = self.instance();
         let in_use =
-            self.desired.bindings.iter().any(|other| other.goal != Goal::Leave || other.is_read_only)
+            self.desired.bindings.iter().any(|other| other.goal != Goal::Leave || other.is_read_only())
                 || instance.listeners.iter().any(|listener| listener.ownership != Ownership::Nobody);
         if instance.reuse == Reuse::Flagged
             && !in_use

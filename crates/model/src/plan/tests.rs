@@ -21,7 +21,7 @@ fn binding(capabilities: &Capabilities, name: &str, service: &ServiceFacts, node
         backends: ports.collect(),
         spec: Arc::new(spec),
         goal: Goal::Serve,
-        is_read_only: false,
+        writes: crate::Writes::All,
         access: Access::Basic,
         named: None,
         history: History::default(),

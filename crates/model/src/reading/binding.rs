@@ -110,7 +110,7 @@ fn add_options(asked: &mut Layer, capabilities: &Capabilities, spec: &Spec, read
         for (name, value) in &listener.options {
             let key = format!("spec.listeners[{index}].options.{name:.80}");
             if let Some(row) = find(name, &key, true) {
-                asked.per_port.insert((port_name(index), row.name), Setting { key, value: value.clone() });
+                asked.per_port.insert((row.name, port_name(index)), Setting { key, value: value.clone() });
             }
         }
     }

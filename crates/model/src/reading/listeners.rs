@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{MAX_PORTS, Reader, ServicePort, settings::check};
+use super::{MAX_LISTENER_OPTION_BYTES, MAX_PORTS, Reader, ServicePort, settings::check};
 use crate::{
     BackendMode, ListenerSpec, Protocol, Reason, Transport,
     options::{Part, Role, Scope, pairs},
@@ -16,6 +16,7 @@ impl Reader<'_> {
         }
         // Collect the options that have no effect, and warn only of those that no listener uses.
         let mut idle = BTreeMap::new();
+        let mut bytes = 0;
         for port in &self.service.ports {
             let Some(transport) = port.transport else {
                 self.unsupported("spec.ports", &format!("serve SCTP (port {})", port.number));
@@ -29,8 +30,17 @@ impl Reader<'_> {
             }
             let protocol = self.protocol(port.number, transport);
             let part = Part::Listener(protocol);
-            let (options, in_vain) =
-                self.settings.options(&self.capabilities.table, part, Some(port), &mut self.reading);
+            bytes += self.settings.bytes_of_options(&self.capabilities.table, part, port);
+            let (options, in_vain) = if bytes > MAX_LISTENER_OPTION_BYTES {
+                let what = format!(
+                    "take more than {} KiB of listener options, over all ports",
+                    MAX_LISTENER_OPTION_BYTES >> 10
+                );
+                self.unsupported("metadata.annotations", &what);
+                Default::default()
+            } else {
+                self.settings.options(&self.capabilities.table, part, Some(port), &mut self.reading)
+            };
             idle.extend(in_vain);
             self.reading.spec.listeners.push(ListenerSpec {
                 port: port.number,

@@ -9,7 +9,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, fmt};
+use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 pub use binding::read_spec;
 pub use creation::creation_defaults;
@@ -28,6 +28,11 @@ use crate::{
 pub const MAX_PORTS: usize = 200;
 /// The most items in one annotation's list.
 pub const MAX_LIST_ITEMS: usize = 1000;
+
+/// The most annotations of one Service.
+pub const MAX_ANNOTATIONS: usize = 1000;
+/// The most bytes in the values of all listeners' options. An annotation counts once for each port that it applies to.
+pub const MAX_LISTENER_OPTION_BYTES: usize = 256 << 10;
 
 pub type Annotations = BTreeMap<String, String>;
 
@@ -147,6 +152,20 @@ fn add(complaints: &mut Vec<Complaint>, complaint: Complaint) {
 
 pub fn read(capabilities: &Capabilities, service: &ServiceFacts, policy: Policy<'_>) -> Reading {
     let mut reading = Reading::default();
+    let mut service = Cow::Borrowed(service);
+    if service.annotations.len() > MAX_ANNOTATIONS {
+        reading.refuse(
+            Reason::InvalidAnnotation,
+            "metadata.annotations",
+            format!("there are more than {MAX_ANNOTATIONS}"),
+        );
+        // The known keys are still read, since `paused` and the deletion policy hold for an invalid Service too.
+        let tables = [&capabilities.table, &crate::options::PORTABLE];
+        let keys = tables.into_iter().flat_map(|table| table.rows.iter().flat_map(|row| table.keys(row)));
+        let known = keys.filter_map(|key| Some((service.annotations.get(&key)?.clone(), key)));
+        service.to_mut().annotations = known.map(|(value, key)| (key, value)).collect();
+    }
+    let service = &*service;
     let settings = Settings::gather(&capabilities.table, &service.annotations, policy, &mut reading);
     Reader { capabilities, service, settings: &settings, reading }.run(policy, false)
 }

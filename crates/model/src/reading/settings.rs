@@ -22,8 +22,8 @@ pub(super) struct Layer {
     pub roles: BTreeMap<Role, Option<Setting>>,
     /// As typed, since what is valid can depend on a listener's protocol.
     pub options: BTreeMap<&'static str, Setting>,
-    /// By the port as typed, and option name.
-    pub per_port: BTreeMap<(String, &'static str), Setting>,
+    /// By option name, and the port as typed.
+    pub per_port: BTreeMap<(&'static str, String), Setting>,
 }
 
 pub(super) struct Settings {
@@ -98,8 +98,13 @@ impl Settings {
     pub fn asked(&self) -> impl Iterator<Item = (Option<&str>, &'static str, &Setting)> {
         let general = self.asked.options.iter().map(|(name, setting)| (None, *name, setting));
         let per_port =
-            self.asked.per_port.iter().map(|((port, name), setting)| (Some(&**port), *name, setting));
+            self.asked.per_port.iter().map(|((name, port), setting)| (Some(&**port), *name, setting));
         general.chain(per_port)
+    }
+
+    pub fn bytes_of_options(&self, table: &Table, part: Part, port: &ServicePort) -> usize {
+        let settings = table.of(part).filter_map(|row| self.asked.option(row.name, Some(port)));
+        settings.map(|setting| setting.value.len()).sum()
     }
 
     /// The valid options of one part, and `(key, why)` for each that the Service sets in vain.
@@ -165,10 +170,10 @@ impl Layer {
             for table in [&PORTABLE, table] {
                 match table.rows_for(key).next() {
                     Some(row) => layer.add(table, row, key, annotations, reading),
-                    None if table.suffix(key).is_some() => unknown(key, table.nearest(key), reading),
+                    None if table.suffix(key).is_some() => unknown(key, || table.nearest(key), reading),
                     None => {
                         if let Some(meant) = table.with_prefix_mended(key) {
-                            unknown(key, Some(meant), reading);
+                            unknown(key, || Some(meant), reading);
                         }
                     }
                 }
@@ -237,11 +242,11 @@ impl Layer {
                 reading.refuse(Reason::InvalidAnnotation, &setting.key, NOT_PER_PORT);
             }
             Some(_) if setting.value.trim().is_empty() => {}
-            Some(row) => drop(self.per_port.insert((port.to_owned(), row.name), setting)),
+            Some(row) => drop(self.per_port.insert((row.name, port.to_owned()), setting)),
             None => {
-                let nearest = table.nearest(&key);
-                let name = nearest.as_deref().and_then(|key| table.suffix(key));
-                unknown(&setting.key, name.map(|name| format!("{port}{PORT_KEY_INFIX}{name}")), reading);
+                let nearest =
+                    || Some(format!("{port}{PORT_KEY_INFIX}{}", table.suffix(&table.nearest(&key)?)?));
+                unknown(&setting.key, nearest, reading);
             }
         }
     }
@@ -256,9 +261,9 @@ impl Layer {
         port: Option<&ServicePort>,
     ) -> impl Iterator<Item = &'a Setting> {
         let is_meant = move |typed: &str| port.is_some_and(|port| port.goes_by(typed));
-        let settings =
-            self.per_port.iter().filter(move |((typed, option), _)| *option == name && is_meant(typed));
-        settings.map(|(_, setting)| setting)
+        let of_option =
+            self.per_port.range((name, String::new())..).take_while(move |((option, _), _)| *option == name);
+        of_option.filter(move |((_, typed), _)| is_meant(typed)).map(|(_, setting)| setting)
     }
 
     /// A per-port annotation can name the port by number or by name. Refuses two that disagree.
@@ -306,7 +311,10 @@ fn forbid(setting: &Setting, rule: &Setting, reading: &mut Reading) {
     reading.refuse(Reason::NotPermitted, &setting.key, message);
 }
 
-fn unknown(key: &str, nearest: Option<String>, reading: &mut Reading) {
+fn unknown(key: &str, nearest: impl FnOnce() -> Option<String>, reading: &mut Reading) {
+    // Finding the nearest key is slow, and nobody reads hundreds of suggestions.
+    const MOST_SUGGESTIONS: usize = 10;
+    let nearest = if reading.warnings.len() < MOST_SUGGESTIONS { nearest() } else { None };
     let hint = nearest.map(|nearest| format!("; the nearest is {nearest}")).unwrap_or_default();
     reading.warn(key, format!("is not a known key{hint}"));
 }

@@ -34,12 +34,11 @@ const SUCCESS_CODES: [&str; 4] = ["0", "200", "OK", "Success"];
 pub type Classify = fn(&Refusal) -> Option<Fault>;
 
 /// A missing permission is not among these: the keys are good, and its message says what to grant.
-const BAD_CREDENTIALS: [&str; 7] = [
+const BAD_CREDENTIALS: [&str; 6] = [
     "IncompleteSignature",
     "InvalidAccessKeyId",
     "InvalidAccessKeySecret",
     "InvalidSecurityToken",
-    "InvalidTimeStamp",
     "MissingSecurityToken",
     "SignatureDoesNotMatch",
 ];
@@ -50,6 +49,8 @@ impl Refusal {
             Fault::Throttled
         } else if BAD_CREDENTIALS.iter().any(|family| self.code.starts_with(family)) {
             Fault::Auth
+        } else if self.code.starts_with("InvalidTimeStamp") {
+            Fault::ClockSkew
         } else if self.code == "SignatureNonceUsed" {
             // Something on the way sent the request twice.
             Fault::Uncertain

@@ -67,6 +67,12 @@ impl World {
         Report::condition(&self.object(Kind::Service, service), crate::ACCEPTED).unwrap_or_default()
     }
 
+    /// Whether a request can be answered on every port of the Service. Blank if it does not say.
+    #[track_caller]
+    pub fn serving(&self, service: &str) -> Report {
+        Report::condition(&self.object(Kind::Service, service), crate::SERVING).unwrap_or_default()
+    }
+
     /// Whether the world's first provider is ready, and if not, why.
     pub fn provider_ready(&self) -> Report {
         Report::condition(&self.object(Kind::LoadBalancerProvider, self.site.provider), "Ready")
@@ -172,6 +178,10 @@ impl World {
 
     pub fn bookmark(&self) -> Bookmark {
         Bookmark(self.emulator.call_count())
+    }
+
+    pub fn has_no_calls_since(&self, bookmark: Bookmark) -> bool {
+        self.emulator.call_count() == bookmark.0
     }
 
     pub fn calls_since(&self, bookmark: Bookmark) -> Vec<Call> {

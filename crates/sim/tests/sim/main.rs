@@ -10,6 +10,7 @@ mod baidu;
 mod budget;
 mod contract;
 mod crash_points;
+mod dead_backend;
 mod field_cases;
 mod flaws;
 mod histories;

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: what a workload costs the operator, and Alibaba's controller beside it.
 
 mod crowd;
+mod dead_backend;
 mod isolation;
 mod objects;
 mod peer;
@@ -21,6 +22,7 @@ use crate::{peer::Tuning, phases::Contender};
     bin_name = "cargo xtask bench",
     about = "Measure calls, time, CPU and memory on a real control plane"
 )]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 struct Args {
     /// A binary of Alibaba's cloud controller manager, to run as well
     #[arg(long, value_name = "PATH")]
@@ -33,6 +35,12 @@ struct Args {
     /// Add 5,000 Nodes that send heartbeats, and 10,000 unrelated Services
     #[arg(long)]
     crowd: bool,
+    /// Measure only the time on a dead backend, in these cases or else in all
+    #[arg(long, value_enum, value_name = "CASES", value_delimiter = ',', num_args = 0..)]
+    dead_backend: Option<Vec<dead_backend::Case>>,
+    /// Measure only calls, time, CPU and memory
+    #[arg(long, conflicts_with = "dead_backend")]
+    workload: bool,
     /// Instead of measuring, take Services over from the peer and hand them back
     #[arg(long, requires = "peer")]
     take_over: bool,
@@ -60,8 +68,13 @@ async fn main() -> Result<()> {
         }
     }
     let peers = peer.iter().flat_map(|peer| args.tuning.iter().map(|tuning| Contender::Peer(peer, *tuning)));
-    for contender in [Contender::Fairlead].into_iter().chain(peers) {
-        phases::run(contender, args.services.into(), args.crowd).await?;
+    let contenders: Vec<_> = [Contender::Fairlead].into_iter().chain(peers).collect();
+    for contender in contenders.iter().filter(|_| args.dead_backend.is_none()) {
+        phases::run(*contender, args.services.into(), args.crowd).await?;
+    }
+    if !args.workload {
+        let cases = args.dead_backend.as_deref().filter(|cases| !cases.is_empty());
+        dead_backend::run(&contenders, cases.unwrap_or(clap::ValueEnum::value_variants())).await?;
     }
     Ok(())
 }

@@ -28,13 +28,13 @@ pub enum Contender<'a> {
     Peer(&'a Path, Tuning),
 }
 
-enum Running {
+pub enum Running {
     Fairlead(Operator),
     Peer(Peer),
 }
 
 impl Contender<'_> {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Fairlead => "Fairlead",
             Self::Peer(_, Tuning::Default) => "The default peer",
@@ -42,16 +42,24 @@ impl Contender<'_> {
         }
     }
 
-    async fn start(self, bed: &Testbed) -> Result<Running> {
+    /// The default peer would take minutes.
+    pub fn for_setting_up(self) -> Self {
+        if let Self::Peer(program, _) = self { Self::Peer(program, Tuning::Tuned) } else { self }
+    }
+
+    /// `resync` is for Fairlead.
+    pub async fn start(self, bed: &Testbed, resync: &str) -> Result<Running> {
         Ok(match self {
-            Self::Fairlead => Running::Fairlead(bed.operator(&["--resync=0", "--pools=off"]).await?),
+            Self::Fairlead => {
+                Running::Fairlead(bed.operator(&[&format!("--resync={resync}"), "--pools=off"]).await?)
+            }
             Self::Peer(program, tuning) => Running::Peer(Peer::start(program, tuning, bed)?),
         })
     }
 }
 
 impl Running {
-    fn process(&mut self) -> &mut Process {
+    pub fn process(&mut self) -> &mut Process {
         match self {
             Self::Fairlead(operator) => operator,
             Self::Peer(peer) => &mut peer.process,
@@ -84,7 +92,7 @@ pub async fn run(contender: Contender<'_>, services: usize, crowded: bool) -> Re
     println!("\n{}, with {services} Services\n", contender.name());
     println!("| Phase | Reads | Writes | Correct after | CPU | Load average |\n{}|", "| --- ".repeat(6));
     let phase_began = Instant::now();
-    let controller = contender.start(bed).await?;
+    let controller = contender.start(bed, "0").await?;
     let (used, cpu_reported, calls) = Default::default();
     let mut run = Run { bed, workload, controller, phase_began, used, cpu_reported, calls };
     run.end_phase("Create", QUIET).await?;
@@ -105,7 +113,7 @@ pub async fn run(contender: Contender<'_>, services: usize, crowded: bool) -> Re
 
     run.used = run.usage()?;
     run.controller.process().terminate().await?;
-    run.controller = contender.start(bed).await?;
+    run.controller = contender.start(bed, "0").await?;
     run.end_phase("Restart", QUIET * 2).await?;
 
     run.workload.delete_all();

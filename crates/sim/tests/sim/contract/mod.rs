@@ -5,6 +5,7 @@ mod dead_ports;
 mod deletes;
 mod edits;
 mod exposure;
+mod failures;
 mod handover;
 mod hint;
 mod lifecycle;
@@ -12,6 +13,7 @@ mod neighbours;
 mod orphans;
 mod persons_bindings;
 mod policy;
+mod serving;
 mod sharing;
 
 use std::{net::IpAddr, sync::Arc};

@@ -1,0 +1,223 @@
+//! Finds an instance and reads it whole.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use fairlead_model::{
+    CloudError, CloudResult, DeletionPolicy, Goal, Instance, InstanceId, Observed, OwnerTag, Ownership,
+};
+use futures::future::try_join_all;
+use tokio::time::Instant;
+
+use super::{
+    AdmittedBinding,
+    observe::{Observation, Scope, Trust},
+};
+use crate::{clients::CloudClient, cluster::InstanceKey};
+
+/// All that a read needs, so that the pass is free meanwhile.
+pub struct Reader<'a> {
+    pub key: &'a InstanceKey,
+    pub client: Arc<CloudClient>,
+    pub bindings: Vec<&'a AdmittedBinding>,
+    pub scope: Scope,
+    /// The instance that was last seen or made.
+    pub known: Option<InstanceId>,
+    pub visible_by: Option<Instant>,
+}
+
+pub struct Read {
+    pub observation: Observation,
+    /// The known instances that were not found, or not with their owner tag.
+    pub missing: Vec<InstanceId>,
+    /// What failed of the reads that only one binding needs.
+    pub failures: Vec<(OwnerTag, CloudError)>,
+}
+
+/// The result of searching for the instance.
+struct Summaries {
+    found: Vec<Instance>,
+    /// The known instances that were not found, or not with their owner tag.
+    missing: Vec<InstanceId>,
+    /// All were read just now, and none comes from the inventory's earlier listing.
+    fresh: bool,
+}
+
+impl Reader<'_> {
+    pub async fn read(self) -> CloudResult<Read> {
+        let (cloud, visible_by) = (self.client.cloud.clone(), self.visible_by);
+        let proves_absence = visible_by.is_none_or(|at| at <= Instant::now());
+        let mut summaries = self.summaries().await?;
+        // The instance was not found, but a listing from before the settle time ended could have missed it.
+        // Search again with a newer listing.
+        if let Some(since) = visible_by.filter(|_| {
+            proves_absence && !summaries.found.iter().any(|summary| self.is_our_instance(summary))
+        }) {
+            self.client.inventory.refresh(&*cloud, self.client.capabilities.settle_time, since).await?;
+            summaries = self.summaries().await?;
+        }
+        // An instance of the vendor's controller may look unowned. It can be recognised only by searching for
+        // what that controller would have made for this Service.
+        if summaries.found.iter().all(|summary| summary.ownership == Ownership::Nobody) {
+            let predecessors = self.predecessors().await?;
+            if !predecessors.is_empty() {
+                summaries.found = predecessors;
+            }
+        }
+        let owners: Vec<_> = self.bindings.iter().map(|binding| binding.owner.clone()).collect();
+        let mut found =
+            try_join_all(summaries.found.into_iter().map(|summary| cloud.complete(summary, &owners))).await?;
+        let shown = |id: &InstanceId| {
+            self.bindings.iter().any(|binding| binding.history.instance.as_ref() == Some(id))
+        };
+        found.sort_by_key(|instance| {
+            (
+                !self.is_our_instance(instance),
+                !shown(&instance.id),
+                instance.listeners.is_empty(),
+                instance.id.clone(),
+            )
+        });
+        let mut found = found.into_iter();
+        let mut observed = Observed { instance: found.next(), ..Observed::default() };
+        observed.duplicates = found.filter(|other| self.is_our_instance(other)).collect();
+        let mut scope = self.scope.clone();
+        let failures = self.read_parts_apart(&mut observed, &mut scope).await?;
+        // Count untagged resources that have our name as the binding's own. A take-over skips this, so that
+        // its plan writes the missing tags.
+        for binding in self
+            .bindings
+            .iter()
+            .filter(|binding| !(binding.spec.take_over && binding.life.goal() == Goal::Serve))
+        {
+            observed.trust_names(binding.owner.owner_tag);
+        }
+        let trust = if summaries.fresh { Trust::Fresh } else { Trust::Cached };
+        Ok(Read {
+            observation: Observation { observed, scope, proves_absence, trust },
+            missing: summaries.missing,
+            failures,
+        })
+    }
+
+    /// Reads addresses and ACLs. What fails for one binding alone is taken out of `scope`.
+    async fn read_parts_apart(
+        &self,
+        observed: &mut Observed,
+        scope: &mut Scope,
+    ) -> CloudResult<Vec<(OwnerTag, CloudError)>> {
+        let (cloud, mut failures) = (&self.client.cloud, Vec::new());
+        for &(instance_tag, requested) in &self.scope.addresses {
+            match cloud.addresses(instance_tag, observed.instance.as_ref(), requested).await {
+                Ok(addresses) => {
+                    observed.addresses.retain(|old| addresses.iter().all(|address| address.id != old.id));
+                    observed.addresses.extend(addresses);
+                }
+                // There, every binding needs the address to know the instance's exposure.
+                Err(error) if self.client.capabilities.separate_address => return Err(error),
+                Err(error) => {
+                    scope.addresses.remove(&(instance_tag, requested));
+                    let needy = self
+                        .bindings
+                        .iter()
+                        .filter(|it| it.instance_tag == instance_tag && it.publishes_bound_addresses());
+                    failures.extend(needy.map(|binding| (binding.owner.owner_tag, error.clone())));
+                }
+            }
+        }
+        for owner in
+            self.bindings.iter().map(|it| &it.owner).filter(|it| self.scope.acls.contains(&it.owner_tag))
+        {
+            match cloud.acls(owner).await {
+                Ok(acls) => observed.acls.extend(acls),
+                Err(error) => {
+                    scope.acls.remove(&owner.owner_tag);
+                    failures.push((owner.owner_tag, error));
+                }
+            }
+        }
+        Ok(failures)
+    }
+
+    fn is_our_instance(&self, instance: &Instance) -> bool {
+        matches!(self.key, InstanceKey::Existing(_))
+            || self.bindings.iter().any(|binding| instance.ownership.is(binding.instance_tag))
+    }
+
+    async fn summaries(&self) -> CloudResult<Summaries> {
+        let InstanceKey::Existing(id) = self.key else { return self.tagged_summaries().await };
+        if let Some(summary) = self.client.cloud.find(id).await? {
+            return Ok(Summaries { found: vec![summary], missing: Vec::new(), fresh: true });
+        }
+        // The instance with this ID was not found. If it was taken over, we may have created a replacement,
+        // which is found by its owner tag.
+        let mut summaries = self.tagged_summaries().await?;
+        summaries.missing.retain(|missing| missing != id);
+        summaries.missing.extend((summaries.found.is_empty() && self.is_missed()).then(|| id.clone()));
+        Ok(summaries)
+    }
+
+    /// Whether any of the Services has been on an instance.
+    fn is_missed(&self) -> bool {
+        self.bindings.iter().any(|binding| !binding.history.is_empty() || !binding.life.goal().stays())
+    }
+
+    async fn tagged_summaries(&self) -> CloudResult<Summaries> {
+        let (cloud, inventory) = (&self.client.cloud, &self.client.inventory);
+        let is_for_us = |owner_tag| {
+            self.bindings
+                .iter()
+                .any(|binding| binding.instance_tag == owner_tag || binding.instance_tag.succeeds(owner_tag))
+        };
+        let tagged = inventory.candidates(is_for_us);
+        let shown = self.bindings.iter().filter_map(|binding| binding.history.instance.clone());
+        let mut summaries = Summaries { found: Vec::new(), missing: Vec::new(), fresh: true };
+        for id in tagged.iter().cloned().chain(shown).chain(self.known.clone()).collect::<BTreeSet<_>>() {
+            let listed = inventory.take_summary(&id);
+            summaries.fresh &= listed.is_none();
+            let summary = match listed {
+                Some(summary) => Some(summary),
+                None => cloud.find(&id).await?,
+            };
+            if summary
+                .as_ref()
+                .is_none_or(|summary| tagged.contains(&id) && summary.ownership.cluster().is_none())
+            {
+                summaries.missing.push(id);
+            }
+            summaries.found.extend(summary);
+        }
+        // Keep an instance that has lost our owner tag, unless the Services ask to recreate a lost instance.
+        // Drop it for Services that were never on it: after a restart they would not find it either.
+        let replaceable = self.bindings.iter().any(|binding| binding.spec.recreate_if_lost);
+        let may_return = |binding: &AdmittedBinding| {
+            binding.instance_tag == binding.owner.owner_tag
+                || binding.spec.deletion_policy == DeletionPolicy::Retain
+        };
+        summaries.found.retain(|summary| match summary.ownership {
+            Ownership::Nobody | Ownership::Untagged(_) => self.is_missed() && !replaceable,
+            Ownership::Vendor(_) => self.is_missed(),
+            Ownership::Retained { .. } => {
+                self.is_missed() || self.bindings.iter().any(|binding| may_return(binding))
+            }
+            Ownership::Fairlead(_) => true,
+        });
+        Ok(summaries)
+    }
+
+    /// Searches for instances that the vendor's controller made, for a take-over or for a Service that it may
+    /// have served: one that already shows an address or, if that controller sets no finalizer, any Service.
+    async fn predecessors(&self) -> CloudResult<Vec<Instance>> {
+        let leaves_no_trace = self.client.capabilities.predecessor.finalizers.is_empty();
+        let seeker =
+            self.bindings.iter().filter(|binding| binding.spec.instance.id.is_none()).find(|binding| {
+                let served_before = leaves_no_trace || !binding.history.is_empty();
+                binding.spec.take_over || (binding.life.goal().stays() && served_before)
+            });
+        match seeker {
+            Some(binding) => {
+                self.client.cloud.predecessors(&binding.owner, binding.instance_tag, &binding.spec).await
+            }
+            None => Ok(Vec::new()),
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What only shows between objects: two that ask for one port of one instance, or a grant that is missing.
+
+use std::collections::BTreeMap;
+
+use fairlead_api::LoadBalancerProvider;
+use fairlead_model::{Capabilities, Exposure, Port, Spec, Transport};
+use kube::ResourceExt;
+
+use crate::manifests::{Finding, Source};
+
+/// A valid Service or binding that does not ask for an instance of its own.
+pub struct Sharer<'a> {
+    pub source: &'a Source,
+    pub namespace: String,
+    /// As it names it.
+    pub provider_name: String,
+    /// If it is among the files.
+    pub provider: Option<&'a LoadBalancerProvider>,
+    pub capabilities: &'static Capabilities,
+    /// A pool's name, or a pool selector. Two that differ may never meet.
+    pub pools: Option<String>,
+    pub spec: Spec,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Instance<'a> {
+    Existing(&'a str),
+    Shared { provider: &'a str, namespace: Option<&'a str>, group: &'a str, pools: Option<&'a str> },
+}
+
+/// Who asked first for each thing on one instance.
+#[derive(Default)]
+struct Taken<'a> {
+    ports: BTreeMap<Port, &'a Source>,
+    exposure: Option<(Exposure, &'a Source)>,
+}
+
+pub fn check(sharers: &[Sharer<'_>]) -> Vec<Finding> {
+    let (mut findings, mut instances) = (Vec::new(), BTreeMap::<_, Taken<'_>>::new());
+    for sharer in sharers {
+        findings.extend(sharer.missing_grant());
+        if let Some(instance) = sharer.instance() {
+            findings.extend(sharer.conflict(instances.entry(instance).or_default()));
+        }
+    }
+    findings
+}
+
+impl<'a> Sharer<'a> {
+    fn instance(&self) -> Option<Instance<'_>> {
+        if let Some(id) = &self.spec.instance.id {
+            return Some(Instance::Existing(id.as_str()));
+        }
+        let group = self.spec.instance.share_group.as_deref()?;
+        let is_declared = self.provider.is_some_and(|provider| provider.spec.declares(Some(group)));
+        let namespace = (!is_declared).then_some(self.namespace.as_str());
+        Some(Instance::Shared {
+            provider: &self.provider_name,
+            namespace,
+            group,
+            pools: self.pools.as_deref(),
+        })
+    }
+
+    fn conflict(&self, taken: &mut Taken<'a>) -> Option<Finding> {
+        // The same object may be in two files, as in a base and its overlay.
+        let is_another = |other: &Source| other.title() != self.source.title();
+        if let Some(exposure) = self.spec.exposure {
+            let (first, other) = *taken.exposure.get_or_insert((exposure, self.source));
+            if first != exposure && is_another(other) {
+                let message = format!(
+                    "is {}, but {} shares the instance and is {}",
+                    exposure.name(),
+                    other.title(),
+                    first.name()
+                );
+                return Some(self.source.error(&["metadata"], "the exposure", message));
+            }
+        }
+        for listener in self.spec.listeners.iter().filter(|it| self.capabilities.manages(&self.spec, it)) {
+            let mut port = listener.key();
+            if self.capabilities.ports_clash_by_number {
+                port.transport = Transport::Tcp;
+            }
+            let other = *taken.ports.entry(port).or_insert(self.source);
+            if is_another(other) {
+                let message = format!("is also a port of {}, on the same instance", other.title());
+                return Some(self.source.error(
+                    &["spec", "ports"],
+                    &format!("port {}", listener.key()),
+                    message,
+                ));
+            }
+        }
+        None
+    }
+
+    /// A namespace's labels are not known offline, so any grant of the instance will do.
+    fn missing_grant(&self) -> Option<Finding> {
+        let (provider, id) = (self.provider?, self.spec.instance.id.as_ref()?);
+        let is_granted = match &provider.spec.reuse {
+            Some(grants) => {
+                grants.iter().flat_map(|grant| &grant.instance_ids).any(|it| it == "*" || it == id.as_str())
+            }
+            None => self.spec.listeners.iter().all(|listener| listener.join_group.is_none()),
+        };
+        let message =
+            format!("needs a grant: add it to spec.reuse[].instanceIds of provider {}", provider.name_any());
+        (!is_granted && !self.spec.instance.inherited)
+            .then(|| self.source.error(&["metadata"], &format!("instance {id}"), message))
+    }
+}
