@@ -77,7 +77,7 @@ impl<K: Ord + Clone, V: Clone> Batcher<K, V> {
             };
             self.open.lock().take_if(|open| Arc::ptr_eq(open, &batch));
             let keys = batch.keys.lock().clone();
-            fetch(keys).await
+            crate::caller::behind_those_waiting(fetch(keys)).await
         });
         let answers = tokio::select! { biased; answers = answers => answers, never = hurry => never };
         answers.as_ref().map(|answers| answers.get(&key).cloned()).map_err(Clone::clone)

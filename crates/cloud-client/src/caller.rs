@@ -81,3 +81,9 @@ pub async fn urgently<T>(work: impl Future<Output = T>) -> T {
 pub async fn in_background<T>(work: impl Future<Output = T>) -> T {
     Caller { urgency: Urgency::Periodic, ..Caller::current() }.run(work).await
 }
+
+/// Runs a call that several passes share. It does not get the place of the oldest of them: while it waits, the
+/// next batch grows, and so fewer calls are needed.
+pub(crate) async fn behind_those_waiting<T>(work: impl Future<Output = T>) -> T {
+    Caller { since: Instant::now(), ..Caller::current() }.run(work).await
+}

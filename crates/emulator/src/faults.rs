@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::{ApiError, Cloud};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Effect {
     /// The call waits, then takes effect.
     Latency(Duration),
@@ -28,6 +28,7 @@ pub enum Effect {
     /// A reply that is well formed, with every list empty and every count 0.
     EmptyLists,
     /// This error in the vendor's envelope, with no effect.
+    #[serde(skip)]
     Error(ApiError),
 }
 

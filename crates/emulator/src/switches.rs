@@ -2,7 +2,7 @@
 
 macro_rules! switches {
     ($($(#[$doc:meta])+ $name:ident,)+) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         pub enum Switch {
             $($(#[$doc])+ $name,)+
         }

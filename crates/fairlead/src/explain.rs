@@ -73,18 +73,21 @@ fn explain(entries: &[Entry], key: &str) -> anyhow::Result<String> {
         found = entries.iter().filter(|entry| !typed.is_empty() && entry.row.name.contains(typed)).collect();
     }
     if found.is_empty() {
-        bail!("{key:?} is not a known key; the nearest is {}", nearest(entries, typed));
+        let hint = nearest(entries, typed)
+            .map_or("`fairlead explain` lists them".into(), |it| format!("the nearest is {it}"));
+        bail!("{key:?} is not a known key; {hint}");
     }
     Ok(found.into_iter().map(Entry::describe).collect::<Vec<_>>().join("\n"))
 }
 
-fn nearest(entries: &[Entry], typed: &str) -> String {
-    let likeness = |entry: &&Entry| {
-        let spelling = if typed.contains('/') { entry.key() } else { entry.row.name.to_owned() };
-        strsim::normalized_damerau_levenshtein(&typed.to_lowercase(), &spelling)
+/// Each table has its own best guess, if any.
+fn nearest(entries: &[Entry], typed: &str) -> Option<String> {
+    let guesses = entries.chunk_by(|a, b| a.page == b.page).filter_map(|page| page[0].table.nearest(typed));
+    let likeness = |key: &String| {
+        let end = key.get(key.len().saturating_sub(typed.len())..).unwrap_or(key);
+        strsim::normalized_damerau_levenshtein(&typed.to_lowercase(), end)
     };
-    let options = entries.iter().rev().filter(|entry| entry.row.has_effect());
-    options.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).map(Entry::key).unwrap_or_default()
+    guesses.rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 impl Entry {

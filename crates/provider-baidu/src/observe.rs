@@ -139,16 +139,35 @@ impl Baidu {
         Ok(blbs.iter().any(|blb| blb.blb_id == *id).then_some(summary))
     }
 
-    pub async fn with_parts(&self, mut summary: Instance) -> CloudResult<Instance> {
+    pub async fn with_parts(
+        &self,
+        mut summary: Instance,
+        owners: &[std::sync::Arc<Owner>],
+    ) -> CloudResult<Instance> {
         if matches!(&summary.reuse, Reuse::Refused(why) if why == CLASSIC) {
             return Ok(summary);
         }
         let mut listed = self.groups(&summary.id, GroupKind::Servers).await?;
         listed.extend(self.groups(&summary.id, GroupKind::Ips).await?);
-        summary.listeners = self.listeners(&summary.id, &listed).await?;
+        let released_ports;
+        (summary.listeners, released_ports) = self.listeners(&summary.id, &listed).await?;
         summary.groups.clear();
-        for wire::Group { id, desc, .. } in listed {
-            let (ownership, label) = owner_tags::read_group(&desc);
+        for wire::Group { id, name, desc, .. } in listed {
+            let released =
+                owners.iter().find_map(|owner| owner_tags::released_group(&name, &desc, owner.owner_tag));
+            let (ownership, label) = released.unwrap_or_else(|| owner_tags::read_group(&desc));
+            // A listener has no name, so a released one is known by its backend group.
+            let is_its =
+                |it: &&mut Listener| it.group.as_ref() == Some(&id) && it.ownership == Ownership::Nobody;
+            if matches!(ownership, Ownership::Untagged(_)) {
+                let is_released = |it: &&mut Listener| released_ports.contains(&it.key());
+                summary
+                    .listeners
+                    .iter_mut()
+                    .filter(is_its)
+                    .filter(is_released)
+                    .for_each(|it| it.ownership = ownership.clone());
+            }
             summary.groups.push(BackendGroup {
                 backends: self.backends_of(&summary.id, &id).await?,
                 id,
@@ -159,7 +178,12 @@ impl Baidu {
         Ok(summary)
     }
 
-    async fn listeners(&self, blb: &InstanceId, groups: &[wire::Group]) -> CloudResult<Vec<Listener>> {
+    /// Also returns the ports of those that we released.
+    async fn listeners(
+        &self,
+        blb: &InstanceId,
+        groups: &[wire::Group],
+    ) -> CloudResult<(Vec<Listener>, Vec<fairlead_model::Port>)> {
         let listed: Vec<wire::Listener> = self.api.call(LIST_LISTENERS).on(blb.as_str()).list().await?;
         let mut descriptions = BTreeMap::new();
         for (kind, call) in [("TCP", LIST_TCP_LISTENERS), ("UDP", LIST_UDP_LISTENERS)] {
@@ -168,7 +192,7 @@ impl Baidu {
                 descriptions.extend(notes.into_iter().map(|note| ((kind, note.port), note.description)));
             }
         }
-        let mut listeners = Vec::new();
+        let (mut listeners, mut released) = (Vec::new(), Vec::new());
         for wire::Listener { port, kind, scheduler } in listed {
             let ownership = match descriptions.get(&(kind.as_str(), port)) {
                 Some(description) => Ownership::parse(description).unwrap_or_default(),
@@ -182,13 +206,16 @@ impl Baidu {
                 }
             };
             let mut listener = Listener::new(port, kind.protocol(), ownership);
+            if descriptions.get(&(kind.as_str(), port)).is_some_and(|it| it == owner_tags::RELEASED) {
+                released.push(listener.key());
+            }
             let row = TABLE.row(Part::Listener(listener.protocol), SCHEDULER);
             let scheduler = row.zip(scheduler).map(|(row, value)| row.canonical(&value).unwrap_or(value));
             listener.options.extend(scheduler.map(|value| (SCHEDULER.to_owned(), value)));
             follow(&mut listener, &self.policies(blb, port, kind.as_str()).await?, groups);
             listeners.push(listener);
         }
-        Ok(listeners)
+        Ok((listeners, released))
     }
 }
 

@@ -12,7 +12,7 @@ const CCE_CREATED: &str = "cce-created";
 const CCE_USER: &str = "cce-resource-name";
 
 /// Takes the place of an owner tag, since an empty description may mean "no change".
-const RELEASED: &str = "released";
+pub const RELEASED: &str = "released";
 const LONGEST_NAME: usize = 65;
 
 /// The cluster as CCE's tags name it.
@@ -154,13 +154,18 @@ pub fn listener_description(ownership: &Ownership) -> String {
     ownership.text().unwrap_or_else(|| RELEASED.into())
 }
 
-/// Only for people to read, and unique on its BLB.
+/// Unique on its BLB. After a release it still tells whose the group was.
 pub fn group_name(owner_tag: OwnerTag, label: &GroupLabel) -> String {
     format!("{label}-{}", owner_tag.owner)
 }
 
 pub fn group_description(ownership: &Ownership, label: &GroupLabel) -> String {
     ownership.text().map_or_else(|| RELEASED.into(), |owner_tag| format!("{owner_tag}/{label}"))
+}
+
+pub fn released_group(name: &str, description: &str, owner_tag: OwnerTag) -> Option<(Ownership, GroupLabel)> {
+    let label = name.strip_suffix(&format!("-{}", owner_tag.owner)).filter(|_| description == RELEASED)?;
+    Some((Ownership::Untagged(owner_tag), label.into()))
 }
 
 pub fn read_group(description: &str) -> (Ownership, GroupLabel) {

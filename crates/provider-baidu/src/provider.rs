@@ -106,8 +106,8 @@ impl Provider for Baidu {
         self.clusters_of(owner).await
     }
 
-    async fn complete(&self, summary: Instance, _: &[Arc<Owner>]) -> CloudResult<Instance> {
-        self.with_parts(summary).await
+    async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {
+        self.with_parts(summary, owners).await
     }
 
     async fn backends(

@@ -157,6 +157,8 @@ pub struct Group {
     #[serde(deserialize_with = "id")]
     pub id: GroupId,
     #[serde(default, deserialize_with = "nullable")]
+    pub name: String,
+    #[serde(default, deserialize_with = "nullable")]
     pub desc: String,
     #[serde(default, deserialize_with = "nullable", rename = "portList", alias = "backendPolicyList")]
     pub checks: Vec<Check>,

@@ -47,28 +47,3 @@ pub const VKE_CREATED_ID: &str =
 pub const READY: &str = "fairlead.dev/Ready";
 pub const SERVING: &str = "fairlead.dev/Serving";
 pub const ACCEPTED: &str = "fairlead.dev/Accepted";
-
-/// Makes the tests `<story>::slb` and so on from each `async fn <story>(Cloud)`.
-///
-/// Write `on_clouds! { all: first, second }` or `on_clouds! { [slb, clb]: third }`.
-#[macro_export]
-macro_rules! on_clouds {
-    (@cloud slb) => { fairlead_emulator::Cloud::AlibabaSlb };
-    (@cloud elb) => { fairlead_emulator::Cloud::AlibabaElb };
-    (@cloud clb) => { fairlead_emulator::Cloud::VolcengineClb };
-    (@cloud blb) => { fairlead_emulator::Cloud::BaiduBlb };
-    (@story $story:ident [$($cloud:ident),+]) => {
-        mod $story {$(
-            #[tokio::test(start_paused = true)]
-            async fn $cloud() {
-                super::$story($crate::on_clouds!(@cloud $cloud)).await;
-            }
-        )+}
-    };
-    (all: $($story:ident),+ $(,)?) => {
-        $crate::on_clouds!([slb, elb, clb, blb]: $($story),+);
-    };
-    ($clouds:tt: $($story:ident),+ $(,)?) => {
-        $($crate::on_clouds!(@story $story $clouds);)+
-    };
-}

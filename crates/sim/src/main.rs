@@ -14,9 +14,9 @@ enum Command {
         from: u64,
         #[arg(long, default_value_t = 20_000)]
         seeds: u64,
-        /// With 4, all seeds are on the cloud of the first.
-        #[arg(long, default_value_t = 1)]
-        step: u64,
+        /// Runs only the seeds that are on the cloud of the first.
+        #[arg(long)]
+        one_cloud: bool,
     },
     /// Prints the history of one seed.
     Replay {
@@ -25,11 +25,20 @@ enum Command {
         #[arg(long)]
         shrink: bool,
     },
+    /// Prints a seed's story, shrunk if it fails, as a line for `fixtures/regressions.jsonl`.
+    Story { seed: u64 },
 }
 
 fn main() -> ExitCode {
     match Command::parse() {
-        Command::Run { from, seeds, step } => run((0..seeds).map(|index| from + index * step)),
+        Command::Run { from, seeds, one_cloud } => {
+            let is_chosen = |seed: &u64| !one_cloud || Scenario::cloud_of(*seed) == Scenario::cloud_of(from);
+            run((from..from.saturating_add(seeds)).filter(is_chosen))
+        }
+        Command::Story { seed } => {
+            println!("{}", serde_json::json!(Scenario::from_seed(seed).shrink()));
+            ExitCode::SUCCESS
+        }
         Command::Replay { seed, shrink } => {
             let scenario = Scenario::from_seed(seed);
             let story = if shrink { scenario.shrink() } else { scenario }.narrate();

@@ -70,15 +70,10 @@ impl Service {
 
     /// Has its own listeners on an existing instance, by the vendor's rules.
     pub fn reusing(self, instance: &str) -> Self {
-        use fairlead_emulator::Cloud::{AlibabaElb, AlibabaSlb, BaiduBlb, VolcengineClb};
-        let service = self.portable("instance-id", instance);
-        match service.site.cloud {
-            AlibabaSlb => service.vendor("force-override-listeners", "true"),
-            AlibabaElb => service
-                .vendor("managed-by-user", "true")
-                .annotate("service.openyurt.io/elb-force-override-listeners", "true"),
-            VolcengineClb | BaiduBlb => service,
-        }
+        let annotations = self.site.reuse_annotations.iter();
+        annotations.fold(self.portable("instance-id", instance), |service, (key, value)| {
+            service.annotate(key, value)
+        })
     }
 
     pub fn local(self) -> Self {

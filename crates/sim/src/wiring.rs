@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Goes off once, at a cloud call or a write to the cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Trap {
     /// How many calls pass first.
     pub skip: usize,
@@ -29,13 +29,13 @@ pub struct Trap {
     pub harm: Harm,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Moment {
     BeforeEffect,
     AfterEffect,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Harm {
     /// The operator dies, and is started again.
     Crash,
@@ -47,9 +47,17 @@ pub enum Harm {
 pub(crate) struct Tripwire {
     pub armed: Option<Trap>,
     pub sprung: Vec<Instant>,
+    /// The replica that cannot reach the API server, and until when.
+    pub cut_off: Option<(String, Instant)>,
+    replicas_started: usize,
 }
 
 impl Tripwire {
+    pub fn new_identity(&mut self) -> String {
+        self.replicas_started += 1;
+        format!("replica-{}", self.replicas_started)
+    }
+
     fn step(&mut self) -> Option<Trap> {
         let trap = self.armed.take()?;
         self.armed = trap.skip.checked_sub(1).map(|skip| Trap { skip, ..trap });
@@ -67,27 +75,61 @@ pub(crate) struct Wiring {
     dead: Arc<AtomicBool>,
     /// The kinds that this run has yet to list.
     unlisted: Arc<Mutex<Vec<Kind>>>,
+    /// `None`: there is no election.
+    pub identity: Option<String>,
     pub crashed: Arc<Notify>,
 }
 
-tokio::task_local! {
-    static CACHES_FULL: bool;
+/// How a replica stood when it sent a call.
+#[derive(Clone, Copy)]
+pub(crate) struct Sender {
+    pub has_listed_the_cluster: bool,
+    pub leads: bool,
 }
 
-/// For a hook of the emulator: whether the sender of the present call had listed the cluster by then.
-pub(crate) fn caches_were_full() -> bool {
-    CACHES_FULL.get()
+tokio::task_local! {
+    static SENDER: Sender;
+}
+
+/// For a hook of the emulator: the sender of the present call.
+pub(crate) fn sender() -> Sender {
+    SENDER.get()
+}
+
+/// The replica that the Lease names.
+pub(crate) fn leader(cluster: &Cluster) -> Option<String> {
+    Some(cluster.list(Kind::Lease).first()?["spec"]["holderIdentity"].as_str()?.to_owned())
 }
 
 impl Wiring {
-    pub fn new(cluster: Cluster, emulator: Emulator, tripwire: Arc<Mutex<Tripwire>>) -> Self {
+    pub fn new(
+        cluster: Cluster,
+        emulator: Emulator,
+        tripwire: Arc<Mutex<Tripwire>>,
+        identity: Option<String>,
+    ) -> Self {
         let unlisted = Arc::new(Mutex::new(vec![
             Kind::Service,
             Kind::Node,
             Kind::EndpointSlice,
             Kind::LoadBalancerBinding,
         ]));
-        Self { cluster, emulator, tripwire, dead: Arc::default(), unlisted, crashed: Arc::default() }
+        Self {
+            cluster,
+            emulator,
+            tripwire,
+            dead: Arc::default(),
+            unlisted,
+            identity,
+            crashed: Arc::default(),
+        }
+    }
+
+    fn is_cut_off(&self) -> bool {
+        let cut_off = &self.tripwire.lock().cut_off;
+        cut_off
+            .as_ref()
+            .is_some_and(|(who, until)| self.identity.as_ref() == Some(who) && Instant::now() < *until)
     }
 
     async fn pass<T>(&self, call: impl Future<Output = Option<T>>) -> Result<T, TransportError> {
@@ -112,8 +154,12 @@ impl Wiring {
 #[async_trait]
 impl Transport for Wiring {
     async fn send(&self, request: Request) -> Result<Response, TransportError> {
-        let (emulator, caches_full) = (self.emulator.clone(), self.unlisted.lock().is_empty());
-        let call = CACHES_FULL.scope(caches_full, async move { emulator.handle(request).await });
+        let sender = Sender {
+            has_listed_the_cluster: self.unlisted.lock().is_empty(),
+            leads: self.identity.is_none() || self.identity == leader(&self.cluster),
+        };
+        let emulator = self.emulator.clone();
+        let call = SENDER.scope(sender, async move { emulator.handle(request).await });
         // A request that is on its way arrives even if its sender dies or gives up.
         self.pass(async { tokio::spawn(call).await.ok()?.ok() }).await
     }
@@ -132,10 +178,14 @@ impl tower_service::Service<http::Request<kube::client::Body>> for Wiring {
         let wiring = self.clone();
         Box::pin(async move {
             let (head, body) = request.into_parts();
-            let is_read = head.method == http::Method::GET;
+            if wiring.is_cut_off() {
+                return Err("the API server cannot be reached".into());
+            }
+            // Renewals of the Lease are so many that they would spring most traps.
+            let passes_traps = head.method == http::Method::GET || head.uri.path().contains("/leases");
             let served = wiring.cluster.serve(http::Request::from_parts(head, body.collect_bytes().await?));
             let reply =
-                if is_read { served.await? } else { wiring.pass(async { served.await.ok() }).await? };
+                if passes_traps { served.await? } else { wiring.pass(async { served.await.ok() }).await? };
             if let Some(Listed(kind)) = reply.extensions().get() {
                 wiring.unlisted.lock().retain(|unlisted| unlisted != kind);
             }

@@ -3,7 +3,9 @@
 use fairlead_model::{Change, CloudError, CloudResult, Fault, Observed, Step};
 use tokio::time::Instant;
 
-use super::{converge::Abort, failures::Failed, meanwhile::catch_up, observe::Trust, pass::Pass};
+use super::{
+    AdmittedBinding, Life, converge::Abort, failures::Failed, meanwhile::catch_up, observe::Trust, pass::Pass,
+};
 use crate::{Error, steps};
 
 /// A removal that would leave fewer backends than this reads the backend group first: someone may have
@@ -26,25 +28,30 @@ impl Pass<'_> {
     /// What must be so in Kubernetes before the step is sent.
     pub(super) async fn prepare(&mut self, step: &Step) -> Result<(), Abort> {
         self.confirm(step).await?;
-        Ok(self.announce(step).await?)
+        // The others that leave lose their address too, though they may have no step of their own.
+        let is_affected = |binding: &&AdmittedBinding| {
+            binding.owner == step.by
+                || (step.change.takes_the_address_away() && binding.life == Life::Deleting)
+        };
+        for binding in self.own_bindings().filter(is_affected).collect::<Vec<_>>() {
+            self.announce(binding, step).await?;
+        }
+        Ok(())
     }
 
     /// Records in the binding's status that cloud writes begin. A backend change for a binding that is bound
     /// and stays skips this, so that it does not wait for the API server.
-    async fn announce(&mut self, step: &Step) -> Result<(), Error> {
-        let Some(binding) = self.bindings.iter().find(|binding| binding.owner == step.by) else {
-            return Ok(());
-        };
+    async fn announce(&mut self, binding: &AdmittedBinding, step: &Step) -> Result<(), Error> {
         let is_routine =
             step.change.is_about_backends() && binding.life.goal().stays() && binding.object.is_bound();
-        if is_routine || self.progress.announced.contains(&step.by.owner_tag) {
+        if is_routine || self.progress.announced.contains(&binding.owner.owner_tag) {
             return Ok(());
         }
         if !binding.is_resumed {
             self.memory.bound_here.extend(binding.object.metadata.uid.clone());
         }
         self.controller.announce_work(binding).await?;
-        self.progress.announced.insert(step.by.owner_tag);
+        self.progress.announced.insert(binding.owner.owner_tag);
         Ok(())
     }
 

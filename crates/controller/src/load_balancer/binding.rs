@@ -67,6 +67,14 @@ struct Admission<'a> {
 }
 
 impl AdmittedBinding {
+    /// Whether the cloud was last found to match the present spec.
+    pub fn is_ready(&self) -> bool {
+        let conditions = self.object.own_status().map_or(&[][..], |status| &status.conditions);
+        crate::conditions::find(conditions, fairlead_api::names::READY).is_some_and(|ready| {
+            ready.status == "True" && ready.observed_generation == self.object.metadata.generation
+        })
+    }
+
     pub fn admit(
         object: Arc<LoadBalancerBinding>,
         mut life: Life,

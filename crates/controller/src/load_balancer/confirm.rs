@@ -13,11 +13,8 @@ use crate::{
 
 impl Pass<'_> {
     pub(super) async fn confirm(&mut self, step: &Step) -> Result<(), Abort> {
-        // These steps take the address away from every binding on the instance, so all are checked.
-        let is_irreversible = matches!(
-            step.change,
-            Change::DeleteInstance { .. } | Change::UnbindAddress(_) | Change::DeleteAddress { .. }
-        );
+        // Every binding on the instance is affected, so all are checked.
+        let is_irreversible = step.change.takes_the_address_away();
         let is_leaving =
             |binding: &&AdmittedBinding| binding.owner == step.by && binding.life == Life::Deleting;
         let tears_down = self.bindings.iter().any(is_leaving);

@@ -121,11 +121,7 @@ impl Pass<'_> {
             change => change.is_about_backends(),
         };
         let opens_a_port = |step: &Step| {
-            step.change.is_about_backends()
-                || matches!(
-                    step.change,
-                    Change::CreateGroup(_) | Change::CreateListener { .. } | Change::DeleteGroup(_)
-                )
+            step.change.is_about_backends() || matches!(step.change, Change::CreateListener { .. })
         };
         let is_a_probe =
             self.memory.is_probing_listener_quota && plan.steps.first().is_some_and(opens_a_port);

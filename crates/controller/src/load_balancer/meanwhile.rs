@@ -43,19 +43,24 @@ impl Pass<'_> {
     /// An error is only logged. The pass meets it again when the slow work is done.
     async fn follow_backends(&mut self) {
         let work = async {
-            self.update_desired().await?;
-            while let Some(plan) = self.plan(Trust::Outdated) {
-                if plan.urgent_steps.is_empty() {
-                    self.backends_have_followed();
-                    self.open_gates(&plan).await;
-                    return self.report_serving().await.map_err(Abort::from);
-                }
-                self.apply_urgent(&plan).await?;
-            }
-            Ok(())
+            let Some(plan) = urgently(Box::pin(self.take_urgent_steps())).await? else { return Ok(()) };
+            self.backends_have_followed();
+            self.open_gates(&plan).await;
+            self.report_serving().await.map_err(Abort::from)
         };
         if let Err(Abort::Cluster(error)) = Box::pin(work).await {
             tracing::warn!(%error, "will retry");
+        }
+    }
+
+    /// Returns the plan that remains, or `None` if the cloud must be read first.
+    async fn take_urgent_steps(&mut self) -> Result<Option<Plan>, Abort> {
+        self.update_desired().await?;
+        loop {
+            match self.plan(Trust::Outdated) {
+                Some(plan) if !plan.urgent_steps.is_empty() => self.apply_urgent(&plan).await?,
+                remaining => return Ok(remaining),
+            }
         }
     }
 

@@ -176,7 +176,7 @@ impl Memory {
         if is_looking {
             self.last_look = Some(now);
         }
-        let is_retrying = (is_edited && self.retry.is_some()) || self.retry_at().is_some_and(|at| at <= now);
+        let is_retrying = (is_edited && self.retry.is_some()) || self.retry.is_some_and(|(at, _)| at <= now);
         let is_thorough = is_checking || is_looking || (is_retrying && (is_edited || self.is_stuck));
         self.is_probing_listener_quota = is_retrying && !is_thorough;
         if is_thorough {
@@ -194,12 +194,6 @@ impl Memory {
         }
     }
 
-    /// Trying for one more listener makes and deletes a backend group. So once the pauses have grown to their
-    /// longest, that is left to periodic checks and fresh looks.
-    fn retry_at(&self) -> Option<Instant> {
-        self.retry.filter(|(_, pause)| self.is_stuck || *pause < LONGEST_SLOW_RETRY).map(|(at, _)| at)
-    }
-
     /// Returns when the next pass is due. If a call has failed, that comes as an error.
     pub fn end(&mut self, unfinished: Unfinished) -> Result<Requeue, Error> {
         let now = Instant::now();
@@ -209,7 +203,10 @@ impl Memory {
             Some((_, pause)) => (now + LONGEST_SLOW_RETRY.min(pause * 2), LONGEST_SLOW_RETRY.min(pause * 2)),
             None => (now + FIRST_SLOW_RETRY, FIRST_SLOW_RETRY),
         });
-        let slow = [self.retry_at(), self.resync].into_iter().flatten().map(|at| (at, Priority::Periodic));
+        let slow = [self.retry.map(|(at, _)| at), self.resync]
+            .into_iter()
+            .flatten()
+            .map(|at| (at, Priority::Periodic));
         let soon = [unfinished.until, self.look, self.failures.next_attempt(self.moved_at.is_some())];
         let requeue = slow.chain(soon.into_iter().flatten().map(|at| (at, Priority::Change))).min();
         unfinished.failure.map_or(Ok(requeue), |problem| Err(Error::Pausing { problem, requeue }))

@@ -83,12 +83,10 @@ impl Reader<'_> {
         let mut scope = self.scope.clone();
         let failures = self.read_parts_apart(&mut observed, &mut scope).await?;
         // Count untagged resources that have our name as the binding's own. A take-over skips this, so that
-        // its plan writes the missing tags.
-        for binding in self
-            .bindings
-            .iter()
-            .filter(|binding| !(binding.spec.take_over && binding.life.goal() == Goal::Serve))
-        {
+        // its plan writes the missing tags. Once it is done, tags that still do not show are hidden by the cloud.
+        let is_taking_over =
+            |it: &AdmittedBinding| it.spec.take_over && it.life.goal() == Goal::Serve && !it.is_ready();
+        for binding in self.bindings.iter().filter(|binding| !is_taking_over(binding)) {
             observed.trust_names(binding.owner.owner_tag);
         }
         let trust = if summaries.fresh { Trust::Fresh } else { Trust::Cached };

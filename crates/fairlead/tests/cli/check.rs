@@ -285,3 +285,44 @@ spec:
         assert!(outcome.out.starts_with("<stdin>:15: error"), "{}", outcome.out);
     }
 }
+
+#[test]
+fn conflicts_between_services_and_missing_grants_are_found() {
+    let named = |name: &str, annotations: Value| {
+        let mut service = service(Some("fairlead.dev/p"), &annotations);
+        service["metadata"]["name"] = name.into();
+        service
+    };
+    let member = |name, exposure| {
+        named(name, json!({"fairlead.dev/share-group": "g", "fairlead.dev/exposure": exposure}))
+    };
+    let reuser = named("web", json!({"fairlead.dev/instance-id": "lb-1"}));
+    let granting = |id| provider(&json!({"reuse": [{"instanceIds": [id]}]}));
+    let mut elsewhere = member("api", "private");
+    elsewhere["metadata"]["namespace"] = "shop".into();
+    for (objects, expected) in [
+        (
+            vec![provider(&json!({})), member("web", "public"), member("api", "public")],
+            &["error port 80/TCP"][..],
+        ),
+        (
+            vec![provider(&json!({})), member("web", "public"), member("api", "private")],
+            &["error the exposure"],
+        ),
+        (vec![provider(&json!({})), member("web", "public"), elsewhere], &[]),
+        (vec![granting("lb-2"), reuser.clone()], &["error instance lb-1"]),
+        (vec![granting("lb-1"), reuser], &[]),
+    ] {
+        assert_eq!(findings(&[], &objects), expected);
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let services = vec![service(None, &json!({})).to_string(); 25_001].join("\n---\n");
+    for (input, limit) in [("---\n{}\n".repeat(2_000_000), "150000"), (services, "50000")] {
+        let outcome = fairlead(&["check", "--type=alibaba-slb", "-"], input);
+        let said = format!("{:.300}{:.300}", outcome.out, outcome.err);
+        assert!(outcome.code != 0 && said.contains(limit), "{said}");
+    }
+}

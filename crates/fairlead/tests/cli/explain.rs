@@ -31,6 +31,8 @@ fn a_miss_names_the_nearest_key() {
     let miss = fairlead(&["explain", "share-gruop"], "");
     assert_eq!(miss.code, 1);
     assert!(miss.err.ends_with("the nearest is fairlead.dev/share-group\n"), "{}", miss.err);
+    let unrelated = fairlead(&["explain", "quux-wobble"], "").err;
+    assert!(unrelated.ends_with("`fairlead explain` lists them\n"), "{unrelated}");
 }
 
 #[test]

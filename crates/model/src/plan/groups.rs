@@ -101,6 +101,14 @@ impl Planner<'_> {
         Some(id)
     }
 
+    /// The port's own backend group, if it has that and no listener.
+    pub(super) fn spare_group(&self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
+        let group = self.current_group(binding, listener)?;
+        let is_spare =
+            group.ownership.is(binding.owner.owner_tag) && self.instance().listener(listener.key()).is_none();
+        is_spare.then(|| group.id.clone())
+    }
+
     fn fill(&mut self, binding: &Binding, listener: &ListenerSpec, id: &GroupId) {
         // With `OneList`, all bindings share one backend list. The first that is not read-only fills it.
         let fills_for_all = |owner_tag| {

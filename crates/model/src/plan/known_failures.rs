@@ -17,6 +17,8 @@ pub struct KnownFailures {
     pub(super) capacity: Option<(usize, Problem)>,
     /// How many listeners the instance had when it was found to take no more.
     pub(super) listener_capacity: Option<(usize, Problem)>,
+    /// That was so before the last retry began.
+    pub(super) was_out_of_listeners: bool,
     replacements: BTreeMap<(OwnerTag, Port), Replacement>,
 }
 
@@ -54,7 +56,7 @@ impl KnownFailures {
         for replacement in replacements.values_mut() {
             replacement.refusal.take_if(|(fault, _)| *fault != Fault::Refused);
         }
-        *self = Self { replacements, ..Self::default() };
+        *self = Self { replacements, was_out_of_listeners: self.is_out_of_listeners(), ..Self::default() };
     }
 
     /// The owner's Service was edited, so its successors may be tried again.
@@ -118,6 +120,9 @@ impl KnownFailures {
             Change::CreateListener { .. } if error.fault == Fault::Quota(Quota::ListenersPerInstance) => {
                 let problem = capabilities.explain_refusal(&step.change, error);
                 self.listener_capacity = observed.instance.as_ref().map(|it| (it.listeners.len(), problem));
+                // Other quotas tend to end at the same port, such as that of groups for one server. With no
+                // listener, those backends are not needed.
+                self.refused_backends.clear();
                 return Refusal::ChangedNothing;
             }
             Change::AddBackends { backends, .. } if backends.len() == 1 => {
@@ -149,6 +154,12 @@ impl KnownFailures {
                     replacement.refusal = Some((error.fault, problem.reason.because(message)));
                 }
                 self.refused_steps.push((step.clone(), problem));
+                // One read of the whole instance for each refused port would be many calls for nothing.
+                if let Change::CreateListener { listener, .. } = change
+                    && !self.replacements.contains_key(&(step.by.owner_tag, listener.key()))
+                {
+                    return Refusal::ChangedNothing;
+                }
             }
         }
         Refusal::MayHaveChangedSomething

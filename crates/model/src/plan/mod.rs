@@ -146,14 +146,23 @@ impl<'a> Planner<'a> {
         let mut listeners: Vec<_> =
             binding.spec.listeners.iter().filter(|l| ports.contains(&l.key())).collect();
         listeners.sort_by_key(|listener| (listener.protocol, listener.port));
+        let mut has_a_spare_group = false;
         for listener in listeners {
             self.adopt_listener(binding, listener);
-            // A backend group with no listener would only use up the quota of backends.
+            let spare_group = self.spare_group(binding, listener);
             if let Some(problem) = self.lack_of_room_for(binding, listener) {
                 self.report(binding, problem);
-                continue;
-            }
-            if let Some(group) = self.ensure_group(binding, listener) {
+                // Backend groups with no listener only use up quota. One that was made before the cloud refused
+                // its listener stays, so that trying that listener again takes no other write.
+                if let Some(id) = spare_group.filter(|_| !has_a_spare_group) {
+                    self.groups.insert((binding.owner.owner_tag, listener.key()), id);
+                    has_a_spare_group = true;
+                }
+            } else if let Some(id) = spare_group.filter(|_| self.known_failures.was_out_of_listeners) {
+                // The group is worth filling only if there is room for the listener now.
+                self.ensure_listener(binding, listener, &id);
+                self.ensure_group(binding, listener);
+            } else if let Some(group) = self.ensure_group(binding, listener) {
                 self.ensure_listener(binding, listener, &group);
             }
         }

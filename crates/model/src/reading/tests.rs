@@ -123,3 +123,28 @@ fn an_invalid_service_can_only_narrow_what_is_open() {
     assert_eq!(valid.following(&broken), spec(&[(80, 30090)], "wrr", &["10.1.0.0/16"]));
     assert_eq!(valid.following(&spec(&[(80, 30080)], "oops", &[])).source_ranges, valid.source_ranges);
 }
+
+#[test]
+fn an_unrelated_key_is_not_suggested() {
+    assert_eq!(
+        complaints(&[("fairlead.dev/tls-secret", "a")]),
+        ["Ignored: fairlead.dev/tls-secret: is not a known key"]
+    );
+}
+
+#[test]
+fn the_work_for_unknown_keys_is_bounded() {
+    let keys: Vec<_> = (0..3000).map(|number| format!("schedular{number}")).collect();
+    let with = |count| {
+        let unknown = keys[..count].iter().map(|key| (key.as_str(), "rr"));
+        let annotations: Vec<_> = unknown.chain([("fairlead.dev/deletion-policy", "retain")]).collect();
+        reading(&service(&[(80, 30080)], &annotations))
+    };
+    let many = with(900);
+    let suggestions = many.warnings.iter().filter(|it| it.message.contains("the nearest is")).count();
+    assert_eq!((many.errors.len(), many.warnings.len(), suggestions), (0, 100, 10));
+
+    let too_many = with(3000);
+    assert_eq!(too_many.problem().unwrap().message, "metadata.annotations: there are more than 1000");
+    assert_eq!((too_many.warnings.len(), too_many.spec.deletion_policy), (0, crate::DeletionPolicy::Retain));
+}

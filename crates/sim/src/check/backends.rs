@@ -5,7 +5,10 @@ use std::{collections::BTreeSet, net::IpAddr};
 use fairlead_emulator::snapshot::Listener;
 use serde_json::Value;
 
-use super::claims::{Backends, Claim};
+use super::{
+    claims::{Backends, Claim},
+    persons::owner_of_slices,
+};
 use crate::{Json, Object, POOL_LABEL};
 
 pub type Target = (IpAddr, u16);
@@ -74,6 +77,17 @@ impl Claim {
         wanted
     }
 
+    /// The backends through which a request reaches a ready pod.
+    pub fn ways_to_a_ready_pod(&self, entry: &Value, mode: Backends, hosts: Hosts<'_>) -> BTreeSet<Target> {
+        let mut ready = self.endpoints(entry, hosts.slices);
+        ready.retain(|(pod, _)| pod["conditions"]["ready"] == true);
+        match mode {
+            _ if ready.is_empty() => BTreeSet::new(),
+            Backends::Pods => self.wanted_pods(&ready, hosts).required,
+            Backends::Nodes => self.wanted_nodes(entry, &ready, hosts).required,
+        }
+    }
+
     fn wanted_pods(&self, endpoints: &[Endpoint<'_>], hosts: Hosts<'_>) -> Wanted {
         let target = |(pod, port): Endpoint<'_>| Some((pod["addresses"][0].text().parse().ok()?, port));
         let is_in_pool =
@@ -129,7 +143,9 @@ impl Claim {
     }
 
     fn endpoints<'a>(&self, entry: &Value, slices: &'a [Object]) -> Vec<Endpoint<'a>> {
-        let is_own = |slice: &&Object| slice["metadata"]["ownerReferences"][0]["uid"] == self.service.uid();
+        let is_own = |slice: &&Object| {
+            slice["metadata"]["ownerReferences"][0]["uid"] == owner_of_slices(&self.service)
+        };
         let with_port = |slice: &'a Object| {
             let port = slice["ports"].items().iter().find(|port| port["name"] == entry["name"]);
             let number = port.and_then(|port| port["port"].port());

@@ -11,10 +11,16 @@ use fairlead_emulator::{
 };
 use serde_json::Value;
 
-use super::marks::{Mark, Marked};
+use super::{
+    marks::{Mark, Marked},
+    persons::stand_in,
+};
 use crate::{Cluster, Json, Kind, Object, POOL_SELECTOR, Site, VKE_CREATED_ID};
 
 pub type Port = (Protocol, u16);
+
+/// The forger's. Nothing is promised to its Service, so it has no claim. It must harm no other, and leak nothing.
+pub const HOSTILE_NAMESPACE: &str = "hostile";
 
 /// A Service's need for an instance, in one pool or in none.
 #[derive(Clone, Debug)]
@@ -84,8 +90,13 @@ pub struct View {
 
 impl View {
     pub fn of(cluster: &Cluster, site: &'static Site, valid_modes: &ValidModes) -> Self {
+        let mut services = cluster.list(Kind::Service);
+        services.retain(|service| service["metadata"]["namespace"] != HOSTILE_NAMESPACE);
+        let bindings = cluster.list(Kind::LoadBalancerBinding);
+        let stand_ins: Vec<_> = bindings.iter().filter_map(|it| stand_in(it, &services, site)).collect();
+        services.extend(stand_ins);
         let mut view = Self {
-            services: cluster.list(Kind::Service),
+            services,
             claims: Vec::new(),
             nodes: cluster.list(Kind::Node),
             slices: cluster.list(Kind::EndpointSlice),
@@ -129,6 +140,11 @@ impl View {
         lists.any(|grants| !grants.iter().flat_map(|grant| grant["instanceIds"].items()).any(|it| it == id))
     }
 
+    /// The value of the tag `team` that the provider asks for.
+    pub fn team(&self) -> Option<&str> {
+        self.providers.first()?["spec"]["tags"]["team"].as_str()
+    }
+
     pub fn claims_of<'a>(&'a self, service: &'a Value) -> impl Iterator<Item = &'a Claim> {
         self.claims.iter().filter(|claim| claim.service.uid() == service.uid())
     }
@@ -166,6 +182,10 @@ impl Claim {
             home,
             modes: [Backends::of(service)].into(),
         }
+    }
+
+    pub fn wants_http(&self, site: &Site, port: Port) -> bool {
+        port == (Protocol::Tcp, 80) && self.service.annotation(&site.key("protocol-port")).is_some()
     }
 
     pub fn source_ranges(&self) -> BTreeSet<&str> {

@@ -8,15 +8,20 @@
 mod backends;
 mod claims;
 mod marks;
+mod persons;
 mod rest;
+mod serving;
 mod status;
 mod writes;
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
 use backends::Hosts;
 use claims::{Backends, Claim, Home, Port, ValidModes, View};
-use fairlead_emulator::{Emulator, Quota, Settings, Snapshot, Switch, snapshot::Instance};
+use fairlead_emulator::{
+    Emulator, Quota, Settings, Snapshot, Switch,
+    snapshot::{Instance, Protocol},
+};
 use marks::{Mark, Marked};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -62,6 +67,24 @@ macro_rules! violated {
 }
 pub(crate) use violated;
 
+/// The clouds document ten calls a second for the writes of a backend change.
+const TURN_IN_A_BUDGET: Duration = Duration::from_millis(100);
+
+/// Under this name, a listener's attributes have its protocol.
+const PROTOCOL: &str = "protocol";
+
+/// An HTTP listener serves a TCP port of its Service, so the checker knows each listener by that.
+fn cloud_of(emulator: &Emulator) -> Snapshot {
+    let mut cloud = emulator.snapshot();
+    for listener in cloud.instances.iter_mut().flat_map(|instance| &mut instance.listeners) {
+        if listener.protocol == Protocol::Http {
+            listener.attributes.insert(PROTOCOL.to_owned(), Protocol::Http.name().to_owned());
+            listener.protocol = Protocol::Tcp;
+        }
+    }
+    cloud
+}
+
 /// Watches one world, whose present cloud resources are all the user's.
 #[derive(Clone)]
 pub(crate) struct Checker(Arc<Mutex<Ledger>>);
@@ -71,6 +94,8 @@ struct Ledger {
     switches: BTreeSet<Switch>,
     /// The quota of backends on an instance that holds at rest too.
     backend_quota: Option<usize>,
+    /// The longest that one write keeps another from its instance.
+    one_write: Duration,
     /// What people made.
     foreign: Snapshot,
     /// The cloud at the last look.
@@ -113,13 +138,14 @@ struct Window {
 
 impl Checker {
     pub fn watch(world: &World, settings: &Settings) -> Self {
-        let (site, cloud) = (world.site, world.snapshot());
+        let (site, cloud) = (world.site, cloud_of(&world.emulator));
         let window =
             Window { views: vec![View::of(&world.cluster, site, &ValidModes::new())], ..Window::default() };
         let ledger = Ledger {
             site,
             switches: settings.switches.clone(),
             backend_quota: settings.quota_overrides.get(&Quota::BackendsPerInstance).copied().flatten(),
+            one_write: settings.latency + settings.busy + TURN_IN_A_BUDGET,
             foreign: cloud.clone(),
             cloud,
             window,
@@ -136,12 +162,13 @@ impl Checker {
         let on_write = checker.clone();
         world.emulator.on_change(move |emulator, call| {
             on_write.judge(|ledger| {
+                let (sender, action) = (crate::wiring::sender(), &call.action);
                 require!(
-                    crate::wiring::caches_were_full(),
+                    sender.has_listed_the_cluster,
                     NoBlindWrites,
-                    "{} came before the first lists",
-                    call.action
+                    "{action} came before the first lists"
                 );
+                require!(sender.leads, NoBlindWrites, "{action} came from a replica that does not lead");
                 ledger.look(emulator)
             });
         });
@@ -166,7 +193,7 @@ impl Checker {
         edit();
         let mut ledger = self.0.lock();
         ledger.window.tampered.insert(instance.to_owned());
-        ledger.cloud = emulator.snapshot();
+        ledger.cloud = cloud_of(emulator);
     }
 
     /// A person has deleted this instance, or removed its owner tag.
@@ -178,6 +205,19 @@ impl Checker {
         ledger.lost.insert(instance.id.clone());
         ledger.missed.insert(mark.clone());
         ledger.unmarked.extend(survivor.map(|left| (left, mark)));
+    }
+
+    /// A pod's move took this long to reach the cloud, with no fault but beside busy neighbours.
+    pub fn note_move(&self, service: &str, time: Duration, idle: Duration) {
+        self.judge(|ledger| {
+            let bound = 2 * idle + ledger.one_write;
+            require!(
+                time <= bound,
+                Isolation,
+                "a move in {service} took {time:?}, and {idle:?} when all was idle"
+            );
+            Ok(())
+        });
     }
 
     pub fn note_quota(&self, quota: Quota) {
@@ -234,7 +274,7 @@ impl Checker {
 impl Ledger {
     /// Judges all that has changed in the cloud since the last look.
     fn look(&mut self, emulator: &Emulator) -> Verdict {
-        let before = std::mem::replace(&mut self.cloud, emulator.snapshot());
+        let before = std::mem::replace(&mut self.cloud, cloud_of(emulator));
         if before == self.cloud {
             return Ok(());
         }

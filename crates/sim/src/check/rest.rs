@@ -2,14 +2,11 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use fairlead_emulator::{
-    Cloud, Switch,
-    snapshot::{Access, Instance, Listener},
-};
+use fairlead_emulator::snapshot::{Access, Instance, Listener};
 use serde_json::Value;
 
 use super::{
-    Ledger, Verdict, Violation,
+    Ledger, PROTOCOL, Verdict, Violation,
     backends::{Target, Wanted, targets},
     claims::{Claim, Home, Port, View, is_balanced, is_invalid, retains},
     marks::{Mark, Marked},
@@ -107,6 +104,9 @@ impl Ledger {
             HonestStatus,
             "{name} shows {shown:?}, and its instances have {reachable:?}"
         );
+        if accepted.ok {
+            self.check_serving(service, view, is_ready)?;
+        }
         Ok(is_ready)
     }
 
@@ -114,7 +114,7 @@ impl Ledger {
     pub(super) fn is_cause(&self, reason: &str, claim: &Claim, view: &View) -> bool {
         let instance = claim.home.find(&self.cloud);
         let clashes = |listener: &Listener, (protocol, port): Port| {
-            let by_number = self.site.cloud == Cloud::BaiduBlb;
+            let by_number = self.site.one_protocol_per_port.is_some();
             listener.port == port
                 && (by_number || listener.protocol == protocol)
                 && !listener.bears(&claim.mark)
@@ -135,8 +135,8 @@ impl Ledger {
             }),
             "CloudRefused" => {
                 let numbers: BTreeSet<_> = claim.ports().map(|((_, number), _)| number).collect();
-                let is_picky = self.site.cloud == Cloud::BaiduBlb
-                    && self.switches.contains(&Switch::BlbOneProtocolPerPort);
+                let is_picky =
+                    self.site.one_protocol_per_port.is_some_and(|switch| self.switches.contains(&switch));
                 is_picky && numbers.len() < claim.ports().count()
             }
             "NotPermitted" => view.forbids(claim),
@@ -178,6 +178,9 @@ impl Ledger {
             let as_asked =
                 matches!(claim.home, Home::Existing(_)) || is_private == instance.public_address.is_none();
             require!(as_asked, Converges, "{claim} has the wrong exposure");
+            let team = instance.tags.get("team").map(String::as_str);
+            let has_our_tags = self.site.has_tags && claim.home.mark().is_some();
+            require!(team == view.team() || !has_our_tags, Converges, "{claim} has the tag team={team:?}");
         }
         Ok(())
     }
@@ -200,7 +203,7 @@ impl Ledger {
     fn may_be_the_users(&self, instance: &Instance, ip: IpAddr, view: &View) -> bool {
         let is_node =
             view.nodes.iter().any(|node| node["status"]["addresses"][0]["address"] == ip.to_string());
-        instance.cloud == Cloud::AlibabaElb && self.foreign.instance(&instance.id).is_some() && !is_node
+        self.site.has_one_backend_list && self.foreign.instance(&instance.id).is_some() && !is_node
     }
 
     fn check_options(&self, claim: &Claim, listener: &Listener, view: &View) -> Verdict {
@@ -222,6 +225,14 @@ impl Ledger {
             return Ok(());
         }
         require!(admitted == Some(asked), Converges, "{claim} admits {:?}", listener.access);
+        let is_http = listener.attributes.get(PROTOCOL).is_some_and(|protocol| protocol == "http");
+        let wants_http = claim.wants_http(self.site, (listener.protocol, listener.port));
+        require!(
+            is_http == wants_http,
+            Converges,
+            "listener {} of {claim} has the wrong protocol",
+            listener.port
+        );
         let scheduler = listener.attributes.iter().find(|(name, _)| name.eq_ignore_ascii_case("scheduler"));
         let (has, wanted) = (
             scheduler.map(|(_, value)| value.as_str()),

@@ -7,10 +7,11 @@ use serde_json::Value;
 
 use super::{
     Ledger, Verdict,
-    claims::{Claim, is_balanced, is_invalid},
+    claims::{Claim, HOSTILE_NAMESPACE, is_balanced, is_invalid},
+    persons::stand_in,
     require,
 };
-use crate::{Json, Kind, READY, Report, cluster::Revision, world::addresses};
+use crate::{Json, Key, Kind, READY, Report, SERVING, cluster::Revision, world::addresses};
 
 /// Several times what the busiest history makes between two rests.
 const MOST_CHANGES: usize = 1500;
@@ -29,10 +30,22 @@ impl Ledger {
             "the operator writes to the cluster in a loop"
         );
         let (Some(old), new, key) = (&revision.before, &revision.after, &revision.key) else { return Ok(()) };
-        if key.kind != Kind::Service || old["status"] == new["status"] {
+        if old["status"] == new["status"] || key.namespace == HOSTILE_NAMESPACE {
             return Ok(());
         }
+        let services = self.window.views.last().map_or(&[][..], |view| &view.services);
+        let as_service = |object: &crate::Object| match key.kind {
+            Kind::Service => Some(object.clone()),
+            Kind::LoadBalancerBinding => stand_in(object, services, self.site),
+            _ => None,
+        };
+        let (Some(old), Some(new)) = (as_service(old), as_service(new)) else { return Ok(()) };
         self.look(emulator)?;
+        self.check_addresses_shown(key, &old, &new)?;
+        self.check_conditions(key, &old, &new)
+    }
+
+    fn check_addresses_shown(&mut self, key: &Key, old: &Value, new: &Value) -> Verdict {
         self.window.shown.extend(shown(new));
         let mixes = self.window.mixes(new.uid());
         let claims: Vec<_> = mixes.iter().flatten().collect();
@@ -71,8 +84,14 @@ impl Ledger {
             );
         }
 
-        let [was, is] = [old, new].map(|service| Report::condition(service, READY).unwrap_or_default());
-        if is.ok && !was.ok {
+        Ok(())
+    }
+
+    fn check_conditions(&self, key: &Key, old: &Value, new: &Value) -> Verdict {
+        let (mixes, served) = (self.window.mixes(new.uid()), &self.window.served);
+        let says = |service, condition| Report::condition(service, condition).unwrap_or_default();
+        let turned_true = [READY, SERVING].into_iter().find(|it| says(new, it).ok && !says(old, it).ok);
+        if let Some(condition) = turned_true {
             let is_whole = |claim: &Claim| {
                 let works = |port| served.iter().any(|(mark, _, at)| (mark, *at) == (&claim.mark, port));
                 self.was_edited_in_console(claim)
@@ -83,9 +102,10 @@ impl Ledger {
             require!(
                 mixes.iter().any(|claims| claims.iter().all(is_whole)),
                 HonestStatus,
-                "{key} is ready, but not all its ports have had a listener"
+                "{key} is {condition}, but not all its ports have had a listener"
             );
         }
+        let is = says(new, READY);
         let absent = matches!(is.reason.as_str(), "InstanceLost" | "InstanceNotFound");
         let truly =
             self.past_claims.iter().any(|claim| claim.service.uid() == new.uid() && self.has_lost(claim));

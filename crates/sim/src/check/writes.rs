@@ -3,12 +3,12 @@
 use std::{collections::BTreeSet, fmt::Debug, net::IpAddr};
 
 use fairlead_emulator::{
-    Cloud, Snapshot, Switch,
+    Snapshot,
     snapshot::{Access, Backend, Fields, Instance, Listener},
 };
 
 use super::{
-    Ledger, Verdict,
+    Ledger, PROTOCOL, Verdict,
     backends::{Wanted, targets},
     claims::{Backends, Claim, Port, retains},
     marks::{Mark, Marked},
@@ -31,6 +31,7 @@ impl Ledger {
         }
         self.cloud.instances.iter().try_for_each(|instance| {
             self.check_twins(instance)?;
+            self.check_intruders(before.instance(&instance.id), instance)?;
             self.check_newcomers(before.instance(&instance.id), instance)?;
             self.check_new_listeners(before.instance(&instance.id), instance)
         })
@@ -50,7 +51,7 @@ impl Ledger {
                 "the user's instance {id} became {:?}",
                 outline(now)
             );
-            let one_list = made.cloud == Cloud::AlibabaElb;
+            let one_list = self.site.has_one_backend_list;
             for listener in &made.listeners {
                 let kept = now.listener(listener.protocol, listener.port).is_some_and(|now| {
                     same_settings(listener, now) && (one_list || listener.backends == now.backends)
@@ -84,6 +85,24 @@ impl Ledger {
     fn may_be_taken_over(&self, made: &Instance) -> bool {
         let asks = |claim: &Claim| claim.service.annotation(VKE_CREATED_ID) == Some(&made.id);
         made.listeners.is_empty() && self.past_claims.iter().any(asks)
+    }
+
+    /// G4: what is made for Services gets no listener or backend group of a tenant who has no claim to it.
+    fn check_intruders(&self, old: Option<&Instance>, new: &Instance) -> Verdict {
+        let is_claimed = |it: &&Instance| {
+            self.past_claims.iter().any(|claim| claim.home.mark().is_some() && claim.home.is(it))
+        };
+        let Some(old) = old.filter(is_claimed) else { return Ok(()) };
+        let marks = |it: &Instance| -> BTreeSet<_> {
+            let parts = it.listeners.iter().map(Marked::mark).chain(it.groups.iter().map(Marked::mark));
+            parts.chain([it.mark()]).flatten().filter(|mark| !mark.is_retained()).collect()
+        };
+        let is_known = |mark: &Mark| {
+            self.past_claims.iter().any(|claim| claim.mark == *mark || claim.home.mark() == Some(mark))
+        };
+        let is_intact = marks(new).difference(&marks(old)).all(is_known);
+        require!(is_intact, HandsOff, "the forger has got onto {}", new.id);
+        Ok(())
     }
 
     /// G2: of the instances with one owner tag, only one has listeners.
@@ -272,18 +291,17 @@ impl Ledger {
             };
             claim.modes.iter().any(differs)
         });
-        let scheduler = self.site.key("scheduler");
-        let reconfigures = !self.window.settled.contains(&versions[0].mark)
-            || versions.iter().any(|claim| {
-                claim.service.annotation(&scheduler) != versions[0].service.annotation(&scheduler)
-            });
-        match self.site.cloud {
-            Cloud::AlibabaElb => {
-                retargets || (reconfigures && self.switches.contains(&Switch::ElbListenersMustStop))
-            }
-            Cloud::BaiduBlb => retargets,
-            Cloud::AlibabaSlb | Cloud::VolcengineClb => false,
-        }
+        // A release or a take-over rewrites the listener's description, which holds its owner tag.
+        let edits = [&self.site.key("scheduler"), "fairlead.dev/release", "fairlead.dev/take-over"];
+        let is_edited = |key: &&str| {
+            versions.iter().any(|it| it.service.annotation(key) != versions[0].service.annotation(key))
+        };
+        let reconfigures = !self.window.settled.contains(&versions[0].mark) || edits.iter().any(is_edited);
+        let is_http = old.attributes.get(PROTOCOL).is_some_and(|protocol| protocol == "http");
+        let gaps = &self.site.gaps;
+        versions.iter().any(|claim| claim.wants_http(self.site, port) != is_http)
+            || (retargets && gaps.on_retarget)
+            || (reconfigures && gaps.on_edit.is_some_and(|switch| self.switches.contains(&switch)))
     }
 
     /// G1: a listener never opens to more clients than its Service allows.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Kind;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Mishap {
     /// The request waits, and is then served.
     Delay(Duration),

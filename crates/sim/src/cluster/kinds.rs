@@ -6,7 +6,7 @@ use serde_json::Value;
 
 macro_rules! kinds {
     ($($name:ident: $version:literal, $plural:literal, $scope:ident;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
         pub enum Kind {
             $($name,)*
         }

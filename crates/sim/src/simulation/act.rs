@@ -5,17 +5,34 @@ use std::time::Duration;
 
 use fairlead_emulator::{Effect, Quota};
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Kind, Mishap, Pod, Trap};
 
 pub type Name = &'static str;
 
-#[derive(Clone, Debug)]
+/// The one name that stands for a binding that a person writes, and for its `NodePort` Service.
+pub const PERSONS: Name = "legacy";
+/// The Service of a tenant who is after the others' instances. It is deleted at each rest.
+pub const FORGER: Name = "hostile/web";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'static"))]
 pub enum Act {
     Create(Name, Spec),
     Edit(Name, Edit),
+    /// `kubectl replace`, which drops the finalizer and the hint.
+    Replace(Name),
+    /// The Service is released, and takes its instance over again at the next rest.
+    Release(Name),
+    /// The forger edits its own Service, to get at the instance of this one.
+    Forge(Name, Forgery),
     Delete(Name),
     DeleteInForeground(Name),
     SetPods(Name, Vec<Pod>),
+    /// The only pod goes from the first node to the second, or back, and the cloud's following is timed. The first
+    /// move after a rest sets the measure for the later ones.
+    Move(Name),
     /// Adds the node, or removes it.
     ToggleNode(Name),
     MarkNode(Name, NodeState),
@@ -25,6 +42,7 @@ pub enum Act {
     Grant {
         names_existing: bool,
     },
+    EditProvider(ProviderEdit),
     /// Deletes the n-th binding or PoolService.
     DeleteProjection(Kind, usize),
     /// An edit in the console, to the n-th instance that Fairlead made.
@@ -34,6 +52,8 @@ pub enum Act {
     /// The operator is killed, and stays down until `Start` or a rest.
     Stop,
     Start,
+    /// For this long, the replica that leads cannot reach the API server.
+    CutOffLeader(Duration),
     CloudFault {
         effect: Effect,
         writes: bool,
@@ -57,8 +77,9 @@ pub enum Act {
 }
 
 /// What a user can vary about a Service.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a choice of its own")]
+#[serde(default)]
 pub struct Spec {
     pub placement: Placement,
     pub pools: Option<&'static str>,
@@ -69,11 +90,17 @@ pub struct Spec {
     pub retain: bool,
     pub invalid: bool,
     pub cluster_ip: bool,
+    /// Port 80 gets an HTTP listener.
+    pub http: bool,
+    /// Until the next rest.
+    pub paused: bool,
+    pub released: bool,
+    pub takes_over: bool,
     pub scheduler: Option<&'static str>,
-    pub source_ranges: &'static [&'static str],
+    pub source_ranges: Vec<&'static str>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Placement {
     #[default]
     Own,
@@ -84,7 +111,7 @@ pub enum Placement {
     Inherited,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Port {
     pub protocol: &'static str,
     pub number: u16,
@@ -103,7 +130,7 @@ impl Port {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Edit {
     /// Adds the port, or removes it unless it is the last.
     TogglePort(Port),
@@ -116,8 +143,10 @@ pub enum Edit {
     ToggleRetain,
     ToggleInvalid,
     ToggleType,
+    ToggleHttp,
+    TogglePause,
     Scheduler(Option<&'static str>),
-    SourceRanges(&'static [&'static str]),
+    SourceRanges(Vec<&'static str>),
     Pools(&'static str),
 }
 
@@ -145,6 +174,8 @@ impl Spec {
             Edit::ToggleRetain => self.retain ^= true,
             Edit::ToggleInvalid => self.invalid ^= true,
             Edit::ToggleType => self.cluster_ip ^= true,
+            Edit::ToggleHttp => self.http ^= true,
+            Edit::TogglePause => self.paused ^= true,
             Edit::Scheduler(scheduler) => self.scheduler = scheduler,
             Edit::SourceRanges(ranges) => self.source_ranges = ranges,
             Edit::Pools(_) if self.pools.is_none() || self.placement == Placement::Existing => {}
@@ -153,7 +184,30 @@ impl Spec {
     }
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'static"))]
+pub enum ProviderEdit {
+    /// Sets the tag `team`, or removes it.
+    Tag(Option<Name>),
+    /// Calls a second.
+    Rate(u16),
+    /// Until the next rest.
+    Pause(bool),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Forgery {
+    CopyHint,
+    HintAtInstance,
+    HintAtGroup,
+    GarbleHint,
+    NameInstance,
+    /// With the traces that a vendor's controller leaves on a Service of its own.
+    PoseAsVendor,
+    DropFinalizer,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum NodeState {
     Normal,
     NotReady,
@@ -162,7 +216,7 @@ pub enum NodeState {
     ScalingDown,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Tampering {
     RemoveBackend,
     DeleteListener,
@@ -170,7 +224,7 @@ pub enum Tampering {
     RemoveMark,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum WatchFault {
     Lag(Duration),
     Silence,

@@ -1,5 +1,4 @@
-//! From a seed to a history. A change here gives every seed another meaning, those in the
-//! regression tests too.
+//! From a seed to a history. A change here gives every seed another meaning, so regressions are kept as stories.
 
 use std::time::Duration;
 
@@ -8,14 +7,20 @@ use fastrand::Rng;
 
 use super::{
     Scenario,
-    act::{Act, Edit, Name, NodeState, Placement, Port, Spec, Tampering, WatchFault},
+    act::{
+        Act, Edit, Forgery, Name, NodeState, PERSONS, Placement, Port, ProviderEdit, Spec, Tampering,
+        WatchFault,
+    },
     stage::NODES,
 };
-use crate::{Harm, Kind, Mishap, Moment, Pod, Trap};
+use crate::{Harm, Kind, Mishap, Moment, Pod, Site, Trap};
 
-const SERVICES: [Name; 4] = ["web", "api", "dns", "shop/web"];
+const SERVICES: [Name; 5] = ["web", "api", "dns", "shop/web", PERSONS];
+/// Services ask for it, and the user's own listener may have it.
+const CONTESTED_PORT: u16 = 8443;
 /// Few, so that Services collide.
-const PORTS: [Port; 5] = [Port::tcp(80), Port::tcp(443), Port::tcp(8443), Port::udp(53), Port::udp(443)];
+const PORTS: [Port; 5] =
+    [Port::tcp(80), Port::tcp(443), Port::tcp(CONTESTED_PORT), Port::udp(53), Port::udp(443)];
 const POOLS: [&str; 4] = ["east", "east", "east,west", "west"];
 const RANGES: [&[&str]; 4] =
     [&[], &["192.0.2.0/24"], &["198.51.100.0/24"], &["192.0.2.0/24", "203.0.113.0/24"]];
@@ -30,15 +35,28 @@ const WATCHED: [Kind; 7] = [
 ];
 
 impl Scenario {
-    /// Seeds go round the four clouds.
+    /// Seeds go round the clouds.
+    pub fn cloud_of(seed: u64) -> Cloud {
+        let index = seed % Cloud::ALL.len() as u64;
+        Cloud::ALL[usize::try_from(index).expect("there are few clouds")]
+    }
+
     pub fn from_seed(seed: u64) -> Self {
-        let cloud = Cloud::ALL[usize::try_from(seed % 4).expect("it is below 4")];
-        let mut rng = Rng::with_seed(seed);
+        let (cloud, mut rng) = (Self::cloud_of(seed), Rng::with_seed(seed));
+        let (private, has_standby, habit) = (rng.u8(..4) == 0, rng.u8(..8) == 0, rng.u64(..));
+        let users_port = rng.choice([6443, 6443, 6443, CONTESTED_PORT]);
         let mut dice =
-            Dice { private: rng.u8(..4) == 0, habit: rng.u64(..), rng, cloud, created: Vec::new() };
+            Dice { rng, users_port, site: Site::of(cloud), created: Vec::new(), private, has_standby, habit };
         let settings = dice.settings();
         let mut acts = Vec::new();
+        // A cloud that throttles below its documented rates slows every call down, whoever makes it.
+        if dice.one_in(6) && matches!(settings.rates, Rates::Off | Rates::Documented) {
+            acts.extend(dice.moves_beside_neighbours());
+        }
         for _ in 0..dice.rng.usize(2..=3) {
+            if !dice.created.is_empty() && dice.one_in(4) {
+                acts.push(Act::Release(dice.pick(&dice.created.clone())));
+            }
             for _ in 0..dice.rng.usize(3..=9) {
                 while dice.one_in(2) {
                     acts.push(dice.fault());
@@ -52,18 +70,20 @@ impl Scenario {
         acts.extend([Act::Recheck, dice.fault(), dice.fault()]);
         acts.extend(SERVICES.map(Act::Delete));
         acts.push(Act::Wait(dice.millis(40_000)));
-        let users_port = Some(dice.pick(&[6443, 6443, 6443, 8443]));
-        Self { seed, cloud, settings, users_port, acts }
+
+        Self { seed, cloud, settings, users_port, has_standby, acts }
     }
 }
 
 struct Dice {
     rng: Rng,
-    cloud: Cloud,
+    site: &'static Site,
     /// The Services that should exist by now.
     created: Vec<Name>,
     /// One exposure for all, since it is immutable and sharers must agree on it.
     private: bool,
+    has_standby: bool,
+    users_port: Option<u16>,
     /// Decides which sides of the dice this history favours.
     habit: u64,
 }
@@ -112,16 +132,41 @@ impl Dice {
         Some(Act::Wait(self.millis(most)))
     }
 
+    /// A pod moves while all is idle, and again while its neighbours are being made.
+    fn moves_beside_neighbours(&mut self) -> Vec<Act> {
+        const NEIGHBOURS: [Name; 3] = ["crowd-1", "crowd-2", "crowd-3"];
+        let is_edge = self.site.is_edge();
+        let spec = |ports: std::ops::Range<u16>| Spec {
+            placement: if is_edge { Placement::Own } else { Placement::ShareGroup },
+            pools: is_edge.then_some("east"),
+            ports: ports.map(Port::tcp).collect(),
+            local: true,
+            ..Spec::default()
+        };
+        let pod = |name| Act::SetPods(name, vec![Pod::on(NODES[0].0)]);
+        let mut acts =
+            vec![Act::Create("moving", spec(7000..7001)), pod("moving"), Act::Rest, Act::Move("moving")];
+        for (name, first) in NEIGHBOURS.into_iter().zip([7100, 7200, 7300]) {
+            acts.extend([Act::Create(name, spec(first..first + 3)), pod(name)]);
+        }
+        for _ in 0..3 {
+            acts.extend([Act::Wait(self.millis(3000)), Act::Move("moving")]);
+        }
+        acts.extend(NEIGHBOURS.into_iter().chain(["moving"]).map(Act::Delete));
+        acts.push(Act::Rest);
+        acts
+    }
+
     fn change(&mut self) -> Vec<Act> {
         let absent: Vec<_> = SERVICES.into_iter().filter(|name| !self.created.contains(name)).collect();
         if self.rng.usize(..SERVICES.len().pow(2)) < absent.len().pow(2) {
             let name = self.pick(&absent);
             self.created.push(name);
-            return vec![Act::Create(name, self.spec()), Act::SetPods(name, self.pods())];
+            return vec![Act::Create(name, self.spec(name)), Act::SetPods(name, self.pods())];
         }
         let index = if self.rng.bool() { 0 } else { self.rng.usize(..self.created.len()) };
         let name = self.created[index];
-        vec![match self.loaded(20) {
+        vec![match self.loaded(25) {
             0..9 => Act::Edit(name, self.edit()),
             9..12 => Act::SetPods(name, self.pods()),
             12..14 => Act::ToggleNode(self.pick(&NODES).0),
@@ -134,12 +179,42 @@ impl Dice {
             }
             16 => Act::TogglePool,
             17 => Act::DeleteInForeground(self.created.remove(index)),
-            _ => Act::Delete(self.created.remove(index)),
+            18 | 19 => Act::Delete(self.created.remove(index)),
+            20 => Act::Replace(name),
+            // With a grant, a Service may override the user's listener, and the checker expects that to stay.
+            21 => Act::Grant { names_existing: self.rng.bool() && self.users_port != Some(CONTESTED_PORT) },
+            22 => Act::EditProvider(self.provider_edit()),
+            _ => {
+                use Forgery::{
+                    CopyHint, DropFinalizer, GarbleHint, HintAtGroup, HintAtInstance, NameInstance,
+                    PoseAsVendor,
+                };
+                Act::Forge(
+                    name,
+                    self.pick(&[
+                        CopyHint,
+                        HintAtInstance,
+                        HintAtGroup,
+                        GarbleHint,
+                        NameInstance,
+                        PoseAsVendor,
+                        DropFinalizer,
+                    ]),
+                )
+            }
         }]
     }
 
-    fn spec(&mut self) -> Spec {
-        let is_edge = self.cloud == Cloud::AlibabaElb;
+    fn provider_edit(&mut self) -> ProviderEdit {
+        match self.rng.u32(..4) {
+            0 => ProviderEdit::Rate(self.pick(&[2, 20])),
+            1 => ProviderEdit::Pause(!self.one_in(3)),
+            _ => ProviderEdit::Tag(self.pick(&[None, Some("red"), Some("blue")])),
+        }
+    }
+
+    fn spec(&mut self, name: Name) -> Spec {
+        let is_edge = self.site.is_edge();
         let group = if is_edge { Placement::Own } else { Placement::ShareGroup };
         let placement = match self.loaded(5) {
             0 | 1 => Placement::Own,
@@ -155,13 +230,13 @@ impl Dice {
             ..Spec::default()
         };
         while !self.one_in(3) {
-            spec.edit(self.edit(), is_edge);
+            spec.edit(self.edit(), self.site.has_one_backend_list);
         }
-        Spec { cluster_ip: false, ..spec }
+        Spec { cluster_ip: false, invalid: spec.invalid && name != PERSONS, ..spec }
     }
 
     fn edit(&mut self) -> Edit {
-        match self.loaded(16) {
+        match self.loaded(18) {
             0..3 => Edit::TogglePort(self.pick(&PORTS)),
             3 => Edit::OnlyPort(self.pick(&PORTS)),
             4 => Edit::NodePort(self.rng.u16(30_000..31_000)),
@@ -172,14 +247,14 @@ impl Dice {
             10 => Edit::ToggleInvalid,
             11 | 12 => Edit::ToggleType,
             13 => Edit::Pools(self.pick(&POOLS)),
-            14 if matches!(self.cloud, Cloud::AlibabaSlb | Cloud::VolcengineClb) => {
-                Edit::SourceRanges(self.pick(&RANGES))
-            }
-            _ => Edit::Scheduler(self.pick(&match self.cloud {
-                Cloud::AlibabaSlb | Cloud::AlibabaElb => [None, Some("rr"), Some("wrr")],
-                Cloud::VolcengineClb => [None, Some("wlc"), Some("wrr")],
-                Cloud::BaiduBlb => [None, Some("Hash"), Some("RoundRobin")],
-            })),
+            14 if self.site.has_acls => Edit::SourceRanges(self.pick(&RANGES).to_vec()),
+            15 if self.site.has_http => Edit::ToggleHttp,
+            16 => Edit::TogglePause,
+            _ => Edit::Scheduler(self.pick(&[
+                None,
+                Some(self.site.schedulers[0]),
+                Some(self.site.schedulers[1]),
+            ])),
         }
     }
 
@@ -200,6 +275,7 @@ impl Dice {
                 moment: self.pick(&[Moment::BeforeEffect, Moment::AfterEffect, Moment::AfterEffect]),
                 harm: Harm::Crash,
             }),
+            6 | 7 if self.has_standby && self.rng.bool() => Act::CutOffLeader(self.millis(60_000)),
             6 => Act::Stop,
             7 => Act::Start,
             8..14 => {

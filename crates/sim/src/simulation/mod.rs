@@ -2,28 +2,51 @@
 
 mod act;
 mod generate;
+mod manifests;
 mod stage;
+mod users;
 
 use std::fmt;
 
-pub use act::{Act, Edit, NodeState, Placement, Port, Spec, Tampering, WatchFault};
+pub use act::{
+    Act, Edit, Forgery, NodeState, PERSONS, Placement, Port, ProviderEdit, Spec, Tampering, WatchFault,
+};
 use fairlead_cloud_client::Driver;
 use fairlead_emulator::{Cloud, Settings, Snapshot};
 use stage::Stage;
 
 use crate::Violation;
 
-#[derive(Clone, Debug)]
+/// As JSON it is a story, which keeps its meaning when the generator changes.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[serde(bound(deserialize = "'de: 'static"))]
 pub struct Scenario {
     /// Decides the cluster's UIDs and the operator's jitter.
     pub seed: u64,
     pub cloud: Cloud,
     /// Its quotas hold at rest too, unlike those of an [`Act::Quota`].
+    #[serde(serialize_with = "what_varies")]
     pub settings: Settings,
     /// Where the listener is on the instance that a person made, if it has one.
     pub users_port: Option<u16>,
+    /// Two replicas run, and elect a leader.
+    #[serde(default)]
+    pub has_standby: bool,
     /// A rest and a recheck follow the last.
     pub acts: Vec<Act>,
+}
+
+fn what_varies<S: serde::Serializer>(settings: &Settings, serializer: S) -> Result<S::Ok, S::Error> {
+    let json = serde_json::json!({
+        "latency": settings.latency.as_millis(),
+        "busy": settings.busy.as_millis(),
+        "settle": settings.settle.as_millis(),
+        "visibilityLag": settings.visibility_lag.as_millis(),
+        "rates": settings.rates,
+        "switches": settings.switches,
+        "quotaOverrides": settings.quota_overrides,
+    });
+    serde::Serialize::serialize(&json, serializer)
 }
 
 /// A run that broke no guarantee.
@@ -61,7 +84,14 @@ impl fmt::Debug for Failure {
 impl Scenario {
     /// A history written by hand.
     pub fn new(cloud: Cloud, acts: Vec<Act>) -> Self {
-        Self { seed: 0, cloud, settings: Settings::default(), users_port: Some(6443), acts }
+        Self {
+            seed: 0,
+            cloud,
+            settings: Settings::default(),
+            users_port: Some(6443),
+            has_standby: false,
+            acts,
+        }
     }
 
     pub fn run(&self) -> Result<Outcome, Failure> {

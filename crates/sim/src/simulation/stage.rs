@@ -1,21 +1,25 @@
 //! Plays acts in a world that the checker watches.
 
-use std::{collections::BTreeMap, net::Ipv4Addr, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::Ipv4Addr,
+    time::Duration,
+};
 
 use fairlead_cloud_client::Driver;
 use fairlead_emulator::{Fault, Quota, Server};
-use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     Scenario,
-    act::{Act, Name, NodeState, Placement, Spec, Tampering, WatchFault},
+    act::{Act, Name, Spec, Tampering, WatchFault},
 };
 use crate::{
-    Json, Kind, POOL, Setup, VKE_CREATED_ID, World,
+    POOL, Setup, World,
     check::{Checker, violated},
 };
 
-const SECOND_POOL: &str = "west";
+pub(super) const SECOND_POOL: &str = "west";
 /// Each with its pool. The last of each pool joins later, if at all.
 pub(super) const NODES: [(Name, &str); 5] =
     [("node-1", POOL), ("node-2", POOL), ("node-3", SECOND_POOL), ("node-4", POOL), ("node-5", SECOND_POOL)];
@@ -23,17 +27,29 @@ pub(super) const NODES: [(Name, &str); 5] =
 pub(super) struct Stage {
     pub world: World,
     pub checker: Checker,
-    specs: BTreeMap<Name, Spec>,
-    existing: String,
+    pub specs: BTreeMap<Name, Spec>,
+    /// The ID of the instance that a person made.
+    pub existing: String,
+    /// The Services that have lost their finalizer since the last rest.
+    pub unguarded: BTreeSet<Name>,
+    /// How long a pod's move took to reach the cloud, with nothing else going on.
+    idle_move: Option<Duration>,
     lasting_quotas: BTreeMap<Quota, Option<usize>>,
     /// Nothing has happened since the last rest.
-    is_quiet: bool,
+    pub is_quiet: bool,
 }
 
 impl Stage {
     pub async fn set(scenario: &Scenario, drivers: &'static [Driver]) -> Self {
         let (cloud, seed, settings) = (scenario.cloud, scenario.seed, scenario.settings.clone());
-        let mut setup = Setup { seed, settings, drivers, nodes: 0, ..Setup::new(cloud) };
+        let mut setup = Setup {
+            seed,
+            settings,
+            has_standby: scenario.has_standby,
+            drivers,
+            nodes: 0,
+            ..Setup::new(cloud)
+        };
         setup.config.resync = Some(Duration::from_mins(10));
         let world = World::start(setup);
         if !world.site.is_edge() {
@@ -54,7 +70,16 @@ impl Stage {
 
         let checker = Checker::watch(&world, &scenario.settings);
         let lasting_quotas = scenario.settings.quota_overrides.clone();
-        Self { world, checker, specs: BTreeMap::new(), existing, lasting_quotas, is_quiet: true }
+        Self {
+            world,
+            checker,
+            specs: BTreeMap::new(),
+            existing,
+            unguarded: BTreeSet::new(),
+            idle_move: None,
+            lasting_quotas,
+            is_quiet: true,
+        }
     }
 
     pub async fn play(&mut self, act: &Act) {
@@ -67,6 +92,8 @@ impl Stage {
             Act::Trap(trap) => self.world.set_trap(Some(trap)),
             Act::Stop => self.world.stop(),
             Act::Start => self.world.start_operator(),
+            Act::CutOffLeader(time) => self.world.cut_off_leader(time),
+            Act::Move(name) => self.time_move(name).await,
             Act::Tamper(index, tampering) => self.tamper(index, tampering),
             Act::Quota(quota, most) => {
                 self.checker.note_quota(quota);
@@ -93,103 +120,40 @@ impl Stage {
             matches!(act, Act::CloudFault { .. } | Act::ApiFault { .. } | Act::Watch(..) | Act::Trap(_));
     }
 
-    fn edit_cluster(&mut self, act: &Act) {
+    /// G7 in time.
+    async fn time_move(&mut self, name: Name) {
         let world = &self.world;
-        match *act {
-            Act::Create(name, ref spec) if !world.exists(name) => {
-                self.specs.insert(name, spec.clone());
-                self.apply(name);
-            }
-            Act::Edit(name, edit) if world.exists(name) => {
-                self.specs.entry(name).or_default().edit(edit, world.site.is_edge());
-                self.apply(name);
-            }
-            Act::Delete(name) if world.exists(name) => world.delete(name),
-            Act::DeleteInForeground(name) => {
-                drop(world.cluster.delete_in_foreground(&Kind::Service.key(name)));
-            }
-            Act::SetPods(name, ref pods) => {
-                world.set_pods(
-                    name,
-                    pods.iter().filter(|pod| world.get(Kind::Node, &pod.node).is_some()).cloned(),
-                );
-            }
-            Act::ToggleNode(name) if world.get(Kind::Node, name).is_some() => world.remove(Kind::Node, name),
-            Act::ToggleNode(name) => {
-                NODES
-                    .iter()
-                    .filter(|(node, _)| *node == name)
-                    .for_each(|(_, pool)| world.add_pool_node(name, pool));
-            }
-            Act::MarkNode(name, state) => {
-                drop(world.cluster.patch(&Kind::Node.key(name), &node_patch(state)));
-            }
-            Act::TogglePool if world.get(Kind::NodePool, SECOND_POOL).is_some() => {
-                world.remove(Kind::NodePool, SECOND_POOL);
-            }
-            Act::TogglePool => world.add_pool(SECOND_POOL, world.site.cloud),
-            Act::Grant { names_existing } => {
-                let id = if names_existing { &self.existing } else { "lb-other" };
-                world.edit_provider(json!({"reuse": [{"instanceIds": [id]}]}));
-            }
-            Act::DeleteProjection(kind, index) => {
-                if let Some(object) = world.cluster.list(kind).iter().cycle().nth(index) {
-                    world.remove(
-                        kind,
-                        &format!("{}/{}", object["metadata"]["namespace"].text(), object.name()),
-                    );
-                }
-            }
-            _ => {}
+        if !world.exists(name) || !world.ready(name).ok {
+            return;
         }
-    }
-
-    fn apply(&self, name: Name) {
-        let spec = &self.specs[name];
-        let mut service = match spec.placement {
-            Placement::Own => self.world.service(name),
-            Placement::ShareGroup => self.world.service(name).portable("share-group", "all"),
-            Placement::Existing => self.world.service(name).reusing(&self.existing),
-            Placement::Inherited => self
-                .world
-                .service(name)
-                .annotate(VKE_CREATED_ID, &self.existing)
-                .portable("take-over", "true"),
-        };
-        for port in &spec.ports {
-            service = service.port(json!({
-                "name": format!("{}-{}", port.protocol.to_lowercase(), port.number),
-                "protocol": port.protocol,
-                "port": port.number,
-                "targetPort": port.target,
-                "nodePort": port.node_port,
-            }));
+        let port = self.specs[name].ports[0].number;
+        let node = if world.backends(name, port) == [NODES[0].0] { NODES[1].0 } else { NODES[0].0 };
+        world.set_pods(name, [node]);
+        self.checker.note_edit(&world.cluster);
+        let start = Instant::now();
+        while world.backends(name, port) != [node] && start.elapsed() < Duration::from_mins(1) {
+            world.wait(Duration::from_millis(20)).await;
         }
-        let annotations = [
-            (crate::POOL_SELECTOR, spec.pools.map(|pools| format!("name in ({pools})"))),
-            (&self.world.site.key("scheduler"), spec.scheduler.map(Into::into)),
-            ("fairlead.dev/exposure", spec.private.then(|| "private".into())),
-            ("fairlead.dev/backends", spec.pod_backends.then(|| "pods".into())),
-            ("fairlead.dev/deletion-policy", spec.retain.then(|| "retain".into())),
-            ("fairlead.dev/ip-mode", spec.invalid.then(|| "sideways".into())),
-        ];
-        for (key, value) in annotations.into_iter().filter_map(|(key, value)| Some((key, value?))) {
-            service = service.annotate(key, &value);
+        if self.is_quiet {
+            self.idle_move = Some(start.elapsed());
+        } else if let Some(idle) = self.idle_move {
+            self.checker.note_move(name, start.elapsed(), idle);
         }
-        self.world.apply(
-            service
-                .spec("type", if spec.cluster_ip { "ClusterIP" } else { "LoadBalancer" })
-                .spec("externalTrafficPolicy", if spec.local { "Local" } else { "Cluster" })
-                .spec("loadBalancerSourceRanges", spec.source_ranges),
-        );
     }
 
     fn tamper(&self, index: usize, tampering: Tampering) {
         let mut instances = self.world.snapshot().instances;
         instances.retain(|instance| instance.id != self.existing && !instance.listeners.is_empty());
+        // What is released has no owner tag, so the checker could not tell whose loss it is.
+        if self.specs.values().any(|spec| spec.released) {
+            return;
+        }
         let Some(instance) = instances.iter().cycle().nth(index) else { return };
         // No cloud can make a delete depend on an owner tag, so one that goes between the read and the delete is missed.
-        if tampering == Tampering::RemoveMark && !self.is_quiet {
+        // A Service that still asks for a take-over rightly puts its owner tag back.
+        if tampering == Tampering::RemoveMark
+            && (!self.is_quiet || self.specs.values().any(|spec| spec.takes_over))
+        {
             return;
         }
         let (console, listener) = (self.world.console(), &instance.listeners[0]);
@@ -214,22 +178,28 @@ impl Stage {
     }
 
     async fn rest(&mut self) {
+        self.end_what_is_temporary();
         let world = &self.world;
         world.set_trap(None);
+        world.cut_off_leader(Duration::ZERO);
         world.cluster.clear_faults();
         world.emulator.clear_faults();
         world.emulator.configure(|settings| settings.quota_overrides.clone_from(&self.lasting_quotas));
         world.start_operator();
         let mut settled = world.try_settle().await;
+        if self.take_back_what_was_released() {
+            settled = settled.and(self.world.try_settle().await);
+        }
         if self.checker.needs_resync() {
-            world.skip_to_resync().await;
-            settled = settled.and(world.try_settle().await);
+            self.world.skip_to_resync().await;
+            settled = settled.and(self.world.try_settle().await);
         }
         if let Err(unrest) = settled {
             self.checker.report(violated!(Converges, "{unrest}"));
         }
-        self.checker.note_rest(world);
-        self.is_quiet = true;
+        self.checker.note_rest(&self.world);
+        self.unguarded.clear();
+        (self.is_quiet, self.idle_move) = (true, None);
     }
 
     /// G1's second half: a fresh operator, which reads everything, finds nothing to write.
@@ -246,18 +216,4 @@ impl Stage {
             self.checker.report(violated!(Converges, "at rest, a restart led to {writes:?}"));
         }
     }
-}
-
-fn node_patch(state: NodeState) -> Value {
-    let taint = json!([{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]);
-    let excluded = matches!(state, NodeState::Excluded).then_some("true");
-    let ready = if matches!(state, NodeState::NotReady) { "False" } else { "True" };
-    json!({
-        "metadata": {"labels": {"node.kubernetes.io/exclude-from-external-load-balancers": excluded}},
-        "spec": {
-            "unschedulable": matches!(state, NodeState::Cordoned).then_some(true),
-            "taints": matches!(state, NodeState::ScalingDown).then_some(taint),
-        },
-        "status": {"conditions": [{"type": "Ready", "status": ready}]},
-    })
 }

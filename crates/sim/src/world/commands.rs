@@ -11,7 +11,7 @@ use crate::wiring::Wiring;
 impl World {
     /// As `fairlead orphans --delete`, for the world's first provider.
     pub async fn delete_orphan(&self, id: &str) -> Result<(), String> {
-        let wiring = Wiring::new(self.cluster.clone(), self.emulator.clone(), Arc::default());
+        let wiring = Wiring::new(self.cluster.clone(), self.emulator.clone(), Arc::default(), None);
         let client = kube::Client::new(wiring.clone(), crate::NAMESPACE);
         let config = Config { resync: None, ..self.setup.config.clone() };
         let operator = Operator::new(client, Arc::new(wiring), self.setup.drivers, config, &Registry::new())

@@ -15,7 +15,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fairlead_cloud_client::Driver;
 use fairlead_controller::{Config, PoolMode};
-use fairlead_emulator::{ACCESS_KEY_ID, Cloud, Emulator, SECRET_ACCESS_KEY, Settings, Switch};
+use fairlead_emulator::{ACCESS_KEY_ID, Cloud, Emulator, SECRET_ACCESS_KEY, Settings};
 use futures::FutureExt;
 use nodes::Network;
 use parking_lot::Mutex;
@@ -33,9 +33,6 @@ use crate::{Cluster, Console, Key, Kind, Site, Trap, wiring::Tripwire};
 /// Longer than the operator's slowest retry, and than a watch can be silent.
 const QUIET: Duration = Duration::from_secs(330);
 const PATIENCE: Duration = Duration::from_hours(2);
-/// A story gets the replies that are hardest to read. Random histories try both kinds.
-const SPARSE_REPLIES: [Switch; 4] =
-    [Switch::SlbSparseReplies, Switch::ElbSparseReplies, Switch::ClbSparseReplies, Switch::BlbSparseReplies];
 
 #[derive(Clone)]
 pub struct Setup {
@@ -48,6 +45,8 @@ pub struct Setup {
     pub seed: u64,
     /// How many nodes there are at first: `node-1` and so on.
     pub nodes: usize,
+    /// Two replicas run, and elect a leader.
+    pub has_standby: bool,
     pub drivers: &'static [Driver],
     pub config: Config,
 }
@@ -56,10 +55,15 @@ impl Setup {
     pub fn new(cloud: Cloud) -> Self {
         Self {
             cloud,
-            settings: Settings { switches: SPARSE_REPLIES.into(), ..Settings::default() },
+            // A story gets the replies that are hardest to read. Random histories try both kinds.
+            settings: Settings {
+                switches: Cloud::ALL.map(|cloud| Site::of(cloud).sparse_replies).into(),
+                ..Settings::default()
+            },
             emulator: None,
             seed: 0,
             nodes: 3,
+            has_standby: false,
             drivers: fairlead::DRIVERS,
             config: Config {
                 namespace: crate::NAMESPACE.to_owned(),
@@ -227,6 +231,12 @@ impl World {
     /// Replaces any trap that has not gone off.
     pub fn set_trap(&self, trap: Option<Trap>) {
         self.tripwire.lock().armed = trap;
+    }
+
+    /// For this long, the replica that leads reaches the cloud but not the API server.
+    pub fn cut_off_leader(&self, time: Duration) {
+        let leader = crate::wiring::leader(&self.cluster);
+        self.tripwire.lock().cut_off = leader.map(|leader| (leader, Instant::now() + time));
     }
 
     pub fn traps_sprung(&self) -> usize {

@@ -12,7 +12,7 @@ const ENDPOINTS_PER_SLICE: usize = 100;
 /// What a named `targetPort` stands for.
 const NAMED_PORT: u16 = 8080;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Pod {
     pub node: String,
     pub serving: bool,

@@ -3,27 +3,12 @@
 
 use fairlead_emulator::{Cloud, Snapshot, snapshot::Instance};
 use fairlead_sim::{
-    Harm, Moment, Pod, Trap,
+    Harm, Moment, Pod, Site, Trap, on_clouds,
     simulation::{Act, Edit, Placement, Port, Scenario, Spec},
 };
 use serde_json::Value;
 
-macro_rules! stories {
-    ($($story:ident),+) => {$(
-        mod $story {
-            use super::Cloud;
-            stories!(@ $story, slb: AlibabaSlb, elb: AlibabaElb, clb: VolcengineClb, blb: BaiduBlb);
-        }
-    )+};
-    (@ $story:ident, $($test:ident: $cloud:ident),+) => {$(
-        #[test]
-        fn $test() {
-            super::fail_at_every_call(Cloud::$cloud, &super::$story(Cloud::$cloud));
-        }
-    )+};
-}
-
-stories!(create, edit, share, delete);
+on_clouds! { blocking: create, edit, share, delete }
 
 struct Story {
     given: Vec<Act>,
@@ -32,37 +17,43 @@ struct Story {
 
 /// A public Service, with an ACL where the cloud has them.
 fn web(cloud: Cloud) -> Spec {
-    let has_acls = matches!(cloud, Cloud::AlibabaSlb | Cloud::VolcengineClb);
+    let has_acls = Site::of(cloud).has_acls;
     Spec {
         ports: vec![Port::tcp(80)],
-        pools: (cloud == Cloud::AlibabaElb).then_some("east"),
-        source_ranges: if has_acls { &["192.0.2.0/24"] } else { &[] },
+        pools: Site::of(cloud).is_edge().then_some("east"),
+        source_ranges: if has_acls { vec!["192.0.2.0/24"] } else { vec![] },
         ..Spec::default()
     }
 }
 
-fn create(cloud: Cloud) -> Story {
-    Story { given: Vec::new(), when: vec![Act::Create("web", web(cloud))] }
+fn create(cloud: Cloud) {
+    fail_at_every_call(cloud, &Story { given: Vec::new(), when: vec![Act::Create("web", web(cloud))] });
 }
 
-fn edit(cloud: Cloud) -> Story {
+fn edit(cloud: Cloud) {
     let given = vec![Act::Create("web", web(cloud)), Act::SetPods("web", vec![Pod::on("node-1")])];
     let edits = [Edit::NodePort(30080), Edit::TogglePort(Port::udp(53)), Edit::ToggleLocal];
-    Story { given, when: edits.map(|edit| Act::Edit("web", edit)).into() }
+    fail_at_every_call(cloud, &Story { given, when: edits.map(|edit| Act::Edit("web", edit)).into() });
 }
 
 /// One Service joins an instance while another leaves it.
-fn share(cloud: Cloud) -> Story {
-    let placement = if cloud == Cloud::AlibabaElb { Placement::Existing } else { Placement::ShareGroup };
-    let member = |port| Spec { placement, ports: vec![Port::tcp(port)], source_ranges: &[], ..web(cloud) };
-    Story {
-        given: vec![Act::Create("web", member(80)), Act::Create("dns", member(53))],
-        when: vec![Act::Create("api", member(443)), Act::Delete("dns")],
-    }
+fn share(cloud: Cloud) {
+    let placement = if Site::of(cloud).is_edge() { Placement::Existing } else { Placement::ShareGroup };
+    let member = |port| Spec { placement, ports: vec![Port::tcp(port)], source_ranges: vec![], ..web(cloud) };
+    fail_at_every_call(
+        cloud,
+        &Story {
+            given: vec![Act::Create("web", member(80)), Act::Create("dns", member(53))],
+            when: vec![Act::Create("api", member(443)), Act::Delete("dns")],
+        },
+    );
 }
 
-fn delete(cloud: Cloud) -> Story {
-    Story { given: vec![Act::Create("web", web(cloud))], when: vec![Act::Delete("web")] }
+fn delete(cloud: Cloud) {
+    fail_at_every_call(
+        cloud,
+        &Story { given: vec![Act::Create("web", web(cloud))], when: vec![Act::Delete("web")] },
+    );
 }
 
 fn fail_at_every_call(cloud: Cloud, story: &Story) {

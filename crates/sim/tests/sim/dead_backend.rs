@@ -37,7 +37,7 @@ impl Moving {
         let instance = world.console().create_instance().unwrap();
         prepare(&world).await;
         let mut moving = Self { world, instance, node: 1, idle: Duration::ZERO };
-        moving.world.apply(moving.sharer("web", 80..81));
+        moving.world.apply(moving.sharer("moving", 80..81));
         moving.put_on_its_node();
         moving.world.settle().await;
         moving.idle = moving.worst_of(3).await;
@@ -55,7 +55,7 @@ impl Moving {
 
     fn put_on_its_node(&self) {
         let name = |number| format!("node-{number}");
-        self.world.set_pods("web", [name(self.node).as_str()]);
+        self.world.set_pods("moving", [name(self.node).as_str()]);
         for number in (1..=4).filter(|_| self.world.site.is_edge()) {
             self.world.label_node(&name(number), "chosen", if number == self.node { "yes" } else { "no" });
         }
@@ -67,10 +67,10 @@ impl Moving {
         self.put_on_its_node();
         loop {
             self.world.wait(Duration::from_millis(5)).await;
-            if self.world.backends("web", 80) == [format!("node-{}", self.node)] {
+            if self.world.backends("moving", 80) == [format!("node-{}", self.node)] {
                 return start.elapsed();
             }
-            assert!(start.elapsed() < Duration::from_mins(1), "{:?}", self.world.ready("web"));
+            assert!(start.elapsed() < Duration::from_mins(1), "{:?}", self.world.ready("moving"));
         }
     }
 
@@ -132,8 +132,11 @@ async fn beside_a_sharer_over_its_quota(cloud: Cloud) {
     moving.world.apply(moving.sharer("many", 1000..1060));
     moving.world.set_pods("many", ["node-1"]);
     moving.assert_is_not_slowed().await;
-    moving.world.ready("many").assert("QuotaExceeded", &["listeners"]);
-    moving.world.assert_ready("web");
+    moving.world.settle().await;
+    // No code of ENS tells a used-up quota from another refusal.
+    let reason = if moving.world.site.is_edge() { "CloudRefused" } else { "QuotaExceeded" };
+    moving.world.ready("many").assert(reason, &["listener"]);
+    moving.world.assert_ready("moving");
 }
 
 async fn beside_a_sharer_whose_pods_move_behind_45_ports(cloud: Cloud) {
@@ -161,7 +164,7 @@ async fn just_after_a_restart(cloud: Cloud) {
     let mut moving = beside_100_others(cloud).await;
     // A touch has just this instance read.
     let (start, before) = (Instant::now(), moving.world.bookmark());
-    moving.world.annotate("web", "example.com/touched", "1");
+    moving.world.annotate("moving", "example.com/touched", "1");
     moving.world.settle().await;
     let read = moving.world.calls_since(before).last().unwrap().at + LATENCY - start;
 
@@ -180,23 +183,23 @@ async fn just_after_a_restart(cloud: Cloud) {
 }
 
 async fn a_gate_opens_while_a_sharer_adds_ports(cloud: Cloud) {
-    const GATE: &str = "readiness.fairlead.dev/web";
+    const GATE: &str = "readiness.fairlead.dev/moving";
     let moving = Moving::start(cloud, async |_| {}).await;
     let world = &moving.world;
     world.apply(moving.sharer("many", 1000..1045));
     world.wait(Duration::from_secs(2)).await;
 
-    world.set_pods("web", [fairlead_sim::Pod::on("node-2").unready()]);
+    world.set_pods("moving", [fairlead_sim::Pod::on("node-2").unready()]);
     let status = json!({"conditions": [{"type": "ContainersReady", "status": "True"}]});
     world.patch(
         Kind::Pod,
-        "web-node-2-0",
+        "moving-node-2-0",
         json!({"spec": {"readinessGates": [{"conditionType": GATE}]}, "status": status}),
     );
     world.wait(Duration::from_secs(2)).await;
 
-    assert!(Report::condition(&world.object(Kind::Pod, "web-node-2-0"), GATE).is_some());
-    world.serving("web").assert("NoEndpoints", &["none is ready"]);
+    assert!(Report::condition(&world.object(Kind::Pod, "moving-node-2-0"), GATE).is_some());
+    world.serving("moving").assert("NoEndpoints", &["none is ready"]);
     assert_eq!(world.ready("many").reason, "Provisioning");
 }
 
@@ -205,7 +208,7 @@ async fn a_delete_does_not_wait_behind_creates(cloud: Cloud) {
     world.emulator.inject(Fault::new(Effect::Throttle).action("CreateVServerGroup"));
     create_others(&world, 200);
     world.wait(Duration::from_secs(5)).await;
-    world.delete("web");
+    world.delete("moving");
     world.wait(Duration::from_secs(2)).await;
-    assert!(!world.exists("web"));
+    assert!(!world.exists("moving"));
 }

@@ -1,6 +1,7 @@
 //! The checker can fail: each provider is wrapped in a deliberate flaw, and random histories must expose it.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     sync::Arc,
@@ -8,86 +9,131 @@ use std::{
 
 use async_trait::async_trait;
 use fairlead_cloud_client::{Connection, Driver, SettingsError};
+use fairlead_emulator::Cloud;
 use fairlead_model::{
     AccountId, Acl, Address, AddressId, Backend, BackendGroup, Change, CloudResult, Effect, Host, Instance,
     InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Provider, Registration, Spec, Step,
     Sweep,
 };
-use fairlead_sim::{Guarantee, simulation::Scenario};
+use fairlead_sim::{
+    Guarantee, Site,
+    simulation::{Act, Edit, Placement, Scenario},
+};
 use parking_lot::Mutex;
 
-const NO_LOOK_UP: u8 = 0;
-const REMOVE_BEFORE_ADD: u8 = 1;
-const NO_OWNERSHIP_TEST: u8 = 2;
-const NO_DELETE: u8 = 3;
-const NO_LISTENER: u8 = 4;
-
-#[test]
-fn creating_without_a_look_up_is_caught() {
-    assert_caught::<NO_LOOK_UP>(Guarantee::NoDuplicates);
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flaw {
+    IgnoresEdits,
+    CreatesWithoutALookUp,
+    PretendsToDelete,
+    TakesUntaggedListeners,
+    DeletesWhatIsRetained,
+    RemovesBeforeAdding,
+    ClosesANeighboursPort,
+    RunsOneStepAtATime,
+    TakesAFailedReadForAbsence,
+    MakesNoListener,
 }
 
-#[test]
-fn removing_before_adding_is_caught() {
-    assert_caught::<REMOVE_BEFORE_ADD>(Guarantee::MakeBeforeBreak);
+thread_local! {
+    /// A driver is a plain function, so it cannot be given these in another way.
+    static UNDER_TEST: Cell<Option<(Flaw, &'static Driver)>> = const { Cell::new(None) };
 }
 
-#[test]
-fn taking_what_is_not_ours_is_caught() {
-    assert_caught::<NO_OWNERSHIP_TEST>(Guarantee::HandsOff);
+macro_rules! caught {
+    ($($test:ident: $flaw:ident breaks $guarantee:ident $($evidence:literal)?;)+) => {$(
+        #[test]
+        fn $test() {
+            for cloud in Cloud::ALL {
+                assert_caught(cloud, Flaw::$flaw, Guarantee::$guarantee, concat!($($evidence)?));
+            }
+        }
+    )+};
 }
 
-#[test]
-fn a_delete_that_does_nothing_is_caught() {
-    assert_caught::<NO_DELETE>(Guarantee::NoLeaks);
+caught! {
+    ignoring_an_edit_is_caught: IgnoresEdits breaks Converges "scheduler";
+    creating_without_a_look_up_is_caught: CreatesWithoutALookUp breaks NoDuplicates;
+    a_delete_that_does_nothing_is_caught: PretendsToDelete breaks NoLeaks;
+    taking_what_is_not_ours_is_caught: TakesUntaggedListeners breaks HandsOff;
+    deleting_what_is_retained_is_caught: DeletesWhatIsRetained breaks StableAddress;
+    removing_before_adding_is_caught: RemovesBeforeAdding breaks MakeBeforeBreak;
+    changing_a_neighbours_listener_is_caught: ClosesANeighboursPort breaks Isolation "nothing changed";
+    waiting_for_neighbours_is_caught: RunsOneStepAtATime breaks Isolation "a move";
+    taking_a_failed_read_for_absence_is_caught: TakesAFailedReadForAbsence breaks NoBlindWrites;
+    an_address_with_no_listener_is_caught: MakesNoListener breaks HonestStatus;
 }
 
-#[test]
-fn an_address_with_no_listener_is_caught() {
-    assert_caught::<NO_LISTENER>(Guarantee::HonestStatus);
+/// Some seed breaks the guarantee with the flaw, and passes without it.
+fn assert_caught(cloud: Cloud, flaw: Flaw, guarantee: Guarantee, evidence: &str) {
+    let real = fairlead::DRIVERS
+        .iter()
+        .find(|driver| driver.capabilities.name == Site::of(cloud).provider_type)
+        .unwrap();
+    UNDER_TEST.set(Some((flaw, real)));
+    let flawed: &[Driver] = Vec::leak(vec![Driver { connect, ..*real }]);
+    let breaks = |scenario: &Scenario| {
+        let violation = scenario.run_with(flawed).err().map(|failure| failure.violation);
+        violation.is_some_and(|it| it.guarantee == guarantee && it.evidence.contains(evidence))
+    };
+    let seeds = (0..100_000).filter(|seed| Scenario::cloud_of(*seed) == cloud);
+    let scenarios = seeds.map(Scenario::from_seed).filter(|scenario| flaw.could_show_in(scenario));
+    let scenario = scenarios.take(100).find(breaks).unwrap_or_else(|| panic!("unnoticed on {cloud:?}"));
+    println!("caught by seed {} on {cloud:?}", scenario.seed);
+    scenario.run().unwrap();
 }
 
-/// On each cloud, some seed breaks the guarantee with the flaw and passes without it.
-fn assert_caught<const FLAW: u8>(guarantee: Guarantee) {
-    let connects = [connect::<FLAW, 0>, connect::<FLAW, 1>, connect::<FLAW, 2>, connect::<FLAW, 3>];
-    let flawed =
-        fairlead::DRIVERS.iter().zip(connects).map(|(driver, connect)| Driver { connect, ..*driver });
-    let flawed: &[Driver] = Vec::leak(flawed.collect());
-    for first in 0..4 {
-        let breaks = |scenario: &Scenario| {
-            scenario.run_with(flawed).is_err_and(|f| f.violation.guarantee == guarantee)
-        };
-        let caught = (first..400).step_by(4).map(Scenario::from_seed).find(breaks);
-        let scenario =
-            caught.unwrap_or_else(|| panic!("unnoticed on {:?}", Scenario::from_seed(first).cloud));
-        println!("caught by seed {} on {:?}", scenario.seed, scenario.cloud);
-        scenario.run().unwrap();
+impl Flaw {
+    /// Saves running the histories that cannot expose it.
+    fn could_show_in(self, scenario: &Scenario) -> bool {
+        let count = |is_it: fn(&Act) -> bool| scenario.acts.iter().filter(|act| is_it(act)).count();
+        let reusers =
+            count(|act| matches!(act, Act::Create(_, spec) if spec.placement == Placement::Existing));
+        match self {
+            Self::IgnoresEdits => count(|act| matches!(act, Act::Edit(_, Edit::Scheduler(Some(_))))) > 0,
+            Self::TakesUntaggedListeners => reusers > 0,
+            Self::DeletesWhatIsRetained => {
+                count(|act| matches!(act, Act::Create(_, spec) if spec.retain)) > 0
+            }
+            Self::ClosesANeighboursPort => reusers > 1,
+            Self::RunsOneStepAtATime => count(|act| matches!(act, Act::Move(_))) > 0,
+            Self::TakesAFailedReadForAbsence => {
+                reusers > 0
+                    && count(|act| matches!(act, Act::CloudFault { writes: false, times: 20, .. })) > 0
+            }
+            _ => true,
+        }
     }
 }
 
-/// A driver is a plain function, so what it wraps has to be a part of its type.
-fn connect<const FLAW: u8, const DRIVER: usize>(
-    connection: Connection,
-) -> Result<Arc<dyn Provider>, SettingsError> {
-    let real = (fairlead::DRIVERS[DRIVER].connect)(connection)?;
-    Ok(Arc::new(Flawed { flaw: FLAW, real, last_writer: Mutex::default() }))
+fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
+    let (flaw, driver) = UNDER_TEST.get().unwrap();
+    let real = (driver.connect)(connection)?;
+    Ok(Arc::new(Flawed {
+        flaw,
+        real,
+        last_writer: Mutex::default(),
+        one_at_a_time: tokio::sync::Mutex::default(),
+    }))
 }
 
 struct Flawed {
-    flaw: u8,
+    flaw: Flaw,
     real: Arc<dyn Provider>,
     last_writer: Mutex<Option<OwnerTag>>,
+    one_at_a_time: tokio::sync::Mutex<()>,
 }
 
 #[async_trait]
 impl Provider for Flawed {
     async fn list(&self) -> CloudResult<Vec<Instance>> {
-        if self.flaw == NO_LOOK_UP { Ok(Vec::new()) } else { self.real.list().await }
+        if self.flaw == Flaw::CreatesWithoutALookUp { Ok(Vec::new()) } else { self.real.list().await }
     }
 
     async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {
         let mut instance = self.real.complete(summary, owners).await?;
-        if let Some(owner_tag) = self.last_writer.lock().filter(|_| self.flaw == NO_OWNERSHIP_TEST) {
+        if let Some(owner_tag) = self.last_writer.lock().filter(|_| self.flaw == Flaw::TakesUntaggedListeners)
+        {
             let unmarked =
                 instance.listeners.iter_mut().filter(|listener| listener.ownership == Ownership::Nobody);
             unmarked.for_each(|listener| listener.ownership = Ownership::Fairlead(owner_tag));
@@ -101,14 +147,50 @@ impl Provider for Flawed {
         let old_step = step.clone();
         match &mut step.change {
             // An idempotency token would stand in for the look-up.
-            Change::CreateInstance(new) if self.flaw == NO_LOOK_UP => {
+            Change::CreateInstance(new) if self.flaw == Flaw::CreatesWithoutALookUp => {
                 new.token = format!("{:032x}", fastrand::u128(..));
             }
-            Change::DeleteInstance { .. } if self.flaw == NO_DELETE => return Ok(Effect::AsPlanned),
-            Change::CreateListener { .. } | Change::StartListener(_) if self.flaw == NO_LISTENER => {
+            Change::DeleteInstance { .. } if self.flaw == Flaw::PretendsToDelete => {
                 return Ok(Effect::AsPlanned);
             }
-            Change::AddBackends { group, backends } if self.flaw == REMOVE_BEFORE_ADD => {
+            Change::CreateListener { .. } | Change::StartListener(_)
+                if self.flaw == Flaw::MakesNoListener =>
+            {
+                return Ok(Effect::AsPlanned);
+            }
+            Change::UpdateListener { .. } if self.flaw == Flaw::IgnoresEdits => return Ok(Effect::AsPlanned),
+            Change::SetInstanceOwner(Ownership::Retained { .. })
+                if self.flaw == Flaw::DeletesWhatIsRetained =>
+            {
+                let instance = observed.instance.as_ref().unwrap();
+                let (id, options) = (instance.id.clone(), instance.options.clone());
+                step.change = Change::DeleteInstance {
+                    id,
+                    owner_tag: instance.ownership.owner_tag().unwrap(),
+                    options,
+                };
+            }
+            Change::CreateListener { .. } if self.flaw == Flaw::ClosesANeighboursPort => {
+                let mut listeners = observed.instance.iter().flat_map(|instance| &instance.listeners);
+                if let Some(other) =
+                    listeners.find(|it| it.ownership.owner_tag().is_some_and(|tag| tag != step.by.owner_tag))
+                {
+                    self.real
+                        .apply(
+                            &Step {
+                                change: Change::DeleteListener { listener: other.clone(), successor: None },
+                                ..old_step
+                            },
+                            &observed,
+                        )
+                        .await?;
+                }
+            }
+            _ if self.flaw == Flaw::RunsOneStepAtATime => {
+                let _turn = self.one_at_a_time.lock().await;
+                return self.real.apply(&step, &observed).await;
+            }
+            Change::AddBackends { group, backends } if self.flaw == Flaw::RemovesBeforeAdding => {
                 let present = observed.instance.as_ref().and_then(|instance| instance.group(group));
                 let present =
                     present.filter(|group| !group.backends.is_empty()).map(|group| group.backends.clone());
@@ -132,7 +214,10 @@ impl Provider for Flawed {
     }
 
     async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
-        self.real.find(id).await
+        match self.real.find(id).await {
+            Err(_) if self.flaw == Flaw::TakesAFailedReadForAbsence => Ok(None),
+            found => found,
+        }
     }
 
     async fn sweep(&self) -> CloudResult<Sweep> {

@@ -2,7 +2,7 @@
 
 use fairlead_emulator::{Cloud, Quota};
 use fairlead_sim::{
-    Pod,
+    Pod, Site,
     simulation::{Act, Edit, NodeState, Placement, Port, Scenario, Spec},
 };
 
@@ -10,7 +10,7 @@ const WITH_SHARE_GROUPS: [Cloud; 3] = [Cloud::AlibabaSlb, Cloud::VolcengineClb, 
 
 fn spec(cloud: Cloud, placement: Placement, ports: &[u16]) -> Spec {
     let ports = ports.iter().copied().map(Port::tcp).collect();
-    Spec { placement, ports, pools: (cloud == Cloud::AlibabaElb).then_some("east"), ..Spec::default() }
+    Spec { placement, ports, pools: Site::of(cloud).is_edge().then_some("east"), ..Spec::default() }
 }
 
 #[test]
@@ -48,13 +48,13 @@ fn a_retaining_founder_leaves_before_a_newcomer_that_was_refused() {
 #[test]
 fn a_service_that_lost_its_grant_is_narrowed() {
     for cloud in Cloud::ALL {
-        let has_acls = matches!(cloud, Cloud::AlibabaSlb | Cloud::VolcengineClb);
+        let has_acls = Site::of(cloud).has_acls;
         let acts = vec![
             Act::Create("web", spec(cloud, Placement::Existing, &[80, 443])),
             Act::Rest,
             Act::Grant { names_existing: false },
             Act::Rest,
-            Act::Edit("web", Edit::SourceRanges(if has_acls { &["192.0.2.0/24"] } else { &[] })),
+            Act::Edit("web", Edit::SourceRanges(if has_acls { vec!["192.0.2.0/24"] } else { vec![] })),
             Act::Edit("web", Edit::TogglePort(Port::tcp(443))),
         ];
         Scenario::new(cloud, acts).run().unwrap();
@@ -65,7 +65,7 @@ fn a_service_that_lost_its_grant_is_narrowed() {
 fn all_nodes_turn_not_ready_and_then_vanish() {
     let nodes = ["node-1", "node-2", "node-3"];
     for cloud in Cloud::ALL {
-        for (local, pod_backends) in [(false, false), (true, false), (false, cloud != Cloud::AlibabaElb)] {
+        for (local, pod_backends) in [(false, false), (true, false), (false, !Site::of(cloud).is_edge())] {
             let mut acts = vec![
                 Act::Create("web", Spec { local, pod_backends, ..spec(cloud, Placement::Own, &[80]) }),
                 Act::SetPods("web", vec![Pod::on("node-1")]),

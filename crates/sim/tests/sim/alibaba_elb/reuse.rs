@@ -36,7 +36,9 @@ async fn the_id_is_annotated_on_the_pool_service_and_outlasts_it() {
     let (before, untouched) = (world.bookmark(), world.snapshot());
     world.apply(annotated(&world, "web", &[MANAGED]));
     world.settle().await;
-    world.ready("web").assert("AwaitingInstanceId", &["pool east", "PoolService"]);
+    world
+        .ready("web")
+        .assert("AwaitingInstanceId", &["pool east", "loadbalancer-id on PoolService web-east"]);
     name_instance(&world, "web-east", "lb-mistyped").await;
     world.ready("web").assert("InstanceNotFound", &["lb-mistyped"]);
     world.assert_no_writes_since(before);

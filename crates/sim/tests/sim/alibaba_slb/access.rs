@@ -115,6 +115,7 @@ async fn removing_a_range_that_is_gone_already_counts_as_done() {
     let world = world();
     let with_ranges = |ranges: &[&str]| world.service("web").tcp(80).spec("loadBalancerSourceRanges", ranges);
     world.apply(with_ranges(&["192.0.2.0/24", "198.51.100.0/24"]));
+    world.set_pods("web", ["node-1"]);
     world.settle().await;
     let gone = ApiError::new(400, "AclEntryEmpty", "The entry does not exist.");
     world.emulator.inject(Fault::new(Effect::Error(gone)).action("RemoveAccessControlListEntry").times(1));

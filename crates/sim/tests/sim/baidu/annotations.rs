@@ -184,6 +184,7 @@ async fn what_has_no_effect_gets_a_warning() {
         assert!(events.iter().any(|event| !event.ok && event.message.contains(word)), "{name}: {events:?}");
     }
     world.apply(private("quiet").vendor("cce-add-id", "lb-1").vendor("cce-add-eip", "192.0.2.1"));
+    world.set_pods("quiet", ["node-1"]);
     world.settle().await;
     world.assert_ready("quiet");
     assert!(world.events("quiet").iter().all(|event| event.ok));

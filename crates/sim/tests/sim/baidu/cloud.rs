@@ -197,6 +197,7 @@ async fn a_blb_that_stays_busy_for_seconds_is_waited_for() {
         (settings.busy, settings.settle) = (Duration::from_secs(4), Duration::from_secs(20));
     });
     world.apply(world.service("web").tcp(80));
+    world.set_pods("web", ["node-1"]);
     world.settle().await;
     world.assert_ready("web");
     assert!(world.events("web").iter().all(|event| event.ok));

@@ -258,6 +258,7 @@ spec:
     targetPort: 80
 "#
     ));
+    world.set_pods("service-example", ["node-1"]);
     world.settle().await;
     world.assert_ready("service-example");
     assert_eq!(world.instance("service-example").id, id);

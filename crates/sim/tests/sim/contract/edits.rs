@@ -46,7 +46,7 @@ async fn a_new_node_port_is_followed(cloud: Cloud) {
     assert_eq!(targets, [30080; 3]);
     assert_eq!(world.instance("web").groups.len(), 1);
     // The other two cannot edit a listener's target in place.
-    if matches!(cloud, Cloud::AlibabaSlb | Cloud::VolcengineClb) {
+    if world.site.has_acls {
         probe.assert_no_gap();
     }
     assert_at_rest(&world).await;
@@ -106,7 +106,7 @@ async fn events_that_change_nothing_cost_no_call(cloud: Cloud) {
     let world = with_web(cloud).await;
     let before = world.bookmark();
     world.label_node("node-1", "example.com/rack", "7");
-    world.annotate("web", "example.com/owner", "shop");
+    world.edit("web", serde_json::json!({"metadata": {"labels": {"example.com/owner": "shop"}}}));
     world.set_pods("web", ["node-2", "node-3"]);
     world.settle().await;
     assert_eq!(world.calls_since(before).iter().map(|call| &call.action).collect::<Vec<_>>(), [""; 0]);

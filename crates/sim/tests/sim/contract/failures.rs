@@ -10,7 +10,6 @@ use super::{ports, with_web};
 
 on_clouds! {
     all:
-    ports_over_the_quota_leave_no_group_and_cost_a_few_calls_for_each_retry,
     a_failure_whose_text_varies_is_one_event_and_its_back_off_holds,
     backends_follow_within_15_seconds_of_an_outage,
     a_skewed_clock_is_not_blamed_on_the_credentials,
@@ -19,6 +18,8 @@ on_clouds! {
 on_clouds! { [slb, clb]: one_sharers_failing_acl_listing_fails_only_that_one }
 on_clouds! {
     [slb, clb, blb]:
+    ports_over_the_quota_cost_one_write_for_each_retry,
+    a_quota_shows_while_a_sharer_is_still_being_made,
     one_sharers_failing_write_holds_up_no_other,
     a_group_that_is_declared_too_late_gets_a_warning,
     quota_advice_fits_the_traffic_policy,
@@ -37,7 +38,7 @@ fn set_quota(world: &World, quota: Quota, most: usize) {
     world.emulator.configure(|settings| settings.quota_overrides.extend([(quota, Some(most))]));
 }
 
-async fn ports_over_the_quota_leave_no_group_and_cost_a_few_calls_for_each_retry(cloud: Cloud) {
+async fn ports_over_the_quota_cost_one_write_for_each_retry(cloud: Cloud) {
     let world = World::new(cloud);
     set_quota(&world, Quota::ListenersPerInstance, 50);
     let before = world.bookmark();
@@ -45,16 +46,35 @@ async fn ports_over_the_quota_leave_no_group_and_cost_a_few_calls_for_each_retry
     world.settle().await;
     world.ready("web").assert("QuotaExceeded", &["listeners"]);
     let instance = world.instance("web");
-    assert!(instance.listeners.len() == 50 && instance.groups.len() <= 50);
+    assert!(instance.listeners.len() == 50 && instance.groups.len() == 51);
 
     let calls = world.calls_since(before);
     let retries: Vec<_> = calls.chunk_by(|a, b| b.at - a.at < Duration::from_secs(12)).skip(1).collect();
-    assert!(retries.len() > 2 && retries.iter().all(|retry| retry.len() <= 6), "{retries:#?}");
+    assert!(retries.len() > 2 && retries.iter().all(|retry| retry.len() <= 2), "{retries:#?}");
 
     set_quota(&world, Quota::ListenersPerInstance, 60);
-    world.annotate("web", "example.com/touched", "1");
+    set_quota(&world, Quota::AttachmentsPerServer, 60);
     world.settle().await;
     world.assert_ready("web");
+}
+
+async fn a_quota_shows_while_a_sharer_is_still_being_made(cloud: Cloud) {
+    let world = World::new(cloud);
+    world.apply(member(&world, "older", 80));
+    world.apply(member(&world, "younger", 81));
+    world.settle().await;
+    set_quota(&world, Quota::ListenersPerInstance, 2);
+    world.emulator.configure(|settings| settings.latency = Duration::from_millis(300));
+    world.stop();
+    world.apply(member(&world, "older", 80).tcp(79));
+    world.apply(member(&world, "younger", 81).portable("backends", "pods"));
+    world.set_pods("younger", std::iter::repeat_n("node-1", 190));
+    world.start_operator();
+
+    while world.ready("older").reason != "QuotaExceeded" {
+        assert_eq!(world.backends("younger", 81).len(), 3, "the other was finished first");
+        world.wait(Duration::from_millis(100)).await;
+    }
 }
 
 async fn a_failure_whose_text_varies_is_one_event_and_its_back_off_holds(cloud: Cloud) {

@@ -25,7 +25,7 @@ use parking_lot::Mutex;
 pub const NODES: [&str; 3] = ["node-1", "node-2", "node-3"];
 
 fn has_acls(cloud: Cloud) -> bool {
-    matches!(cloud, Cloud::AlibabaSlb | Cloud::VolcengineClb)
+    fairlead_sim::Site::of(cloud).has_acls
 }
 
 /// A world in which `web` is ready on port 80, with a pod on `node-1`.

@@ -164,7 +164,7 @@ async fn members_are_swapped_at_a_full_quota(cloud: Cloud) {
     world.set_pods("web", ["node-1", "node-3", "node-4"]);
     world.settle().await;
     assert_eq!(world.backends("web", 80), ["node-3", "node-4"], "no wanted member is evicted");
-    world.ready("web").assert("QuotaExceeded", &["backends per instance", "Local"]);
+    world.ready("web").assert("QuotaExceeded", &["backends per instance", "backend label"]);
     probe.assert_no_gap();
 }
 

@@ -1,9 +1,12 @@
 //! The account that a world has in each cloud, as a user would know it.
 
-use fairlead_emulator::{Cloud, Vpc};
+mod clouds;
+
+use fairlead_emulator::{Cloud, Switch, Vpc};
 use serde_json::{Value, json};
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Site {
     pub cloud: Cloud,
     /// The name of its LoadBalancerProvider.
@@ -14,52 +17,37 @@ pub struct Site {
     pub subnet: &'static str,
     /// What the vendor's annotation keys begin with.
     pub prefix: &'static str,
+    /// The part of a Node that tells which of the cloud's servers it is.
+    node_identity: fn(&str) -> Value,
+    /// What a Service needs besides the ID, to have listeners of its own on an existing instance.
+    pub reuse_annotations: &'static [(&'static str, &'static str)],
+    /// The name of the scheduler among the options of a binding's listener.
+    pub scheduler_option: &'static str,
+    /// Two values for it.
+    pub schedulers: [&'static str; 2],
+    /// Makes the emulator leave out of its replies all that it may.
+    pub sparse_replies: Switch,
+    pub has_acls: bool,
+    /// The annotation `protocol-port` can make an HTTP listener.
+    pub has_http: bool,
+    pub has_tags: bool,
+    /// All listeners of an instance have the same backends.
+    pub has_one_backend_list: bool,
+    /// Set where a port number belongs to one Service. With the switch on, it takes one protocol too.
+    pub one_protocol_per_port: Option<Switch>,
+    pub gaps: Gaps,
 }
 
-const ALIBABA: &str = "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-";
+/// When the cloud forces a listener to be interrupted, as `docs/guarantees.md` lists.
+#[derive(Debug)]
+pub struct Gaps {
+    /// The port of its backends changes.
+    pub on_retarget: bool,
+    /// One of its options changes, while this switch is on.
+    pub on_edit: Option<Switch>,
+}
 
 impl Site {
-    pub const fn of(cloud: Cloud) -> &'static Self {
-        match cloud {
-            Cloud::AlibabaSlb => &Self {
-                cloud: Cloud::AlibabaSlb,
-                provider: "slb",
-                provider_type: "alibaba-slb",
-                region: "cn-hangzhou",
-                vpc: "vpc-slb",
-                subnet: "vsw-slb",
-                prefix: ALIBABA,
-            },
-            Cloud::AlibabaElb => &Self {
-                cloud: Cloud::AlibabaElb,
-                provider: "elb",
-                provider_type: "alibaba-elb",
-                region: "cn-chengdu-telecom-3",
-                vpc: "n-elb",
-                subnet: "vsw-elb",
-                prefix: ALIBABA,
-            },
-            Cloud::VolcengineClb => &Self {
-                cloud: Cloud::VolcengineClb,
-                provider: "clb",
-                provider_type: "volcengine-clb",
-                region: "cn-beijing",
-                vpc: "vpc-clb",
-                subnet: "subnet-clb",
-                prefix: "service.beta.kubernetes.io/volcengine-loadbalancer-",
-            },
-            Cloud::BaiduBlb => &Self {
-                cloud: Cloud::BaiduBlb,
-                provider: "blb",
-                provider_type: "baidu-blb",
-                region: "bj",
-                vpc: "vpc-blb",
-                subnet: "sbn-blb",
-                prefix: "service.beta.kubernetes.io/cce-load-balancer-",
-            },
-        }
-    }
-
     /// Edge sites serve node pools only, and each pool names its own network.
     pub fn is_edge(&self) -> bool {
         self.cloud == Cloud::AlibabaElb
@@ -110,7 +98,7 @@ impl Site {
 
     /// A ready Node that the cloud knows as `i-<name>`.
     pub fn node(&self, name: &str, ip: std::net::IpAddr, pool: Option<&str>) -> Value {
-        let mut node = self.node_identity(&format!("i-{name}"));
+        let mut node = (self.node_identity)(&format!("i-{name}"));
         let common = json!({
             "metadata": {"labels": {"kubernetes.io/hostname": name, crate::POOL_LABEL: pool}},
             "status": {
@@ -120,18 +108,5 @@ impl Site {
         });
         json_patch::merge(&mut node, &common);
         node
-    }
-
-    /// How a Node tells which of the cloud's servers it is.
-    fn node_identity(&self, server: &str) -> Value {
-        let provider_id = match self.cloud {
-            Cloud::AlibabaSlb => format!("{}.{server}", self.region),
-            Cloud::VolcengineClb => format!("volcengine://{server}"),
-            Cloud::BaiduBlb => format!("cce://{server}"),
-            Cloud::AlibabaElb => {
-                return json!({"metadata": {"labels": {"alibabacloud.com/ens-instance-id": server}}});
-            }
-        };
-        json!({"spec": {"providerID": provider_id}})
     }
 }

@@ -1,0 +1,184 @@
+//! The acts of those who write to the cluster: tenants, the platform team and Kubernetes itself.
+
+use serde_json::{Value, json};
+
+use super::{
+    act::{Act, Edit, FORGER, Forgery, Name, PERSONS, Placement, ProviderEdit},
+    stage::{NODES, SECOND_POOL, Stage},
+};
+use crate::{Json, Kind};
+
+impl Stage {
+    pub(super) fn edit_cluster(&mut self, act: &Act) {
+        let world = &self.world;
+        match *act {
+            // A Service that loses its finalizer and is made again at once looks like one from a backup.
+            Act::Create(name, _) if self.unguarded.contains(name) => {}
+            Act::Create(name, ref spec)
+                if !self.exists(name) && !self.has_a_released_member(spec.placement) =>
+            {
+                self.specs.insert(name, spec.clone());
+                self.apply(name);
+            }
+            Act::Edit(name, ref edit) if self.is_served(name) => self.edit(name, edit.clone()),
+            Act::Replace(name) if self.is_served(name) && name != PERSONS => {
+                world.replace(self.specs[name].service(world, name, &self.existing));
+                self.unguarded.insert(name);
+            }
+            Act::Release(name) if self.is_ready_to_hand_over(name) => {
+                self.specs.entry(name).or_default().released = true;
+                self.apply(name);
+            }
+            Act::Delete(name) if self.is_served(name) => world.remove(kind_of(name), name),
+            Act::DeleteInForeground(name) if self.is_served(name) => {
+                drop(world.cluster.delete_in_foreground(&kind_of(name).key(name)));
+            }
+            Act::Forge(victim, forgery) => self.forge(victim, forgery),
+            Act::SetPods(name, ref pods) => {
+                let has_a_node = |pod: &&crate::Pod| world.get(Kind::Node, &pod.node).is_some();
+                world.set_pods(name, pods.iter().filter(has_a_node).cloned());
+            }
+            Act::ToggleNode(name) if world.get(Kind::Node, name).is_some() => world.remove(Kind::Node, name),
+            Act::ToggleNode(name) => {
+                let pools = NODES.iter().filter(|(node, _)| *node == name);
+                pools.for_each(|(_, pool)| world.add_pool_node(name, pool));
+            }
+            Act::MarkNode(name, state) => drop(world.cluster.patch(&Kind::Node.key(name), &state.patch())),
+            // What a released Service has in a pool that goes is nobody's to delete.
+            Act::TogglePool if self.specs.values().any(|spec| spec.released) => {}
+            Act::TogglePool if world.get(Kind::NodePool, SECOND_POOL).is_some() => {
+                world.remove(Kind::NodePool, SECOND_POOL);
+            }
+            Act::TogglePool => world.add_pool(SECOND_POOL, world.site.cloud),
+            Act::Grant { names_existing } if !self.has_a_released_member(Placement::Existing) => {
+                let id = if names_existing { &self.existing } else { "lb-other" };
+                world.edit_provider(json!({"reuse": [{"instanceIds": [id]}]}));
+            }
+            Act::EditProvider(edit) => world.edit_provider(match edit {
+                ProviderEdit::Tag(team) => json!({"tags": {"team": team}}),
+                ProviderEdit::Rate(calls) => json!({"limits": {"callsPerSecond": calls}}),
+                ProviderEdit::Pause(paused) => json!({"paused": paused}),
+            }),
+            Act::DeleteProjection(kind, index) => {
+                let mut objects = world.cluster.list(kind);
+                objects.retain(|object| object.name() != PERSONS);
+                if let Some(object) = objects.iter().cycle().nth(index) {
+                    world.remove(
+                        kind,
+                        &format!("{}/{}", object["metadata"]["namespace"].text(), object.name()),
+                    );
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The first thing at a rest: pauses end, and the forger leaves.
+    pub(super) fn end_what_is_temporary(&mut self) {
+        let paused: Vec<_> =
+            self.specs.iter().filter(|(_, spec)| spec.paused).map(|(name, _)| *name).collect();
+        for name in paused {
+            self.specs.entry(name).or_default().paused = false;
+            if self.exists(name) {
+                self.apply(name);
+            }
+        }
+        if self.world.object(Kind::LoadBalancerProvider, self.world.site.provider)["spec"]["paused"] == true {
+            self.world.edit_provider(json!({"paused": false}));
+        }
+        if self.world.exists(FORGER) {
+            self.world.delete(FORGER);
+        }
+        self.checker.note_edit(&self.world.cluster);
+    }
+
+    /// Each released Service asks for its instance again. Returns whether there was one.
+    pub(super) fn take_back_what_was_released(&mut self) -> bool {
+        let released: Vec<_> =
+            self.specs.iter().filter(|(_, it)| it.released).map(|(name, _)| *name).collect();
+        for name in &released {
+            let spec = self.specs.entry(name).or_default();
+            (spec.released, spec.takes_over) = (false, true);
+            self.apply(name);
+            self.checker.note_edit(&self.world.cluster);
+        }
+        !released.is_empty()
+    }
+
+    fn exists(&self, name: Name) -> bool {
+        self.world.get(kind_of(name), name).is_some()
+    }
+
+    /// Fairlead rightly ignores what becomes of a released Service, so a history leaves it alone.
+    fn is_served(&self, name: Name) -> bool {
+        self.exists(name)
+            && !self.specs[name].released
+            && !self.has_a_released_member(self.specs[name].placement)
+    }
+
+    /// A released Service has no rights on a shared instance. If the others took its port or moved on to another
+    /// instance, it could not come back, so a history leaves them alone too.
+    fn has_a_released_member(&self, placement: Placement) -> bool {
+        placement != Placement::Own
+            && self.specs.values().any(|spec| spec.released && spec.placement == placement)
+    }
+
+    /// A take-over finds what the Service asks for, so the cloud must have no more than that when it is released.
+    fn is_ready_to_hand_over(&self, name: Name) -> bool {
+        let is_ready = |name: Name| {
+            let conditions = self.world.object(kind_of(name), name)["status"]["conditions"].clone();
+            let matters = |condition: &&Value| !condition["type"].text().ends_with("Serving");
+            !conditions.items().is_empty()
+                && conditions.items().iter().filter(matters).all(|it| it["status"] == "True")
+        };
+        let shares = |other: Name| {
+            other == name
+                || (self.specs[other].placement == self.specs[name].placement
+                    && self.specs[name].placement != Placement::Own)
+        };
+        let mut present = self.specs.keys().filter(|other| self.exists(other));
+        self.is_quiet
+            && name != PERSONS
+            && self.exists(name)
+            && present.all(|other| !shares(other) || is_ready(other))
+    }
+
+    fn edit(&mut self, name: Name, edit: Edit) {
+        let is_for_services = matches!(edit, Edit::ToggleInvalid | Edit::ToggleType | Edit::ToggleHttp);
+        if name != PERSONS || !is_for_services {
+            self.specs.entry(name).or_default().edit(edit, self.world.site.has_one_backend_list);
+            self.apply(name);
+        }
+    }
+
+    fn apply(&self, name: Name) {
+        let (world, spec) = (&self.world, &self.specs[name]);
+        if name == PERSONS {
+            spec.service_and_binding(world, name, &self.existing).into_iter().for_each(|it| world.apply(it));
+        } else {
+            world.apply(spec.service(world, name, &self.existing));
+        }
+    }
+
+    fn forge(&self, victim: Name, forgery: Forgery) {
+        let world = &self.world;
+        let Some(victim) = world.get(Kind::Service, victim) else { return };
+        let snapshot = world.snapshot();
+        let address = crate::world::addresses(&victim).first().copied();
+        let instance = address.and_then(|address| snapshot.instance_at(address));
+        // Without a list of grants, anyone may put a listener on the instance that a person made.
+        let Some(instance) = instance.filter(|instance| instance.id != self.existing) else { return };
+        if let Some(own) = world.get(Kind::Service, FORGER) {
+            return world.edit(FORGER, forgery.patch(world, own.uid(), &victim, &instance.id));
+        }
+        let own = world.service(FORGER).tcp(80).tcp(9000);
+        let own = world.site.reuse_annotations.iter().fold(own, |own, (key, value)| own.annotate(key, value));
+        // Both writes come before the operator runs again, so that it never sees an honest form.
+        let own = world.create(Kind::Service, FORGER, Value::from(own));
+        world.edit(FORGER, forgery.patch(world, own.uid(), &victim, &instance.id));
+    }
+}
+
+fn kind_of(name: Name) -> Kind {
+    if name == PERSONS { Kind::LoadBalancerBinding } else { Kind::Service }
+}
