@@ -39,6 +39,16 @@ impl Operator {
         let series = series.filter(|line| labels.iter().all(|label| line.contains(label)));
         Ok(series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
     }
+
+    /// For a gauge that follows the cluster with a delay.
+    pub async fn until_metric(&self, name: &str, expected: &str) -> Result<()> {
+        crate::eventually(&format!("{name} is {expected}"), async || {
+            let value = self.metric(name, &[]).await?.to_string();
+            anyhow::ensure!(value == expected, "it is {value}");
+            Ok(())
+        })
+        .await
+    }
 }
 
 impl Deref for Operator {

@@ -48,6 +48,9 @@ pub struct BindingStatus {
     /// What has been sent to the cloud, so that what is later taken out of the spec can be undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<Applied>,
+    /// The take-over that the spec asks for is complete.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub taken_over: bool,
     /// In a binding that a person wrote: what the provider said when the instance was chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub assignment: Option<PersonsAssignment>,
@@ -95,8 +98,8 @@ impl BindingStatus {
 
     /// The part that a binding passes on to the one that replaces it.
     pub fn for_successor(&self) -> Self {
-        let Self { instance_id, addresses, former_addresses, applied, .. } = self.clone();
-        Self { instance_id, addresses, former_addresses, applied, ..Self::default() }
+        let Self { instance_id, addresses, former_addresses, applied, taken_over, .. } = self.clone();
+        Self { instance_id, addresses, former_addresses, applied, taken_over, ..Self::default() }
     }
 }
 

@@ -59,6 +59,8 @@ struct Shared {
 /// Enough for 640 calls a second that take 50 ms each, far above any cloud's rates.
 const CALLS_AT_ONCE: usize = 32;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+/// About as long as ten attempts take, with pauses that double.
+const BUSY_PATIENCE: Duration = Duration::from_secs(20);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -95,7 +97,7 @@ impl Client {
     ) -> CloudResult<T> {
         let (budget, caller) = (self.budget(action), crate::Caller::current());
         let labels = [self.shared.provider.as_str(), action.name];
-        let (mut attempt, mut pause) = (0, FIRST_PAUSE);
+        let (start, mut attempt, mut pause) = (Instant::now(), 0, FIRST_PAUSE);
         loop {
             attempt += 1;
             let queued = Instant::now();
@@ -117,7 +119,14 @@ impl Client {
             } else {
                 budget.accepted();
             }
+            // Each moment that a backend change waits after its instance is free, traffic goes to a dead backend. So
+            // its pauses grow slowly, and it tries more often in the same time.
+            let is_eager = fault == Some(Fault::Busy) && caller.urgency == crate::Urgency::Backends;
+            if is_eager {
+                pause = FIRST_PAUSE.max(start.elapsed() / 8);
+            }
             let again = match fault {
+                Some(Fault::Busy) if is_eager => start.elapsed() < BUSY_PATIENCE,
                 Some(Fault::Throttled) => attempt < 5,
                 Some(Fault::Busy) => attempt < 10,
                 Some(Fault::Uncertain) => !action.writes && attempt < 3,

@@ -56,8 +56,9 @@ pub fn set(
             .orphans
             .with_label_values(&[name])
             .set(count(providers.orphan_counts.lock().get(name).copied().unwrap_or_default()));
-        // Create the series at zero, so that the first repair shows as an increase.
+        // Create these series at zero, so that the first event shows as an increase.
         metrics.drift_repairs.with_label_values(&[name]);
+        metrics.backend_change.with_label_values(&[name]);
         let (limits, (listeners, backends)) = (provider.spec.quotas(), load_balancers.fullest(name));
         for (quota, used, limit) in [
             ("instances", client.map_or(0, |client| client.inventory.count()), limits.instances),

@@ -73,6 +73,8 @@ impl Controller {
         let has_finalizer =
             self.cluster.providers.named(name)?.finalizers().iter().any(|it| it == names::FINALIZER);
         let matters = match (old, new) {
+            // What was taken over may have been an orphan.
+            (Some(old), Some(new)) if new.known_status().taken_over && !old.known_status().taken_over => true,
             (_, Some(new)) if !new.is_finished() => !has_finalizer,
             // A binding that is removed with no teardown may leave orphans.
             (Some(old), None) if !old.is_finished() => true,

@@ -114,7 +114,7 @@ async fn a_restored_service_gets_its_address_back_only_when_it_asks() -> Result<
     bed.kubectl("annotate service web fairlead.dev/take-over=true").await?;
     assert_eq!(bed.until_ready("web").await?, address);
     traffic::until_answered_by(address, &["n1/web", "n2/web"]).await?;
-    assert_eq!(operator.metric("fairlead_orphans", &[]).await?.to_string(), "0");
+    operator.until_metric("fairlead_orphans", "0").await?;
     bed.kubectl("delete service web").await?;
     assert!(bed.cloud.snapshot().is_empty());
     Ok(())

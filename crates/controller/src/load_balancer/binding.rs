@@ -67,12 +67,10 @@ struct Admission<'a> {
 }
 
 impl AdmittedBinding {
-    /// Whether the cloud was last found to match the present spec.
-    pub fn is_ready(&self) -> bool {
-        let conditions = self.object.own_status().map_or(&[][..], |status| &status.conditions);
-        crate::conditions::find(conditions, fairlead_api::names::READY).is_some_and(|ready| {
-            ready.status == "True" && ready.observed_generation == self.object.metadata.generation
-        })
+    pub fn is_taking_over(&self) -> bool {
+        self.spec.take_over
+            && self.life.goal() == fairlead_model::Goal::Serve
+            && !self.object.known_status().taken_over
     }
 
     pub fn admit(

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use fairlead_model::{
-    CloudError, CloudResult, DeletionPolicy, Goal, Instance, InstanceId, Observed, OwnerTag, Ownership,
+    CloudError, CloudResult, DeletionPolicy, Instance, InstanceId, Observed, OwnerTag, Ownership,
 };
 use futures::future::try_join_all;
 use tokio::time::Instant;
@@ -84,9 +84,7 @@ impl Reader<'_> {
         let failures = self.read_parts_apart(&mut observed, &mut scope).await?;
         // Count untagged resources that have our name as the binding's own. A take-over skips this, so that
         // its plan writes the missing tags. Once it is done, tags that still do not show are hidden by the cloud.
-        let is_taking_over =
-            |it: &AdmittedBinding| it.spec.take_over && it.life.goal() == Goal::Serve && !it.is_ready();
-        for binding in self.bindings.iter().filter(|binding| !is_taking_over(binding)) {
+        for binding in self.bindings.iter().filter(|binding| !binding.is_taking_over()) {
             observed.trust_names(binding.owner.owner_tag);
         }
         let trust = if summaries.fresh { Trust::Fresh } else { Trust::Cached };

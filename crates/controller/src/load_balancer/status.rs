@@ -194,6 +194,8 @@ fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &Plann
             let is_bound =
                 matches!(status.phase, Some(Phase::Bound | Phase::Deleting)) || !status.history().is_empty();
             status.phase = Some(if is_bound { Phase::Bound } else { Phase::Unbound });
+            status.taken_over =
+                binding.spec.take_over && (status.taken_over || (is_done && !outcome.addresses.is_empty()));
             let mut applied = binding.applied.clone();
             if is_done && binding.life == Life::Serving {
                 applied.undo = Undo::default();

@@ -65,6 +65,8 @@ fn registered_servers<'i>(
         let own = group.backends.iter().filter(|(backend, registration)| {
             if desired.capabilities.layout == Layout::OneList {
                 instance.ownership.is(binding.instance_tag)
+                    || (binding.spec.take_over
+                        && instance.ownership.precedes(binding.instance_tag, &binding.owner))
                     || desired.cluster_servers.contains(&backend.server.id)
             } else {
                 group.ownership.is(owner_tag) || registration.is_by(owner_tag) || is_being_adopted

@@ -14,6 +14,10 @@ impl Ledger {
     pub(super) fn check_serving(&self, service: &Value, view: &View, is_ready: bool) -> Verdict {
         let serving = Report::condition(service, SERVING).unwrap_or_default();
         let claims: Vec<_> = view.claims_of(service).collect();
+        // An instance that lost its owner tag may well serve, but the checker no longer knows whose it is.
+        if self.unmarked.iter().any(|(_, mark)| claims.iter().any(|claim| claim.home.mark() == Some(mark))) {
+            return Ok(());
+        }
         if serving.ok {
             let idle = claims.iter().find(|claim| !self.can_answer(claim, view)).map(ToString::to_string);
             require!(

@@ -145,7 +145,7 @@ impl Stage {
         let mut instances = self.world.snapshot().instances;
         instances.retain(|instance| instance.id != self.existing && !instance.listeners.is_empty());
         // What is released has no owner tag, so the checker could not tell whose loss it is.
-        if self.specs.values().any(|spec| spec.released) {
+        if self.has_released() {
             return;
         }
         let Some(instance) = instances.iter().cycle().nth(index) else { return };

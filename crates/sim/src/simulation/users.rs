@@ -33,6 +33,14 @@ impl Stage {
             Act::DeleteInForeground(name) if self.is_served(name) => {
                 drop(world.cluster.delete_in_foreground(&kind_of(name).key(name)));
             }
+            Act::SetPods(name, _) if self.specs.get(name).is_some_and(|spec| spec.released) => {}
+            // A take-over is refused if it would remove every backend, and knows nothing of what changed while it was away.
+            Act::ToggleNode(_)
+            | Act::MarkNode(..)
+            | Act::TogglePool
+            | Act::Forge(..)
+            | Act::EditProvider(ProviderEdit::Tag(_))
+                if self.has_released() => {}
             Act::Forge(victim, forgery) => self.forge(victim, forgery),
             Act::SetPods(name, ref pods) => {
                 let has_a_node = |pod: &&crate::Pod| world.get(Kind::Node, &pod.node).is_some();
@@ -44,8 +52,7 @@ impl Stage {
                 pools.for_each(|(_, pool)| world.add_pool_node(name, pool));
             }
             Act::MarkNode(name, state) => drop(world.cluster.patch(&Kind::Node.key(name), &state.patch())),
-            // What a released Service has in a pool that goes is nobody's to delete.
-            Act::TogglePool if self.specs.values().any(|spec| spec.released) => {}
+
             Act::TogglePool if world.get(Kind::NodePool, SECOND_POOL).is_some() => {
                 world.remove(Kind::NodePool, SECOND_POOL);
             }
@@ -103,6 +110,10 @@ impl Stage {
             self.checker.note_edit(&self.world.cluster);
         }
         !released.is_empty()
+    }
+
+    pub(super) fn has_released(&self) -> bool {
+        self.specs.values().any(|spec| spec.released)
     }
 
     fn exists(&self, name: Name) -> bool {
