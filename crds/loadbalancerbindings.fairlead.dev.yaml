@@ -39,6 +39,12 @@ spec:
     - jsonPath: .status.conditions[?(@.type=='Ready')].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=='Serving')].status
+      name: Serving
+      type: string
+    - jsonPath: .spec.instance.shareGroup
+      name: Group
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -48,6 +54,10 @@ spec:
       type: integer
     - jsonPath: .status.conditions[?(@.type=='Ready')].message
       name: Message
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Serving')].message
+      name: Traffic
       priority: 1
       type: string
     name: v1alpha1
@@ -815,7 +825,9 @@ spec:
                 nullable: true
                 type: string
               conditions:
-                description: "Accepted: the spec is valid and permitted. Ready: the cloud matches it."
+                description: |-
+                  Accepted: the spec is valid and permitted. Ready: the cloud matches it. Serving: a request can be
+                  answered on every port.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -894,6 +906,9 @@ spec:
               ports:
                 description: The listeners, for display.
                 type: string
+              takenOver:
+                description: The take-over that the spec asks for is complete.
+                type: boolean
             type: object
         required:
         - spec

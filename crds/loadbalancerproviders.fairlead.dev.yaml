@@ -45,6 +45,11 @@ spec:
           spec:
             description: The account, region and network, and the policy for them.
             properties:
+              assignClass:
+                description: |-
+                  Give this provider's class to new LoadBalancer Services that have none, so that the vendor's
+                  controller skips them. It needs the chart's webhook.
+                type: boolean
               classes:
                 description: Load balancer classes to serve besides the provider's own.
                 items:
@@ -116,6 +121,13 @@ spec:
                 x-kubernetes-validations:
                 - message: endpoint is immutable
                   rule: self == oldSelf
+              endpoints:
+                additionalProperties:
+                  type: string
+                description: >-
+                  URLs for single hosts, such as `sts` or `metadata`. They win over `endpoint`
+                  and `privateEndpoints`.
+                type: object
               enforce:
                 additionalProperties:
                   type: string
@@ -224,15 +236,25 @@ spec:
                     maxLength: 128
                     minLength: 1
                     type: string
-                    x-kubernetes-validations:
-                    - message: network.vpcId is immutable
-                      rule: self == oldSelf
                 required:
                 - vpcId
                 type: object
               paused:
                 description: Make no cloud write for any Service.
                 type: boolean
+              privateEndpoints:
+                description: >-
+                  Call the vendor's hosts inside the VPC, for a cluster with no way to the
+                  internet.
+                type: boolean
+              project:
+                description: >-
+                  The project or resource group for all that Fairlead creates. What exists
+                  already is not moved.
+                maxLength: 128
+                minLength: 1
+                nullable: true
+                type: string
               region:
                 description: The cloud's region.
                 maxLength: 63
@@ -395,8 +417,6 @@ spec:
               rule: has(self.endpoint) == has(oldSelf.endpoint)
             - message: vendorClusterId is immutable
               rule: has(self.vendorClusterId) == has(oldSelf.vendorClusterId)
-            - message: network.vpcId is immutable
-              rule: has(self.network) == has(oldSelf.network)
           status:
             description: What the operator found.
             nullable: true
@@ -484,6 +504,8 @@ spec:
         x-kubernetes-validations:
         - message: the class fairlead.dev/pools is reserved
           rule: self.metadata.name != 'pools'
+        - message: network.vpcId is immutable once the provider has connected
+          rule: "!oldSelf.?status.?account.hasValue() || self.spec.?network.?vpcId == oldSelf.spec.?network.?vpcId"
     served: true
     storage: true
     subresources:

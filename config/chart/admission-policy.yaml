@@ -37,7 +37,8 @@ variables:
       || variables.lbClass == "" && variables.named == params.metadata.name
   - name: classless
     expression: |-
-      variables.lbClass == "" && variables.named == "" && params.spec.?classless.orValue(false)
+      variables.lbClass == "" && variables.named == "" && (params.spec.?classless.orValue(false)
+      || params.spec.?assignClass.orValue(false) && params.spec.type == "alibaba-slb" && variables.now[?"service.beta.kubernetes.io/class"].orValue("").trim() == "fairlead")
       && (params.spec.type != "alibaba-slb" || variables.now[?"service.beta.kubernetes.io/class"].orValue("").trim() in ["", "fairlead"])
   - name: edited
     expression: |-
@@ -180,7 +181,7 @@ variables:
         "health-check-switch": "on, off",
         "health-check-timeout": "1 to 300",
         "health-check-type": "tcp, http",
-        "health-check-uri": "a path of 2 to 80 characters that begins with /",
+        "health-check-uri": "a path of up to 80 characters that begins with /",
         "healthy-threshold": "2 to 10",
         "hostname": "a name of lower-case letters, digits and .-",
         "http2-enabled": "on, off",
@@ -269,7 +270,7 @@ variables:
         || e.name in ["network-type"] && e.value.lowerAscii() in ["vpc", "classic"]
         || e.name in ["acl-type"] && e.value.lowerAscii() in ["white", "black"]
         || e.name in ["ip"] && e.value.matches("^(?:((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])|[0-9A-Fa-f]*:[0-9A-Fa-f:.]+)$")
-        || e.name in ["health-check-uri"] && e.value.matches("^(?:/[!-~]{1,79})$")
+        || e.name in ["health-check-uri"] && e.value.matches("^(?:/[!-~]{0,79})$")
         || e.name in ["default-weight", "weight"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 0 && n <= 100)
         || e.name in ["persistence-timeout"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 0 && n <= 3600)
         || e.name in ["request-timeout"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 1 && n <= 180)

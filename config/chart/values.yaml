@@ -30,6 +30,12 @@ crds:
   # Install NodePool and PoolService, for `pools: own` on a cluster without OpenYurt.
   openyurt: false
 
+# Gives new Services their class under a provider's assignClass, and Pods in labelled namespaces their gates.
+webhook:
+  enabled: true
+  # Each replica makes its own certificate, and replaces it halfway.
+  certificateLife: 24h
+
 # Check annotations when a Service is applied, and refuse edits to the operator's bindings.
 admission:
   enabled: true

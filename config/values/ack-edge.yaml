@@ -1,4 +1,4 @@
-# Alibaba Cloud ACK Edge: serves manifests written for the edge controller manager. Fill in the empty values.
+# Alibaba Cloud ACK Edge, beside its edge controller manager. Fill in the empty values.
 # For SLB Services in the same cluster, pass ack.yaml too.
 
 # yurt-manager makes the PoolServices. Without its load-balancer-set-controller, use `own`.
@@ -22,11 +22,9 @@ providers:
     vendorClusterId: ""
     credentials:
       secretRef: {name: cloud-keys}
-    # Stop the vendor's ELB controller first, or both will serve new Services.
-    classes: [alibabacloud.com/elb]
-    # As with the vendor's controller, any Service may override listeners on any instance. Narrow it if you can.
-    reuse:
-      - instanceIds: ["*"]
-    defaults:
-      # "true" adopts every Service that the vendor's controller holds.
-      fairlead.dev/take-over: "false"
+    # New LoadBalancer Services with a pool selector and no class become Fairlead's.
+    assignClass: true
+    # Only where the vendor's ELB controller is off, or both will serve the Services of its class:
+    # classes: [alibabacloud.com/elb]
+    # No Service may use an existing instance until you grant it. A refusal prints the line to add here.
+    reuse: []

@@ -1,4 +1,4 @@
-# Alibaba Cloud ACK: serves manifests written for the cloud controller manager. Fill in the empty values.
+# Alibaba Cloud ACK, beside its cloud controller manager. Fill in the empty values.
 providers:
   slb:
     type: alibaba-slb
@@ -11,13 +11,19 @@ providers:
     vendorClusterId: ""
     credentials:
       secretRef: {name: cloud-keys}
-    # Stop the cloud controller manager's `service` controller first, or both will serve new Services.
-    classless: true
-    # As with the vendor's controller, any Service may override listeners on any instance. Narrow it if you can.
-    reuse:
-      - instanceIds: ["*"]
+    # As the vendor's controller does, so that no NAT gateway is needed.
+    privateEndpoints: true
+    # The vendor's resourceGroupID:
+    # project: rg-...
+    # New LoadBalancer Services with no class become Fairlead's. Those that exist stay the vendor's.
+    assignClass: true
+    # No Service may use an existing instance until you grant it. A refusal prints the line to add here.
+    reuse: []
     defaults:
       # "true" adopts every Service that the vendor's controller holds.
       fairlead.dev/take-over: "false"
       # With Terway, where pods are the default backends:
       # service.beta.kubernetes.io/backend-type: eni
+    # The vendor's disablePublicSLB:
+    # enforce:
+    #   fairlead.dev/exposure: private

@@ -1,4 +1,5 @@
-# Baidu CCE: serves manifests written for the CCE LB Controller. Fill in the empty values.
+# Baidu CCE, beside the CCE LB Controller. Fill in the empty values.
+# That it skips a Service with a class is unconfirmed: try one Service first.
 providers:
   blb:
     type: baidu-blb
@@ -11,11 +12,7 @@ providers:
     vendorClusterId: ""
     credentials:
       secretRef: {name: cloud-keys}
-    # Turn off the CCE LB Controller first, or both will write to the instances.
-    classless: true
-    # As with the vendor's controller, any Service may name any BLB. Narrow it if you can.
-    reuse:
-      - instanceIds: ["*"]
-    defaults:
-      # "true" adopts every BLB that CCE made for a Service.
-      fairlead.dev/take-over: "false"
+    # New LoadBalancer Services with no class become Fairlead's. Those that exist stay the vendor's.
+    assignClass: true
+    # No Service may use an existing instance until you grant it. A refusal prints the line to add here.
+    reuse: []

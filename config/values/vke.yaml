@@ -1,4 +1,4 @@
-# Volcengine VKE: serves manifests written for its service controller. Fill in the empty values.
+# Volcengine VKE, beside its service controller. Fill in the empty values.
 providers:
   clb:
     type: volcengine-clb
@@ -9,12 +9,10 @@ providers:
       subnetIds: [""]
     credentials:
       secretRef: {name: cloud-keys}
-    # Stop the vendor's service controller first, or both will write to the instances.
-    classless: true
-    classes: [volcengine.com/clb]
-    # As with the vendor's controller, any Service may change an instance or join its groups. Narrow it if you can.
-    reuse:
-      - instanceIds: ["*"]
-    defaults:
-      # "true" adopts every Service that the vendor's controller holds.
-      fairlead.dev/take-over: "false"
+    privateEndpoints: true
+    # The cluster's project. Without one, everything lands in `default`.
+    # project: ...
+    # New LoadBalancer Services with no class become Fairlead's. Those that exist stay the vendor's.
+    assignClass: true
+    # No Service may use an existing instance until you grant it. A refusal prints the line to add here.
+    reuse: []

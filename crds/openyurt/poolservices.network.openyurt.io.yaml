@@ -26,6 +26,9 @@ spec:
     - jsonPath: .status.conditions[?(@.type=='fairlead.dev/Ready')].reason
       name: Reason
       type: string
+    - jsonPath: .status.conditions[?(@.type=='fairlead.dev/Serving')].status
+      name: Serving
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date

@@ -1,5 +1,6 @@
 //! Tests on a real control plane.
 
+mod chart;
 mod command;
 mod control_plane;
 mod eventually;
@@ -14,6 +15,7 @@ pub mod take_over;
 mod testbed;
 pub mod traffic;
 
+pub use chart::{Release, helm};
 pub use command::CommandError;
 pub use control_plane::{ControlPlane, User};
 pub use eventually::eventually;

@@ -27,3 +27,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 {{- toYaml $tokens }}
 {{- end }}
+
+{{/* Not empty if there is a webhook. A dry run changes no Service and no Pod. */}}
+{{- define "fairlead.webhook" -}}
+{{- if and (.Values.webhook).enabled (not .Values.dryRun) }}yes{{ end }}
+{{- end }}

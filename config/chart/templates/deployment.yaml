@@ -41,6 +41,10 @@ spec:
             {{- with .Values.clusterId }}
             - --cluster-id={{ . }}
             {{- end }}
+            {{- if include "fairlead.webhook" . }}
+            - --webhook-listen=0.0.0.0:9443
+            - --webhook-certificate-life={{ .Values.webhook.certificateLife }}
+            {{- end }}
             {{- if .Values.dryRun }}
             - --dry-run
             {{- end }}
@@ -53,6 +57,12 @@ spec:
             {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
+          {{- if include "fairlead.webhook" . }}
+            - {name: webhook, containerPort: 9443}
+          # A Pod that is leaving goes on answering until the API server has stopped calling it.
+          lifecycle:
+            preStop: {sleep: {seconds: 5}}
+          {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 5

@@ -7,6 +7,9 @@
 {{- if ne (len $credentials) 1 }}
   {{- fail (printf "providers.%s.credentials: set exactly one source, and any other to null" $name) }}
 {{- end }}
+{{- if and $spec.assignClass (not ($.Values.webhook).enabled) }}
+  {{- fail (printf "providers.%s.assignClass: needs webhook.enabled" $name) }}
+{{- end }}
 ---
 apiVersion: fairlead.dev/v1alpha1
 kind: LoadBalancerProvider

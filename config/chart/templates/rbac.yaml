@@ -27,6 +27,14 @@ rules:
   # Readiness gates.
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  {{- if include "fairlead.webhook" . }}
+  # The webhook reads a namespace that is too new for its cache, and publishes its certificates.
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [fairlead]
+    verbs: [list, watch, patch]
+  {{- end }}
   {{- if ne .Values.pools "off" }}
   # The CRD says which version of NodePool to read, and whether the pools are going because it is.
   - apiGroups: [apiextensions.k8s.io]

@@ -14,6 +14,9 @@ use crate::{LoadBalancerBinding, names};
 pub struct Hint {
     /// The Service's, which tells its own hint from a copied one.
     pub uid: String,
+    /// The cluster ID in the owner tags, which a restore into a new cluster needs. Release 0.1.0 noted none.
+    #[serde(default, rename = "clusterId", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
     /// The last pool selector that matched a pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
@@ -46,8 +49,16 @@ pub struct Assignment {
 
 impl Hint {
     pub fn of(service: &ObjectMeta) -> Option<Self> {
-        let hint: Self = serde_json::from_str(service.annotations.as_ref()?.get(names::HINT)?).ok()?;
-        (service.uid.as_ref() == Some(&hint.uid)).then_some(hint)
+        Self::read(service).filter(|hint| service.uid.as_ref() == Some(&hint.uid))
+    }
+
+    /// The hint of the Service that this one was copied or restored from.
+    pub fn of_original(service: &ObjectMeta) -> Option<Self> {
+        Self::read(service).filter(|hint| service.uid.as_ref() != Some(&hint.uid))
+    }
+
+    fn read(service: &ObjectMeta) -> Option<Self> {
+        serde_json::from_str(service.annotations.as_ref()?.get(names::HINT)?).ok()
     }
 
     pub fn assignment(&self, pool: Option<&str>) -> Option<&Assignment> {

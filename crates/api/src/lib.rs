@@ -42,6 +42,10 @@ pub mod names {
     pub const ACCEPTED: &str = "Accepted";
     /// With a Service's name, a pod readiness gate.
     pub const GATE_PREFIX: &str = "readiness.fairlead.dev/";
+    /// The chart's MutatingWebhookConfiguration.
+    pub const WEBHOOK_CONFIGURATION: &str = "fairlead";
+    /// The chart's Service in front of the webhook.
+    pub const WEBHOOK_SERVICE: &str = "fairlead-webhook";
     /// Our value wherever an object says who manages it.
     pub const MANAGER: &str = "fairlead";
 

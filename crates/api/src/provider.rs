@@ -22,6 +22,8 @@ use serde::{Deserialize, Serialize};
     status = "ProviderStatus",
     derive = "PartialEq",
     validation = Rule::new("self.metadata.name != 'pools'").message("the class fairlead.dev/pools is reserved"),
+    validation = Rule::new("!oldSelf.?status.?account.hasValue() || self.spec.?network.?vpcId == oldSelf.spec.?network.?vpcId")
+        .message("network.vpcId is immutable once the provider has connected"),
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.type"),
     printcolumn(name = "Region", type_ = "string", json_path = ".spec.region"),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type=='Ready')].status"),
@@ -31,10 +33,10 @@ use serde::{Deserialize, Serialize};
 )]
 #[x_kube(
     validation = Rule::new("has(self.endpoint) == has(oldSelf.endpoint)").message("endpoint is immutable"),
-    validation = Rule::new("has(self.vendorClusterId) == has(oldSelf.vendorClusterId)").message("vendorClusterId is immutable"),
-    validation = Rule::new("has(self.network) == has(oldSelf.network)").message("network.vpcId is immutable")
+    validation = Rule::new("has(self.vendorClusterId) == has(oldSelf.vendorClusterId)").message("vendorClusterId is immutable")
 )]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a field that users set")]
 pub struct ProviderSpec {
     /// The cloud product. The provider's status lists the known ones if this is none of them.
     #[serde(rename = "type")]
@@ -55,11 +57,25 @@ pub struct ProviderSpec {
     #[schemars(length(max = 300))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("endpoint is immutable"))]
     pub endpoint: Option<String>,
+    /// URLs for single hosts, such as `sts` or `metadata`. They win over `endpoint` and `privateEndpoints`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub endpoints: BTreeMap<String, String>,
+    /// Call the vendor's hosts inside the VPC, for a cluster with no way to the internet.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub private_endpoints: bool,
+    /// The project or resource group for all that Fairlead creates. What exists already is not moved.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 128))]
+    pub project: Option<String>,
     /// The vendor's ID for this cluster, used in the vendor's own tags. Default: the operator's cluster ID.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63), regex(pattern = "^[A-Za-z0-9][A-Za-z0-9_.-]*$"))]
     #[x_kube(validation = Rule::new("self == oldSelf").message("vendorClusterId is immutable"))]
     pub vendor_cluster_id: Option<String>,
+    /// Give this provider's class to new LoadBalancer Services that have none, so that the vendor's
+    /// controller skips them. It needs the chart's webhook.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub assign_class: bool,
     /// Also serve Services that have no class. Set it only where the vendor's service controller is off.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub classless: bool,
@@ -98,7 +114,6 @@ pub struct ProviderSpec {
 pub struct Network {
     /// The cluster's VPC.
     #[schemars(length(min = 1, max = 128))]
-    #[x_kube(validation = Rule::new("self == oldSelf").message("network.vpcId is immutable"))]
     pub vpc_id: String,
     /// Subnets for instances whose Service names none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

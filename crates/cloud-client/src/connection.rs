@@ -1,6 +1,6 @@
 //! What a provider is built from.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{collections::BTreeMap, fmt, str::FromStr, sync::Arc};
 
 use fairlead_model::{Capabilities, Digest, Provider};
 
@@ -10,6 +10,8 @@ use crate::{Client, Credentials};
 #[derive(Clone, Copy, Debug)]
 pub struct Driver {
     pub capabilities: &'static Capabilities,
+    /// The names that a provider's `endpoints` may use.
+    pub hosts: &'static [&'static str],
     /// Checks the settings, and makes no call.
     pub connect: fn(Connection) -> Result<Arc<dyn Provider>, SettingsError>,
 }
@@ -23,18 +25,36 @@ pub struct Connection {
     pub region: String,
     pub vpc_id: Option<String>,
     pub subnet_ids: Vec<String>,
-    /// Replaces every host of the vendor, those for tokens and metadata too.
-    pub endpoint: Option<Endpoint>,
+    /// The project or resource group for all that is created.
+    pub project: Option<String>,
+    pub endpoints: Endpoints,
     pub credentials: Credentials,
     pub client: Client,
 }
 
-impl Connection {
-    /// The configured endpoint, else `default`.
-    pub fn endpoint_or(&self, default: &str) -> Result<Endpoint, SettingsError> {
-        self.endpoint.clone().map_or_else(|| default.parse(), Ok)
+/// Where calls go, other than to the vendor's public hosts.
+#[derive(Clone, Debug, Default)]
+pub struct Endpoints {
+    /// By the names in [`Driver::hosts`].
+    pub single: BTreeMap<String, Endpoint>,
+    /// Replaces every other host, those for tokens and metadata too.
+    pub all: Option<Endpoint>,
+    /// The vendor's hosts inside the VPC are to be used.
+    pub private: bool,
+}
+
+impl Endpoints {
+    pub fn configured(&self, host: &str) -> Option<Endpoint> {
+        self.single.get(host).or(self.all.as_ref()).cloned()
     }
 
+    /// The endpoint that is configured for the host of this name, else `default`.
+    pub fn or(&self, host: &str, default: &str) -> Result<Endpoint, SettingsError> {
+        self.configured(host).map_or_else(|| default.parse(), Ok)
+    }
+}
+
+impl Connection {
     pub fn required_vpc(&self) -> Result<String, SettingsError> {
         self.vpc_id.clone().ok_or_else(|| SettingsError::new("network.vpcId", "must be set"))
     }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use fairlead_model::{CloudError, CloudResult, Fault};
 use http::{Method, StatusCode};
 
-use crate::{Action, Client, Keys, Response};
+use crate::{Action, Client, Direct, Keys, Response};
 
 /// It changes nothing that matters, so it may be repeated like a read.
 pub const METADATA: Action = Action::read("InstanceMetadata");
@@ -34,7 +34,12 @@ impl Client {
         (name, value): (&str, &str),
     ) -> CloudResult<Response> {
         let request = |_: &Keys| {
-            http::Request::builder().method(&method).uri(url).header(name, value).body(Bytes::new())
+            http::Request::builder()
+                .method(&method)
+                .uri(url)
+                .header(name, value)
+                .extension(Direct)
+                .body(Bytes::new())
         };
         let decode = |reply: &Response| {
             let (fault, advice) = match reply.status() {

@@ -22,12 +22,25 @@ pub trait Transport: Send + Sync {
 }
 
 /// The real network. It follows no redirect, since that would carry a signed request elsewhere.
-pub struct Https(reqwest::Client);
+pub struct Https {
+    /// Follows `HTTP_PROXY` and its like.
+    proxied: reqwest::Client,
+    direct: reqwest::Client,
+}
+
+/// An extension that keeps a request away from any proxy. Through one, a metadata service would be out of
+/// reach, or would be that of the proxy's machine and hand out that machine's keys.
+#[derive(Clone, Copy)]
+pub struct Direct;
 
 impl Https {
     pub fn new() -> Result<Self, TransportError> {
-        let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        Ok(Self(builder.connect_timeout(Duration::from_secs(5)).build()?))
+        let builder = || {
+            reqwest::Client::builder()
+                .redirect(reqwest::redirect::Policy::none())
+                .connect_timeout(Duration::from_secs(5))
+        };
+        Ok(Self { proxied: builder().build()?, direct: builder().no_proxy().build()? })
     }
 }
 
@@ -38,7 +51,9 @@ impl Transport for Https {
         if request.body().is_empty() && request.method() != http::Method::GET {
             request.headers_mut().insert(http::header::CONTENT_LENGTH, 0.into());
         }
-        let mut reply = self.0.execute(request.try_into()?).await?;
+        let client =
+            if request.extensions().get::<Direct>().is_some() { &self.direct } else { &self.proxied };
+        let mut reply = client.execute(request.try_into()?).await?;
         let mut body = BytesMut::new();
         while let Some(chunk) = reply.chunk().await? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {

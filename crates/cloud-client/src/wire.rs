@@ -79,6 +79,12 @@ pub fn unreadable(action: Action, what: impl Into<String>) -> CloudError {
     action.error(Fault::Uncertain, "UnreadableReply", what)
 }
 
+pub fn no_such_vpc(action: Action, vpc: &str, region: &str) -> CloudError {
+    let message =
+        format!("the account of these credentials has no {vpc} in {region}; correct spec.network.vpcId");
+    action.error(Fault::Refused, "NoSuchVpc", message)
+}
+
 /// The text of a string, a number or a boolean.
 pub fn scalar(value: &Value) -> Option<String> {
     match value {

@@ -86,6 +86,12 @@ pub fn is_serving_news(before: &[Condition], kind: &str, serving: &State, is_rea
     if serving.is_true { was_warned } else { is_ready }
 }
 
+/// Several warnings as one.
+pub fn joined<'a>(warnings: impl IntoIterator<Item = &'a String>) -> Option<String> {
+    let all: Vec<_> = warnings.into_iter().map(String::as_str).collect();
+    (!all.is_empty()).then(|| all.join("; "))
+}
+
 pub fn shortened(text: &str, bytes: usize) -> &str {
     &text[..text.floor_char_boundary(bytes)]
 }

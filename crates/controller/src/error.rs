@@ -17,6 +17,8 @@ pub enum Error {
     Pausing { problem: Problem, requeue: Option<(tokio::time::Instant, fairlead_cloud_client::Urgency)> },
     #[error("the lease was not renewed in time, so another replica may lead")]
     LostLeadership,
+    #[error("cannot serve the webhook: {0}")]
+    Webhook(Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot register metrics: {0}")]
     Metrics(#[from] prometheus::Error),
 }

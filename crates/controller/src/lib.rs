@@ -8,7 +8,8 @@
 //!
 //! The controllers `service`, `pool_service`, `load_balancer` and `provider` import none of each other, and
 //! meet only in the API server. They share the caches in `cluster` and the cloud clients in `clients`.
-//! `operator` wires them. `docs/architecture.md` follows a Service through them.
+//! `webhook` amends Services and Pods before they are stored. `operator` wires them all.
+//! `docs/architecture.md` follows a Service through them.
 
 mod clients;
 mod cluster;
@@ -32,6 +33,7 @@ mod runner;
 mod service;
 mod signal;
 mod steps;
+mod webhook;
 
 pub use clients::settings_flaws;
 pub use cluster::{Cluster, ServiceView, service_facts};
@@ -43,5 +45,6 @@ pub use load_balancer::read_persons_spec;
 pub use operator::Operator;
 pub use orphans::{Orphan, Orphans};
 pub use policy::{PolicyFlaw, policy_flaws};
-pub use projection::{Choice, choose};
+pub use projection::{Choice, choose, choose_for_new};
 pub use release::Unreleased;
+pub use webhook::Webhook;

@@ -20,6 +20,7 @@ pub struct Metrics {
     pub backend_change: HistogramVec,
     pub serving: IntGaugeVec,
     pub drift_repairs: IntCounterVec,
+    pub admissions: IntCounterVec,
     pub leader: IntGauge,
     pub bindings: IntGaugeVec,
     pub services: IntGaugeVec,
@@ -85,6 +86,7 @@ impl Metrics {
                 "Steps that a periodic check had to take.",
                 &["provider"],
             )?,
+            admissions: counter("admissions_total", "Requests to the webhook.", &["resource", "result"])?,
             leader: add(registry, IntGauge::with_opts(opts("leader", "1 on the replica that reconciles.")))?,
             bindings: gauge(
                 "bindings",

@@ -9,7 +9,7 @@ use prometheus::Registry;
 use tokio::time::timeout;
 
 use crate::{
-    Config, DryRun, Error,
+    Config, DryRun, Error, Webhook,
     clients::Clients,
     cluster::Cluster,
     gauges,
@@ -97,6 +97,11 @@ impl Operator {
     pub async fn release(&self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         release::ask_for_it(&self.cluster);
         self.run_with(self.providers.run_unreported(), shutdown).await
+    }
+
+    /// It answers from the caches, which `run` fills.
+    pub fn webhook(&self) -> Arc<Webhook> {
+        Webhook::new(self.cluster.clone(), self.clients.drivers, &self.metrics)
     }
 
     pub fn dry_run(&self) -> DryRun {

@@ -62,7 +62,7 @@ fn annotation_flaw(table: &Table, key: &str, value: &str) -> Option<String> {
 }
 
 /// A missing selector admits every namespace, and a malformed selector admits none.
-fn admits(selector: Option<&LabelSelector>, namespace: &Labels) -> bool {
+pub fn admits(selector: Option<&LabelSelector>, namespace: &Labels) -> bool {
     selector.is_none_or(|selector| {
         Selector::try_from(selector.clone()).is_ok_and(|selector| selector.matches(namespace))
     })

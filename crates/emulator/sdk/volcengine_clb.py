@@ -87,6 +87,7 @@ def network(eip):
     expect(vpc("DescribeEipAddressAttributes", AllocationId=eip), **move, Status="Attached", BillingType=3)
     vpc("RemoveBandwidthPackageIp", **move)
     vpc.refuses(400, "InvalidEip.Malformed", "RemoveBandwidthPackageIp", **move)
+    expect(vpc("DescribeVpcAttributes", VpcId="vpc-1"), VpcId="vpc-1", SubnetIds=["subnet-1"])
     expect(vpc("DescribeSubnetAttributes", SubnetId="subnet-1"), VpcId="vpc-1", AvailableIpAddressCount=2**24 - 3)
 
     [shared] = vpc("DescribeNetworkInterfaces", VpcId="vpc-1", PrivateIpAddresses=["10.1.0.2"])["NetworkInterfaceSets"]

@@ -97,6 +97,14 @@ impl<P: Product> Hosted for ByAccount<P> {
         let action = &api.actions[found.position.1];
         let params = Params::new(params, P::word);
         params.reject_unknown(&accepted(api, action))?;
+        if let Some((name, project)) = P::PROJECT.zip(cx.settings.project.as_deref())
+            && action.name.starts_with("Create")
+            && accepted(api, action).any(|accepted| accepted == name)
+            && params.get(name) != Some(project)
+            && !cx.is_console()
+        {
+            return Err(P::word(Refusal::OutsideProject));
+        }
         if !action.is_signed {
             return (action.run)(&mut P::default(), &params, cx);
         }

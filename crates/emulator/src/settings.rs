@@ -33,6 +33,10 @@ pub struct Settings {
     #[serde(deserialize_with = "milliseconds")]
     pub max_key_lifetime: Duration,
     pub switches: BTreeSet<Switch>,
+    /// If there are any, requests to other hosts are lost, as in a VPC with no way to the internet.
+    pub reachable_hosts: BTreeSet<String>,
+    /// The keys may create only in this project or resource group.
+    pub project: Option<String>,
     /// Whether a served emulator forwards traffic. Read once, by [`crate::Emulator::serve`].
     pub data_plane: bool,
     /// How long the data plane keeps to a listener's old members after a change.
@@ -56,6 +60,8 @@ impl Default for Settings {
             visibility_lag: Duration::ZERO,
             max_key_lifetime: Duration::from_hours(12),
             switches: BTreeSet::new(),
+            reachable_hosts: BTreeSet::new(),
+            project: None,
             data_plane: true,
             member_delay: Duration::ZERO,
             health_check_second: Duration::from_secs(1),
@@ -66,6 +72,11 @@ impl Default for Settings {
 impl Settings {
     pub fn is_on(&self, switch: Switch) -> bool {
         self.switches.contains(&switch)
+    }
+
+    pub(crate) fn reaches(&self, request: &http::Request<bytes::Bytes>) -> bool {
+        let host = request.uri().host().or_else(|| request.headers().get(http::header::HOST)?.to_str().ok());
+        self.reachable_hosts.is_empty() || host.is_some_and(|host| self.reachable_hosts.contains(host))
     }
 
     /// The limit in force, given the one that the cloud documents.

@@ -128,6 +128,9 @@ impl World {
     }
 
     fn suffer(&mut self, incoming: &Incoming, failure: Option<Effect>) -> Result<(Answer, bool)> {
+        if !self.settings.reaches(incoming.request) {
+            return Ok((Answer::Lost, false));
+        }
         let product = &self.products[&incoming.decoded.cloud];
         let instead = match failure {
             None | Some(Effect::Latency(_) | Effect::SlowReply(_) | Effect::EmptyLists) => {

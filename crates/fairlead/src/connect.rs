@@ -71,14 +71,20 @@ async fn client() -> anyhow::Result<kube::Client> {
     kube::Client::try_from(found).map_err(|error| anyhow!("cannot connect to the cluster: {error}"))
 }
 
-/// Starts a thread for the Lease, with a connection of its own.
-pub async fn renewer() -> anyhow::Result<fairlead_controller::Renewer> {
+/// A runtime on a thread of its own, for work that no busy pass may hold up.
+pub fn spawn_thread(name: &str) -> std::io::Result<tokio::runtime::Handle> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let handle = runtime.handle().clone();
     std::thread::Builder::new()
-        .name("lease".into())
+        .name(name.into())
         .spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-    Ok(fairlead_controller::Renewer { client: handle.spawn(client()).await??, runtime: handle })
+    Ok(handle)
+}
+
+/// Starts a thread for the Lease, with a connection of its own.
+pub async fn renewer() -> anyhow::Result<fairlead_controller::Renewer> {
+    let runtime = spawn_thread("lease")?;
+    Ok(fairlead_controller::Renewer { client: runtime.spawn(client()).await??, runtime })
 }
 
 pub async fn operator(config: Config, registry: &Registry) -> anyhow::Result<Operator> {

@@ -1,6 +1,6 @@
 //! `fairlead run`.
 
-use std::{io::IsTerminal, net::SocketAddr, process::ExitCode, time::Duration};
+use std::{io::IsTerminal, net::SocketAddr, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use axum::{
@@ -9,7 +9,7 @@ use axum::{
     routing::get,
 };
 use clap::{ArgAction, Args, ValueEnum};
-use fairlead_controller::{Config, Election, Operator};
+use fairlead_controller::{Config, Election, Operator, Webhook};
 use prometheus::{Registry, TextEncoder};
 use tokio::{
     net::TcpListener,
@@ -17,7 +17,7 @@ use tokio::{
 };
 use tracing_subscriber::EnvFilter;
 
-use crate::connect::{ClusterArgs, operator};
+use crate::connect::{ClusterArgs, operator, spawn_thread};
 
 #[derive(Debug, Args)]
 pub struct RunArgs {
@@ -26,6 +26,12 @@ pub struct RunArgs {
     /// Serves /metrics, /healthz and /readyz
     #[arg(long, value_name = "ADDR", default_value = "0.0.0.0:8080")]
     listen: SocketAddr,
+    /// Serves the webhook that assigns classes and readiness gates, over HTTPS [default: off]
+    #[arg(long, value_name = "ADDR", conflicts_with = "dry_run")]
+    webhook_listen: Option<SocketAddr>,
+    /// How long each of the webhook's certificates is valid. It is replaced halfway
+    #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = certificate_life)]
+    webhook_certificate_life: Duration,
     /// Work only while holding the Lease, so that replicas can stand by
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, default_value_t = true, default_missing_value = "true")]
     leader_elect: bool,
@@ -51,6 +57,10 @@ fn period(text: &str) -> Result<Duration, &'static str> {
     let period = if text == "0" { Ok(jiff::SignedDuration::ZERO) } else { text.parse() };
     let period = period.ok().and_then(|period| Duration::try_from(period).ok());
     period.filter(|period| period.is_zero() || allowed.contains(period)).ok_or("allowed: 0, or 1s to 720h")
+}
+
+fn certificate_life(text: &str) -> Result<Duration, &'static str> {
+    period(text).ok().filter(|life| *life >= Duration::from_secs(20)).ok_or("allowed: 20s to 720h")
 }
 
 impl RunArgs {
@@ -86,11 +96,27 @@ impl RunArgs {
                 () = stop => Ok(()),
             }
         };
+        let webhook = self.webhook_listen.map(|_| operator.webhook());
         tokio::select! {
             result = work => result?,
-            result = axum::serve(listener, routes(operator.clone(), registry)).into_future() => result?,
+            result = self.serve_webhook(webhook.clone(), host) => result?,
+            result = axum::serve(listener, routes(operator.clone(), webhook, registry)).into_future() => result?,
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// Ends only with an error.
+    async fn serve_webhook(&self, webhook: Option<Arc<Webhook>>, host: String) -> anyhow::Result<()> {
+        let Some((webhook, address)) = webhook.zip(self.webhook_listen) else {
+            return std::future::pending().await;
+        };
+        let life = self.webhook_certificate_life;
+        let serve = async move {
+            let listener =
+                TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+            Err(webhook.run(listener, host, life).await.into())
+        };
+        spawn_thread("webhook")?.spawn(serve).await?
     }
 
     fn start_logging(&self) {
@@ -115,13 +141,15 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     })
 }
 
-fn routes(operator: Operator, registry: Registry) -> Router {
+fn routes(operator: Operator, webhook: Option<Arc<Webhook>>, registry: Registry) -> Router {
     let probed = operator.clone();
     let ready = async move || {
-        if probed.cluster().is_ready() {
-            (StatusCode::OK, "ok")
-        } else {
+        if !probed.cluster().is_ready() {
             (StatusCode::SERVICE_UNAVAILABLE, "the caches are filling")
+        } else if webhook.is_some_and(|webhook| !webhook.is_ready()) {
+            (StatusCode::SERVICE_UNAVAILABLE, "the webhook's certificate is not published yet")
+        } else {
+            (StatusCode::OK, "ok")
         }
     };
     let metrics = async move || {

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use crate::{
-    Change, CloudError, Fault, ListenerSpec, Options, Problem, Protocol, Quota, Reason, Rules, Spec,
+    Change, CloudError, Fault, ListenerSpec, NodeHost, Options, Problem, Protocol, Quota, Reason, Rules,
+    Spec,
     options::{Part, Table},
 };
 
@@ -54,6 +55,8 @@ pub struct Capabilities {
     /// An owner tag is an object of its own, which takes a further call to delete after its instance.
     pub separate_owner_tags: bool,
 
+    /// Whether a node is clearly one of this product's. Other products then leave it out.
+    pub is_own_node: fn(&NodeHost) -> bool,
     /// Labels that keep a node out, besides those of Kubernetes.
     pub exclusion_labels: &'static [&'static str],
     /// Beginnings of a providerID that keep a node out.
@@ -91,6 +94,7 @@ impl Capabilities {
         reuse_needs_override: false,
         flags_reuse: false,
         separate_owner_tags: false,
+        is_own_node: |_| false,
         exclusion_labels: &[],
         excluded_provider_ids: &[],
         pool_labels: &[],
@@ -172,11 +176,18 @@ pub struct Predecessor {
     pub skip_annotation: Option<&'static str>,
     /// An annotation in which it notes the instance that it made. We go on writing it.
     pub id_annotation: Option<&'static str>,
+    /// A label in which it shows the Service's instance. Other tools select by it, so we write it too.
+    pub id_label: Option<&'static str>,
     /// The prefix of its pod readiness gate, which ends in the Service's name.
     pub readiness_gate: Option<&'static str>,
 }
 
 impl Predecessor {
-    pub const NONE: Self =
-        Self { finalizers: &[], skip_annotation: None, id_annotation: None, readiness_gate: None };
+    pub const NONE: Self = Self {
+        finalizers: &[],
+        skip_annotation: None,
+        id_annotation: None,
+        id_label: None,
+        readiness_gate: None,
+    };
 }

@@ -42,7 +42,7 @@ pub use observed::{
 pub use options::{Options, Tags};
 pub use owner_tag::{Digest, Owner, OwnerTag, Ownership, ServiceName, VendorTag};
 pub use plan::{KnownFailures, Outcome, Plan, Refusal, plan};
-pub use problem::{Problem, Reason, some_of};
+pub use problem::{Problem, Reason, grant_advice, some_of};
 pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider, Sweep};
 pub use reading::{
     Annotations, Complaint, MAX_ANNOTATIONS, MAX_LIST_ITEMS, MAX_PORTS, Policy, Reading, Rules, ServiceFacts,

@@ -68,6 +68,7 @@ reasons! {
     InstanceUnusable: "The instance or its EIP is locked, stopped or failed. See the cloud's console.",
     InstanceLost: "The instance or its address vanished, or lost its owner tag. Set `fairlead.dev/recreate-if-lost` to get a new one, with a new address.",
     PreviousOwner: "An earlier Service of this name owns the instance, as after a restore from backup. Once that one is gone, set `fairlead.dev/take-over`.",
+    Restored: "The Service was restored from another cluster, whose instances this one does not see as its own, so it gets a new address. The message names the way back.",
     VendorControlled: "The vendor's controller holds the Service. Set `fairlead.dev/take-over`; if its finalizer came back, stop that controller and remove the finalizer.",
     TakeOverBlocked: "Adopting the instance would interrupt traffic. The message lists the steps: make the Service match the cloud.",
     QuotaExceeded: "A quota is used up. The message names it and the ways out.",
@@ -124,6 +125,14 @@ pub fn some_of<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
+}
+
+/// Ends the message for a missing grant, with the line that the platform team can paste.
+pub fn grant_advice(namespace: &str, instance: impl fmt::Display) -> String {
+    let selector = format!("{{matchLabels: {{kubernetes.io/metadata.name: {namespace:?}}}}}");
+    format!(
+        "add to the provider's spec.reuse: - {{instanceIds: [\"{instance}\"], namespaceSelector: {selector}}}"
+    )
 }
 
 /// A user's text, escaped and cut short for a message.

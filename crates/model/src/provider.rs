@@ -24,6 +24,12 @@ pub trait Provider: Send + Sync {
     /// Proves the credentials, and says whose they are.
     async fn account(&self) -> CloudResult<AccountId>;
 
+    /// Proves that the provider's network exists. A provider that has none, or has read it for `account`, needs
+    /// no call.
+    async fn check_network(&self) -> CloudResult<()> {
+        Ok(())
+    }
+
     /// The summaries of all instances that bear an owner tag of this cluster.
     async fn list(&self) -> CloudResult<Vec<Instance>>;
 

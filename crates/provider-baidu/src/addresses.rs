@@ -120,6 +120,7 @@ impl Baidu {
         });
         // The BLB can be renamed, and a token must not come again with another name.
         let token = format!("{}{}", new.token, Digest::of(&[&name]));
+        let (body, token) = self.in_resource_group(body, token);
         let created: CreatedEip = self.api.call(CREATE_EIP).token(token).body(&body).fetch().await?;
         let eip = self.await_eip(&created.eip.to_string().into(), |_| true).await?;
         Ok(Effect::Address(self.address(&eip)))

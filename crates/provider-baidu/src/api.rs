@@ -34,15 +34,19 @@ pub struct Api {
 
 impl Api {
     pub fn new(connection: &Connection) -> Result<Self, SettingsError> {
-        let regional = |service| {
-            connection.endpoint_or(&format!("https://{service}.{}.baidubce.com", connection.region))
+        if connection.endpoints.private {
+            let message = "is not available for baidu-blb, which publishes no hosts for VPCs; set endpoints";
+            return Err(SettingsError::new("privateEndpoints", message));
+        }
+        let regional = |host, service| {
+            connection.endpoints.or(host, &format!("https://{service}.{}.baidubce.com", connection.region))
         };
         Ok(Self {
             client: credentials::client(connection)?,
-            blb: regional("blb")?,
-            eip: regional("eip")?,
-            tag: connection.endpoint_or("https://tag.baidubce.com")?,
-            vpc: regional("bcc")?,
+            blb: regional("blb", "blb")?,
+            eip: regional("eip", "eip")?,
+            tag: connection.endpoints.or("tag", "https://tag.baidubce.com")?,
+            vpc: regional("vpc", "bcc")?,
             resting: Mutex::default(),
         })
     }

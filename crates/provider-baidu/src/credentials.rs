@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 use bytes::Bytes;
 use fairlead_cloud_client::{
-    Action, Client, Connection, Credentials, Endpoint, KeySource, Keys, SettingsError, TemporaryKeys, wire,
+    Action, Client, Connection, Credentials, Direct, Endpoint, KeySource, Keys, SettingsError, TemporaryKeys,
+    wire,
 };
 use fairlead_model::CloudResult;
 use serde::Deserialize;
@@ -15,7 +16,7 @@ pub fn client(connection: &Connection) -> Result<Client, SettingsError> {
     match &connection.credentials {
         Credentials::Static(keys) => Ok(unsigned.with_keys(keys.clone())),
         Credentials::InstanceRole { role: None } => {
-            let metadata = connection.endpoint_or("http://169.254.169.254")?;
+            let metadata = connection.endpoints.or("metadata", "http://169.254.169.254")?;
             Ok(unsigned.with_key_source(InstanceRole { client: unsigned.clone(), metadata }))
         }
         Credentials::InstanceRole { role: Some(_) } => Err(SettingsError::new(
@@ -48,7 +49,7 @@ impl KeySource for InstanceRole {
     async fn fetch(&self) -> CloudResult<TemporaryKeys> {
         const ACTION: Action = Action::read("GetInstanceRoleKeys");
         let url = format!("{}/latest/meta-data/sts-credential", self.metadata);
-        let request = |_: &Keys| http::Request::get(&url).body(Bytes::new());
+        let request = |_: &Keys| http::Request::get(&url).extension(Direct).body(Bytes::new());
         let decode = |reply: &_| faults::check(ACTION, reply).and_then(|()| wire::json(ACTION, reply));
         let role: RoleKeys = self.client.call(ACTION, request, decode).await?;
         Ok(TemporaryKeys::new(

@@ -34,6 +34,7 @@ impl Baidu {
         let body = json!({ "vpcId": self.vpc, "subnetId": subnet, "name": name, "tags": tag_list(&tags) });
         // The provider's subnet can be edited, and a token must not come again with another.
         let token = format!("{}{}", new.token, Digest::of(&[subnet]));
+        let (body, token) = self.in_resource_group(body, token);
         let created = self.api.call(CREATE_BLB).token(token).body(&body).fetch::<BlbId>();
         let id = created.await.map_err(missing_reference)?.blb_id;
         let summary = poll("the new BLB", || async {

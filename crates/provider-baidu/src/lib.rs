@@ -35,6 +35,7 @@ use fairlead_model::{Capabilities, Layout, Predecessor, Quota};
 
 pub const BLB: Driver = Driver {
     capabilities: &CAPABILITIES,
+    hosts: &["blb", "eip", "tag", "vpc", "metadata"],
     connect: |connection| Ok(Arc::new(provider::Baidu::new(&connection)?)),
 };
 
@@ -59,6 +60,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     pod_backends: true,
     flags_reuse: true,
     separate_owner_tags: true,
+    is_own_node: |node| node.provider_id.as_ref().is_some_and(|id| id.starts_with("cce://")),
     predecessor: Predecessor {
         id_annotation: Some("service.beta.kubernetes.io/cce-load-balancer-id"),
         ..Predecessor::NONE

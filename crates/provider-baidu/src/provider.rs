@@ -7,12 +7,13 @@ use std::{
 };
 
 use async_trait::async_trait;
-use fairlead_cloud_client::{Batcher, Connection, SettingsError};
+use fairlead_cloud_client::{Batcher, Connection, SettingsError, wire::no_such_vpc};
 use fairlead_model::{
     AccountId, Address, AddressId, Backend, BackendGroup, CloudResult, Digest, Effect, Fault, Host, Instance,
     InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Provider, Registration, Spec, Step,
     Sweep,
 };
+use serde_json::Value;
 
 use crate::{
     api::Api,
@@ -30,6 +31,7 @@ pub struct Baidu {
     pub region: String,
     pub vpc: String,
     pub subnet: Option<String>,
+    resource_group: Option<String>,
     pub blbs: Listing<Blb>,
     pub eips: Listing<Eip>,
     cluster_digest: Digest,
@@ -43,10 +45,19 @@ impl Baidu {
             region: connection.region.clone(),
             vpc: connection.required_vpc()?,
             subnet: connection.subnet_ids.first().cloned(),
+            resource_group: connection.project.clone(),
             blbs: Batcher::new(usize::MAX),
             eips: Batcher::new(usize::MAX),
             cluster_digest: connection.cluster,
         })
+    }
+
+    /// Adds the provider's resource group to a create call. That can be edited, and a token must not come again
+    /// with another.
+    pub fn in_resource_group(&self, mut body: Value, token: String) -> (Value, String) {
+        let Some(group) = &self.resource_group else { return (body, token) };
+        body["resourceGroupId"] = group.as_str().into();
+        (body, Digest::of(&[&token, group]).to_string())
     }
 }
 
@@ -57,9 +68,7 @@ impl Provider for Baidu {
         match self.api.call(GET_VPC).on(&self.vpc).fetch::<VpcReply>().await {
             Ok(reply) => Ok(reply.vpc.vpc_id.into()),
             Err(error) if error.fault == Fault::NotFound => {
-                let message =
-                    format!("the account of these credentials has no {} in {}", self.vpc, self.region);
-                Err(GET_VPC.action.error(Fault::Refused, &error.code, message))
+                Err(no_such_vpc(GET_VPC.action, &self.vpc, &self.region))
             }
             Err(error) => Err(error),
         }

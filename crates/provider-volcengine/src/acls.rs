@@ -50,8 +50,10 @@ impl Clb {
     }
 
     pub(crate) async fn create_acl(&self, by: &Owner, tags: &Tags) -> CloudResult<Effect> {
-        let params =
-            self.tagged(by.owner_tag, None, tags)?.set("AclName", owner_tags::part_name(by, "sources"));
+        let params = self
+            .tagged(by.owner_tag, None, tags)?
+            .set("AclName", owner_tags::part_name(by, "sources"))
+            .maybe("ProjectName", self.project.as_ref());
         let Created { id } = self.gateway.call(api::CREATE_ACL, params).await?;
         self.await_acl(&id.as_str().into()).await?;
         Ok(Effect::Named(id))

@@ -63,6 +63,7 @@ apis! {
 
     // No rate is published for any call. The vendor's Terraform provider holds this one to 4.
     LIST_INTERFACES: Vpc Action::read("DescribeNetworkInterfaces").per_second(4.0);
+    DESCRIBE_VPC: Vpc Action::read("DescribeVpcAttributes");
     JOIN_PACKAGE: Vpc Action::write("AddBandwidthPackageIp");
     LEAVE_PACKAGE: Vpc Action::write("RemoveBandwidthPackageIp");
 }
@@ -93,11 +94,13 @@ impl Service {
         if WITH_OWN_HOSTS.contains(&region) {
             format!("https://{}.{region}.volcengineapi.com", self.name())
         } else {
-            "https://open.volcengineapi.com".to_owned()
+            SHARED_HOST.to_owned()
         }
     }
 }
 
+/// Inside a VPC, it resolves to a private address.
+pub const SHARED_HOST: &str = "https://open.volcengineapi.com";
 pub const PAGE_SIZE: usize = 100;
 
 /// A write leaves its instance busy for a moment. The client's retry waits that out, which takes
@@ -112,7 +115,8 @@ pub struct Gateway {
 
 impl Gateway {
     pub fn new(connection: &Connection) -> Result<Self, SettingsError> {
-        let endpoint = |service: Service| connection.endpoint_or(&service.host(&connection.region));
+        let endpoint =
+            |service: Service| connection.endpoints.or(service.name(), &service.host(&connection.region));
         Ok(Self {
             client: credentials::client(connection)?,
             region: connection.region.clone(),

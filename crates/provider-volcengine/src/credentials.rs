@@ -15,7 +15,7 @@ use http::{Method, Request};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use crate::reply;
+use crate::{api::SHARED_HOST, reply};
 
 /// A client that signs with the configured credentials.
 pub fn client(connection: &Connection) -> Result<Client, SettingsError> {
@@ -24,11 +24,13 @@ pub fn client(connection: &Connection) -> Result<Client, SettingsError> {
         Credentials::Static(keys) => client.with_keys(keys),
         // The role's trust policy names the identity provider; the call does not.
         Credentials::WorkloadIdentity { role, token_file, identity_provider: _ } => {
-            let sts = connection.endpoint_or("https://sts.volcengineapi.com")?;
+            let host =
+                if connection.endpoints.private { SHARED_HOST } else { "https://sts.volcengineapi.com" };
+            let sts = connection.endpoints.or("sts", host)?;
             connection.client.with_key_source(WorkloadIdentity { client, sts, role, token_file })
         }
         Credentials::InstanceRole { role } => {
-            let metadata = connection.endpoint_or("http://100.96.0.96")?;
+            let metadata = connection.endpoints.or("metadata", "http://100.96.0.96")?;
             connection.client.with_key_source(InstanceRole { client, metadata, role })
         }
     })

@@ -2,8 +2,8 @@
 
 use fairlead_cloud_client::{poll, wire::Params};
 use fairlead_model::{
-    CloudResult, Effect, Exposure, Fault, Instance, InstanceId, InstanceState, NewInstance, Options, Owner,
-    options::Part,
+    CloudResult, Digest, Effect, Exposure, Fault, Instance, InstanceId, InstanceState, NewInstance, Options,
+    Owner, options::Part,
 };
 
 use crate::{
@@ -26,6 +26,11 @@ impl Clb {
         let applies = |(field, value): &(&str, &str)| {
             !value.is_empty() && (new.exposure == Exposure::Public || !field.starts_with(EIP_FIELDS))
         };
+        // The provider's project can be edited, and a token must not come again with another.
+        let token = match &self.project {
+            Some(project) => Digest::of(&[&new.token, project]).to_string(),
+            None => new.token.clone(),
+        };
         let params = self
             .tagged(new.owner_tag, None, &new.tags)?
             .all(TABLE.fields(Part::Instance, &new.options).filter(applies))
@@ -34,7 +39,8 @@ impl Clb {
             .set("VpcId", &self.vpc)
             .set("SubnetId", subnet)
             .set("LoadBalancerName", name)
-            .set("ClientToken", &new.token);
+            .maybe("ProjectName", self.project.as_ref())
+            .set("ClientToken", token);
         let Some(id) = self.gateway.call::<Ordered>(api::CREATE_INSTANCE, params).await?.id else {
             return Err(action.error(
                 Fault::Conflict,

@@ -22,14 +22,18 @@ use std::{
 };
 
 use async_trait::async_trait;
-use fairlead_cloud_client::{Batcher, Connection, Driver, LookupCache, SettingsError, wire::Params};
+use fairlead_cloud_client::{
+    Batcher, Connection, Driver, LookupCache, SettingsError,
+    wire::{Params, no_such_vpc},
+};
 use fairlead_model::{
     AccountId, Acl, Backend, BackendGroup, Capabilities, CloudResult, Digest, Effect, Host, Instance,
     InstanceId, Layout, Listener, Located, Observed, Owner, OwnerTag, Ownership, Predecessor, Provider,
     Registration, Reuse, Server, Spec, Step, Sweep,
 };
 
-pub const CLB: Driver = Driver { capabilities: &CAPABILITIES, connect };
+pub const CLB: Driver =
+    Driver { capabilities: &CAPABILITIES, hosts: &["clb", "vpc", "sts", "metadata"], connect };
 
 static CAPABILITIES: Capabilities = Capabilities {
     name: "volcengine-clb",
@@ -44,8 +48,10 @@ static CAPABILITIES: Capabilities = Capabilities {
     acl_entries: 300,
     tags: true,
     pod_backends: true,
+    is_own_node: |node| node.provider_id.as_ref().is_some_and(|id| id.starts_with("volcengine://")),
     predecessor: Predecessor {
         finalizers: &["service.kubernetes.io/load-balancer-cleanup"],
+        id_label: Some("service.beta.kubernetes.io/volcengine-loadbalancer-id"),
         ..Predecessor::NONE
     },
     ..Capabilities::PLAIN
@@ -56,6 +62,7 @@ struct Clb {
     cluster: Digest,
     vpc: String,
     default_subnet: Option<String>,
+    project: Option<String>,
     summaries_by_id: Batcher<InstanceId, Instance>,
     acl_reads: Batcher<(), Vec<wire::Acl>>,
     tenancies: LookupCache<locate::Tenancy, Server>,
@@ -68,6 +75,7 @@ fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
         cluster: connection.cluster,
         vpc: connection.required_vpc()?,
         default_subnet: connection.subnet_ids.into_iter().next(),
+        project: connection.project,
         summaries_by_id: Batcher::new(IDS_PER_LISTING),
         acl_reads: Batcher::new(usize::MAX),
         tenancies: LookupCache::default(),
@@ -79,6 +87,15 @@ impl Provider for Clb {
     async fn account(&self) -> CloudResult<AccountId> {
         let caller: wire::Caller = self.gateway.call(api::CALLER, Params::new()).await?;
         Ok(caller.account_id.into())
+    }
+
+    async fn check_network(&self) -> CloudResult<()> {
+        match self.gateway.send(api::DESCRIBE_VPC, Params::new().set("VpcId", &self.vpc)).await {
+            Err(error) if error.code == "InvalidVpc.NotFound" => {
+                Err(no_such_vpc(api::DESCRIBE_VPC.action(), &self.vpc, &self.gateway.region))
+            }
+            result => result,
+        }
     }
 
     async fn list(&self) -> CloudResult<Vec<Instance>> {

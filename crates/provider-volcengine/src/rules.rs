@@ -161,14 +161,7 @@ fn health_checks(rules: &mut Rules<'_>) {
 /// A listener has one ACL setting: the user's, or the one that enforces the source ranges.
 fn access_control(rules: &mut Rules<'_>) {
     let spec = rules.spec_mut();
-    if spec.source_ranges.is_empty() {
-        return;
-    }
-    if spec.listeners.iter().any(|listener| is(&listener.options, ACL_STATUS, "on")) {
-        return rules.refuse(ACL_STATUS, "\"on\" cannot be combined with spec.loadBalancerSourceRanges");
-    }
-    let turned_off = spec.listeners.iter_mut().filter_map(|listener| listener.options.remove(ACL_STATUS));
-    if turned_off.count() > 0 {
-        rules.warn(ACL_STATUS, "has no effect: an ACL enforces spec.loadBalancerSourceRanges");
+    if !spec.source_ranges.is_empty() {
+        rules.own_acls_beside_source_ranges(ACL_STATUS, listener_traits);
     }
 }

@@ -1,7 +1,5 @@
 //! Bindings that a person writes, and the guides that show them.
 
-use std::fs;
-
 use anyhow::Result;
 use fairlead_e2e::{Testbed, repository, traffic};
 use fairlead_emulator::Cloud::AlibabaSlb;
@@ -68,15 +66,10 @@ async fn the_api_server_refuses_what_no_binding_may_be() -> Result<()> {
 /// The manifests of a guide, with the testbed's IDs in place of the examples.
 fn manifests(bed: &Testbed, guide: &str) -> Result<Vec<String>> {
     let instance = bed.cloud.snapshot().instances.remove(0);
-    let text = fs::read_to_string(repository(&format!("docs/guides/{guide}.md")))?
-        .replace("lb-1", &instance.id)
-        .replace("rsp-1", &instance.groups[0].id)
-        .replace("hangzhou", "slb");
-    Ok(text
-        .split("```yaml\n")
-        .skip(1)
-        .filter_map(|rest| Some(rest.split_once("```")?.0.to_owned()))
-        .collect())
+    let fill_in = |text: &String| {
+        text.replace("lb-1", &instance.id).replace("rsp-1", &instance.groups[0].id).replace("hangzhou", "slb")
+    };
+    Ok(crate::guides::blocks(guide)?.iter().map(fill_in).collect())
 }
 
 /// An instance with a listener and an empty backend group, as Terraform would make it. Returns its address.

@@ -1,9 +1,11 @@
-//! The Helm chart on the real API server. Nothing runs its Pods, so the binary runs beside it, as they would.
+//! The Helm chart on the real API server.
 
 use std::{collections::BTreeSet, fs};
 
 use anyhow::{Result, ensure};
-use fairlead_e2e::{CommandError, ControlPlane, Kubectl, Operator, Testbed, eventually, repository, traffic};
+use fairlead_e2e::{
+    ControlPlane, Kubectl, Operator, Release, Testbed, eventually, helm, repository, traffic,
+};
 use fairlead_emulator::{Cloud, Settings};
 use fairlead_sim::{Json, NAMESPACE, POOL, Site};
 use serde_json::{Value, json};
@@ -12,44 +14,34 @@ fn path(name: &str) -> String {
     repository(name).display().to_string()
 }
 
-async fn helm(admin: &Kubectl, command: &str, flags: &[&str]) -> Result<String, CommandError> {
-    admin.in_namespace(NAMESPACE).helm(&[&[command, "fairlead", &path("config/chart")], flags].concat()).await
-}
-
 async fn pod_spec(admin: &Kubectl) -> Result<Value> {
     let mut deployment: Value = admin.in_namespace(NAMESPACE).get(&["deployment", "fairlead"]).await?;
     Ok(deployment["spec"]["template"]["spec"].take())
 }
 
-/// Installs a platform's values with only their blanks filled in, and runs the Pod's command as the Pod's user.
+/// Installs a platform's values with only their blanks filled in.
 async fn install(platform: &str, cloud: Cloud, flags: &[&str]) -> Result<(Testbed, Operator)> {
-    let (bed, site) = (Testbed::empty(Settings::default()).await?, Site::of(cloud));
-    bed.cloud.add_vpc(site.network());
-    let mut blanks = bed.provider(cloud)["spec"].take();
-    for preset in ["type", "credentials", "classless", "classes"] {
-        blanks.put(preset, Value::Null);
-    }
-    let blanks = json!({"providers": {site.provider: blanks}}).to_string();
-    let blanks = bed.plane.folder().write("values.json", blanks)?.display().to_string();
-    let values = ["--values", &path(&format!("config/values/{platform}.yaml")), "--values", &blanks];
+    let (bed, values) =
+        (Testbed::empty(Settings::default()).await?, format!("config/values/{platform}.yaml"));
     let unfilled =
-        helm(bed.plane.admin(), "install", &values[..2]).await.expect_err("it has blanks").to_string();
-    assert!(unfilled.contains(&format!("/providers/{}/region", site.provider)), "{unfilled}");
-    helm(bed.plane.admin(), "install", &[&values, flags].concat()).await?;
+        helm(bed.plane.admin(), "install", &["--values", &path(&values)]).await.expect_err("it has blanks");
+    assert!(
+        unfilled.to_string().contains(&format!("/providers/{}/region", Site::of(cloud).provider)),
+        "{unfilled}"
+    );
+    let operator = Release::install(&bed, cloud, &repository(&values), flags).await?.start(&bed).await?;
 
-    let pod = pod_spec(bed.plane.admin()).await?;
-    let args = pod["containers"][0]["args"].items().iter().skip(1).map(Json::text);
-    let args: Vec<_> = args.chain(["--leader-elect"]).collect();
-    let user = bed.plane.service_account(NAMESPACE, pod["serviceAccountName"].text()).await?;
-    let operator = Operator::start(&user, &args, &bed.plane.folder().join("fairlead.log")).await?;
+    let spec = &bed.object("lbprovider", Site::of(cloud).provider).await?["spec"];
+    assert_eq!(
+        [&spec["classless"], &spec["classes"], &spec["reuse"]],
+        [&Value::Null, &Value::Null, &json!([])]
+    );
     Ok((bed, operator))
 }
 
 /// Serves a manifest that knows nothing of Fairlead, follows an edit and cleans up, and is refused nothing.
 async fn serves_and_cleans_up(bed: &Testbed, cloud: Cloud, scheduler: &str) -> Result<()> {
-    let service = Testbed::service(cloud, "web").tcp(8080).vendor("scheduler", scheduler);
-    let service =
-        if Site::of(cloud).is_edge() { service.class("alibabacloud.com/elb") } else { service.classless() };
+    let service = Testbed::service(cloud, "web").tcp(8080).vendor("scheduler", scheduler).classless();
     bed.apply(service.clone()).await?;
     traffic::until_answered_by(bed.until_ready("web").await?, &["n1/web"]).await?;
     bed.until_event("web", "Ready").await?;
@@ -92,10 +84,10 @@ async fn the_values_for_ack_edge_serve_the_vendors_manifests_without_yurt_manage
 
 #[tokio::test]
 async fn the_values_for_ack_edge_serve_the_pool_services_of_yurt_manager() -> Result<()> {
-    const CLASS: &str = "alibabacloud.com/elb";
+    const CLASS: &str = "fairlead.dev/elb";
     let (bed, _operator) = install("ack-edge", Cloud::AlibabaElb, &[]).await?;
     bed.add_pool(POOL, Cloud::AlibabaElb, &["n1"]).await?;
-    bed.apply(Testbed::service(Cloud::AlibabaElb, "web").tcp(8080).class(CLASS)).await?;
+    bed.apply(Testbed::service(Cloud::AlibabaElb, "web").tcp(8080).classless()).await?;
     let service = bed.object("service", "web").await?;
     let name = format!("web-{POOL}");
     let labels = json!({
@@ -163,6 +155,7 @@ async fn values_are_checked_and_reach_the_pod_which_may_do_little() -> Result<()
         ("--set=replica=3", "'replica' not allowed"),
         ("--set=admission.action=Block", "/admission/action"),
         ("--set=resync=600", "/resync"),
+        ("--set=webhook.enabled=false,providers.slb.assignClass=true", "needs webhook.enabled"),
         ("--set=providers.slb.credentials.secretRef.name=keys", "set exactly one source"),
         (&keyless("blb", "baidu-blb", json!({"role": "r"})), "baidu-blb has no workload identity"),
         (&keyless("v", "volcengine-clb", json!({"role": "r", "token": "slb"})), "for another vendor"),
@@ -198,6 +191,7 @@ async fn values_are_checked_and_reach_the_pod_which_may_do_little() -> Result<()
         "delete service kubernetes",
         "delete lbprovider slb",
         "get crds",
+        "get mutatingwebhookconfigurations",
         "create secret generic new --namespace=fairlead-system",
     ] {
         let refusal = operator.run(&command.split(' ').collect::<Vec<_>>()).await.unwrap_err().to_string();

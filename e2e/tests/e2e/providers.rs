@@ -50,6 +50,13 @@ async fn trouble_with_credentials_shows_on_the_provider_and_rotation_needs_no_re
 #[tokio::test]
 async fn the_api_server_guards_a_provider_and_its_services_hold_it() -> Result<()> {
     let bed = Testbed::on(AlibabaSlb).await?;
+    // Until the provider has connected, its VPC can be corrected.
+    for vpc in ["vpc-typo", "vpc-slb"] {
+        bed.patch("lbprovider slb", json!({"spec": {"network": {"vpcId": vpc}}})).await?;
+    }
+    let mut operator = bed.operator(&[]).await?;
+    bed.until_reason("lbprovider", "slb", "Ready").await?;
+    operator.terminate().await?;
     for (spec, complaint) in [
         (json!({"type": "baidu-blb"}), "type is immutable"),
         (json!({"region": "cn-beijing"}), "region is immutable"),
@@ -106,5 +113,29 @@ async fn an_endless_reply_is_cut_off() -> Result<()> {
             .await?
             .contains("longer than 16777216 bytes")
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_metadata_service_is_asked_past_the_proxy() -> Result<()> {
+    let bed = Testbed::empty(fairlead_emulator::Settings::default()).await?;
+    bed.cloud.add_vpc(fairlead_sim::Site::of(AlibabaSlb).network());
+    bed.cloud.add_role(fairlead_emulator::Role::instance("worker"));
+    let mut provider = bed.provider(AlibabaSlb);
+    provider["spec"]["credentials"] = json!({"instanceRole": {}});
+    provider["spec"]["endpoint"] = bed.endpoint.url().replace("127.0.0.1", "localhost").into();
+    provider["spec"]["endpoints"] = json!({"metadata": bed.endpoint.url()});
+    bed.apply_all([provider]).await?;
+
+    // Nothing listens at the proxy's address, and only the name of the cloud's API is exempt from it.
+    let proxy = fairlead_e2e::ReservedPort::on_loopback()?;
+    let plan = async |exempt| {
+        let mut plan = tokio::process::Command::new(fairlead_e2e::programs::built("fairlead")?);
+        plan.arg("plan").env("KUBECONFIG", bed.plane.kubeconfig());
+        plan.env("HTTP_PROXY", format!("http://{}", proxy.address())).env("NO_PROXY", exempt);
+        anyhow::Ok(String::from_utf8(plan.output().await?.stdout)?)
+    };
+    assert!(plan("localhost").await?.contains("the cloud accepts the credentials"));
+    assert!(plan("example.com").await?.contains("CloudUnavailable: GetCallerIdentity"));
     Ok(())
 }

@@ -55,6 +55,7 @@ impl Installation {
         let shop = cluster.admin().create_namespace("shop").await?;
 
         let mut provider = SITE.provider_spec();
+        provider.put("classless", Value::Null);
         provider["endpoint"] = endpoint.url().into();
         // Under `VIP`, kube-proxy would take the test's requests straight to a Pod, past the emulator.
         provider["defaults"] = json!({"fairlead.dev/ip-mode": "Proxy"});
@@ -69,7 +70,14 @@ impl Installation {
             .map(|path| path.display().to_string());
         self.system.helm(&[command, "fairlead", &chart, "--values", &ack, "--values", &own]).await?;
         self.system.until_rolled_out("deployment/fairlead").await?;
-        eventually("a Pod leads", || self.leader()).await.map(drop)
+        eventually("a Pod leads", || self.leader()).await?;
+        eventually("the webhook answers", || self.try_new_service()).await.map(drop)
+    }
+
+    /// The class that a new LoadBalancer Service would be stored with.
+    pub async fn try_new_service(&self) -> Result<String> {
+        let create = "create service loadbalancer probe --tcp=80 --dry-run=server -o jsonpath={.spec.loadBalancerClass}";
+        Ok(self.shop.run(&create.split(' ').collect::<Vec<_>>()).await?)
     }
 
     /// `helm uninstall`, until the Pods are gone.
@@ -77,6 +85,7 @@ impl Installation {
         self.system.helm(&["uninstall", "fairlead"]).await?;
         eventually("the operator's Pods are gone", async || {
             ensure!(pods(&self.system).await?.is_empty());
+            ensure!(self.try_new_service().await?.is_empty());
             Ok(())
         })
         .await

@@ -6,6 +6,7 @@ mod installation;
 mod monitoring;
 mod operations;
 mod rollouts;
+mod webhook;
 
 use anyhow::{Result, ensure};
 use tokio::process::Command;

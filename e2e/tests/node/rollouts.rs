@@ -8,7 +8,10 @@ use fairlead_emulator::{Effect, Fault, Role};
 use fairlead_sim::Json;
 use serde_json::{Value, json};
 
-use crate::installation::{Installation, SITE, deployment, pods, service};
+use crate::{
+    installation::{Installation, SITE, deployment, pods, service},
+    webhook,
+};
 
 const DRAIN_SECONDS: u64 = 8;
 const REGISTRATION: Duration = Duration::from_secs(DRAIN_SECONDS + 3);
@@ -29,6 +32,7 @@ async fn an_operator_with_no_stored_key_rolls_gated_pods_without_losing_a_reques
     let identity = json!({"role": ROLE, "identityProvider": "acs:ram::1:oidc-provider/cluster"});
     site.values["providers"][SITE.provider]["credentials"] =
         json!({"secretRef": null, "workloadIdentity": identity});
+    site.values["webhook"] = json!({"certificateLife": "24s"});
     site.helm("install").await?;
     trust_the_operators_token(&site).await?;
 
@@ -56,9 +60,29 @@ async fn an_operator_with_no_stored_key_rolls_gated_pods_without_losing_a_reques
             println!("{name}: {}", outcome.expect_err("without a gate, some requests fail"));
         }
     }
+    the_webhook_adds_the_gate_that_a_template_lacks(&site).await?;
     gates_open_on_other_kinds_of_service(&site).await?;
     let log = site.log().await?;
     assert!(!log.contains("is forbidden"), "{log}");
+    webhook::only_new_load_balancers_wait_for_the_operator(&site).await
+}
+
+/// The Deployment that has just lost requests rolls out again, while the webhook's certificates are replaced.
+async fn the_webhook_adds_the_gate_that_a_template_lacks(site: &Installation) -> Result<()> {
+    site.shop.run(&["label", "namespace", "shop", "fairlead.dev/readiness-gates=inject"]).await?;
+    let slow =
+        site.cloud.inject(Fault::new(Effect::Latency(REGISTRATION)).action("AddVServerGroupBackendServers"));
+    let load = Load::start(vec![site.until_ready(APPS.len()).await?[2]]);
+    site.shop.run(&["rollout", "restart", "deployment/ungated"]).await?;
+    tokio::try_join!(until_rolled_out(site), webhook::answers_while_its_certificates_are_replaced(site))?;
+    site.cloud.clear_fault(slow);
+    println!("injected: 0 of {} requests failed", load.finish_without_failure(REQUESTS).await?);
+    for pod in pods(&site.shop).await?.iter().filter(|pod| pod.name().starts_with("ungated")) {
+        assert_eq!(
+            pod["spec"]["readinessGates"],
+            json!([{"conditionType": "readiness.fairlead.dev/ungated"}])
+        );
+    }
     Ok(())
 }
 

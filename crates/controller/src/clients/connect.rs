@@ -23,16 +23,17 @@ impl Clients {
         let secret = secret.and_then(|secret| {
             self.cluster.secrets.get(&ObjectKey::new(&self.cluster.config.namespace, &secret.name))
         });
-        let ProviderSpec { kind, region, network, credentials, endpoint, vendor_cluster_id, limits, .. } =
-            spec.clone();
         let spec = ProviderSpec {
-            kind,
-            region,
-            network,
-            credentials,
-            endpoint,
-            vendor_cluster_id,
-            limits,
+            kind: spec.kind.clone(),
+            region: spec.region.clone(),
+            network: spec.network.clone(),
+            credentials: spec.credentials.clone(),
+            endpoint: spec.endpoint.clone(),
+            endpoints: spec.endpoints.clone(),
+            private_endpoints: spec.private_endpoints,
+            project: spec.project.clone(),
+            vendor_cluster_id: spec.vendor_cluster_id.clone(),
+            limits: spec.limits.clone(),
             ..ProviderSpec::default()
         };
         Basis { spec, secret }
@@ -59,6 +60,11 @@ impl Clients {
             );
             return Err(Reason::WrongAccount.because(message));
         }
+        // Only before the first binding, while the VPC can still be corrected. Later, a failure here would just
+        // stop backends from following.
+        if !provider.has_connected() && !self.cluster.uses_provider(&provider.name_any()) {
+            cloud.check_network().await.map_err(|error| capabilities.explain(&error))?;
+        }
         let same_account = old.filter(|old| old.account == account);
         let (inventory, tagged_resources) =
             same_account.map(|old| (old.inventory.clone(), old.tagged_resources.clone())).unwrap_or_default();
@@ -84,7 +90,7 @@ impl Clients {
     fn connect(&self, provider: &LoadBalancerProvider, basis: &Basis) -> Result<Arc<dyn Provider>, Problem> {
         let (name, spec) = (provider.name_any(), &provider.spec);
         let driver = settings::driver(self.drivers, spec).map_err(|error| invalid(&error))?;
-        if let Some(flaw) = settings::flaws(spec).first() {
+        if let Some(flaw) = settings::flaws(spec, Some(driver)).first() {
             return Err(invalid(flaw));
         }
         let limits = spec.limits.clone().unwrap_or_default();

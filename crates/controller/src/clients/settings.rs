@@ -6,8 +6,8 @@ use std::{path::Path, sync::Arc};
 use async_trait::async_trait;
 use fairlead_api::ProviderSpec;
 use fairlead_cloud_client::{
-    CallMetrics, Client, Connection, Credentials, Driver, Endpoint, Keys, Rates, Request, Response,
-    SettingsError, Transport, TransportError,
+    CallMetrics, Client, Connection, Credentials, Driver, Endpoint, Endpoints, Keys, Rates, Request,
+    Response, SettingsError, Transport, TransportError,
 };
 use prometheus::Registry;
 
@@ -17,8 +17,9 @@ const LEAST_RATE: f64 = 0.1;
 
 /// All that is wrong with the settings and shows without a Secret or a call.
 pub fn settings_flaws(drivers: &'static [Driver], spec: &ProviderSpec) -> Result<Vec<SettingsError>, Error> {
-    let mut found = flaws(spec);
-    match driver(drivers, spec) {
+    let driver = driver(drivers, spec);
+    let mut found = flaws(spec, driver.as_ref().ok().copied());
+    match driver {
         Err(error) => found.push(error),
         Ok(driver) if found.is_empty() => {
             let client = Client::new(
@@ -55,8 +56,8 @@ pub fn driver(drivers: &'static [Driver], spec: &ProviderSpec) -> Result<&'stati
     })
 }
 
-/// The mistakes that can be found without knowing the cloud.
-pub(super) fn flaws(spec: &ProviderSpec) -> Vec<SettingsError> {
+/// The mistakes that can be found without building a client.
+pub(super) fn flaws(spec: &ProviderSpec, driver: Option<&Driver>) -> Vec<SettingsError> {
     let mut flaws = Vec::new();
     let given = &spec.credentials;
     let sources =
@@ -74,7 +75,16 @@ pub(super) fn flaws(spec: &ProviderSpec) -> Vec<SettingsError> {
             format!("{:?} is not allowed; allowed: lower-case letters, digits and dashes", spec.region);
         flaws.push(SettingsError::new("region", message));
     }
-    flaws.extend(spec.endpoint.as_ref().and_then(|url| url.parse::<Endpoint>().err()));
+    flaws.extend(endpoints(spec).err());
+    if let Some(Driver { hosts, .. }) = driver {
+        for host in spec.endpoints.keys().filter(|host| !hosts.contains(&host.as_str())) {
+            let message = format!("{host:?} is not allowed; allowed: {}", hosts.join(", "));
+            flaws.push(SettingsError::new("endpoints", message));
+        }
+    }
+    if spec.project.as_ref().is_some_and(|project| project.trim().is_empty()) {
+        flaws.push(SettingsError::new("project", "must not be empty"));
+    }
     let limits = spec.limits.clone().unwrap_or_default();
     if limits.calls_per_second.is_some_and(|rate| rate < LEAST_RATE) {
         flaws.push(SettingsError::new("limits.callsPerSecond", format!("must be at least {LEAST_RATE}")));
@@ -86,6 +96,18 @@ pub(super) fn flaws(spec: &ProviderSpec) -> Vec<SettingsError> {
         ));
     }
     flaws
+}
+
+fn endpoints(spec: &ProviderSpec) -> Result<Endpoints, SettingsError> {
+    let single = spec.endpoints.iter().map(|(host, url)| match url.parse::<Endpoint>() {
+        Ok(endpoint) => Ok((host.clone(), endpoint)),
+        Err(error) => Err(SettingsError::new("endpoints", format!("{host:?} {}", error.message))),
+    });
+    Ok(Endpoints {
+        single: single.collect::<Result<_, _>>()?,
+        all: spec.endpoint.as_deref().map(str::parse).transpose()?,
+        private: spec.private_endpoints,
+    })
 }
 
 /// With no role, the keys are blank: a Secret has the real ones.
@@ -117,7 +139,8 @@ pub(super) fn connection(
         region: spec.region.clone(),
         vpc_id: spec.network.as_ref().map(|network| network.vpc_id.clone()),
         subnet_ids: spec.network.as_ref().map(|network| network.subnet_ids.clone()).unwrap_or_default(),
-        endpoint: spec.endpoint.as_deref().map(str::parse).transpose()?,
+        project: spec.project.clone(),
+        endpoints: endpoints(spec)?,
         credentials,
         client,
     })

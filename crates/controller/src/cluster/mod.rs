@@ -23,7 +23,7 @@ use k8s_openapi::api::core::v1::Service;
 pub use keys::{Index, InstanceKey, ObjectKey};
 use kube::{Client, ResourceExt};
 pub use pools::{Pools, pool_ingress, pool_resource, pool_service_key, serves};
-pub use requests::{Writable, list, request};
+pub use requests::{Writable, list, patch_params, request};
 pub use service::{ServiceView, service_facts, source_hash, users_annotations};
 pub use store::{Cached, Change, Store};
 use tokio::time::sleep;

@@ -75,6 +75,11 @@ fn post_params() -> PostParams {
     PostParams { field_manager: Some(names::MANAGER.into()), ..PostParams::default() }
 }
 
+/// The webhook leaves this field manager's edits to a Service as they are.
+pub fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(names::MANAGER.into()), ..PatchParams::default() }
+}
+
 impl Cluster {
     /// Reads from the API server, not the cache. Many passes may do so at once, so concurrency is limited.
     pub async fn read_live<K: Clone + DeserializeOwned + Debug>(
@@ -135,7 +140,7 @@ impl Cluster {
     /// A merge patch, for objects of which we know only a part.
     pub async fn patch<K: Writable>(&self, object: &K, mut patch: Value) -> Result<K, Error> {
         patch["metadata"]["resourceVersion"] = object.resource_version().into();
-        let (api, name, params) = (self.api_of(object), object.name_any(), PatchParams::default());
+        let (api, name, params) = (self.api_of(object), object.name_any(), patch_params());
         let result = if patch.get("status").is_some() {
             request("update a status", api.patch_status(&name, &params, &Patch::Merge(patch))).await
         } else {

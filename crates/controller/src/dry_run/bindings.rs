@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fairlead_api::{LoadBalancerBinding, names};
 use fairlead_cloud_client::Driver;
+use fairlead_model::IpMode;
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 
@@ -11,8 +12,9 @@ use super::BindingReport;
 use crate::{
     Error,
     cluster::{Cluster, ObjectKey, ServiceView},
+    conditions::joined,
     load_balancer::{persons_assignment, provider_of},
-    projection::{DesiredBinding, Surroundings, project},
+    projection::{Choice, DesiredBinding, Surroundings, choose_for_new, project},
 };
 
 /// A line of the report, with its binding if it would have one.
@@ -55,6 +57,7 @@ fn assigned(
 
 fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) -> Result<Vec<Entry>, Error> {
     let around = once_installed(Surroundings::of(service, cluster, drivers)?);
+    let service = &with_assigned_class(service, &around);
     let mut projection = project(service, &around);
     // Where the vendor's controller sets no finalizer, a published address is the sign that it serves the
     // Service.
@@ -68,11 +71,15 @@ fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) 
         is_vendors(it) && it.spec.as_ref().is_none_or(|spec| !spec.load_balancer.take_over)
     };
     // People use a dry run to see what a take-over would do, so plan as if the Service asked for one.
-    let assumes_take_over = projection.bindings.iter().any(is_unasked);
-    if assumes_take_over {
+    let mut assumes_take_over = false;
+    if projection.bindings.iter().any(is_unasked) || (projection.bindings.is_empty() && service.is_live()) {
         let mut asking = service.clone();
         asking.annotations_mut().insert(names::TAKE_OVER.into(), "true".into());
-        projection = project(&asking, &around);
+        let asked = project(&asking, &around);
+        assumes_take_over = asked.bindings.iter().any(is_vendors);
+        if assumes_take_over {
+            projection = asked;
+        }
     }
     let key = ObjectKey::of(&service.metadata);
     let title = |pool| LoadBalancerBinding::title_for(&key.namespace, &key.name, pool);
@@ -97,17 +104,38 @@ fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) 
             title: title(desired.target.pool.as_deref()),
             takes_over: is_vendors(desired) || desired.is_held_by_vendor,
             problems: Vec::from_iter(desired.problem.clone().filter(|_| binding.is_none())),
-            warning: desired
-                .warning
-                .clone()
-                .into_iter()
-                .chain(advice)
-                .reduce(|all, one| format!("{all}; {one}")),
+            warning: joined(
+                [&desired.warning, &ip_mode_change(service, desired), &advice].into_iter().flatten(),
+            ),
             ..BindingReport::default()
         };
         entries.push((report, binding));
     }
     Ok(entries)
+}
+
+/// A Service that is only in a file has not passed the webhook yet.
+fn with_assigned_class(service: &Service, around: &Surroundings) -> Service {
+    let mut service = service.clone();
+    if service.metadata.resource_version.is_none()
+        && service.is_load_balancer()
+        && service.class().is_none()
+        && let Choice::Provider(name) =
+            choose_for_new(around.drivers, &around.providers, Some(&around.namespace.labels), &service)
+    {
+        service.spec.get_or_insert_default().load_balancer_class =
+            Some(format!("{}{name}", names::CLASS_PREFIX));
+    }
+    service
+}
+
+/// No step in the cloud shows this change, but clients inside the cluster would notice it.
+fn ip_mode_change(service: &Service, desired: &DesiredBinding) -> Option<String> {
+    let becomes_proxy = desired.spec.as_ref()?.load_balancer.publish.ip_mode == IpMode::Proxy;
+    let is_vip = service.ingress().iter().any(|it| it.ip.is_some() && it.ip_mode.as_deref() != Some("Proxy"));
+    let warning = "the ipMode changes from VIP to Proxy, so clients inside the cluster will pass the load balancer; \
+                   to keep it, set fairlead.dev/ip-mode to VIP";
+    (becomes_proxy && is_vip).then(|| warning.to_owned())
 }
 
 /// The surroundings as they would be with the operator running: the CRDs installed, the providers connected,

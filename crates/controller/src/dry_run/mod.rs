@@ -19,6 +19,7 @@ use crate::{
     Error,
     clients::Clients,
     cluster::{Cluster, InstanceKey},
+    conditions::joined,
     load_balancer::{self, AdmittedBinding, Life, Planned},
     orphans::Orphans,
     provider,
@@ -176,6 +177,7 @@ impl DryRun {
 
     async fn fill_in(&self, report: &mut BindingReport, binding: &AdmittedBinding, planned: Planned) {
         report.instance = planned.outcome.found.or(report.instance.take());
+        report.warning = joined(report.warning.iter().chain(&planned.outcome.warnings));
         report.steps = planned.withheld;
         report.problems.extend(planned.problem);
         report.vendor_clusters.extend(planned.outcome.vendor_cluster);

@@ -59,6 +59,7 @@ impl Candidate {
 
 /// The cluster as one binding sees it.
 pub struct BackendSelector<'a> {
+    pub drivers: &'a [fairlead_cloud_client::Driver],
     pub capabilities: &'a Capabilities,
     pub spec: &'a Spec,
     pub pool: Option<&'a str>,
@@ -281,8 +282,11 @@ impl<'a> BackendSelector<'a> {
         let provider_id = node.host.provider_id.as_deref().unwrap_or_default();
         let foreign =
             self.capabilities.excluded_provider_ids.iter().any(|start| provider_id.starts_with(start));
+        let is_another_products = !(self.capabilities.is_own_node)(&node.host)
+            && self.drivers.iter().any(|driver| (driver.capabilities.is_own_node)(&node.host));
         !(excluded
             || foreign
+            || is_another_products
             || is_virtual(node)
             || node.in_transit
             || (node.cordoned && rule.remove_cordoned))

@@ -77,6 +77,7 @@ impl Pass<'_> {
         for binding in self.bindings.clone() {
             let slices = self.controller.cluster.slices_of(&binding.service());
             let selector = BackendSelector {
+                drivers: self.controller.clients.drivers,
                 capabilities: self.client.capabilities,
                 spec: &binding.spec,
                 pool: binding.owner.pool.as_deref(),

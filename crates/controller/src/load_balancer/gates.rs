@@ -110,9 +110,8 @@ impl Pass<'_> {
         let prefixes = [Some(names::GATE_PREFIX), self.client.capabilities.predecessor.readiness_gate];
         let ours: Vec<_> =
             prefixes.into_iter().flatten().map(|prefix| format!("{prefix}{}", service.name)).collect();
-        let unready = selector
-            .endpoints()
-            .filter(|endpoint| endpoint.pod_is_unready && binding.life.goal() != Goal::Leave);
+        let has_a_say = binding.life.goal() != Goal::Leave || self.is_the_last_to_leave(binding);
+        let unready = selector.endpoints().filter(|endpoint| endpoint.pod_is_unready && has_a_say);
         let unready: Vec<_> = unready
             .filter_map(|endpoint| Some((endpoint.pod.clone()?, endpoint.ip, endpoint.node.clone())))
             .collect();
@@ -152,7 +151,7 @@ impl Pass<'_> {
             };
             gates.await_pod(&pod);
             declared.retain(|gate| !holds(gate));
-            if !holds("ContainersReady") && binding.life.goal() != Goal::Release {
+            if !holds("ContainersReady") && binding.life.goal().stays() {
                 gates.pending += usize::from(!declared.is_empty());
                 continue;
             }
@@ -170,6 +169,12 @@ impl Pass<'_> {
         }
         self.memory.gates.registered.extend(gated.iter().cloned());
         Ok(gated)
+    }
+
+    /// Once a Service has no binding, nothing would open its pods' gates, and they would never be ready.
+    fn is_the_last_to_leave(&self, binding: &AdmittedBinding) -> bool {
+        let bindings = self.controller.cluster.bindings_of(&binding.service());
+        bindings.iter().all(|it| it.is_terminating() || it.is_finished())
     }
 
     /// Opens the gates of the pods that now get traffic, for the bindings that have no step left in `plan`. The
@@ -220,7 +225,7 @@ impl Pass<'_> {
         for index in (0..closed.len()).rev() {
             let pod = &closed[index];
             let node = self.node_that_matters(binding, pod).await?;
-            let may_open = binding.goal == Goal::Release
+            let may_open = !binding.goal.stays()
                 || (gets_traffic(binding, outcome, &working, pod, node.as_ref())
                     && self.all_bindings_agree(pod));
             if may_open

@@ -26,6 +26,7 @@ impl Controller {
     /// What keeps a port from serving, as far as the cluster alone tells.
     pub(super) fn lack_of_pods(&self, binding: &AdmittedBinding) -> Option<Problem> {
         let selector = BackendSelector {
+            drivers: self.clients.drivers,
             capabilities: binding.capabilities,
             spec: &binding.spec,
             pool: binding.owner.pool.as_deref(),

@@ -53,7 +53,13 @@ impl Controller {
                 && !binding.object.is_being_recovered()
             {
                 let ready = Reason::Provisioning.because("the cloud is being configured");
-                set_conditions(status, binding, &binding.problem.clone().unwrap_or(ready).into(), generation);
+                set_conditions(
+                    status,
+                    binding,
+                    &binding.problem.clone().unwrap_or(ready).into(),
+                    None,
+                    generation,
+                );
             }
         })
         .await
@@ -75,7 +81,8 @@ impl Controller {
         });
         self.edit_status(&binding.object, |status| {
             if let Some(ready) = &ready {
-                set_conditions(status, binding, ready, generation);
+                let planned = report.result.as_ref().and_then(|result| result.as_ref().ok());
+                set_conditions(status, binding, ready, planned.map(|it| &it.outcome), generation);
             }
             if let Some(serving) = report.serving.as_ref().filter(|_| !status.conditions.is_empty()) {
                 conditions::set(&mut status.conditions, SERVING, serving, generation);
@@ -157,10 +164,13 @@ fn set_conditions(
     status: &mut BindingStatus,
     binding: &AdmittedBinding,
     ready: &State,
+    outcome: Option<&Outcome>,
     generation: Option<i64>,
 ) {
     if binding.life.goal().stays() {
-        let accepted = State::accepted(binding.problem.as_ref(), binding.warning.as_deref());
+        let warning =
+            conditions::joined(binding.warning.iter().chain(outcome.iter().flat_map(|it| &it.warnings)));
+        let accepted = State::accepted(binding.problem.as_ref(), warning.as_deref());
         conditions::set(&mut status.conditions, ACCEPTED, &accepted, generation);
         let ports =
             binding.spec.listeners.iter().map(|listener| format!("{}/{}", listener.port, listener.protocol));

@@ -8,8 +8,14 @@ use fairlead_model::{Capabilities, Problem, Reason, some_of};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use crate::cluster::ServiceView;
+use crate::{
+    cluster::{Labels, ServiceView},
+    policy,
+};
 
+type Providers = Vec<Arc<LoadBalancerProvider>>;
+
+#[derive(Debug, PartialEq, Eq)]
 pub enum Choice {
     Provider(String),
     /// Each NodePool names its own provider.
@@ -20,51 +26,115 @@ pub enum Choice {
     NotOurs(Option<Problem>),
 }
 
-pub fn choose(drivers: &[Driver], providers: Vec<Arc<LoadBalancerProvider>>, service: &Service) -> Choice {
-    Chooser { drivers }.choose(providers, service)
+/// For a Service as it is stored.
+pub fn choose(drivers: &[Driver], providers: Providers, service: &Service) -> Choice {
+    let chooser = Chooser { drivers, service };
+    match (service.class(), chooser.annotation(names::PROVIDER)) {
+        (Some(class), _) => chooser.by_class(providers, class),
+        (None, Some(name)) => Choice::Provider(name.to_owned()),
+        (None, None) => chooser.without_class(providers),
+    }
+}
+
+/// Whose class to give to a Service that is becoming a LoadBalancer with none. `namespace` has the labels of its
+/// namespace, if those are known.
+///
+/// While the webhook is down, an admission policy refuses the Services that it would give a class. So the tests
+/// here must match those in `fairlead/src/admission/class.rs`.
+pub fn choose_for_new(
+    drivers: &[Driver],
+    providers: &Providers,
+    namespace: Option<&Labels>,
+    service: &Service,
+) -> Choice {
+    let chooser = Chooser { drivers, service };
+    let is_for_another = drivers.iter().any(|driver| {
+        chooser.is_for_a_third_controller(driver.capabilities)
+            || chooser.has_vendors_finalizer(driver.capabilities)
+    });
+    let is_released = chooser.annotation(names::RELEASE).is_some_and(is_true);
+    let assigns = |provider: &&Arc<LoadBalancerProvider>| {
+        // A class is for life, so a provider that serves only pools must not take any other Service.
+        let lacks_a_pool = service.pool_selector().is_none()
+            && chooser.capabilities(provider).is_some_and(|it| it.needs_pool);
+        provider.spec.assign_class
+            && provider.metadata.deletion_timestamp.is_none()
+            && !lacks_a_pool
+            && namespace
+                .is_none_or(|labels| policy::admits(provider.spec.namespace_selector.as_ref(), labels))
+    };
+    let assigning: Providers = providers.iter().filter(assigns).cloned().collect();
+    if assigning.is_empty() || is_for_another || is_released {
+        return Choice::NotOurs(None);
+    }
+    match chooser.annotation(names::PROVIDER) {
+        Some(name) if providers.iter().any(|provider| provider.name_any() == name) => {
+            Choice::Provider(name.to_owned())
+        }
+        Some(_) => chooser.one_of(&assigning),
+        None => chooser.one_of(&chooser.best_fitting(assigning)),
+    }
+}
+
+fn is_true(value: &str) -> bool {
+    value.trim().eq_ignore_ascii_case("true")
 }
 
 struct Chooser<'a> {
     drivers: &'a [Driver],
+    service: &'a Service,
 }
 
 impl Chooser<'_> {
-    fn driver(&self, kind: &str) -> Option<&Driver> {
-        self.drivers.iter().find(|driver| driver.capabilities.name == kind)
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.service.annotations().get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
     }
 
-    fn choose(&self, mut providers: Vec<Arc<LoadBalancerProvider>>, service: &Service) -> Choice {
-        let named = service
-            .annotations()
-            .get(names::PROVIDER)
-            .map(|name| name.trim())
-            .filter(|name| !name.is_empty());
-        match (service.class(), named) {
-            (Some(names::POOLS_CLASS), _) => return Choice::ByPool,
-            (Some(class), _) => {
-                if let Some(name) = class.strip_prefix(names::CLASS_PREFIX) {
-                    return Choice::Provider(name.to_owned());
-                }
-                providers.retain(|provider| provider.spec.classes.iter().any(|served| served == class));
-            }
-            (None, Some(name)) => return Choice::Provider(name.to_owned()),
-            (None, None) => {
-                providers.retain(|provider| {
-                    provider.spec.classless && !self.is_for_a_third_controller(service, provider)
-                });
-                let carried = self.those(&providers, |capabilities| {
-                    service.annotations().keys().any(|key| capabilities.table.suffix(key).is_some())
-                });
-                providers = if carried.is_empty() { providers } else { carried };
-                let fitting = self.those(&providers, |capabilities| {
-                    capabilities.needs_pool == service.pool_selector().is_some()
-                });
-                providers = if fitting.is_empty() { providers } else { fitting };
-            }
+    fn capabilities(&self, provider: &LoadBalancerProvider) -> Option<&'static Capabilities> {
+        self.drivers.iter().map(|driver| driver.capabilities).find(|it| it.name == provider.spec.kind)
+    }
+
+    fn by_class(&self, mut providers: Providers, class: &str) -> Choice {
+        if class == names::POOLS_CLASS {
+            return Choice::ByPool;
         }
+        if let Some(name) = class.strip_prefix(names::CLASS_PREFIX) {
+            return Choice::Provider(name.to_owned());
+        }
+        // Beside a running vendor's controller, that one serves its own class.
+        let advice = self.advice_on_class(class).filter(|_| providers.iter().all(|it| !it.spec.assign_class));
+        providers.retain(|provider| provider.spec.classes.iter().any(|served| served == class));
+        if providers.is_empty() { Choice::NotOurs(advice) } else { self.one_of(&providers) }
+    }
+
+    fn without_class(&self, providers: Providers) -> Choice {
+        let advice = providers.iter().find_map(|provider| self.advice_on_take_over(provider));
+        let serves = |provider: &Arc<LoadBalancerProvider>| {
+            let is_for_another =
+                self.capabilities(provider).is_some_and(|it| self.is_for_a_third_controller(it));
+            (provider.spec.classless || self.is_taken_from_a_running_vendor(provider)) && !is_for_another
+        };
+        let serving: Providers = providers.into_iter().filter(serves).collect();
+        if serving.is_empty() { Choice::NotOurs(advice) } else { self.one_of(&self.best_fitting(serving)) }
+    }
+
+    /// Prefers the providers whose vendor's annotations the Service has, and then those that agree with it on
+    /// whether there are pools.
+    fn best_fitting(&self, providers: Providers) -> Providers {
+        let prefer = |providers: Providers, fits: &dyn Fn(&Capabilities) -> bool| {
+            let (fitting, others): (Providers, Providers) =
+                providers.into_iter().partition(|provider| self.capabilities(provider).is_some_and(fits));
+            if fitting.is_empty() { others } else { fitting }
+        };
+        let providers = prefer(providers, &|it| {
+            self.service.annotations().keys().any(|key| it.table.suffix(key).is_some())
+        });
+        prefer(providers, &|it| it.needs_pool == self.service.pool_selector().is_some())
+    }
+
+    fn one_of(&self, providers: &Providers) -> Choice {
         let names: Vec<_> = providers.iter().map(|provider| provider.name_any()).collect();
-        match (&names[..], named) {
-            ([], _) => Choice::NotOurs(service.class().and_then(|class| self.advice(class))),
+        match (&names[..], self.annotation(names::PROVIDER)) {
             (_, Some(name)) if names.iter().any(|candidate| candidate == name) => {
                 Choice::Provider(name.to_owned())
             }
@@ -77,29 +147,47 @@ impl Chooser<'_> {
         }
     }
 
-    fn those(
-        &self,
-        providers: &[Arc<LoadBalancerProvider>],
-        fits: impl Fn(&Capabilities) -> bool,
-    ) -> Vec<Arc<LoadBalancerProvider>> {
-        let fitting = providers
-            .iter()
-            .filter(|provider| self.driver(&provider.spec.kind).is_some_and(|d| fits(d.capabilities)));
-        fitting.cloned().collect()
-    }
-
     /// The skip annotation keeps the vendor's controller off a Service. If its value is not ours, the Service
     /// is meant for some third controller.
-    fn is_for_a_third_controller(&self, service: &Service, provider: &LoadBalancerProvider) -> bool {
-        let skip_annotation = self
-            .driver(&provider.spec.kind)
-            .and_then(|driver| driver.capabilities.predecessor.skip_annotation);
-        skip_annotation
-            .and_then(|key| service.annotations().get(key))
-            .is_some_and(|value| !value.is_empty() && value != names::MANAGER)
+    fn is_for_a_third_controller(&self, capabilities: &Capabilities) -> bool {
+        let value = capabilities.predecessor.skip_annotation.and_then(|key| self.annotation(key));
+        value.is_some_and(|value| value != names::MANAGER)
     }
 
-    fn advice(&self, class: &str) -> Option<Problem> {
+    fn has_vendors_finalizer(&self, capabilities: &Capabilities) -> bool {
+        capabilities.predecessor.finalizers.iter().any(|finalizer| self.service.has_finalizer(finalizer))
+    }
+
+    /// Whether the Service is one of the vendor's, and asks a provider with `assignClass` for a take-over.
+    fn asks_to_leave_the_vendor(&self, provider: &LoadBalancerProvider) -> bool {
+        let layers = [&provider.spec.enforce, self.service.annotations(), &provider.spec.defaults];
+        let asks = layers
+            .into_iter()
+            .find_map(|layer| layer.get(names::TAKE_OVER))
+            .is_some_and(|value| is_true(value));
+        let is_served = !self.service.ingress().is_empty()
+            || self.capabilities(provider).is_some_and(|it| self.has_vendors_finalizer(it));
+        provider.spec.assign_class && asks && is_served
+    }
+
+    /// A Service that exists cannot be given a class. So while the vendor's controller runs, a take-over is safe
+    /// only if an annotation can keep that controller away.
+    fn is_taken_from_a_running_vendor(&self, provider: &LoadBalancerProvider) -> bool {
+        self.capabilities(provider).and_then(|it| it.predecessor.skip_annotation).is_some_and(|key| {
+            let was_taken = provider.spec.assign_class && self.annotation(key) == Some(names::MANAGER);
+            was_taken || self.asks_to_leave_the_vendor(provider)
+        })
+    }
+
+    fn advice_on_take_over(&self, provider: &LoadBalancerProvider) -> Option<Problem> {
+        let cannot_be_kept_away = self.capabilities(provider)?.predecessor.skip_annotation.is_none();
+        let message = "nothing keeps the vendor's controller off a Service with no class, so it cannot be taken over \
+                       in place; create a new Service, or set classless on the provider if that controller is off";
+        (cannot_be_kept_away && self.asks_to_leave_the_vendor(provider))
+            .then(|| Reason::VendorControlled.because(message))
+    }
+
+    fn advice_on_class(&self, class: &str) -> Option<Problem> {
         let driver = self.drivers.iter().find(|driver| driver.capabilities.classes.contains(&class))?;
         let kind = driver.capabilities.name;
         Some(Reason::NoProvider.because(format!(

@@ -19,10 +19,12 @@ mod write;
 
 use std::sync::Arc;
 
-pub use choice::{Choice, choose};
-use fairlead_api::{Assignment, BindingSpec, LoadBalancerBinding, LoadBalancerProvider, Phase, PoolService};
+pub use choice::{Choice, choose, choose_for_new};
+use fairlead_api::{
+    Assignment, BindingSpec, Hint, LoadBalancerBinding, LoadBalancerProvider, Phase, PoolService, names,
+};
 use fairlead_cloud_client::Driver;
-use fairlead_model::{Capabilities, Problem};
+use fairlead_model::{Capabilities, Problem, Reason};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 pub use status::StatusDelay;
@@ -32,6 +34,7 @@ pub use triggers::changed_services;
 use crate::{
     Error, PoolMode,
     cluster::{Cluster, Namespace, ObjectKey, Pools},
+    conditions::shortened,
 };
 
 /// All that a Service's bindings depend on, besides the Service.
@@ -40,6 +43,7 @@ pub struct Surroundings {
     pub providers: Vec<Arc<LoadBalancerProvider>>,
     pub namespace: Arc<Namespace>,
     pub operator_namespace: String,
+    pub cluster_id: String,
     pub pool_mode: PoolMode,
     pub pools: Result<Pools, Problem>,
     /// The PoolServices whose names the Service could need, whichever Service they belong to.
@@ -64,6 +68,7 @@ impl Surroundings {
             providers: cluster.providers.all(),
             namespace: cluster.namespaces.named(&key.namespace).ok_or(Error::Outdated)?,
             operator_namespace: cluster.config.namespace.clone(),
+            cluster_id: cluster.identity().id.clone(),
             pool_mode: cluster.config.pools,
             pools: cluster.pools(),
             pool_services: cluster.pool_services.starting_with(&key.namespace, &format!("{}-", key.name)),
@@ -88,7 +93,7 @@ pub struct Projection {
     pub bindings: Vec<DesiredBinding>,
     /// A problem with the whole Service rather than with one target.
     pub problem: Option<Problem>,
-    /// For an Event on a Service that is not ours.
+    /// For an Event that belongs to no condition, as on a Service that is not ours.
     pub advice: Option<Problem>,
 }
 
@@ -107,8 +112,26 @@ pub struct DesiredBinding {
 
 pub fn project(service: &Service, around: &Surroundings) -> Projection {
     let targets::Targets { all, problem, advice } = targets::targets(service, around);
-    let bindings = all.into_iter().map(|target| spec::desired_binding(service, around, target)).collect();
-    Projection { bindings, problem, advice }
+    let bindings: Vec<_> =
+        all.into_iter().map(|target| spec::desired_binding(service, around, target)).collect();
+    let gets_an_instance =
+        |it: &DesiredBinding| it.spec.as_ref().is_some_and(|spec| spec.load_balancer.instance.id.is_none());
+    let restored = restored_from_elsewhere(service, around).filter(|_| bindings.iter().any(gets_an_instance));
+    Projection { bindings, problem, advice: advice.or(restored) }
+}
+
+/// A backup has the Service's hint, and so tells which cluster ID its old instance is tagged with.
+fn restored_from_elsewhere(service: &Service, around: &Surroundings) -> Option<Problem> {
+    let cluster = match Hint::of_original(&service.metadata)?.cluster_id {
+        Some(id) if id == around.cluster_id => return None,
+        Some(id) => format!("{:?}", shortened(&id, 63)),
+        None => "that of the old cluster".to_owned(),
+    };
+    Some(Reason::Restored.because(format!(
+        "if this Service was restored from another cluster, it gets a new address, and its old instance stays; \
+         to have the old address, delete it, install with clusterId {cluster}, and restore it with {}",
+        names::TAKE_OVER
+    )))
 }
 
 /// As [`project`], for only the chosen target.

@@ -5,8 +5,8 @@ use fairlead_api::{
     names::{self, yurt},
 };
 use fairlead_model::{
-    Annotations, Capabilities, DeletionPolicy, Policy, Problem, Reading, Reason, Spec, creation_defaults,
-    read,
+    Annotations, Capabilities, DeletionPolicy, Placement, Policy, Problem, Reading, Reason, Spec,
+    creation_defaults, read,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -127,7 +127,7 @@ impl<'a> View<'a> {
         if spec.release || self.target.is_leaving {
             return Ok(None);
         }
-        if self.is_held_by_vendor() && !spec.take_over {
+        if (self.is_held_by_vendor() || self.shows_the_vendors_work()) && !spec.take_over {
             let message =
                 "the vendor's controller holds this Service; set fairlead.dev/take-over to adopt it";
             return Err(Reason::VendorControlled.because(message));
@@ -189,7 +189,8 @@ impl<'a> View<'a> {
             // is.
             (Some(_), None) => Spec { listeners: Vec::new(), ..asked.clone() },
         };
-        let error = self.vendor_came_back().or(invalid).or_else(|| self.ignored_edit(assignment));
+        let error = self.vendor_came_back().or(invalid).or_else(|| self.vendor_noted_another_id(assignment));
+        let error = error.or_else(|| self.ignored_edit(assignment));
         self.binding_spec(assignment, spec, error.filter(|_| self.stays()))
     }
 
@@ -259,6 +260,31 @@ impl<'a> View<'a> {
         finalizers.any(|finalizer| self.capabilities.predecessor.finalizers.contains(&finalizer.as_str()))
     }
 
+    /// For a vendor's controller that sets no finalizer. On a Service with no class, an address that we did not
+    /// publish is its trace. So is an ID annotation, where that controller is known to run.
+    fn shows_the_vendors_work(&self) -> bool {
+        let Some(key) = self.capabilities.predecessor.id_annotation else { return false };
+        let serving = conditions::find(self.service.conditions(), &conditions::qualified(names::SERVING));
+        let was_served_by_us = serving.is_some_and(|it| it.reason != Reason::NoListener.name());
+        let has_id = self.provider.spec.assign_class && self.service.annotations().contains_key(key);
+        self.service.class().is_none() && !was_served_by_us && (has_id || !self.service.ingress().is_empty())
+    }
+
+    /// Such a controller, if it serves one of our Services too, replaces the ID that we noted with that of its
+    /// own instance.
+    fn vendor_noted_another_id(&self, assignment: &Assignment) -> Option<Problem> {
+        let key = self.capabilities.predecessor.id_annotation?;
+        let is_replaced = self.service.class().is_none()
+            && assignment.instance == Placement::default()
+            && self.reading.named_instance.is_none()
+            && !self.means_the_same_instance(assignment);
+        let noted = self.reading.spec.instance.id.as_ref().filter(|_| is_replaced)?;
+        Some(Reason::VendorControlled.because(format!(
+            "{key} names {noted}, which is not this Service's instance; unless you edited it, the vendor's \
+             controller serves the Service too: create it again with a class"
+        )))
+    }
+
     fn vendor_came_back(&self) -> Option<Problem> {
         let is_being_taken_over =
             self.target.binding.as_ref().is_some_and(|it| it.phase() == Some(Phase::Adoptable));
@@ -298,7 +324,11 @@ impl<'a> View<'a> {
                     || (note_may_lag && self.capabilities.predecessor.id_annotation.is_some())
             }
             // A recreated PoolService has lost its ID annotation. Do not report that as a user's edit.
-            (None, Some(_)) => assignment.instance.inherited || self.reading.awaits_id,
+            // Nor has a replaced Service the ID that a controller noted on it before a take-over.
+            (None, Some(_)) => {
+                let was_noted = spec.take_over && self.capabilities.predecessor.id_annotation.is_some();
+                assignment.instance.inherited || was_noted || self.reading.awaits_id
+            }
             (None, None) => !self.reading.awaits_id,
         }
     }

@@ -18,7 +18,7 @@ use crate::{
 
 static CLOUD: Capabilities = Capabilities { name: "cloud", ..Capabilities::PLAIN };
 static DRIVERS: [Driver; 1] =
-    [Driver { capabilities: &CLOUD, connect: |_| Err(SettingsError::new("type", "is made up")) }];
+    [Driver { capabilities: &CLOUD, hosts: &[], connect: |_| Err(SettingsError::new("type", "is made up")) }];
 
 fn edited<T: DeserializeOwned>(mut object: Value, edit: &Value) -> T {
     json_patch::merge(&mut object, edit);
@@ -47,6 +47,7 @@ fn surroundings(bindings: Vec<LoadBalancerBinding>) -> Surroundings {
         providers: vec![Arc::new(edited(provider, &json!({})))],
         namespace: Arc::default(),
         operator_namespace: "fairlead-system".into(),
+        cluster_id: "here".into(),
         pool_mode: PoolMode::Own,
         pools: Ok(Pools { all: vec![pool("east"), pool("west")], crd_uid: "crd".into() }),
         pool_services: Vec::new(),

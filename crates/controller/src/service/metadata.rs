@@ -7,19 +7,24 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::projection::{DesiredBinding, Projection};
+use crate::projection::{DesiredBinding, Projection, Surroundings};
 
 /// Finalizers and annotations change in one patch, so that during a take-over the Service never has two
 /// controllers, or none. `None`: nothing needs to change.
-pub(super) fn patch(service: &Service, projection: &Projection) -> Option<Value> {
+pub(super) fn patch(service: &Service, around: &Surroundings, projection: &Projection) -> Option<Value> {
     let hint = Hint {
         uid: service.uid().unwrap_or_default(),
+        cluster_id: Some(around.cluster_id.clone()),
         selector: projection.bindings.iter().filter_map(|it| it.target.last_selector.clone()).next_back(),
         assignments: projection.bindings.iter().filter_map(DesiredBinding::hinted_assignment).collect(),
     };
     let is_ours = !hint.assignments.is_empty();
     let mut finalizers = service.finalizers().to_vec();
-    let mut annotations = BTreeMap::from([(names::HINT, is_ours.then(|| json!(hint).to_string()))]);
+    let (mut annotations, mut labels) = (BTreeMap::new(), BTreeMap::new());
+    // A restored Service keeps its old hint until it has a binding, so that the warning about that is not lost.
+    if is_ours || Hint::of_original(&service.metadata).is_none() {
+        annotations.insert(names::HINT, is_ours.then(|| json!(hint).to_string()));
+    }
     for binding in &projection.bindings {
         let Some(vendor) = binding.capabilities.map(|capabilities| &capabilities.predecessor) else {
             continue;
@@ -35,6 +40,9 @@ pub(super) fn patch(service: &Service, projection: &Projection) -> Option<Value>
         {
             annotations.insert(key, None);
         }
+        if let Some(key) = vendor.id_label {
+            labels.insert(key, labelled_id(binding, service.labels().get(key)));
+        }
         if let Some(key) = vendor.id_annotation {
             annotations.insert(key, noted_id(binding, service.annotations().get(key)));
         }
@@ -46,8 +54,24 @@ pub(super) fn patch(service: &Service, projection: &Projection) -> Option<Value>
         finalizers.push(names::FINALIZER.into());
     }
     annotations.retain(|key, value| service.annotations().get(*key) != value.as_ref());
-    let is_unchanged = annotations.is_empty() && finalizers == service.finalizers();
-    (!is_unchanged).then(|| json!({"metadata": {"finalizers": finalizers, "annotations": annotations}}))
+    labels.retain(|key, value| service.labels().get(*key) != value.as_ref());
+    let is_unchanged = annotations.is_empty() && labels.is_empty() && finalizers == service.finalizers();
+    (!is_unchanged).then(
+        || json!({"metadata": {"finalizers": finalizers, "annotations": annotations, "labels": labels}}),
+    )
+}
+
+/// OpenKruiseGame, for one, finds out which ports of an instance are taken by listing the Services with this
+/// label. A Service in pools has several instances, and gets none.
+fn labelled_id(desired: &DesiredBinding, labelled: Option<&String>) -> Option<String> {
+    const LONGEST_LABEL_VALUE: usize = 63;
+    let binding = desired.target.binding.as_ref().filter(|binding| binding.spec.pool.is_none());
+    let Some(status) = binding.and_then(|binding| binding.own_status()) else { return labelled.cloned() };
+    match (status.phase, &status.instance_id) {
+        (Some(Phase::Deleted), _) => None,
+        (Some(Phase::Bound), Some(id)) if id.as_str().len() <= LONGEST_LABEL_VALUE => Some(id.to_string()),
+        _ => labelled.cloned(),
+    }
 }
 
 /// The vendor's controller notes the ID of the instance that it made for a Service, and so do we.

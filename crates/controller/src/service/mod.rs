@@ -30,7 +30,7 @@ pub struct Controller {
     drivers: &'static [Driver],
     pub runner: Arc<Runner<Service>>,
     status_delay: StatusDelay,
-    /// The last advice Event for each Service that is not ours. Such a Service has no condition of ours to
+    /// The last advice Event for each Service. Advice has no condition to
     /// compare with, so this keeps the Event from repeating.
     advice_given: Mutex<BTreeMap<ObjectKey, Problem>>,
 }
@@ -81,7 +81,7 @@ impl Controller {
         let patched =
             self.write_status(&service, &around, &projection, status_delay == Some(Duration::ZERO)).await?;
         let service = patched.as_ref().unwrap_or(&service);
-        if let Some(patch) = metadata::patch(service, &projection) {
+        if let Some(patch) = metadata::patch(service, &around, &projection) {
             self.cluster.patch(service, patch).await?;
             self.announce_deletions(service, &projection).await;
         }

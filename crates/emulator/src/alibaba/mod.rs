@@ -103,6 +103,7 @@ pub(crate) fn word(refusal: &Refusal) -> ApiError {
         Refusal::UnknownApi(_) => (400, "InvalidVersion"),
         Refusal::UnknownAction(_) => (404, "InvalidAction.NotFound"),
         Refusal::Throttled => (400, "Throttling.User"),
+        Refusal::OutsideProject => (403, "Forbidden.RAM"),
         Refusal::Internal => (500, "InternalError"),
         Refusal::Unavailable => (503, "ServiceUnavailable"),
     };

@@ -36,7 +36,7 @@ const MONTHS: Attribute = Attribute::new(
 .sent_as("billing.reservation.reservationLength");
 const TIME_UNIT: Attribute = Attribute::new("reservationTimeUnit", Rule::OneOf(&["Month", "month"]))
     .sent_as("billing.reservation.reservationTimeUnit");
-const AT_CREATION: Tables = &[SHOWN, &[MONTHS, TIME_UNIT]];
+const AT_CREATION: Tables = &[SHOWN, &[MONTHS, TIME_UNIT, Attribute::new("resourceGroupId", Rule::Any)]];
 
 pub(super) const API: Api<Blb> = Api {
     name: VERSION,

@@ -13,6 +13,7 @@ pub(super) fn word(refusal: &Refusal) -> ApiError {
         Refusal::UnknownApi(_) => (404, "InvalidVersion"),
         Refusal::UnknownAction(_) => (400, "InvalidURI"),
         Refusal::Throttled => (429, "RateLimit"),
+        Refusal::OutsideProject => (403, "AccessDenied"),
         Refusal::Internal => (500, "InternalError"),
         Refusal::Unavailable => (503, "ServiceUnavailable"),
     };

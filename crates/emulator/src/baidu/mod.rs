@@ -73,6 +73,7 @@ pub(crate) struct Blb {
 
 impl Product for Blb {
     const CLOUD: Cloud = Cloud::BaiduBlb;
+    const PROJECT: Option<&'static str> = Some("resourceGroupId");
     const APIS: &'static [Api<Self>] = &[
         balancers::API,
         listeners::WRITES,

@@ -37,6 +37,8 @@ pub(crate) enum Refusal {
     UnknownApi(String),
     #[error("There is no action {0}.")]
     UnknownAction(String),
+    #[error("The keys have no permission in this project.")]
+    OutsideProject,
     #[error("The request was denied by flow control.")]
     Throttled,
     #[error("The request failed because of an internal error.")]

@@ -45,6 +45,8 @@ pub(crate) struct Decoded {
 /// One account's resources on one cloud. The emulator keeps a value for each account.
 pub(crate) trait Product: Default + Serialize + DeserializeOwned + Send + 'static {
     const CLOUD: Cloud;
+    /// The parameter that puts something new in a project or resource group.
+    const PROJECT: Option<&'static str> = None;
     const APIS: &'static [Api<Self>];
 
     /// Puts a refusal by the shared parts into this cloud's words.

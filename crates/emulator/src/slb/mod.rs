@@ -39,6 +39,7 @@ const fn api(actions: &'static [Action<Slb>]) -> Api<Slb> {
 
 impl Product for Slb {
     const CLOUD: Cloud = Cloud::AlibabaSlb;
+    const PROJECT: Option<&'static str> = Some("ResourceGroupId");
     const APIS: &'static [Api<Self>] = &[
         api(instances::ACTIONS),
         api(billing::ACTIONS),

@@ -20,6 +20,7 @@ pub(super) fn word(refusal: &Refusal) -> ApiError {
         Refusal::UnknownApi(_) => (404, "ServiceNotFound"),
         Refusal::UnknownAction(_) => (404, "InvalidActionOrVersion"),
         Refusal::Throttled => (429, "AccountFlowLimitExceeded"),
+        Refusal::OutsideProject => (403, "AccessDenied"),
         Refusal::Internal => (500, "InternalError"),
         Refusal::Unavailable => (503, "ServiceUnavailableTemp"),
     };

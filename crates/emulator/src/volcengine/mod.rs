@@ -52,6 +52,7 @@ pub(crate) struct Clb {
 
 impl Product for Clb {
     const CLOUD: Cloud = Cloud::VolcengineClb;
+    const PROJECT: Option<&'static str> = Some("ProjectName");
     const APIS: &'static [Api<Self>] = &[
         instances::API,
         groups::API,

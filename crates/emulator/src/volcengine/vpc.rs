@@ -30,6 +30,7 @@ pub(super) const API: Api<Clb> = Api {
         Action::write("AddBandwidthPackageIp", "BandwidthPackageId AllocationId", join_package),
         Action::write("RemoveBandwidthPackageIp", "BandwidthPackageId AllocationId", leave_package),
         Action::read("DescribeEipAddressAttributes", "AllocationId", describe_eip),
+        Action::read("DescribeVpcAttributes", "VpcId", |_, params, cx| describe_vpc(params, cx)),
         Action::read("DescribeSubnetAttributes", "SubnetId", describe_subnet),
     ],
 };
@@ -125,6 +126,16 @@ fn list_interfaces(params: &Params, cx: &Context) -> Reply {
     let page = params.page_from("NextToken", params.number("MaxResults", 1..=100)?.unwrap_or(10), found)?;
     let sets: Value = page.items.iter().map(|(id, interface)| interface.to_json(id)).collect();
     Ok(json!({"NetworkInterfaceSets": sets, "NextToken": page.next.unwrap_or_default()}))
+}
+
+fn describe_vpc(params: &Params, cx: &Context) -> Reply {
+    let id = params.required("VpcId")?;
+    let vpc =
+        cx.vpc(id).filter(|vpc| gateway::in_scope(cx)(&vpc.region)).ok_or_else(|| not_found("Vpc", id))?;
+    let subnets: Vec<_> = vpc.subnets.iter().map(|subnet| &subnet.id).collect();
+    Ok(
+        json!({"VpcId": id, "AccountId": vpc.account, "CidrBlock": vpc.cidr, "Status": "Available", "SubnetIds": subnets}),
+    )
 }
 
 fn describe_subnet(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {

@@ -4,9 +4,11 @@
 //! and which table applies. It looks only at the annotations that a request adds or changes.
 
 mod cel;
+mod class;
 mod table;
 
 use cel::text;
+pub use class::class_policy_spec;
 use fairlead_api::names::{self, yurt};
 use fairlead_model::{
     Capabilities,
@@ -46,15 +48,28 @@ pub fn policy_spec() -> String {
     let tables: Vec<_> = [portable].into_iter().chain(vendors).collect();
     let complaints = tables.iter().map(|table| table.variable("complaints")).collect::<Vec<_>>().join(" +\n");
     let variables = request().into_iter().chain(tables.iter().flat_map(TableRules::variables));
-    let variables = variables.chain([("complaints".to_owned(), complaints)]).map(|(name, expression)| {
+    HEAD.to_owned() + &variables_yaml(variables.chain([("complaints".to_owned(), complaints)]))
+}
+
+fn variables_yaml(variables: impl IntoIterator<Item = Variable>) -> String {
+    let item = |(name, expression): Variable| {
         format!("  - name: {name}\n    expression: |-\n      {}\n", expression.replace('\n', "\n      "))
-    });
-    [HEAD.to_owned()].into_iter().chain(variables).collect()
+    };
+    variables.into_iter().map(item).collect()
+}
+
+/// The trimmed value of one of the Service's annotations, which the variable `now` holds.
+fn annotation(key: &str) -> String {
+    format!(r#"variables.now[?{}].orValue("").trim()"#, text(key))
 }
 
 /// What all tables need to know of the request.
 fn request() -> Vec<Variable> {
-    let annotation = |key| format!(r#"variables.now[?{}].orValue("").trim()"#, text(key));
+    let taken_over = all_capabilities().filter_map(|capabilities| {
+        let skip_annotation = annotation(capabilities.predecessor.skip_annotation?);
+        let (kind, ours) = (text(capabilities.name), text(names::MANAGER));
+        Some(format!("\n|| params.spec.?assignClass.orValue(false) && params.spec.type == {kind} && {skip_annotation} == {ours}"))
+    });
     let skip_annotations = all_capabilities().filter_map(|capabilities| {
         let skip_annotation = annotation(capabilities.predecessor.skip_annotation?);
         let (kind, ours) = (text(capabilities.name), text(names::MANAGER));
@@ -84,7 +99,8 @@ fn request() -> Vec<Variable> {
         (
             "classless",
             format!(
-                r#"variables.lbClass == "" && variables.named == "" && params.spec.?classless.orValue(false){}"#,
+                r#"variables.lbClass == "" && variables.named == "" && (params.spec.?classless.orValue(false){}){}"#,
+                taken_over.collect::<String>(),
                 skip_annotations.collect::<String>()
             ),
         ),

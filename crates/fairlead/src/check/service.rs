@@ -6,9 +6,9 @@ use fairlead_api::{
     LoadBalancerProvider, ProviderSpec,
     names::{self, yurt::POOL_SELECTOR},
 };
-use fairlead_controller::{Choice, ServiceView, choose, policy_flaws, service_facts};
+use fairlead_controller::{Choice, ServiceView, choose, choose_for_new, policy_flaws, service_facts};
 use fairlead_model::{
-    Capabilities, Complaint, Placement, Policy, Selector, Spec, creation_defaults,
+    Capabilities, Complaint, Options, Placement, Policy, Selector, Spec, creation_defaults,
     options::{PORT_KEY_INFIX, PORTABLE, Role, pairs},
     read,
 };
@@ -52,7 +52,11 @@ impl Checker {
         }
         let by_class = all_capabilities()
             .find(|capabilities| service.class().is_some_and(|c| capabilities.classes.contains(&c)));
-        let provider = match choose(DRIVERS, self.providers.clone(), service) {
+        let choice = match choose_for_new(DRIVERS, &self.providers, None, service) {
+            assigned @ (Choice::Provider(_) | Choice::Unclear(_)) if service.class().is_none() => assigned,
+            _ => choose(DRIVERS, self.providers.clone(), service),
+        };
+        let provider = match choice {
             _ if !service.is_load_balancer() => return None,
             Choice::Unclear(problem) => return Some(vec![case.error(names::PROVIDER, problem.message)]),
             Choice::NotOurs(_) if service.class().is_some() && by_class.is_none() => return None,
@@ -190,6 +194,14 @@ impl Case<'_> {
         findings.extend(errors.map(|error| self.error(&error.key, error.message)));
         let warnings = reading.warnings.into_iter().filter(is_own);
         findings.extend(warnings.map(|warning| self.error(&warning.key, warning.message).into_warning()));
+        if reading.spec.instance.id.is_none() && !reading.spec.take_over {
+            let idle = capabilities.table.idle_on(&reading.spec.options, &Options::new()).into_iter();
+            findings.extend(
+                idle.map(|(key, why)| {
+                    self.error(&key, format!("on a new instance, it {why}")).into_warning()
+                }),
+            );
+        }
         let is_valid = !findings.iter().any(Finding::is_error);
         (findings, is_valid.then_some(reading.spec))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fairlead_api::LoadBalancerProvider;
-use fairlead_model::{Capabilities, Exposure, Port, Spec, Transport};
+use fairlead_model::{Capabilities, Exposure, Port, Spec, Transport, grant_advice};
 use kube::ResourceExt;
 
 use crate::manifests::{Finding, Source};
@@ -74,7 +74,9 @@ impl<'a> Sharer<'a> {
                     other.title(),
                     first.name()
                 );
-                return Some(self.source.error(&["metadata"], "the exposure", message));
+                let finding = self.source.error(&["metadata"], "the exposure", message);
+                // An existing instance that is private serves both.
+                return Some(if self.spec.instance.id.is_some() { finding.into_warning() } else { finding });
             }
         }
         for listener in self.spec.listeners.iter().filter(|it| self.capabilities.manages(&self.spec, it)) {
@@ -104,8 +106,9 @@ impl<'a> Sharer<'a> {
             }
             None => self.spec.listeners.iter().all(|listener| listener.join_group.is_none()),
         };
+        let namespace = if self.namespace.is_empty() { "default" } else { &self.namespace };
         let message =
-            format!("needs a grant: add it to spec.reuse[].instanceIds of provider {}", provider.name_any());
+            format!("needs a grant from provider {}: {}", provider.name_any(), grant_advice(namespace, id));
         (!is_granted && !self.spec.instance.inherited)
             .then(|| self.source.error(&["metadata"], &format!("instance {id}"), message))
     }

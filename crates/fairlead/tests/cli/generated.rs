@@ -17,6 +17,7 @@ fn files() -> Vec<(String, String)> {
         crd::<NodePool>("crds/openyurt"),
         crd::<PoolService>("crds/openyurt"),
         ("config/chart/admission-policy.yaml".to_owned(), fairlead::admission::policy_spec()),
+        ("config/chart/class-policy.yaml".to_owned(), fairlead::admission::class_policy_spec()),
     ];
     files.extend(fairlead::reference::pages().into_iter().map(|(path, text)| (format!("docs/{path}"), text)));
     files

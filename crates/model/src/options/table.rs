@@ -141,6 +141,31 @@ impl Table {
         })
     }
 
+    /// Whether `row` is set, and depends on an option that is not set and has no default to go back to. The
+    /// instance may have any value for that one, so only the instance can tell whether `row` applies.
+    pub(crate) fn is_up_to_the_instance(&self, row: &Row, options: &Options) -> bool {
+        let prerequisite = row.only_when.and_then(|(name, _)| self.row(Part::Instance, name));
+        options.contains_key(row.name)
+            && prerequisite.is_some_and(|it| it.keep_on_removal && !options.contains_key(it.name))
+    }
+
+    /// `(key, why)` for each of the wanted options that has no effect on an instance with the `actual` ones.
+    pub fn idle_on(&self, wanted: &Options, actual: &Options) -> Vec<(String, String)> {
+        let is_idle = |row: &&Row| {
+            self.is_up_to_the_instance(row, wanted) && !self.applies(row, Part::Instance, actual)
+        };
+        let explain = |row: &Row| {
+            Some((self.key(row.name), format!("has no effect unless {}", self.condition_of(row)?)))
+        };
+        self.of(Part::Instance).filter(is_idle).filter_map(explain).collect()
+    }
+
+    /// When `row` applies, in words.
+    pub(crate) fn condition_of(&self, row: &Row) -> Option<String> {
+        let (prerequisite, values) = row.only_when?;
+        Some(format!("{} is {}", self.key(prerequisite), values.join(" or ")))
+    }
+
     /// What must be sent to make `actual` agree with the annotated options and the pending resets.
     pub(crate) fn changes(
         &self,
@@ -152,9 +177,13 @@ impl Table {
         let mut changes = Options::new();
         // Skip an option whose prerequisite is off in the cloud, unless this change turns it on.
         let mut planned = actual.clone();
-        planned.retain(|name, _| !reset.contains(name));
+        let is_kept = |name: &str| self.row(part, name).is_some_and(|row| row.keep_on_removal);
+        planned.retain(|name, _| !reset.contains(name) || is_kept(name));
         planned.extend(wanted.clone());
-        let in_force = |row: &&Row| self.applies(row, part, wanted) && self.applies(row, part, &planned);
+        let in_force = |row: &&Row| {
+            (self.applies(row, part, wanted) || self.is_up_to_the_instance(row, wanted))
+                && self.applies(row, part, &planned)
+        };
         // When a prerequisite is turned on, the options that depend on it start from their defaults, not from
         // whatever values the cloud kept while it was off.
         let revived = |row: &Row| !self.applies(row, part, actual);

@@ -2,7 +2,8 @@
 
 use super::Planner;
 use crate::{
-    Access, Address, Binding, Change, Exposure, NewAddress, Ownership, Reason, options::Part, some_of,
+    Access, Address, Binding, Change, Exposure, NewAddress, Ownership, Reason, grant_advice, options::Part,
+    some_of,
 };
 
 impl Planner<'_> {
@@ -20,7 +21,13 @@ impl Planner<'_> {
             self.report(binding, Reason::InstanceUnusable.because(format!("address {ip} is {why}")));
         }
         let actual = self.cloud.exposure(self.capabilities.separate_address);
-        if let Some(wanted) = binding.spec.exposure.filter(|wanted| *wanted != actual) {
+        if self.is_less_exposed_than_asked(binding) {
+            let id = &self.instance().id;
+            self.warn(
+                binding,
+                format!("the exposure: \"public\" has no effect, since instance {id} is private"),
+            );
+        } else if let Some(wanted) = binding.spec.exposure.filter(|wanted| *wanted != actual) {
             self.report_immutable(binding, super::instance::EXPOSURE, wanted.name(), actual.name());
         }
         let bound = some_of(self.cloud.bound_addresses().map(|address| address.ip));
@@ -85,9 +92,12 @@ impl Planner<'_> {
         let id = if let Some(ip) = binding.spec.requested_address {
             let free = |a: &&Address| a.ip == ip && a.bound_to.is_none() && may_bind(binding, &a.ownership);
             let Some(address) = self.cloud.addresses.iter().find(free) else {
-                let message = format!(
+                let mut message = format!(
                     "spec.loadBalancerIP: {ip} is not a free public address that the provider's reuse list allows"
                 );
+                if binding.access == Access::Denied {
+                    message = format!("{message}; {}", grant_advice(&binding.owner.namespace, ip));
+                }
                 return self.report(binding, Reason::ReuseRefused.because(message));
             };
             address.id.clone()

@@ -2,7 +2,8 @@
 
 use super::Planner;
 use crate::{
-    Access, Backend, Binding, Change, Goal, Layout, Options, Ownership, Problem, Reason, Reuse,
+    Access, Backend, Binding, Change, Exposure, Goal, Layout, ListenerSpec, Options, Ownership, Problem,
+    Reason, Reuse,
     options::{Mutability, Part},
 };
 
@@ -106,7 +107,9 @@ impl<'a> Planner<'a> {
         let refuse =
             |why: &str| Err(Reason::ReuseRefused.because(format!("instance {id} cannot be reused: {why}")));
         let forbid = |what: &str| {
-            Err(Reason::NotPermitted.because(format!("the provider's reuse list does not grant {what}")))
+            let advice = self.grant_advice(binding);
+            Err(Reason::NotPermitted
+                .because(format!("the provider's reuse list does not grant {what}; {advice}")))
         };
         match ownership {
             _ if self.owns_instance(binding) => return Ok(()),
@@ -150,12 +153,24 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// A member that was released, or restored from a backup, takes back listeners that are serving already.
+    fn rejoins_its_share_group(&self, binding: &Binding) -> bool {
+        let is_its = |wanted: &ListenerSpec| {
+            self.instance().listener(wanted.key()).is_some_and(|listener| self.may_take(binding, listener))
+        };
+        binding.spec.take_over && self.owns_instance(binding) && binding.spec.listeners.iter().any(is_its)
+    }
+
+    fn is_new_to_its_share_group(&self, binding: &Binding) -> bool {
+        self.owns_instance(binding) && !self.owns_anything(binding) && !self.rejoins_its_share_group(binding)
+    }
+
     /// A newcomer is refused where it would be more exposed than it asks, or in the wrong place.
     fn fits(&self, binding: &Binding) -> Result<(), Problem> {
         let founds = self.owns_instance(binding)
             && self.instance().listeners.is_empty()
             && self.capabilities.separate_address;
-        if self.owns_anything(binding) || founds {
+        if self.owns_anything(binding) || self.rejoins_its_share_group(binding) || founds {
             return Ok(());
         }
         let (table, instance) = (&self.capabilities.table, self.instance());
@@ -164,7 +179,9 @@ impl<'a> Planner<'a> {
                 .because(format!("{key} is {wanted:?}, but instance {} is {actual:?}", instance.id)))
         };
         let actual = self.cloud.exposure(self.capabilities.separate_address);
-        if let Some(wanted) = binding.spec.exposure.filter(|wanted| *wanted != actual) {
+        if let Some(wanted) = binding.spec.exposure.filter(|wanted| *wanted != actual)
+            && !self.is_less_exposed_than_asked(binding)
+        {
             return clash("the exposure", wanted.name(), actual.name());
         }
         let mut edits = table.edited_immutables(Part::Instance, &binding.spec.options, &instance.options);
@@ -172,6 +189,14 @@ impl<'a> Planner<'a> {
             Some((row, wanted, actual)) => clash(&table.key(row.name), wanted, actual),
             None => Ok(()),
         }
+    }
+
+    /// The vendors' controllers use an existing instance whatever exposure the Service names, and charts name
+    /// "public" by default. That is harmless on a private instance. The reverse is refused.
+    pub(super) fn is_less_exposed_than_asked(&self, binding: &Binding) -> bool {
+        binding.spec.exposure == Some(Exposure::Public)
+            && self.cloud.exposure(self.capabilities.separate_address) == Exposure::Private
+            && !self.owns_instance(binding)
     }
 
     fn agrees(&self, binding: &Binding, earlier: &[&Binding]) -> Result<(), Problem> {
@@ -241,8 +266,8 @@ impl<'a> Planner<'a> {
             return Some(format!("tag {key:?} has another value there"));
         }
         // Exposure is fixed at creation, so editing it cannot affect the other Services. Only a newcomer is
-        // refused for a mismatch.
-        if self.owns_anything(binding) {
+        // refused for a mismatch. On an existing instance, each is judged by that instance alone.
+        if !self.is_new_to_its_share_group(binding) {
             return None;
         }
         let differ = ours.exposure.zip(theirs.exposure).is_some_and(|(ours, theirs)| ours != theirs);
@@ -256,7 +281,7 @@ impl<'a> Planner<'a> {
         binding: &Binding,
         earlier: &[&'c Binding],
     ) -> Option<(&'c Binding, String)> {
-        if self.owns_anything(binding) || !self.owns_instance(binding) {
+        if !self.is_new_to_its_share_group(binding) {
             return None;
         }
         let members =

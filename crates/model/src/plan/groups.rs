@@ -177,7 +177,7 @@ impl Planner<'_> {
             self.instance().group(id).is_some_and(|group| group.has_backends_of(binding.owner.owner_tag));
         let problem = match self.instance().group(id) {
             _ if binding.access < Access::Granted => Reason::NotPermitted
-                .because(format!("joining group {id} needs a grant in the provider's reuse list")),
+                .because(format!("joining group {id} needs a grant: {}", self.grant_advice(binding))),
             None => Reason::ReuseRefused.because(format!("the instance has no group {id}")),
             Some(group) if group.ownership != Ownership::Nobody => {
                 Reason::ReuseRefused.because(format!("group {id} cannot be joined: a controller holds it"))

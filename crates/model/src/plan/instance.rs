@@ -148,6 +148,9 @@ impl Planner<'_> {
     pub(super) fn update_instance(&mut self, binding: &Binding, serving: &[&Binding]) {
         let changes = self.option_changes(binding, serving, Part::Instance, &self.instance().options.clone());
         let (set, remove) = self.tag_changes(binding, serving);
+        for (key, why) in self.capabilities.table.idle_on(&binding.spec.options, &self.instance().options) {
+            self.warn(binding, format!("{key}: {why}"));
+        }
         if !self.may_configure(binding) {
             let keys = changes.keys().filter(|name| binding.spec.options.contains_key(*name));
             let wishes = some_of(
@@ -155,9 +158,8 @@ impl Planner<'_> {
                     .chain(set.into_keys().map(|key| format!("tag {key:?}"))),
             );
             if !wishes.is_empty() {
-                let message = format!(
-                    "changing an existing instance needs a grant in the provider's reuse list: {wishes}"
-                );
+                let advice = self.grant_advice(binding);
+                let message = format!("changing {wishes} on an existing instance needs a grant: {advice}");
                 self.report(binding, Reason::NotPermitted.because(message));
             }
             return;

@@ -213,11 +213,12 @@ impl Planner<'_> {
         self.start_listener(binding, wanted);
     }
 
-    /// Sends the listener's changed options. If the Service has dropped its source ranges, our ACL is
+    /// Sends the listener's changed options. If the port no longer needs our ACL, that is
     /// detached in the same step: a listener takes one ACL, and an option may attach the user's own.
     fn update_options(&mut self, binding: &Binding, wanted: &ListenerSpec) {
         let Some(old) = self.own_listener(binding, wanted.key()).cloned() else { return };
-        let lifts_acl = binding.spec.source_ranges.is_empty() && self.has_managed_acl(&old);
+        let lifts_acl =
+            self.source_filter(binding, wanted) == SourceFilter::NotNeeded && self.has_managed_acl(&old);
         let mut listener = old.clone();
         listener.acl.take_if(|_| lifts_acl);
         if old.redirect_to.is_some() {
@@ -231,7 +232,13 @@ impl Planner<'_> {
         let changes = self.capabilities.table.changes(part, &wanted.options, &reset, &old.options);
         if lifts_acl || !changes.is_empty() {
             listener.options.extend(changes.clone());
-            self.take(binding, Change::UpdateListener { listener, changes });
+            // Backends that do not expect PROXY protocol fail every request, as do those that miss it, and
+            // an ACL turns clients away.
+            let [before, after] =
+                [&old, &listener].map(|it| (self.capabilities.listener_traits)(it.protocol, &it.options));
+            let is_noticed = before.proxy_protocol != after.proxy_protocol || before.own_acl != after.own_acl;
+            let interrupts = is_noticed && self.adopting.contains(&binding.owner.owner_tag);
+            self.push(binding, Change::UpdateListener { listener, changes }, interrupts);
         }
     }
 

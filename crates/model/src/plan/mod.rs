@@ -67,6 +67,8 @@ struct Planner<'a> {
     steps: Vec<Step>,
     /// The most serious problem of each binding. Of equally serious ones, the first is kept.
     problems: BTreeMap<OwnerTag, Problem>,
+    /// What each binding asks for in vain, given the instance as it is.
+    warnings: BTreeMap<OwnerTag, Vec<String>>,
     /// The bindings that may use the instance.
     admitted: BTreeSet<OwnerTag>,
     /// The bindings that take something from the vendor's controller.
@@ -93,6 +95,7 @@ impl<'a> Planner<'a> {
             cloud: observed.clone(),
             steps: Vec::new(),
             problems: barred.clone(),
+            warnings: BTreeMap::new(),
             admitted: BTreeSet::new(),
             adopting: BTreeSet::new(),
             groups: BTreeMap::new(),
@@ -225,6 +228,14 @@ impl<'a> Planner<'a> {
         {
             self.problems.insert(binding.owner.owner_tag, problem);
         }
+    }
+
+    fn warn(&mut self, binding: &Binding, warning: String) {
+        self.warnings.entry(binding.owner.owner_tag).or_default().push(warning);
+    }
+
+    fn grant_advice(&self, binding: &Binding) -> String {
+        crate::grant_advice(&binding.owner.namespace, &self.instance().id)
     }
 
     /// The instance; an empty one before it exists and after it is gone.

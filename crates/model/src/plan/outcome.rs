@@ -9,6 +9,8 @@ use crate::{Binding, GroupId, InstanceId, InstanceState, Port, Problem, Publishe
 pub struct Outcome {
     /// `None`: the binding's goal is reached.
     pub problem: Option<Problem>,
+    /// What it asks for in vain, given the instance as it is.
+    pub warnings: Vec<String>,
     /// The instance, if the binding is on it.
     pub instance: Option<InstanceId>,
     /// The instance, even if the binding is not on it.
@@ -43,6 +45,7 @@ impl Planner<'_> {
             counts.max_by_key(|(wanted, registered)| (wanted - registered, *wanted)).unwrap_or_default();
         Outcome {
             problem: self.problems.get(&owner_tag).cloned(),
+            warnings: self.warnings.get(&owner_tag).cloned().unwrap_or_default(),
             instance: self.cloud.instance.as_ref().filter(|_| on_it).map(|instance| instance.id.clone()),
             addresses: if binding.goal.stays() && self.carries_traffic(binding) {
                 self.addresses(binding)

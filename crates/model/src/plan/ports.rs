@@ -69,7 +69,10 @@ impl Planner<'_> {
             return Some(match (ownership, &listener.ownership) {
                 (Some(other), _) => format!("held by {}", other.owner),
                 (None, Ownership::Nobody) if binding.spec.force_override => {
-                    "held by a listener that no controller made; overriding it needs a grant in the provider's reuse list".into()
+                    let advice = self.grant_advice(binding);
+                    format!(
+                        "held by a listener that no controller made; overriding it needs a grant: {advice}"
+                    )
                 }
                 (None, Ownership::Nobody) => "held by a listener that no controller made".into(),
                 (None, ownership) => format!("held by {ownership}"),
@@ -81,7 +84,7 @@ impl Planner<'_> {
             .map(|(_, other)| format!("held by {}", other.owner))
     }
 
-    fn may_take(&self, binding: &Binding, listener: &Listener) -> bool {
+    pub(super) fn may_take(&self, binding: &Binding, listener: &Listener) -> bool {
         let Some(wanted) = binding.spec.listener(listener.key()) else { return false };
         match &listener.ownership {
             Ownership::Nobody => {

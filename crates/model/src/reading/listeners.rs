@@ -68,7 +68,23 @@ impl Reader<'_> {
 
     fn protocol(&mut self, number: u16, transport: Transport) -> Protocol {
         let mut named = self.named_protocols();
-        named.retain(|(protocol, port)| *port == number && protocol.transport() == transport);
+        // An entry goes to the Service's port of that number and transport. If there is none, the vendors'
+        // controllers give it to the port of the other transport.
+        let has_port =
+            |wanted| self.service.ports.iter().any(|it| it.number == number && it.transport == Some(wanted));
+        named.retain(|(_, port)| *port == number);
+        let has_entry = named.iter().any(|(protocol, _)| protocol.transport() == transport);
+        named.retain(|(protocol, _)| {
+            protocol.transport() == transport || !(has_entry || has_port(protocol.transport()))
+        });
+        if let Some((protocol, _)) = named.first().filter(|(protocol, _)| protocol.transport() != transport)
+            && self.reading.spec.backends.mode == BackendMode::Nodes
+        {
+            let port = crate::Port { number, transport };
+            let message =
+                format!("the nodePort of {port} takes no {protocol}; change the protocol of that port");
+            self.reading.warn(&self.settings.key(Role::Protocols), message);
+        }
         if let [(one, _), (other, _), ..] = named[..] {
             let message = format!("makes port {number} both {one} and {other}");
             self.reading.refuse(Reason::InvalidAnnotation, &self.settings.key(Role::Protocols), message);
@@ -121,6 +137,11 @@ impl Reader<'_> {
 
     fn redirects(&mut self) {
         for (from, to) in pairs(self.settings.value(Role::Redirects).unwrap_or_default(), ':') {
+            if self.service.ports.iter().all(|port| from.parse() != Ok(port.number)) {
+                let message = format!("\"{from}:{to}\" has no effect, since the Service has no port {from}");
+                self.reading.warn(&self.settings.key(Role::Redirects), message);
+                continue;
+            }
             let listeners = &mut self.reading.spec.listeners;
             let is =
                 |l: &ListenerSpec, protocol, port: &str| l.protocol == protocol && port.parse() == Ok(l.port);

@@ -2,7 +2,7 @@
 
 use super::{Reading, settings::Settings};
 use crate::{
-    Reason, Spec,
+    AclKind, ListenerTraits, Options, Protocol, Reason, Spec,
     options::{Role, Table},
 };
 
@@ -43,6 +43,35 @@ impl<'a> Rules<'a> {
 
     pub fn warn(&mut self, name: &str, message: impl Into<String>) {
         self.reading.warn(&self.key(name), message);
+    }
+
+    /// A listener takes one ACL. So an allow list of the user's own replaces the source ranges, and a block list
+    /// cannot be combined with them. `switch` is the option that turns the user's ACL on.
+    pub fn own_acls_beside_source_ranges(
+        &mut self,
+        switch: &str,
+        traits: fn(Protocol, &Options) -> ListenerTraits,
+    ) {
+        const RANGES: &str = "spec.loadBalancerSourceRanges";
+        let mut found = Vec::new();
+        for listener in &mut self.reading.spec.listeners {
+            let own_acl = traits(listener.protocol, &listener.options).own_acl;
+            if own_acl.is_some() || listener.options.remove(switch).is_some() {
+                found.push(own_acl);
+            }
+        }
+        for own_acl in found {
+            match own_acl {
+                None => self.warn(switch, format!("has no effect: an ACL enforces {RANGES}")),
+                Some(AclKind::AllowList) => self.warn(switch, format!("this allow list replaces {RANGES}")),
+                Some(AclKind::BlockList) => {
+                    self.refuse(
+                        switch,
+                        format!("a block list cannot be combined with {RANGES}; remove one of them"),
+                    );
+                }
+            }
+        }
     }
 
     /// The key as the user spelt it.

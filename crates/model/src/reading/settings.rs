@@ -130,11 +130,9 @@ impl Settings {
         let all = options.clone();
         let mut idle = Vec::new();
         for row in table.of(part) {
-            let when = row.only_when.map(|(prerequisite, values)| {
-                format!("{} is {}", table.key(prerequisite), values.join(" or "))
-            });
+            let when = table.condition_of(row);
             let is_set = self.layers().iter().any(|layer| layer.option(row.name, port).is_some());
-            if !table.applies(row, part, &all) {
+            if !table.applies(row, part, &all) && !table.is_up_to_the_instance(row, &all) {
                 options.remove(row.name);
                 let why = format!("has no effect unless {}", when.unwrap_or_default());
                 idle.extend(self.asked.option(row.name, port).map(|setting| (setting.key.clone(), why)));

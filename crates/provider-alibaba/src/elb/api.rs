@@ -1,6 +1,6 @@
 //! The calls that this provider makes, and what their errors mean.
 
-use fairlead_cloud_client::Action;
+use fairlead_cloud_client::{Action, Connection, SettingsError};
 use fairlead_model::{Fault, Quota};
 
 use crate::gateway::{Refusal, actions};
@@ -40,8 +40,19 @@ actions! {
 }
 
 /// The region is the account's. An edge site is only ever a parameter.
-pub fn host(region: &str) -> &'static str {
-    if region == "ap-southeast-1" { "ens.ap-southeast-1.aliyuncs.com" } else { "ens.aliyuncs.com" }
+pub fn host(connection: &Connection) -> Result<&'static str, SettingsError> {
+    let is_private = connection.endpoints.private && connection.endpoints.configured("ens").is_none();
+    Ok(match (is_private, connection.region.as_str()) {
+        (false, "ap-southeast-1") => "ens.ap-southeast-1.aliyuncs.com",
+        (false, _) => "ens.aliyuncs.com",
+        (true, "ap-southeast-1") => "ens-vpc.ap-southeast-1.aliyuncs.com",
+        (true, "cn-shanghai") => "ens.vpc-proxy.aliyuncs.com",
+        (true, "cn-zhangjiakou") => "ens-vpc.cn-zhangjiakou.aliyuncs.com",
+        (true, _) => {
+            let message = "ENS has hosts inside the VPC only in ap-southeast-1, cn-shanghai and cn-zhangjiakou; set endpoints.ens";
+            return Err(SettingsError::new("privateEndpoints", message));
+        }
+    })
 }
 
 /// To a backend call, the instance may be the ELB or one of the servers.

@@ -21,6 +21,10 @@ fn server(id: ServerId) -> Server {
     Server { kind: ServerKind::Node, id, ip: None }
 }
 
+pub fn is_edge_node(node: &fairlead_model::NodeHost) -> bool {
+    node.labels.contains_key(INSTANCE_LABEL)
+}
+
 pub fn locate(host: &Host) -> Located {
     let Host::Node(node) = host else { return Err("an ELB takes only nodes".into()) };
     let id = node.labels.get(INSTANCE_LABEL).filter(|id| !id.is_empty());

@@ -23,9 +23,10 @@ use fairlead_model::{
     Spec, Step, Sweep,
 };
 
+pub(crate) use self::backends::is_edge_node;
 use crate::gateway::{Api, Gateway};
 
-pub const ELB: Driver = Driver { capabilities: &CAPABILITIES, connect };
+pub const ELB: Driver = Driver { capabilities: &CAPABILITIES, hosts: &["ens", "sts", "metadata"], connect };
 
 static CAPABILITIES: Capabilities = Capabilities {
     name: "alibaba-elb",
@@ -39,6 +40,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     listeners_start_stopped: true,
     separate_address: true,
     needs_pool: true,
+    is_own_node: is_edge_node,
     pool_labels: &["alibabacloud.com/nodepool-id"],
     autonomy_annotations: &["node.beta.alibabacloud.com/autonomy"],
     predecessor: Predecessor {
@@ -58,9 +60,15 @@ struct Elb {
 }
 
 fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
+    if connection.project.is_some() {
+        return Err(SettingsError::new(
+            "project",
+            "is not available for alibaba-elb: an ELB is in no resource group",
+        ));
+    }
     let gateway = Gateway::connect(&connection)?;
     Ok(Arc::new(Elb {
-        api: gateway.api(api::host(&connection.region), "2017-11-10", api::classify)?,
+        api: gateway.api("ens", api::host(&connection)?, "2017-11-10", api::classify)?,
         gateway,
         cluster: connection.cluster,
         owner_tags: owner_tags::OwnerTags { vendor_cluster: connection.vendor_cluster_id },

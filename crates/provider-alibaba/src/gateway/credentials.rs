@@ -31,7 +31,7 @@ pub fn keyed_client(connection: &Connection, sts: &Endpoint) -> Result<Client, S
             client.with_key_source(Rrsa { unsigned, sts, role, identity_provider, token_file })
         }
         Credentials::InstanceRole { role } => {
-            let metadata = connection.endpoint_or("http://100.100.100.200")?;
+            let metadata = connection.endpoints.or("metadata", "http://100.100.100.200")?;
             client.with_key_source(EcsRole { unsigned: client.clone(), metadata, role })
         }
     })

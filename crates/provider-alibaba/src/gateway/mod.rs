@@ -7,7 +7,7 @@ mod sign;
 
 use bytes::Bytes;
 use fairlead_cloud_client::{
-    Action, Client, Connection, Endpoint, SettingsError, signing,
+    Action, Client, Connection, Endpoint, Endpoints, SettingsError, signing,
     wire::{self, Params},
 };
 use fairlead_model::{AccountId, CloudResult};
@@ -42,20 +42,36 @@ const GET_CALLER_IDENTITY: Action = Action::read("GetCallerIdentity");
 /// The way into one account.
 pub struct Gateway {
     sts: Api,
-    endpoint: Option<Endpoint>,
+    endpoints: Endpoints,
+}
+
+/// A product's host inside the VPC, or else its `public` one.
+pub fn regional_host(connection: &Connection, product: &str, public: String) -> String {
+    if connection.endpoints.private {
+        format!("{product}-vpc.{}.aliyuncs.com", connection.region)
+    } else {
+        public
+    }
 }
 
 impl Gateway {
     pub fn connect(connection: &Connection) -> Result<Self, SettingsError> {
-        let sts = connection.endpoint_or(&format!("https://sts.{}.aliyuncs.com", connection.region))?;
+        let host = regional_host(connection, "sts", format!("sts.{}.aliyuncs.com", connection.region));
+        let sts = connection.endpoints.or("sts", &format!("https://{host}"))?;
         let client = credentials::keyed_client(connection, &sts)?;
         let sts = Api { client, endpoint: sts, version: STS_VERSION, classify: |_| None };
-        Ok(Self { sts, endpoint: connection.endpoint.clone() })
+        Ok(Self { sts, endpoints: connection.endpoints.clone() })
     }
 
-    /// One product's API, at `host` unless the provider has an endpoint.
-    pub fn api(&self, host: &str, version: &'static str, classify: Classify) -> Result<Api, SettingsError> {
-        let endpoint = self.endpoint.clone().map_or_else(|| format!("https://{host}").parse(), Ok)?;
+    /// One product's API, at `host` unless the provider has an endpoint for it.
+    pub fn api(
+        &self,
+        product: &str,
+        host: &str,
+        version: &'static str,
+        classify: Classify,
+    ) -> Result<Api, SettingsError> {
+        let endpoint = self.endpoints.or(product, &format!("https://{host}"))?;
         Ok(Api { client: self.sts.client.clone(), endpoint, version, classify })
     }
 

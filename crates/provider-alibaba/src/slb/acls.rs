@@ -83,6 +83,7 @@ impl Slb {
             .params()
             .set("AclName", owner_tags::acl_name(by.owner_tag))
             .maybe("AddressIPVersion", instance.options.get(IP_VERSION))
+            .maybe("ResourceGroupId", self.resource_group.as_ref())
             .tags("Tag", &tags);
         let created: wire::Acl = self.api.call(CREATE_ACL, &params).await?;
         Ok(Effect::Named(created.id.to_string()))

@@ -60,10 +60,11 @@ actions! {
     REMOVE_ACL_ENTRIES = Action::write("RemoveAccessControlListEntry");
 
     ECS_DESCRIBE_INTERFACES = Action::read("DescribeNetworkInterfaces");
+    VPC_DESCRIBE_VPC = Action::read("DescribeVpcAttribute");
     VPC_DESCRIBE_EIPS = Action::read("DescribeEipAddresses");
 }
 
-/// The hosts of SLB, ECS and VPC. The oldest regions, and those for finance and government, share theirs.
+/// The public hosts of SLB, ECS and VPC. The oldest regions, and those for finance and government, share theirs.
 pub fn hosts(region: &str) -> [String; 3] {
     match region {
         "cn-hangzhou" | "cn-shanghai-finance-1" | "cn-shenzhen-finance-1" => {
@@ -145,7 +146,7 @@ mod tests {
         let allowed = allowed_by(include_str!("../../../../config/iam/alibaba-slb.json"));
         let service = |action: &Action| match action.name {
             "DescribeNetworkInterfaces" => "ecs",
-            "DescribeEipAddresses" => "vpc",
+            "DescribeEipAddresses" | "DescribeVpcAttribute" => "vpc",
             _ => "slb",
         };
         let called = ACTIONS.iter().map(|action| format!("{}:{}", service(action), action.name));

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use fairlead_cloud_client::Action;
-use fairlead_model::{CloudResult, Instance, InstanceId, Options, options::Part};
+use fairlead_model::{CloudResult, Fault, Instance, InstanceId, Options, options::Part};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -11,7 +11,7 @@ use super::{
     Slb,
     api::{MODIFY_CHARGE_TYPE, MODIFY_INTERNET_SPEC, MODIFY_SPEC},
     options::{BANDWIDTH, CHARGE_TYPE, INSTANCE_CHARGE_TYPE, SPEC, TABLE},
-    rules::is,
+    rules::{self, is},
 };
 
 /// A new way of billing takes effect at the next midnight, and no read shows it until then. So the
@@ -45,6 +45,16 @@ impl Pending {
     }
 }
 
+/// A Service that names no instance-charge-type is valid, since its instance may be PayBySpec already. This is
+/// where it turns out not to be.
+pub(super) fn check_charge_type(action: Action, options: &Options) -> CloudResult<()> {
+    if is(options, CHARGE_TYPE, "paybybandwidth") && !is(options, INSTANCE_CHARGE_TYPE, "PayBySpec") {
+        let message = format!("{}: {}", TABLE.key(CHARGE_TYPE), rules::needs_pay_by_spec());
+        return Err(action.error(Fault::Refused, "NotPayBySpec", message));
+    }
+    Ok(())
+}
+
 impl Slb {
     pub(super) async fn update_billing(&self, instance: &Instance, changes: &Options) -> CloudResult<()> {
         let changed = |name: &str| changes.contains_key(name);
@@ -73,6 +83,7 @@ impl Slb {
             order(MODIFY_SPEC, &[SPEC]).await?;
         }
         if changed(CHARGE_TYPE) || changed(BANDWIDTH) {
+            check_charge_type(MODIFY_INTERNET_SPEC, &wanted)?;
             order(MODIFY_INTERNET_SPEC, &[CHARGE_TYPE, BANDWIDTH]).await?;
         }
         Ok(())

@@ -15,8 +15,12 @@ use super::{
         VSWITCH_FULL,
     },
     apply::with_owner_tags,
+    billing::check_charge_type,
     observe::addressed,
-    options::{CHARGE_TYPE, DELETE_PROTECTION, MODIFICATION_PROTECTION, NAME, NETWORK_TYPE, TABLE, VSWITCH},
+    options::{
+        CHARGE_TYPE, DELETE_PROTECTION, MODIFICATION_PROTECTION, NAME, NETWORK_TYPE, RESOURCE_GROUP, TABLE,
+        VSWITCH,
+    },
     owner_tags,
     rules::is,
     wire,
@@ -35,6 +39,13 @@ impl Slb {
         if private {
             options.remove(CHARGE_TYPE);
         }
+        let mut token = new.token.clone();
+        if let Some(group) = self.resource_group.as_ref().filter(|_| !options.contains_key(RESOURCE_GROUP)) {
+            options.insert(RESOURCE_GROUP.into(), group.clone());
+            // The provider's project can be edited, and a token must not come again with another.
+            token = Digest::of(&[&token, group]).to_string();
+        }
+        check_charge_type(CREATE_INSTANCE, &options)?;
         let mut own_tags = self.owner_tags.listed(&ownership);
         own_tags.extend(self.owner_tags.vendor_tags(new.owner_tag, by));
         let params = self
@@ -45,9 +56,9 @@ impl Slb {
             .tags("Tag", &with_owner_tags(CREATE_INSTANCE, &new.tags, own_tags)?);
         let created = if private && !classic {
             let named = options.get(VSWITCH).map(std::slice::from_ref);
-            self.create_in_vpc(params, named.unwrap_or(&self.vswitches), &new.token).await?
+            self.create_in_vpc(params, named.unwrap_or(&self.vswitches), &token).await?
         } else {
-            self.api.call(CREATE_INSTANCE, &params.set("ClientToken", &new.token)).await?
+            self.api.call(CREATE_INSTANCE, &params.set("ClientToken", &token)).await?
         };
         options.extend(TABLE.observe(Part::Instance, |field| created.fields.get(field)));
         let instance =

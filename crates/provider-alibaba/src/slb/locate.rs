@@ -2,14 +2,30 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use fairlead_cloud_client::wire::pages;
-use fairlead_model::{CloudResult, Host, Located, PodHost, Server, ServerId, ServerKind};
+use fairlead_cloud_client::wire::{no_such_vpc, pages};
+use fairlead_model::{CloudResult, Host, Located, NodeHost, PodHost, Server, ServerId, ServerKind};
 
-use super::{Slb, api::ECS_DESCRIBE_INTERFACES, wire};
+use super::{
+    Slb,
+    api::{ECS_DESCRIBE_INTERFACES, VPC_DESCRIBE_VPC},
+    wire,
+};
 
 const ADDRESSES_PER_READ: usize = 100;
 
 impl Slb {
+    /// Nothing else would notice a mistyped VPC: an internet instance is in none.
+    pub(super) async fn read_vpc(&self) -> CloudResult<()> {
+        let read =
+            self.vpc.call::<wire::Vpc>(VPC_DESCRIBE_VPC, &self.params().set("VpcId", &self.vpc_id)).await;
+        match read {
+            Ok(vpc) if vpc.vpc_id.as_ref() == Some(&self.vpc_id) => Ok(()),
+            Err(error) if error.code != "InvalidVpcId.NotFound" => Err(error),
+            // A reply that names no VPC proves none either.
+            Ok(_) | Err(_) => Err(no_such_vpc(VPC_DESCRIBE_VPC, &self.vpc_id, &self.region)),
+        }
+    }
+
     pub(super) async fn servers(&self, hosts: &[Host]) -> CloudResult<Vec<Located>> {
         let pods =
             hosts.iter().filter_map(|host| if let Host::Pod(pod) = host { Some(pod.clone()) } else { None });
@@ -48,6 +64,11 @@ impl Slb {
         };
         pages(ECS_DESCRIBE_INTERFACES, page).await
     }
+}
+
+pub(super) fn is_ecs_node(node: &NodeHost) -> bool {
+    let server = ecs_instance(node.provider_id.as_deref());
+    server.is_ok_and(|server| server.id.as_str().starts_with("i-")) && !crate::elb::is_edge_node(node)
 }
 
 /// A providerID is `<region>.<instance>`, perhaps after `alicloud://`.

@@ -29,9 +29,10 @@ use fairlead_model::{
     Registration, ServerId, Spec, Step, Sweep,
 };
 
-use crate::gateway::{Api, Gateway};
+use crate::gateway::{Api, Classify, Gateway, regional_host};
 
-pub const SLB: Driver = Driver { capabilities: &CAPABILITIES, connect };
+pub const SLB: Driver =
+    Driver { capabilities: &CAPABILITIES, hosts: &["slb", "ecs", "vpc", "sts", "metadata"], connect };
 
 static CAPABILITIES: Capabilities = Capabilities {
     name: "alibaba-slb",
@@ -54,11 +55,13 @@ static CAPABILITIES: Capabilities = Capabilities {
     mixed_groups: true,
     weighs_local_nodes: true,
     reuse_needs_override: true,
+    is_own_node: locate::is_ecs_node,
     exclusion_labels: &["service.alibabacloud.com/exclude-node", "service.beta.kubernetes.io/exclude-node"],
     excluded_provider_ids: &["ack-hybrid://"],
     predecessor: Predecessor {
         finalizers: &["service.k8s.alibaba/resources"],
         skip_annotation: Some(options::SKIP_ANNOTATION),
+        id_label: Some("service.k8s.alibaba/loadbalancer-id"),
         readiness_gate: Some("service.readiness.alibabacloud.com/"),
         ..Predecessor::NONE
     },
@@ -73,6 +76,7 @@ struct Slb {
     region: String,
     vpc_id: String,
     vswitches: Vec<String>,
+    resource_group: Option<String>,
     owner_tags: owner_tags::OwnerTags,
     summary_reads: Batcher<InstanceId, Instance>,
     listener_reads: Batcher<InstanceId, Vec<wire::Listener>>,
@@ -83,15 +87,19 @@ struct Slb {
 
 fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
     let (gateway, [slb, ecs, vpc]) = (Gateway::connect(&connection)?, api::hosts(&connection.region));
+    let api = |product, public, version, classify: Classify| {
+        gateway.api(product, &regional_host(&connection, product, public), version, classify)
+    };
     Ok(Arc::new(Slb {
-        api: gateway.api(&slb, "2014-05-15", api::classify)?,
-        ecs: gateway.api(&ecs, "2014-05-26", |_| None)?,
-        vpc: gateway.api(&vpc, "2016-04-28", |_| None)?,
+        api: api("slb", slb, "2014-05-15", api::classify)?,
+        ecs: api("ecs", ecs, "2014-05-26", |_| None)?,
+        vpc: api("vpc", vpc, "2016-04-28", |_| None)?,
         gateway,
         vpc_id: connection.required_vpc()?,
         owner_tags: owner_tags::OwnerTags::new(connection.cluster, connection.vendor_cluster_id)?,
         region: connection.region,
         vswitches: connection.subnet_ids,
+        resource_group: connection.project,
         summary_reads: Batcher::new(api::IDS_PER_READ),
         listener_reads: Batcher::new(api::IDS_PER_READ),
         acl_reads: Batcher::new(usize::MAX),
@@ -115,6 +123,10 @@ impl Slb {
 impl Provider for Slb {
     async fn account(&self) -> CloudResult<AccountId> {
         self.gateway.account().await
+    }
+
+    async fn check_network(&self) -> CloudResult<()> {
+        self.read_vpc().await
     }
 
     async fn list(&self) -> CloudResult<Vec<Instance>> {

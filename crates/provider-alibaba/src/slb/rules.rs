@@ -68,11 +68,14 @@ fn billing(rules: &mut Rules<'_>) {
         drop_option(rules, CHARGE_TYPE, "on an intranet instance");
         drop_option(rules, BANDWIDTH, "on an intranet instance");
     } else if is(&spec.options, CHARGE_TYPE, "paybybandwidth")
-        && !is(&spec.options, INSTANCE_CHARGE_TYPE, "PayBySpec")
+        && is(&spec.options, INSTANCE_CHARGE_TYPE, "PayByCLCU")
     {
-        let key = TABLE.key(INSTANCE_CHARGE_TYPE);
-        rules.refuse(CHARGE_TYPE, format!("\"paybybandwidth\" needs {key} to be PayBySpec"));
+        rules.refuse(CHARGE_TYPE, needs_pay_by_spec());
     }
+}
+
+pub fn needs_pay_by_spec() -> String {
+    format!("\"paybybandwidth\" needs {} to be PayBySpec", TABLE.key(INSTANCE_CHARGE_TYPE))
 }
 
 /// A take-over finds old, untagged instances by name, so a guest must not plant such a name.
@@ -129,10 +132,7 @@ fn source_ranges(rules: &mut Rules<'_>) {
     if ranges.is_empty() {
         return;
     }
-    let listeners = rules.spec_mut().listeners.iter_mut().filter(|it| is(&it.options, ACL_STATUS, "off"));
-    if listeners.filter_map(|listener| listener.options.remove(ACL_STATUS)).count() > 0 {
-        rules.warn(ACL_STATUS, format!("has no effect: an ACL enforces {KEY}"));
-    }
+    rules.own_acls_beside_source_ranges(ACL_STATUS, listener_traits);
     let spec = rules.spec();
     let family = if is(&spec.options, IP_VERSION, "ipv6") { IpFamily::IPv6 } else { IpFamily::IPv4 };
     let family_is_a_guess = spec.instance.id.is_some() && !spec.options.contains_key(IP_VERSION);
@@ -143,8 +143,6 @@ fn source_ranges(rules: &mut Rules<'_>) {
             IP_VERSION,
             format!("must be set for an existing instance, since {KEY} has an IPv6 range"),
         );
-    } else if spec.listeners.iter().any(|listener| listener.options.contains_key(ACL_STATUS)) {
-        rules.refuse(ACL_STATUS, format!("cannot be combined with {KEY}; remove one of them"));
     } else if ranges.is_empty() {
         rules.refuse(IP_VERSION, format!("the address is {family:?}, but {KEY} has no {family:?} range"));
     }

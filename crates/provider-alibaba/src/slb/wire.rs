@@ -255,3 +255,9 @@ mod tests {
         }
     }
 }
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Vpc {
+    pub vpc_id: Option<String>,
+}

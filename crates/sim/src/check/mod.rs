@@ -299,7 +299,10 @@ impl Ledger {
             }
             if claims::retains(service) {
                 let own = self.past_claims.iter().filter(|claim| claim.service.uid() == service.uid());
-                let homes = own.map(|claim| &claim.home).filter_map(Home::mark);
+                // The operator may see the Service beside pools that were deleted a moment ago.
+                let lagging: Vec<_> =
+                    self.window.views.iter().flat_map(|view| view.claims_for(service)).collect();
+                let homes = own.chain(&lagging).map(|claim| &claim.home).filter_map(Home::mark);
                 self.retainable.extend(homes.map(|mark| mark.subject.clone()));
             }
         }

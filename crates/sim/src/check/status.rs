@@ -99,8 +99,13 @@ impl Ledger {
                     || claim.ports().all(|(port, _)| works(port))
             };
 
+            // A Service whose selector matches no pool any more keeps the listeners that it had.
+            let mut kept = self.past_claims.iter().filter(|claim| claim.service.uid() == new.uid());
+            let keeps_some =
+                mixes.is_empty() && kept.any(|claim| served.iter().any(|(mark, ..)| *mark == claim.mark));
             require!(
-                mixes.iter().any(|claims| claims.iter().all(is_whole)),
+                (condition == SERVING && keeps_some)
+                    || mixes.iter().any(|claims| claims.iter().all(is_whole)),
                 HonestStatus,
                 "{key} is {condition}, but not all its ports have had a listener"
             );

@@ -222,7 +222,8 @@ async fn no_reply_panics_a_provider_or_reads_as_an_empty_cloud(cloud: Cloud) {
         region: world.site.provider_spec()["region"].as_str().unwrap().into(),
         vpc_id: Some(world.site.vpc.into()),
         subnet_ids: vec![world.site.subnet.into()],
-        endpoint: Some("http://127.0.0.1".parse().unwrap()),
+        project: None,
+        endpoints: fairlead_cloud_client::Endpoints::default(),
         credentials: Credentials::Static(Keys {
             id: ACCESS_KEY_ID.into(),
             secret: SECRET_ACCESS_KEY.into(),

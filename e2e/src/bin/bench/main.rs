@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: what a workload costs the operator, and Alibaba's controller beside it.
 
+mod beside;
 mod crowd;
 mod dead_backend;
 mod isolation;
@@ -9,6 +10,7 @@ mod phases;
 mod take_over;
 mod upgrade;
 mod usage;
+mod webhook;
 
 use std::path::PathBuf;
 
@@ -41,6 +43,12 @@ struct Args {
     /// Measure only calls, time, CPU and memory
     #[arg(long, conflicts_with = "dead_backend")]
     workload: bool,
+    /// Measure only how long the webhook takes to answer
+    #[arg(long, conflicts_with_all = ["dead_backend", "workload"])]
+    webhook: bool,
+    /// Instead of measuring, install the chart beside the peer, and check that each keeps to its own Services
+    #[arg(long, requires = "peer")]
+    beside: bool,
     /// Instead of measuring, take Services over from the peer and hand them back
     #[arg(long, requires = "peer")]
     take_over: bool,
@@ -58,11 +66,17 @@ async fn main() -> Result<()> {
     if let Some(checkout) = &args.upgrade_from {
         return upgrade::run(checkout, args.record).await;
     }
+    if args.webhook {
+        return webhook::run().await;
+    }
     let find =
         |path: &PathBuf| path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
     let peer = args.peer.as_ref().map(find).transpose()?;
     if let Some(peer) = &peer {
         isolation::enter()?;
+        if args.beside {
+            return beside::run(peer).await;
+        }
         if args.take_over {
             return take_over::run(peer, args.record).await;
         }
@@ -75,6 +89,9 @@ async fn main() -> Result<()> {
     if !args.workload {
         let cases = args.dead_backend.as_deref().filter(|cases| !cases.is_empty());
         dead_backend::run(&contenders, cases.unwrap_or(clap::ValueEnum::value_variants())).await?;
+    }
+    if !args.workload && args.dead_backend.is_none() {
+        webhook::run().await?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use fairlead_model::options::{Kind, Role, Row};
 
 use super::{
     BANDWIDTH, CHARGE_TYPE, DELETE_PROTECTION, INSTANCE_CHARGE_TYPE, IP, IP_VERSION, MODIFICATION_PROTECTION,
-    NAME, NETWORK_TYPE, SPEC, VSWITCH,
+    NAME, NETWORK_TYPE, RESOURCE_GROUP, SPEC, VSWITCH,
 };
 
 const INSTANCE_NAME: Kind = Kind::text(
@@ -52,18 +52,18 @@ pub const ROWS: &[Row] = &[
         .immutable(),
     Row::instance("master-zoneid", Kind::ID, "The primary zone.").field("MasterZoneId").immutable(),
     Row::instance("slave-zoneid", Kind::ID, "The standby zone.").field("SlaveZoneId").immutable(),
-    Row::instance("resource-group-id", Kind::ID, "The resource group that the instance is created in.")
+    Row::instance(RESOURCE_GROUP, Kind::ID, "The resource group that the instance is created in. Unset: the provider's project.")
         .field("ResourceGroupId")
         .immutable(),
     Row::instance(INSTANCE_CHARGE_TYPE, Kind::Choice(&["PayByCLCU", "PayBySpec"]), "Billing by use or by size. PayBySpec is off sale since June 2025: the cloud may refuse it for a new instance, and an instance that leaves it cannot go back.")
         .default("PayByCLCU")
         .keep_on_removal()
         .field("InstanceChargeType"),
-    Row::instance(SPEC, SPECS, "The size of the instance.")
+    Row::instance(SPEC, SPECS, "The size of the instance. One that is PayBySpec already needs no instance-charge-type for it.")
         .default("slb.s1.small")
         .only_when(INSTANCE_CHARGE_TYPE, &["PayBySpec"])
         .field("LoadBalancerSpec"),
-    Row::instance(CHARGE_TYPE, Kind::Choice(&["paybytraffic", "paybybandwidth"]), "How internet traffic is billed; paybybandwidth needs PayBySpec. A change applies at the next midnight.")
+    Row::instance(CHARGE_TYPE, Kind::Choice(&["paybytraffic", "paybybandwidth"]), "How internet traffic is billed; paybybandwidth needs a PayBySpec instance. A change applies at the next midnight.")
         .default("paybytraffic")
         .field("InternetChargeType"),
     Row::instance(BANDWIDTH, Kind::int(1, 5000), "The bandwidth that is paid for, in Mbit/s.")

@@ -202,7 +202,7 @@ const FALL: Row = Row::listener(
 )
 .default("3")
 .field("UnhealthyThreshold");
-const PATH: Kind = Kind::text("/[!-~]{1,79}", "a path of 2 to 80 characters that begins with /");
+const PATH: Kind = Kind::text("/[!-~]{0,79}", "a path of up to 80 characters that begins with /");
 const URI: Row = Row::listener("health-check-uri", &[], PATH, "The path that an HTTP check asks for.")
     .field("HealthCheckURI");
 const HOST_NAME: Kind = Kind::text(r"\$_ip|[A-Za-z0-9.-]{1,80}", "$_ip, or 1 to 80 letters, digits and .-");

@@ -28,6 +28,7 @@ pub const MODIFICATION_PROTECTION: &str = "modification-protection";
 pub const NAME: &str = "name";
 pub const NETWORK_TYPE: &str = "network-type";
 pub const PROXY_PROTOCOL: &str = "proxy-protocol";
+pub const RESOURCE_GROUP: &str = "resource-group-id";
 pub const SPEC: &str = "spec";
 pub const VSWITCH: &str = "vswitch-id";
 

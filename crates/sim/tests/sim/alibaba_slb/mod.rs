@@ -7,6 +7,7 @@ mod calls;
 mod credentials;
 mod instances;
 mod listeners;
+mod manifests;
 mod quotas;
 mod refusals;
 mod reuse;

@@ -141,3 +141,36 @@ async fn a_service_that_is_deleted_in_the_middle_of_its_take_over_leaks_nothing(
     world.settle().await;
     assert_eq!(world.snapshot().instances, []);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_take_over_that_would_turn_proxy_protocol_on_is_blocked() {
+    let world = world();
+    provision(&world, true, CLUSTER);
+    let before = world.bookmark();
+    // The vendor's controller reads this as off.
+    world.annotate("web", &world.site.key("proxy-protocol"), "On");
+    world.annotate("web", "fairlead.dev/take-over", "true");
+    world.settle().await;
+    world.ready("web").assert("TakeOverBlocked", &["proxy-protocol"]);
+    world.assert_no_writes_since(before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn beside_the_vendor_its_services_are_untouched_until_they_ask() {
+    let world = world();
+    world.edit_provider(json!({"classless": null, "assignClass": true}));
+    provision(&world, true, CLUSTER);
+    let (found, addresses, before) =
+        (world.object(Kind::Service, "web"), world.addresses("web"), world.bookmark());
+    world.settle().await;
+    assert_eq!(world.object(Kind::Service, "web"), found);
+    world.assert_no_writes_since(before);
+
+    world.annotate("web", "fairlead.dev/take-over", "true");
+    world.settle().await;
+    world.unannotate("web", "fairlead.dev/take-over");
+    world.settle().await;
+    world.assert_ready("web");
+    assert_eq!(world.addresses("web"), addresses);
+    assert_eq!(world.object(Kind::Service, "web").annotation(FENCE), Some("fairlead"));
+}

@@ -9,6 +9,7 @@ mod failures;
 mod handover;
 mod hint;
 mod lifecycle;
+mod managed_clusters;
 mod neighbours;
 mod orphans;
 mod persons_bindings;

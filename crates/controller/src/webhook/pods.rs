@@ -1,0 +1,64 @@
+//! Gives a new Pod the readiness gates of the Services that select it.
+
+use fairlead_api::{LoadBalancerBinding, Phase, names};
+use fairlead_model::Reason;
+use json_patch::PatchOperation;
+use k8s_openapi::api::core::v1::{Pod, Service};
+use kube::{ResourceExt, core::admission::AdmissionRequest};
+use serde_json::json;
+
+use super::{Answer, Webhook, add};
+use crate::{
+    cluster::{Labels, ObjectKey},
+    conditions,
+};
+
+impl Webhook {
+    /// The chart sends only the Pods of namespaces that are labelled for it.
+    pub(super) fn review_pod(&self, request: &AdmissionRequest<Pod>) -> Answer {
+        let (Some(pod), Some(namespace)) = (&request.object, &request.namespace) else {
+            return Answer::UNCHANGED;
+        };
+        let mut services = self.cluster.services.starting_with(namespace, "");
+        services.retain(|service| {
+            selects(service, pod.labels())
+                && self
+                    .cluster
+                    .bindings_of(&ObjectKey::of(&service.metadata))
+                    .iter()
+                    .any(|it| will_open_gates(it))
+        });
+        Answer::Patch(add_gates(pod, services.iter().map(|service| service.name_any())))
+    }
+}
+
+/// A Service with no selector selects no Pod.
+pub(super) fn selects(service: &Service, labels: &Labels) -> bool {
+    let selector = service.spec.as_ref().and_then(|spec| spec.selector.as_ref());
+    selector.is_some_and(|it| !it.is_empty() && it.iter().all(|(key, value)| labels.get(key) == Some(value)))
+}
+
+/// A gate that nothing opens keeps its Pod from every Service, inside the cluster too. So a binding that has
+/// failed without ever getting an address adds none.
+pub(super) fn will_open_gates(binding: &LoadBalancerBinding) -> bool {
+    let status = binding.known_status();
+    let is_being_provisioned = conditions::find(&status.conditions, names::READY)
+        .is_none_or(|it| it.reason == Reason::Provisioning.name());
+    let is_leaving = binding.is_terminating() || binding.spec.load_balancer.release;
+    let is_vendors = binding.spec.projection.as_ref().is_some_and(|it| it.held_by_vendor);
+    let has_address = status.phase == Some(Phase::Bound) && !status.addresses.is_empty();
+    (has_address || is_being_provisioned) && !is_leaving && !is_vendors
+}
+
+pub(super) fn add_gates(pod: &Pod, services: impl Iterator<Item = String>) -> Vec<PatchOperation> {
+    let declared = pod.spec.as_ref().and_then(|spec| spec.readiness_gates.as_deref()).unwrap_or_default();
+    let mut gates: Vec<_> = declared.iter().map(|gate| gate.condition_type.clone()).collect();
+    let wanted = services.map(|service| format!("{}{service}", names::GATE_PREFIX));
+    let missing: Vec<_> = wanted.filter(|gate| !gates.contains(gate)).collect();
+    if missing.is_empty() {
+        return Vec::new();
+    }
+    gates.extend(missing);
+    let gates: Vec<_> = gates.iter().map(|gate| json!({"conditionType": gate})).collect();
+    vec![add(["spec", "readinessGates"], gates)]
+}
