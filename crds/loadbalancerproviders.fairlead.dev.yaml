@@ -505,7 +505,7 @@ spec:
         - message: the class fairlead.dev/pools is reserved
           rule: self.metadata.name != 'pools'
         - message: network.vpcId is immutable once the provider has connected
-          rule: "!oldSelf.?status.?account.hasValue() || self.spec.?network.?vpcId == oldSelf.spec.?network.?vpcId"
+          rule: "!has(oldSelf.status) || !has(oldSelf.status.account) || (has(self.spec.network) ? has(oldSelf.spec.network) && self.spec.network.vpcId == oldSelf.spec.network.vpcId : !has(oldSelf.spec.network))"
     served: true
     storage: true
     subresources:

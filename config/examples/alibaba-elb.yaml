@@ -12,7 +12,7 @@ metadata: {name: edge}
 spec:
   type: alibaba-elb
   region: cn-hangzhou
-  classes: [alibabacloud.com/elb]
+  classes: [alibabacloud.com/elb]   # only where the vendor's ELB controller is off
   credentials:
     secretRef: {name: aliyun-edge}
 ---

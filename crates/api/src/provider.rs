@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
     status = "ProviderStatus",
     derive = "PartialEq",
     validation = Rule::new("self.metadata.name != 'pools'").message("the class fairlead.dev/pools is reserved"),
-    validation = Rule::new("!oldSelf.?status.?account.hasValue() || self.spec.?network.?vpcId == oldSelf.spec.?network.?vpcId")
+    validation = Rule::new("!has(oldSelf.status) || !has(oldSelf.status.account) || (has(self.spec.network) ? has(oldSelf.spec.network) && self.spec.network.vpcId == oldSelf.spec.network.vpcId : !has(oldSelf.spec.network))")
         .message("network.vpcId is immutable once the provider has connected"),
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.type"),
     printcolumn(name = "Region", type_ = "string", json_path = ".spec.region"),

@@ -34,6 +34,8 @@ pub struct Capabilities {
     pub listeners_start_stopped: bool,
     /// One Service's TCP listener keeps other Services off the UDP port of that number, and the reverse.
     pub ports_clash_by_number: bool,
+    /// The annotation for protocols can give a TCP port of the Service a UDP listener, and the reverse.
+    pub overrides_transport: bool,
     /// A public address is a resource of its own, which we create and bind.
     pub separate_address: bool,
     /// `loadBalancerIP` may name an existing public address.
@@ -83,6 +85,7 @@ impl Capabilities {
         protections: &[],
         listeners_start_stopped: false,
         ports_clash_by_number: false,
+        overrides_transport: false,
         separate_address: false,
         requested_address: false,
         acl_entries: 0,

@@ -97,7 +97,7 @@ fn demo(once: bool) -> Result<()> {
 }
 
 fn bench(args: &[OsString]) -> Result<()> {
-    let path = Toolbox::open()?.provide(&[tools::CONTROL_PLANE])?;
+    let path = Toolbox::open()?.provide(&[tools::CONTROL_PLANE, tools::DEPLOYMENT])?;
     cargo::command().args(["build", "--workspace", "--release", "--bin=fairlead", "--bin=bench"]).run()?;
     Command::new(cargo::target_folder()?.join("release/bench")).args(args).env("PATH", path).hand_over()
 }

@@ -13,6 +13,9 @@ async fn twenty_services_are_adopted_and_released_with_no_failed_request() -> Re
     let estate = Estate::survey(&bed).await?;
     assert_eq!(estate.names().len(), 20);
 
+    let plan = crate::commands::fairlead(&bed, "plan", &[]).await?;
+    plan.succeeds(&["0 steps would interrupt traffic", "the ipMode changes from VIP to Proxy"]);
+
     let load = estate.load();
     let _operator = bed.operator(&[]).await?;
     let adoption = estate.adopt(&estate.names()).await?;

@@ -93,5 +93,5 @@ async fn read<K: Resource + DeserializeOwned>(
     let body = Limited::new(request.into_body(), LARGEST_REVIEW).collect().await;
     let body = body.map_err(|_| StatusCode::PAYLOAD_TOO_LARGE)?.to_bytes();
     let review = serde_json::from_slice::<AdmissionReview<K>>(&body).ok();
-    review.and_then(|review| review.request).ok_or(StatusCode::BAD_REQUEST)
+    review.and_then(|review| review.try_into().ok()).ok_or(StatusCode::BAD_REQUEST)
 }

@@ -320,9 +320,11 @@ fn conflicts_between_services_and_missing_grants_are_found() {
 #[test]
 fn input_past_a_limit_is_refused() {
     let services = vec![service(None, &json!({})).to_string(); 25_001].join("\n---\n");
-    for (input, limit) in [("---\n{}\n".repeat(2_000_000), "150000"), (services, "50000")] {
+    for (input, limit) in
+        [("---\n{}\n".repeat(2_000_000), "150000 mappings"), (services, "100 providers, or 50000")]
+    {
         let outcome = fairlead(&["check", "--type=alibaba-slb", "-"], input);
-        let said = format!("{:.300}{:.300}", outcome.out, outcome.err);
-        assert!(outcome.code != 0 && said.contains(limit), "{said}");
+        let said = outcome.out + &outcome.err;
+        assert!(outcome.code != 0 && said.contains(limit), "{said:.300}");
     }
 }

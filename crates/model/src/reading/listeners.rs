@@ -68,14 +68,15 @@ impl Reader<'_> {
 
     fn protocol(&mut self, number: u16, transport: Transport) -> Protocol {
         let mut named = self.named_protocols();
-        // An entry goes to the Service's port of that number and transport. If there is none, the vendors'
+        // An entry goes to the Service's port of that number and transport. If there is none, some vendors'
         // controllers give it to the port of the other transport.
         let has_port =
             |wanted| self.service.ports.iter().any(|it| it.number == number && it.transport == Some(wanted));
         named.retain(|(_, port)| *port == number);
-        let has_entry = named.iter().any(|(protocol, _)| protocol.transport() == transport);
+        let may_override = self.capabilities.overrides_transport
+            && named.iter().all(|(protocol, _)| protocol.transport() != transport);
         named.retain(|(protocol, _)| {
-            protocol.transport() == transport || !(has_entry || has_port(protocol.transport()))
+            protocol.transport() == transport || (may_override && !has_port(protocol.transport()))
         });
         if let Some((protocol, _)) = named.first().filter(|(protocol, _)| protocol.transport() != transport)
             && self.reading.spec.backends.mode == BackendMode::Nodes

@@ -49,6 +49,7 @@ static CAPABILITIES: Capabilities = Capabilities {
     ],
     protections: &[(options::DELETE_PROTECTION, "off"), (options::MODIFICATION_PROTECTION, "NonProtection")],
     listeners_start_stopped: true,
+    overrides_transport: true,
     acl_entries: 300,
     tags: true,
     pod_backends: true,

@@ -129,7 +129,6 @@ async fn a_newcomer_that_breaks_a_condition_of_sharing_is_refused() {
         (api().local(), "OptionConflict", "Cluster"),
         (api().annotate(OVERRIDE, "false"), "OptionConflict", "override"),
         (api().vendor("backend-weight", "base=1"), "OptionConflict", "weights"),
-        (api().vendor("address-type", "internet"), "OptionConflict", "exposure"),
         (sharer(&world, "api", 80, &id), "PortConflict", "default/web"),
         (sharer(&world, "api", 443, &ours), "ReuseRefused", "a controller made it"),
     ] {

@@ -52,7 +52,7 @@ async fn a_move_between_the_two_kinds_never_opens_the_port() {
     });
 
     restrict(&world, own, &[PARTNER]).await;
-    world.accepted("web").assert("InvalidAnnotation", &["acl-status", "loadBalancerSourceRanges"]);
+    world.accepted("web").assert("Ignored", &["acl-status", "replaces spec.loadBalancerSourceRanges"]);
     assert_eq!(world.listener("web", 80).access, only(OFFICE));
     assert_at_rest(&world).await;
 

@@ -44,7 +44,7 @@ const CASES: &[Case] = &[
     (L7, &[("health-check-uri", "/up")], "health-check-flag", "HealthCheck", SWITCH),
     (&[Tcp], &[("health-check-uri", "/up")], "health-check-type", "HealthCheckType", ["tcp", "http", "tcp", "udp"]),
     (&[Tcp], BY_HTTP, "health-check-uri", "HealthCheckURI", ["/a", "/b%20?c&d#e", STAYS, "up"]),
-    (L7, CHECKED, "health-check-uri", "HealthCheckURI", ["/a", "/b%20?c&d#e", STAYS, "/"]),
+    (L7, CHECKED, "health-check-uri", "HealthCheckURI", ["/a", "/b%20?c&d#e", STAYS, "/a b"]),
     (&[Tcp], BY_HTTP, "health-check-domain", "HealthCheckDomain", ["a.example", "b.example", "$_ip", "a_b"]),
     (L7, CHECKED, "health-check-domain", "HealthCheckDomain", ["$_ip", "b.example", "$_ip", "a b"]),
     (&[Tcp], BY_HTTP, "health-check-httpcode", "HealthCheckHttpCode", ["http_3xx", "http_2xx,http_5xx", "http_2xx", "200"]),

@@ -27,7 +27,7 @@ async fn an_allow_list_replaces_the_source_ranges_and_a_block_list_is_refused() 
     world.assert_ready("web");
     world.accepted("web").assert("Ignored", &["replaces spec.loadBalancerSourceRanges"]);
     assert_fields(
-        &world.listener("web", 80).tags,
+        &world.listener("web", 80).attributes,
         &[("AclStatus", "on"), ("AclType", "white"), ("AclId", &office)],
     );
     assert_eq!(world.snapshot().acls.len(), 1);
@@ -36,7 +36,7 @@ async fn an_allow_list_replaces_the_source_ranges_and_a_block_list_is_refused() 
     world.apply(web(&blocking));
     world.settle().await;
     world.ready("web").assert("InvalidAnnotation", &["block list"]);
-    assert_fields(&world.listener("web", 80).tags, &[("AclType", "white")]);
+    assert_fields(&world.listener("web", 80).attributes, &[("AclType", "white")]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -55,7 +55,7 @@ async fn an_instance_that_is_paid_by_size_needs_no_annotation_to_say_so() {
     serve(&world, &[BY_SPEC]).await;
     serve(&world, &[("spec", "slb.s3.large")]).await;
     world.accepted("web").assert("Accepted", &[]);
-    assert_fields(&world.instance("web").tags, &[("LoadBalancerSpec", "slb.s3.large")]);
+    assert_fields(&world.instance("web").attributes, &[("LoadBalancerSpec", "slb.s3.large")]);
 
     let before = world.bookmark();
     serve(&world, &[("charge-type", "paybybandwidth"), ("bandwidth", "5")]).await;
@@ -71,7 +71,7 @@ async fn a_new_instance_is_paid_by_use_unless_the_service_says_otherwise() {
 
     serve(&world, &[("spec", "slb.s3.large")]).await;
     world.accepted("web").assert("Ignored", &["-spec: has no effect unless", "PayBySpec"]);
-    assert_fields(&world.instance("web").tags, &[("InstanceChargeType", "PayByCLCU")]);
+    assert_fields(&world.instance("web").attributes, &[("InstanceChargeType", "PayByCLCU")]);
     assert_at_rest(&world).await;
 }
 

@@ -56,7 +56,7 @@ const INVALID: &[Pairs] = &[
     &[("ip", "10.0.0.9")],
     &[INTRANET, ("network-type", "classic"), ("ip", "10.0.0.9")],
     &[INTRANET, ("ip-version", "ipv6")],
-    &[("charge-type", "paybybandwidth")],
+    &[("instance-charge-type", "PayByCLCU"), ("charge-type", "paybybandwidth")],
     &[("id", "lb-1"), ("name", "a5e4dbfc9c2ae4642b0335607860aef6")],
     &[("ip-version", "ipv6"), ("backend-ip-version", "ipv6")],
     &[(BACKEND_TYPE, "eni"), ("backend-ip-version", "ipv6")],
