@@ -61,6 +61,7 @@ const CALLS_AT_ONCE: usize = 32;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// About as long as ten attempts take, with pauses that double.
 const BUSY_PATIENCE: Duration = Duration::from_secs(20);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -120,10 +121,11 @@ impl Client {
                 budget.accepted();
             }
             // Each moment that a backend change waits after its instance is free, traffic goes to a dead backend. So
-            // its pauses grow slowly, and it tries more often in the same time.
+            // its pauses start short and grow slowly, and it tries more often in the same time.
             let is_eager = fault == Some(Fault::Busy) && caller.urgency == crate::Urgency::Backends;
             if is_eager {
-                pause = FIRST_PAUSE.max(start.elapsed() / 8);
+                let waited = start.elapsed();
+                pause = waited.clamp(SHORTEST_PAUSE, FIRST_PAUSE).max(waited / 8);
             }
             let again = match fault {
                 Some(Fault::Busy) if is_eager => start.elapsed() < BUSY_PATIENCE,

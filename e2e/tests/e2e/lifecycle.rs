@@ -34,7 +34,10 @@ async fn an_ordinary_service_gets_an_instance_that_follows_it_and_goes_with_it()
         [0, 1].map(|line| table.lines().nth(line).unwrap().split_whitespace().collect::<Vec<_>>());
     assert_eq!(
         header,
-        ["NAME", "SERVICE", "PROVIDER", "INSTANCE", "ADDRESS", "PORTS", "READY", "REASON", "AGE"]
+        [
+            "NAME", "SERVICE", "PROVIDER", "INSTANCE", "ADDRESS", "PORTS", "READY", "REASON", "SERVING",
+            "GROUP", "AGE"
+        ]
     );
     assert_eq!(
         row[..8],

@@ -114,7 +114,8 @@ impl AdmittedBinding {
             history,
             access: policy::access(&provider.spec, &request.spec, &namespace.labels),
             named: request.named,
-            is_paused: request.spec.paused || provider.spec.paused,
+            is_paused: (request.spec.paused && !has_outlived_its_service(&object, cluster))
+                || provider.spec.paused,
             is_resumed: object.is_bound() || object.is_being_recovered(),
             problem: prohibition.or(request.problem).filter(|_| life.goal().stays()),
             warning: request.warning,
@@ -152,6 +153,13 @@ impl AdmittedBinding {
             && (now.force_override, now.take_over) == (then.force_override, then.take_over)
             && now.source_ranges == then.source_ranges
     }
+}
+
+/// A Service that loses its finalizer can vanish while it is paused. Nobody could end that pause, and the
+/// instance would be paid for forever, so it ends with the Service.
+fn has_outlived_its_service(object: &LoadBalancerBinding, cluster: &Cluster) -> bool {
+    let service = cluster.services.get(&ObjectKey::service_of(object));
+    object.is_projected() && service.is_none_or(|service| service.metadata.uid != object.spec.service.uid)
 }
 
 /// Whether the Service of a projected binding has been edited since the spec was made from it.

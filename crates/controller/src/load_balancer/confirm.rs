@@ -61,6 +61,7 @@ impl Controller {
             let service = self.cluster.reread::<Service>(&binding.service()).await?;
             let own = service.as_ref().filter(|service| service.metadata.uid == object.spec.service.uid);
             match (binding.life, own) {
+                (Life::Deleting, Some(_)) if binding.spec.paused => false,
                 (Life::Deleting, Some(own)) if !self.is_projected_from(binding, own).await? => false,
                 (Life::Deleting, _) => self.life_beside(object, service.as_ref()).await? == Life::Deleting,
                 (_, own) => own.is_some_and(ServiceView::is_live),

@@ -57,7 +57,8 @@ impl Planner<'_> {
             while !queue.is_empty() {
                 let has_room = self.room() > 0
                     || self.make_room(binding, listener.key(), id, wanted, queue.len())
-                    || (self.is_open(binding, listener) && self.take_back_excess(queue.len()));
+                    || (self.is_open(binding, listener)
+                        && (self.take_back_excess(queue.len()) || self.borrow_a_place(binding, listener)));
                 if !has_room {
                     return;
                 }

@@ -123,11 +123,24 @@ impl<'a> Planner<'a> {
 
     /// On a full instance, frees up to `needed` places in the backend groups that have more than their share.
     pub(super) fn take_back_excess(&mut self, needed: usize) -> bool {
+        self.free_places(needed, |share| share.size.max(1))
+    }
+
+    /// A port whose only backend is on its way out needs a second place for a moment, since the successor must
+    /// come first. The largest backend group lends one, and has it back once the old backend is removed.
+    pub(super) fn borrow_a_place(&mut self, binding: &Binding, listener: &ListenerSpec) -> bool {
+        let is_stranded = self.present(binding, listener).is_empty()
+            && self.current_group(binding, listener).is_some_and(|group| !group.backends.is_empty());
+        is_stranded && self.free_places(1, |_| 1)
+    }
+
+    /// `kept` says how many of its wanted backends a backend group keeps in any case.
+    fn free_places(&mut self, needed: usize, kept: impl Fn(&Share<'_>) -> usize) -> bool {
         while self.room() == 0 {
             let excess = |share: &Share<'a>| {
                 let present = self.present(share.binding, share.listener);
                 let group = self.current_group(share.binding, share.listener)?.id.clone();
-                Some((share.binding, group, present.get(share.size.max(1)..)?.to_vec()))
+                Some((share.binding, group, present.get(kept(share)..)?.to_vec()))
             };
             let excesses =
                 self.shares.iter().filter(|share| !share.binding.is_read_only()).filter_map(excess);

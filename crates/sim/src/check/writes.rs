@@ -251,13 +251,24 @@ impl Ledger {
         Ok(())
     }
 
-    /// At a backend quota, a listener may lose backends to another that has no more than it keeps.
+    /// At a backend quota, a listener may lose backends to another that has fewer than it keeps, or only ones that
+    /// are no longer wanted.
     fn gave_way(&self, instance: &Instance, old: &Listener, now: &Listener) -> bool {
         let mut others = instance.groups.iter().filter(|group| Some(&group.id) != now.group_id.as_ref());
         self.had_backend_quota()
             && same_settings(old, now)
             && now.backends.iter().all(|backend| old.backends.contains(backend))
-            && others.any(|group| group.mark().is_some() && group.members.len() < now.backends.len())
+            && (others.any(|group| group.mark().is_some() && group.members.len() < now.backends.len())
+                || (now.backends.len() + 1 == old.backends.len()
+                    && !now.backends.is_empty()
+                    && instance.listeners.iter().any(|other| other != now && self.is_stranded(other))))
+    }
+
+    fn is_stranded(&self, listener: &Listener) -> bool {
+        let versions = listener.mark().and_then(|mark| self.window.versions(&mark));
+        let wishes = versions.and_then(|versions| self.wishes(&versions, (listener.protocol, listener.port)));
+        let has = targets(listener);
+        wishes.iter().flatten().any(|wish| !wish.allowed.is_empty() && wish.required.is_disjoint(&has))
     }
 
     /// What a port may have been seen to want, or `None` if it may have been seen as removed.

@@ -89,7 +89,7 @@ async fn each_phase_of_the_benchmark_costs_what_is_documented() {
     costs.push(("delete", reads_and_writes(&world, &workload).await));
 
     let documented = [
-        ("create", (4, 1800)),
+        ("create", (5, 1800)),
         ("a node joins", (0, 200)),
         ("one Local pod moves", (0, 4)),
         ("a pod moves in every Cluster Service", (0, 0)),

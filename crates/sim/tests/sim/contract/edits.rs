@@ -16,6 +16,7 @@ on_clouds! {
     the_exposure_cannot_change,
     an_invalid_service_keeps_following_its_backends,
     a_paused_service_is_not_written_to,
+    a_pause_ends_with_a_service_that_lost_its_finalizer,
 }
 on_clouds! { [slb, clb, blb]: pods_can_be_the_backends }
 on_clouds! { [slb, clb]: source_ranges_are_enforced }
@@ -148,6 +149,18 @@ async fn a_paused_service_is_not_written_to(cloud: Cloud) {
     world.assert_no_writes_since(before);
 
     world.unannotate("web", "fairlead.dev/paused");
+    world.settle().await;
+    world.assert_cloud_is_empty();
+}
+
+async fn a_pause_ends_with_a_service_that_lost_its_finalizer(cloud: Cloud) {
+    let world = with_web(cloud).await;
+    world.annotate("web", "fairlead.dev/paused", "true");
+    world.delete("web");
+    world.settle().await;
+    assert_eq!(world.snapshot().instances.len(), 1);
+
+    world.edit("web", json!({"metadata": {"finalizers": null}}));
     world.settle().await;
     world.assert_cloud_is_empty();
 }

@@ -23,6 +23,7 @@ on_clouds! {
     one_sharers_failing_write_holds_up_no_other,
     a_group_that_is_declared_too_late_gets_a_warning,
     quota_advice_fits_the_traffic_policy,
+    at_the_quota_a_ports_only_node_is_replaced_when_it_goes,
 }
 on_clouds! {
     [slb]:
@@ -219,6 +220,21 @@ async fn quota_advice_fits_the_traffic_policy(cloud: Cloud) {
     world.ready("cluster").assert("QuotaExceeded", &["Local"]);
     let local = world.ready("local");
     assert!(local.reason == "QuotaExceeded" && !local.message.contains("Local"), "{local:?}");
+}
+
+async fn at_the_quota_a_ports_only_node_is_replaced_when_it_goes(cloud: Cloud) {
+    let world = World::new(cloud);
+    set_quota(&world, Quota::BackendsPerInstance, 3);
+    world.apply(world.service("web").tcp(80));
+    world.settle().await;
+    world.apply(world.service("web").tcp(80).tcp(443));
+    world.settle().await;
+    assert_eq!(world.backends("web", 443), ["node-1"]);
+
+    world.remove(Kind::Node, "node-1");
+    world.settle().await;
+    assert_eq!(world.backends("web", 80), ["node-2", "node-3"]);
+    assert_eq!(world.backends("web", 443), ["node-2"]);
 }
 
 async fn a_skewed_clock_is_not_blamed_on_the_credentials(cloud: Cloud) {
