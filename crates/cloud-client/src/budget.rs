@@ -27,6 +27,8 @@ struct State {
     gap: Duration,
     /// When the next call may go.
     next: Instant,
+    /// Whether the turn before the last call went unused.
+    has_spare_turn: bool,
     slowed: Option<Instant>,
     line: BTreeMap<Place, Arc<Notify>>,
     arrivals: u64,
@@ -64,7 +66,15 @@ impl Budget {
         let (next, line) = (Instant::now(), BTreeMap::new());
         Self {
             gap,
-            state: Mutex::new(State { gap, next, slowed: None, line, arrivals: 0, urgent_in_a_row: 0 }),
+            state: Mutex::new(State {
+                gap,
+                next,
+                has_spare_turn: false,
+                slowed: None,
+                line,
+                arrivals: 0,
+                urgent_in_a_row: 0,
+            }),
         }
     }
 
@@ -85,6 +95,13 @@ impl Budget {
                 }
             }
         }
+    }
+
+    /// Uses the turn that nobody took before the last call, if there was one and nobody else is waiting.
+    pub fn take_spare_turn(&self) -> bool {
+        let mut state = self.state.lock();
+        let is_of_use = state.line.is_empty() && state.next > Instant::now();
+        is_of_use && std::mem::take(&mut state.has_spare_turn)
     }
 
     /// Halves the rate, but once only for the calls that were under way together.
@@ -137,6 +154,7 @@ impl State {
         if self.next > now + TIMER_SLACK {
             return Turn::At(self.next);
         }
+        self.has_spare_turn = now >= self.next + self.gap;
         let was_on_time = now <= self.next + TIMER_SLACK;
         self.next = if was_on_time { self.next } else { now } + self.gap;
         let has_overtaken = place.urgency == Urgency::Backends
@@ -195,6 +213,17 @@ mod tests {
         let (_, others) =
             join(millis_for(&budget, Urgency::Backends, 100), millis_for(&budget, Urgency::Change, 2)).await;
         assert_eq!(others, 10 * 103);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn one_unused_turn_is_kept_until_the_next_call() {
+        let budget = Budget::new(10.0);
+        sleep(Duration::from_secs(1)).await;
+        millis_for(&budget, Urgency::Change, 1).await;
+        assert_eq!([budget.take_spare_turn(), budget.take_spare_turn()], [true, false]);
+        sleep(Duration::from_secs(1)).await;
+        millis_for(&budget, Urgency::Change, 2).await;
+        assert!(!budget.take_spare_turn());
     }
 
     #[tokio::test(start_paused = true)]

@@ -99,10 +99,13 @@ impl Client {
         let (budget, caller) = (self.budget(action), crate::Caller::current());
         let labels = [self.shared.provider.as_str(), action.name];
         let (start, mut attempt, mut pause) = (Instant::now(), 0, FIRST_PAUSE);
+        let mut is_eager = false;
         loop {
             attempt += 1;
             let queued = Instant::now();
-            budget.wait(&caller).await;
+            if !(is_eager && budget.take_spare_turn()) {
+                budget.wait(&caller).await;
+            }
             self.shared.metrics.wait.with_label_values(&labels).observe(queued.elapsed().as_secs_f64());
             let turn = if action.writes { caller.turn_to_write().await } else { None };
             let keys = self.keys.keys().await?;
@@ -122,7 +125,7 @@ impl Client {
             }
             // Each moment that a backend change waits after its instance is free, traffic goes to a dead backend. So
             // its pauses start short and grow slowly, and it tries more often in the same time.
-            let is_eager = fault == Some(Fault::Busy) && caller.urgency == crate::Urgency::Backends;
+            is_eager = fault == Some(Fault::Busy) && caller.urgency == crate::Urgency::Backends;
             if is_eager {
                 let waited = start.elapsed();
                 pause = waited.clamp(SHORTEST_PAUSE, FIRST_PAUSE).max(waited / 8);

@@ -13,6 +13,9 @@ use crate::{
 
 impl Pass<'_> {
     pub(super) async fn confirm(&mut self, step: &Step) -> Result<(), Abort> {
+        if !step.change.is_about_backends() && self.lacks_a_member() {
+            return Err(Abort::Superseded);
+        }
         // Every binding on the instance is affected, so all are checked.
         let is_irreversible = step.change.takes_the_address_away();
         let is_leaving =
@@ -31,6 +34,18 @@ impl Pass<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether a member's binding was lost when the pass began, and is back. The plan ignored that member's
+    /// options, such as its wish that the instance be retained.
+    fn lacks_a_member(&self) -> bool {
+        let cluster = &self.controller.cluster;
+        cluster.bindings_on(self.key).iter().any(|object| {
+            object.is_being_recovered()
+                && object.spec.provider == self.name()
+                && Life::of(object, cluster) == Life::Serving
+                && self.bindings.iter().all(|known| known.object.metadata.uid != object.metadata.uid)
+        })
     }
 }
 

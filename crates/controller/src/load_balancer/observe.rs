@@ -45,6 +45,8 @@ pub struct Scope {
     /// Owner tags, each with the address that it asks for.
     pub addresses: BTreeSet<(OwnerTag, Option<IpAddr>)>,
     pub acls: BTreeSet<OwnerTag>,
+    /// Where the cloud does not show a listener's tags, a read recognises it only by these owners' names.
+    owners: BTreeSet<OwnerTag>,
     predecessors: bool,
 }
 
@@ -86,6 +88,7 @@ impl Pass<'_> {
                 .map(|binding| (binding.instance_tag, binding.spec.requested_address))
                 .collect(),
             acls: bindings().filter(may_have_acl).map(|binding| binding.owner.owner_tag).collect(),
+            owners: bindings().map(|binding| binding.owner.owner_tag).collect(),
             predecessors: bindings().any(|binding| binding.spec.take_over),
         }
     }
@@ -96,6 +99,7 @@ impl Pass<'_> {
         self.memory.observation.take_if(|old| old.scope.through != scope.through);
         let Some(old) = &mut self.memory.observation else { return };
         let is_covered = old.scope.predecessors == scope.predecessors
+            && old.scope.owners.is_superset(&scope.owners)
             && old.scope.addresses.is_superset(&scope.addresses)
             && old.scope.acls.is_superset(&scope.acls);
         if is_covered {

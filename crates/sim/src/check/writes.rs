@@ -265,8 +265,10 @@ impl Ledger {
     }
 
     fn is_stranded(&self, listener: &Listener) -> bool {
-        let versions = listener.mark().and_then(|mark| self.window.versions(&mark));
-        let wishes = versions.and_then(|versions| self.wishes(&versions, (listener.protocol, listener.port)));
+        let port = (listener.protocol, listener.port);
+        let mut versions = listener.mark().and_then(|mark| self.window.versions(&mark)).unwrap_or_default();
+        versions.retain(|claim| claim.port(port).is_some());
+        let wishes = self.wishes(&versions, port);
         let has = targets(listener);
         wishes.iter().flatten().any(|wish| !wish.allowed.is_empty() && wish.required.is_disjoint(&has))
     }
