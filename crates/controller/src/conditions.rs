@@ -1,7 +1,7 @@
 //! Conditions that stay as they are while nothing changes.
 
 use fairlead_api::names::{ACCEPTED, CONDITION_PREFIX, READY};
-use fairlead_model::{Problem, Reason};
+use fairlead_model::{Digest, Problem, Reason};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::runtime::events::EventType;
 
@@ -106,6 +106,11 @@ pub fn is_ours(condition: &Condition) -> bool {
         condition.type_.strip_prefix(CONDITION_PREFIX),
         Some(READY | ACCEPTED | fairlead_api::names::SERVING)
     )
+}
+
+/// Differs when a reason or a message does.
+pub fn digest(conditions: &[Condition]) -> Digest {
+    Digest::of(&conditions.iter().flat_map(|it| [it.reason.as_str(), &it.message]).collect::<Vec<_>>())
 }
 
 pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {

@@ -30,6 +30,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use binding::{AdmittedBinding, persons_assignment, provider_of};
 use fairlead_api::LoadBalancerBinding;
+use fairlead_model::Digest;
 use gates::Votes;
 use kube::ResourceExt;
 pub use life::Life;
@@ -62,6 +63,8 @@ pub struct Controller {
     changed_at: Mutex<BTreeMap<ObjectKey, Instant>>,
     /// When an endpoint or a node of each instance changed, until a pass has taken that up.
     moved_at: Mutex<BTreeMap<InstanceKey, Instant>>,
+    /// The conditions that this process last arrived at for each binding.
+    reported: Mutex<BTreeMap<ObjectKey, Digest>>,
     gate_votes: Votes,
 }
 
@@ -76,6 +79,7 @@ impl Controller {
             sizes: Mutex::default(),
             changed_at: Mutex::default(),
             moved_at: Mutex::default(),
+            reported: Mutex::default(),
             gate_votes: Votes::default(),
         })
     }

@@ -134,6 +134,7 @@ impl Controller {
         let before = status.conditions.clone();
         status.binding_uid.clone_from(&old.metadata.uid);
         edit(&mut status);
+        self.reported.lock().insert(key.clone(), conditions::digest(&status.conditions));
         if old.status.as_ref() == Some(&status) {
             return Ok(old);
         }

@@ -126,9 +126,20 @@ impl Controller {
                 (!binding.is_projected()).then(|| binding.annotations().clone()),
             )
         };
-        if old.as_ref().map(inputs) != new.as_ref().map(inputs) {
+        if old.as_ref().map(inputs) != new.as_ref().map(inputs) || self.was_overwritten(key, new.as_deref()) {
             change.objects().for_each(|binding| self.add(binding));
         }
+        if new.is_none() {
+            self.reported.lock().remove(key);
+        }
+    }
+
+    /// Whether the binding shows other conditions than this process gave it. A new leader whose watch was behind
+    /// learns only now what the last leader wrote, and must correct that.
+    fn was_overwritten(&self, key: &ObjectKey, binding: Option<&LoadBalancerBinding>) -> bool {
+        let shown =
+            binding.and_then(LoadBalancerBinding::own_status).map(|it| conditions::digest(&it.conditions));
+        self.reported.lock().get(key).zip(shown).is_some_and(|(reported, shown)| *reported != shown)
     }
 
     /// Most edits to a Service reach a projected binding through its spec, and need no pass from here.
