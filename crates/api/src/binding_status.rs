@@ -141,6 +141,14 @@ impl LoadBalancerBinding {
         matches!(self.phase(), Some(Phase::Bound | Phase::Deleting))
     }
 
+    /// Whether this very object has taken the place of a binding for which the cloud may have something.
+    pub fn is_an_heir(&self) -> bool {
+        let is_the_vendors = self.spec.projection.as_ref().is_none_or(|projection| projection.held_by_vendor);
+        self.is_being_recovered()
+            && !is_the_vendors
+            && self.own_status().is_some_and(|status| status.applied.is_some())
+    }
+
     /// Its teardown or release is done.
     pub fn is_finished(&self) -> bool {
         matches!(self.phase(), Some(Phase::Deleted | Phase::Released))

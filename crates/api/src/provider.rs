@@ -1,6 +1,9 @@
 //! LoadBalancerProvider. The doc comments become the descriptions in its schema.
 
-use std::{collections::BTreeMap, ops::Not};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Not,
+};
 
 use fairlead_model::AccountId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
@@ -246,6 +249,10 @@ pub struct ProviderStatus {
     /// The cluster ID in the owner tags. While Services use the provider, any other ID is refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_id: Option<String>,
+    /// The key of every tag that `spec.tags` has had, so that one that was taken out can be removed in the cloud.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub tag_keys: BTreeSet<String>,
     /// Up to 100 instances, listeners, backend groups, EIPs and ACLs tagged for this cluster with no Service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub orphans: Vec<String>,

@@ -28,7 +28,7 @@ struct State {
     /// When the next call may go.
     next: Instant,
     /// Whether the turn before the last call went unused.
-    has_spare_turn: bool,
+    follows_a_lull: bool,
     slowed: Option<Instant>,
     line: BTreeMap<Place, Arc<Notify>>,
     arrivals: u64,
@@ -69,7 +69,7 @@ impl Budget {
             state: Mutex::new(State {
                 gap,
                 next,
-                has_spare_turn: false,
+                follows_a_lull: false,
                 slowed: None,
                 line,
                 arrivals: 0,
@@ -97,11 +97,15 @@ impl Budget {
         }
     }
 
-    /// Uses the turn that nobody took before the last call, if there was one and nobody else is waiting.
-    pub fn take_spare_turn(&self) -> bool {
+    /// Takes the next turn ahead of its time. That keeps within the rate only if the turn before the last call
+    /// went unused.
+    pub fn take_early_turn(&self) -> bool {
         let mut state = self.state.lock();
-        let is_of_use = state.line.is_empty() && state.next > Instant::now();
-        is_of_use && std::mem::take(&mut state.has_spare_turn)
+        let may_go = state.follows_a_lull && state.line.is_empty() && state.next > Instant::now();
+        if may_go {
+            (state.follows_a_lull, state.next) = (false, state.next + state.gap);
+        }
+        may_go
     }
 
     /// Halves the rate, but once only for the calls that were under way together.
@@ -154,7 +158,7 @@ impl State {
         if self.next > now + TIMER_SLACK {
             return Turn::At(self.next);
         }
-        self.has_spare_turn = now >= self.next + self.gap;
+        self.follows_a_lull = now >= self.next + self.gap;
         let was_on_time = now <= self.next + TIMER_SLACK;
         self.next = if was_on_time { self.next } else { now } + self.gap;
         let has_overtaken = place.urgency == Urgency::Backends
@@ -216,14 +220,15 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn one_unused_turn_is_kept_until_the_next_call() {
+    async fn after_a_lull_one_turn_can_be_taken_early() {
         let budget = Budget::new(10.0);
         sleep(Duration::from_secs(1)).await;
         millis_for(&budget, Urgency::Change, 1).await;
-        assert_eq!([budget.take_spare_turn(), budget.take_spare_turn()], [true, false]);
+        assert_eq!([budget.take_early_turn(), budget.take_early_turn()], [true, false]);
+        assert_eq!(millis_for(&budget, Urgency::Change, 1).await, 206);
         sleep(Duration::from_secs(1)).await;
         millis_for(&budget, Urgency::Change, 2).await;
-        assert!(!budget.take_spare_turn());
+        assert!(!budget.take_early_turn());
     }
 
     #[tokio::test(start_paused = true)]

@@ -98,12 +98,11 @@ impl Client {
     ) -> CloudResult<T> {
         let (budget, caller) = (self.budget(action), crate::Caller::current());
         let labels = [self.shared.provider.as_str(), action.name];
-        let (start, mut attempt, mut pause) = (Instant::now(), 0, FIRST_PAUSE);
+        let (start, mut faults, mut pause) = (Instant::now(), Vec::new(), FIRST_PAUSE);
         let mut is_eager = false;
         loop {
-            attempt += 1;
             let queued = Instant::now();
-            if !(is_eager && budget.take_spare_turn()) {
+            if !(is_eager && budget.take_early_turn()) {
                 budget.wait(&caller).await;
             }
             self.shared.metrics.wait.with_label_values(&labels).observe(queued.elapsed().as_secs_f64());
@@ -130,6 +129,9 @@ impl Client {
                 let waited = start.elapsed();
                 pause = waited.clamp(SHORTEST_PAUSE, FIRST_PAUSE).max(waited / 8);
             }
+            // Each kind of fault has its own allowance, so that a long wait for a busy instance uses up no other.
+            faults.push(fault);
+            let attempt = faults.iter().filter(|earlier| **earlier == fault).count();
             let again = match fault {
                 Some(Fault::Busy) if is_eager => start.elapsed() < BUSY_PATIENCE,
                 Some(Fault::Throttled) => attempt < 5,

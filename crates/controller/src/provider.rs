@@ -156,6 +156,7 @@ impl Controller {
         let Some(old) = self.cluster.providers.named(name) else { return Ok(()) };
         let mut new = LoadBalancerProvider::clone(&old);
         let (status, state) = (new.status.get_or_insert_default(), self.state(&old));
+        status.tag_keys.extend(old.spec.tags.keys().cloned());
         let mut news = Vec::new();
         if conditions::set(&mut status.conditions, names::READY, &state, old.metadata.generation) {
             news.push(state);

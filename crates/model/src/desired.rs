@@ -24,6 +24,8 @@ pub struct Desired {
     pub enforced: crate::Annotations,
     /// This cluster's nodes, where the backend list of an existing instance can hold others too.
     pub cluster_servers: BTreeSet<ServerId>,
+    /// The bindings name an instance that was made for another, which still uses it.
+    pub is_anothers_instance: bool,
     /// Goes into idempotency tokens. The same across retries and restarts, and different after a
     /// deletion, so that the cloud does not answer with the ID of what was deleted.
     pub token_seed: String,
@@ -41,6 +43,7 @@ impl Desired {
             tags,
             enforced,
             cluster_servers,
+            is_anothers_instance: false,
             token_seed,
         }
     }

@@ -100,7 +100,7 @@ impl AdmittedBinding {
         };
         let owner = cluster.owner_of(&object);
         let known = object.known_status();
-        let provider_tags = if capabilities.tags { provider.spec.tags.clone() } else { Tags::new() };
+
         let mut history = known.history();
         if life == Life::Deleting {
             // The teardown may have deleted the EIP already. Forget the addresses, so that its absence does
@@ -110,7 +110,7 @@ impl AdmittedBinding {
         Ok(Self {
             instance_tag: admission.instance_tag(&owner, &namespace),
             owner: Arc::new(owner),
-            applied: known.applied.clone().unwrap_or_default().followed_by(&request.spec, &provider_tags),
+            applied: admission.applied(&request),
             history,
             access: policy::access(&provider.spec, &request.spec, &namespace.labels),
             named: request.named,
@@ -330,6 +330,11 @@ impl Admission<'_> {
             (Some(_), Some(last_valid)) => (last_valid.following(asked), Some(Life::Restricted)),
             (Some(_), None) => (Spec { listeners: Vec::new(), ..asked.clone() }, Some(Life::Frozen)),
         };
+        // A binding that cannot be read asks for no nodePorts, and its open ports must follow the Service's anyway.
+        for listener in in_force.listeners.iter_mut().filter(|_| life.is_some()) {
+            let namesake = service.iter().flat_map(|it| &it.ports).find(|port| port.name == listener.name);
+            listener.node_port = namesake.and_then(|port| port.node_port).or(listener.node_port);
+        }
         in_force.instance = spec.load_balancer.instance.clone();
         in_force.instance.inherited &= asked.instance.inherited;
         let mut warnings: Vec<_> = reading.warnings.iter().map(ToString::to_string).collect();
@@ -342,6 +347,21 @@ impl Admission<'_> {
             problem,
             life,
         }
+    }
+
+    fn applied(&self, request: &Request) -> Applied {
+        let earlier = self.object.known_status().applied.clone();
+        // An existing instance gets none of the provider's tags, so a tag of the same name there is the user's.
+        if !self.capabilities.tags || request.named.is_some() {
+            return earlier.unwrap_or_default().followed_by(&request.spec, &Tags::new());
+        }
+        let is_the_vendors = request.spec.take_over && earlier.is_none();
+        let mut earlier = earlier.unwrap_or_default();
+        // A binding that was lost, or that joins a share group, does not know which of them its instance was given.
+        if !self.object.is_bound() && !is_the_vendors {
+            earlier.undo.tags.extend(self.provider.status.iter().flat_map(|status| status.tag_keys.clone()));
+        }
+        earlier.followed_by(&request.spec, &self.provider.spec.tags)
     }
 
     fn prohibition(&self, namespace: &Namespace) -> Option<Problem> {

@@ -47,6 +47,8 @@ pub struct Progress {
     pub updates: usize,
     /// How often newer changes have cut into the urgent steps that are being taken.
     pub interruptions: usize,
+    /// How often failed changes of backends have been tried again.
+    resumptions: usize,
     /// How often a failed change of backends has left the cloud's state unknown.
     pub doubts: usize,
     /// The instance was retained or released, so it no longer bears the binding's owner tag.
@@ -61,6 +63,7 @@ impl Pass<'_> {
         self.update_desired().await?;
         self.recall();
         loop {
+            self.resume_backend_changes();
             let plan = self.plan(Trust::Outdated);
             match &plan {
                 Some(plan) if !plan.urgent_steps.is_empty() => {
@@ -91,6 +94,18 @@ impl Pass<'_> {
                 self.report_used_up_quotas(&plan).await?;
                 self.apply_all(&plan).await?;
             }
+        }
+    }
+
+    /// A neighbour's many steps can make a pass last for minutes, and a change of backends that failed must not
+    /// wait for its end. There is a limit, so that a pass ends even if every attempt fails.
+    fn resume_backend_changes(&mut self) {
+        const MOST_RESUMPTIONS: usize = 8;
+        if self.progress.resumptions < MOST_RESUMPTIONS
+            && self.memory.failures.end_backend_pauses_that_are_over()
+        {
+            self.progress.resumptions += 1;
+            self.progress.tried.retain(|(step, _)| !step.change.is_about_backends());
         }
     }
 

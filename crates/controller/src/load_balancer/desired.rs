@@ -53,9 +53,20 @@ impl Pass<'_> {
             tags: if capabilities.tags { provider.tags.clone() } else { Tags::new() },
             enforced: provider.enforce.clone(),
             cluster_servers: self.memory.servers.clone(),
+            is_anothers_instance: self.is_anothers_instance(),
             token_seed: String::new(),
         };
         Ok(())
+    }
+
+    /// If someone removes an instance's owner tag, only the status of its binding still tells whose it is.
+    fn is_anothers_instance(&self) -> bool {
+        let InstanceKey::Existing(id) = self.key else { return false };
+        self.controller.cluster.bindings.all().iter().any(|other| {
+            other.spec.load_balancer.instance.id.is_none()
+                && other.is_bound()
+                && other.known_status().instance_id.as_ref() == Some(id)
+        })
     }
 
     /// A failure during the pass takes writes from its binding.

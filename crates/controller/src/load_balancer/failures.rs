@@ -62,6 +62,15 @@ impl Failures {
         }
     }
 
+    /// As above, for changes of backends only. Returns whether any pause has ended.
+    pub fn end_backend_pauses_that_are_over(&mut self) -> bool {
+        let is_due = |failure: &&mut Failure| {
+            failure.failed == Failed::BackendChange
+                && failure.until(true).is_some_and(|at| at <= Instant::now())
+        };
+        self.0.values_mut().filter(is_due).filter_map(|failure| failure.pause.take()).count() > 0
+    }
+
     pub fn next_attempt(&self, backends_wait: bool) -> Option<Instant> {
         self.0.values().filter_map(|failure| failure.until(backends_wait)).min()
     }

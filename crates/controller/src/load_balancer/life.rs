@@ -48,7 +48,8 @@ impl Life {
         let Some(own) = service.filter(|service| service.metadata.uid == binding.spec.service.uid) else {
             // The binding's own Service is gone. Do not tear down for a binding restored from a backup, which
             // was never bound, nor under a live Service of the same name, which may still use the instance.
-            let may_tear_down = binding.is_bound() && !service.is_some_and(ServiceView::is_live);
+            let may_tear_down =
+                (binding.is_bound() || binding.is_an_heir()) && !service.is_some_and(ServiceView::is_live);
             return if may_tear_down { Self::departing(binding) } else { Self::Abandoned };
         };
         let Some(projection) = binding.intact_projection() else { return Self::Outdated };

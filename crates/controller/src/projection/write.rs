@@ -177,7 +177,7 @@ impl Write {
                 if new.is_being_recovered() {
                     cluster.confirm_unchanged(service).await?;
                 }
-                check_schema(&new, &cluster.create(&new).await?)
+                create(cluster, &new).await
             }
             Self::Update(new) => check_schema(&new, &cluster.replace(&new).await?),
             Self::Delete(old) => cluster.delete(&*old).await,
@@ -186,10 +186,23 @@ impl Write {
                 cluster.confirm_unchanged(service).await?;
                 cluster.set_finalizer(&*old, false).await?;
                 let Some(new) = successor else { return Ok(()) };
-                check_schema(&new, &cluster.create(&new).await?)
+                create(cluster, &new).await
             }
         }
     }
+}
+
+async fn create(cluster: &Cluster, new: &LoadBalancerBinding) -> Result<(), Error> {
+    let mut stored = cluster.create(new).await?;
+    check_schema(new, &stored)?;
+    // If its Service vanishes before the cloud is read, the binding must tear down what its predecessor made. A
+    // copy from a backup must not, and the UID in the status tells the two apart.
+    let inherited = stored.known_status().into_owned();
+    if inherited.applied.is_some() {
+        stored.status = Some(BindingStatus { binding_uid: stored.metadata.uid.clone(), ..inherited });
+        cluster.replace_status(&stored).await?;
+    }
+    Ok(())
 }
 
 /// The API server drops the fields that an older CRD does not have.

@@ -134,6 +134,9 @@ impl<'a> Planner<'a> {
             Ownership::Fairlead(_) | Ownership::Vendor(_) => {
                 return refuse("a controller made it, and still holds it");
             }
+            Ownership::Nobody if self.desired.is_anothers_instance && !self.owns_anything(binding) => {
+                return refuse("it was made for another Service, and has lost its owner tag");
+            }
             Ownership::Retained { .. }
                 if *ownership != binding.instance_tag.retained()
                     && binding.access < Access::Granted

@@ -18,8 +18,9 @@ impl<'a> Planner<'a> {
     /// admitted.
     pub(super) fn fate(&self, binding: &Binding) -> Fate {
         let deciders = self.deciders(binding);
-        let is_last =
-            self.co_owners(binding).iter().all(|other| !other.goal.stays() && !other.is_read_only());
+        // A Service that was never admitted, and cannot leave just now, must not end up as the last to decide.
+        let remains = |other: &Binding| other.goal.stays() || (other.is_read_only() && self.is_member(other));
+        let is_last = !self.co_owners(binding).into_iter().any(remains);
         let is_named = |other: &Binding| {
             other.named.is_some() && other.named == self.cloud.instance.as_ref().map(|it| it.id.clone())
         };
