@@ -53,9 +53,11 @@ impl Ledger {
 
         let (had, has) = (addresses(old), addresses(new));
         for address in has.iter().filter(|address| !had.contains(address)) {
-            let worked = served
-                .iter()
-                .any(|(mark, at, _)| at == address && claims.iter().any(|claim| claim.mark == *mark));
+            // A Service whose selector matches no pool has no claim now, and keeps the instances that it had.
+            let kept =
+                self.past_claims.iter().filter(|claim| mixes.is_empty() && claim.service.uid() == new.uid());
+            let marks: Vec<_> = claims.iter().copied().chain(kept).map(|claim| &claim.mark).collect();
+            let worked = served.iter().any(|(mark, at, _)| at == address && marks.contains(&mark));
             require!(
                 worked || self.was_tampered_with(*address),
                 HonestStatus,
