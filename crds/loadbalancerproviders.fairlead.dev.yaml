@@ -496,6 +496,13 @@ spec:
                 items:
                   type: string
                 type: array
+              tagKeys:
+                description: >-
+                  The key of every tag that `spec.tags` has had, so that one that was taken out
+                  can be removed in the cloud.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec
