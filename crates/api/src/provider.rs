@@ -1,5 +1,10 @@
 //! LoadBalancerProvider. The doc comments become the descriptions in its schema.
 
+#![expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a field that users set, and a derive copies the struct"
+)]
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Not,
@@ -39,7 +44,6 @@ use serde::{Deserialize, Serialize};
     validation = Rule::new("has(self.vendorClusterId) == has(oldSelf.vendorClusterId)").message("vendorClusterId is immutable")
 )]
 #[serde(rename_all = "camelCase")]
-#[expect(clippy::struct_excessive_bools, reason = "each is a field that users set")]
 pub struct ProviderSpec {
     /// The cloud product. The provider's status lists the known ones if this is none of them.
     #[serde(rename = "type")]

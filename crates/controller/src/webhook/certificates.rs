@@ -121,7 +121,7 @@ impl Webhook {
                 }
                 Ok(Some(Ok(current))) => configuration = current,
                 Ok(Some(Err(error))) => {
-                    tracing::warn!(%error, "cannot watch the MutatingWebhookConfiguration")
+                    tracing::warn!(%error, "cannot watch the MutatingWebhookConfiguration");
                 }
                 Ok(None) | Err(_) => {}
             }
