@@ -58,6 +58,12 @@ impl Ledger {
         listeners.any(|listener| listener.bears(acl) && listener.access != Access::Everyone)
     }
 
+    /// An instance that lost its owner tag may still have that tag as its name, so its successor goes first.
+    fn instance_of(&self, claim: &Claim) -> Option<&Instance> {
+        let instances = self.cloud.instances.iter().filter(|instance| claim.home.is(instance));
+        instances.max_by_key(|instance| (!self.is_lost(&instance.id), instance.listeners.len()))
+    }
+
     /// Returns whether it is ready.
     fn check_service(&self, service: &Value, view: &View) -> Result<bool, Violation> {
         let (name, claims) = (service.name(), view.claims_of(service).collect::<Vec<_>>());
@@ -79,7 +85,7 @@ impl Ledger {
         }
         let mut reachable = BTreeSet::new();
         for claim in &claims {
-            let instance = claim.home.find(&self.cloud).filter(|instance| !self.is_lost(&instance.id));
+            let instance = self.instance_of(claim).filter(|instance| !self.is_lost(&instance.id));
             // What stands in the way in one pool does not excuse another.
             let is_served =
                 is_ready || (accepted.ok && !CAUSES.iter().any(|cause| self.is_cause(cause, claim, view)));
@@ -112,7 +118,7 @@ impl Ledger {
 
     /// Whether the reason that a Service gives for not being ready is real.
     pub(super) fn is_cause(&self, reason: &str, claim: &Claim, view: &View) -> bool {
-        let instance = claim.home.find(&self.cloud);
+        let instance = self.instance_of(claim);
         let clashes = |listener: &Listener, (protocol, port): Port| {
             let by_number = self.site.one_protocol_per_port.is_some();
             listener.port == port
