@@ -243,15 +243,15 @@ impl Observed {
         if self.instance.as_ref().is_some_and(|instance| matches!(instance.ownership, Ownership::Vendor(_))) {
             return;
         }
-        let mut ownerships: Vec<_> = self.acls.iter_mut().map(|acl| &mut acl.ownership).collect();
-        if let Some(instance) = &mut self.instance {
-            ownerships.extend(instance.listeners.iter_mut().map(|listener| &mut listener.ownership));
-            ownerships.extend(instance.groups.iter_mut().map(|group| &mut group.ownership));
-        }
-        for ownership in ownerships.into_iter().filter(|ownership| **ownership == Ownership::Untagged(owner))
-        {
-            *ownership = Ownership::Fairlead(owner);
-        }
+        self.trust_names_of_acls(owner);
+        let Some(instance) = &mut self.instance else { return };
+        let listeners = instance.listeners.iter_mut().map(|listener| &mut listener.ownership);
+        trust(listeners.chain(instance.groups.iter_mut().map(|group| &mut group.ownership)), owner);
+    }
+
+    /// The same for ACLs alone, whoever holds the instance.
+    pub fn trust_names_of_acls(&mut self, owner: OwnerTag) {
+        trust(self.acls.iter_mut().map(|acl| &mut acl.ownership), owner);
     }
 
     /// The separate addresses that are bound to the instance.
@@ -264,5 +264,11 @@ impl Observed {
         let built_in = self.instance.iter().any(|instance| !instance.public.is_empty());
         let bound = separate_address && self.bound_addresses().next().is_some();
         if built_in || bound { Exposure::Public } else { Exposure::Private }
+    }
+}
+
+fn trust<'a>(ownerships: impl Iterator<Item = &'a mut Ownership>, owner: OwnerTag) {
+    for ownership in ownerships.filter(|ownership| **ownership == Ownership::Untagged(owner)) {
+        *ownership = Ownership::Fairlead(owner);
     }
 }

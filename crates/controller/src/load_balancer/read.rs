@@ -9,7 +9,7 @@ use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::{
-    AdmittedBinding,
+    AdmittedBinding, Life,
     observe::{Observation, Scope, Trust},
 };
 use crate::{clients::CloudClient, cluster::InstanceKey};
@@ -86,6 +86,11 @@ impl Reader<'_> {
         // its plan writes the missing tags. Once it is done, tags that still do not show are hidden by the cloud.
         for binding in self.bindings.iter().filter(|binding| !binding.is_taking_over()) {
             observed.trust_names(binding.owner.owner_tag);
+            // An instance that loses its owner tag looks like the vendor's, and its ACLs are still ours to delete.
+            let was_on_it = binding.history.instance.as_ref() == observed.instance.as_ref().map(|it| &it.id);
+            if was_on_it && binding.life == Life::Deleting {
+                observed.trust_names_of_acls(binding.owner.owner_tag);
+            }
         }
         let trust = if summaries.fresh { Trust::Fresh } else { Trust::Cached };
         Ok(Read {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::Planner;
-use crate::{Acl, AclId, AclKind, Binding, Change, Listener, ListenerSpec, Ownership};
+use crate::{Acl, AclId, AclKind, Binding, Change, Listener, ListenerSpec, Ownership, Reason};
 
 /// What keeps the clients outside a Service's source ranges off one of its ports.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,6 +111,25 @@ impl Planner<'_> {
         let acl = self.own_acl(binding)?;
         let within = acl.ranges.iter().all(|range| binding.spec.source_ranges.contains(range));
         (within && !acl.ranges.is_empty()).then(|| acl.id.clone())
+    }
+
+    /// Someone else's listener may use the ACL of a binding that leaves. Deleting the ACL could open that port to
+    /// everyone, and finishing without it would leak the ACL, so the teardown waits.
+    pub(super) fn wait_for_acls_in_use(&mut self, binding: &Binding) {
+        let owner_tag = binding.owner.owner_tag;
+        let is_ours =
+            |id: &AclId| self.cloud.acls.iter().any(|acl| acl.id == *id && acl.ownership.is(owner_tag));
+        let mut others =
+            self.instance().listeners.iter().filter(|listener| !listener.ownership.is(owner_tag));
+        let in_use =
+            others.find_map(|listener| Some((listener.acl.clone().filter(is_ours)?, listener.key())));
+        if let Some((acl, port)) = in_use.filter(|_| !self.problems.contains_key(&owner_tag)) {
+            let message = format!(
+                "ACL {acl} cannot be deleted while listener {port} of instance {} uses it",
+                self.instance().id
+            );
+            self.report(binding, Reason::CloudRefused.because(message));
+        }
     }
 
     pub(super) fn drop_acls(&mut self, binding: &Binding) {

@@ -73,6 +73,7 @@ impl Planner<'_> {
         }
         for binding in self.bindings(Goal::Leave) {
             self.drop_acls(binding);
+            self.wait_for_acls_in_use(binding);
             self.unflag(binding);
         }
     }

@@ -86,6 +86,28 @@ fn things_are_made_before_they_are_used_and_used_before_others_go() {
 }
 
 #[test]
+fn a_teardown_waits_while_someone_elses_listener_uses_the_acl() {
+    let cloud = &mut Observed::default();
+    let guarded = ServiceFacts { source_ranges: vec!["10.0.0.0/8".into()], ..service(&[(80, 1)], &[]) };
+    edit(cloud, &guarded, &[1]);
+    let instance = cloud.instance.as_mut().unwrap();
+    instance.ownership = Ownership::Nobody;
+    instance.listeners[0].ownership = Ownership::Nobody;
+    instance.groups[0].ownership = Ownership::Nobody;
+
+    let leaving =
+        Desired::new(&CLOUD, vec![Binding { goal: Goal::Leave, ..binding(&CLOUD, "web", &guarded, &[1]) }]);
+    assert_eq!(converge(&leaving, cloud), [""; 0]);
+    let outcome = plan(&leaving, cloud, &KnownFailures::default()).outcomes.into_values().next().unwrap();
+    assert!(
+        outcome.problem.unwrap().message.starts_with("ACL acl.web cannot be deleted while listener 80/TCP")
+    );
+
+    cloud.instance.as_mut().unwrap().listeners.clear();
+    assert_eq!(converge(&leaving, cloud), ["delete ACL acl.web"]);
+}
+
+#[test]
 fn a_removed_option_is_reset_once_unless_it_is_to_be_kept() {
     let cloud = &mut Observed::default();
     let annotated = service(&[(80, 1)], &[("protocols", "http:80"), ("scheduler", "wrr"), ("idle", "30")]);
