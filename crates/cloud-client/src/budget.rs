@@ -63,7 +63,9 @@ impl Budget {
     pub fn new(calls_per_second: f64) -> Self {
         // A little under the limit, since calls do not arrive as evenly as they leave.
         let gap = Duration::try_from_secs_f64(1.03 / calls_per_second).unwrap_or(Self::SLOWEST);
-        let (next, line) = (Instant::now(), BTreeMap::new());
+        // No call has gone yet, so the first one follows a lull like any other after a pause.
+        let (now, line) = (Instant::now(), BTreeMap::new());
+        let next = now.checked_sub(gap).unwrap_or(now);
         Self {
             gap,
             state: Mutex::new(State {
@@ -222,7 +224,6 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn after_a_lull_one_turn_can_be_taken_early() {
         let budget = Budget::new(10.0);
-        sleep(Duration::from_secs(1)).await;
         millis_for(&budget, Urgency::Change, 1).await;
         assert_eq!([budget.take_early_turn(), budget.take_early_turn()], [true, false]);
         assert_eq!(millis_for(&budget, Urgency::Change, 1).await, 206);
