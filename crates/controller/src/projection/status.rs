@@ -110,8 +110,8 @@ impl DesiredBinding {
         }
     }
 
-    /// This pool's part of the Service's addresses. `None` if its binding was lost and neither the
-    /// PoolService nor the Service shows which addresses were the pool's.
+    /// This pool's part of the Service's addresses. `None` if its binding was lost or is taking over, and
+    /// neither the PoolService nor the Service shows which addresses were the pool's.
     fn part_of(&self, service: &Service) -> Option<Vec<LoadBalancerIngress>> {
         if let Some(ingress) = self.ingress() {
             return Some(ingress);
@@ -126,7 +126,10 @@ impl DesiredBinding {
         }
         let was_lost =
             target.assignment.is_some() && target.binding.as_ref().is_none_or(|it| it.is_being_recovered());
-        (!(was_lost && shown.is_empty())).then_some(shown)
+        let is_taking_over = target.binding.as_ref().is_some_and(|it| it.spec.load_balancer.take_over)
+            && self.is_in_progress();
+        let is_unknown = shown.is_empty() && (was_lost || is_taking_over);
+        (!is_unknown).then_some(shown)
     }
 }
 
