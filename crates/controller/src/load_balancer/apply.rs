@@ -179,6 +179,12 @@ impl Pass<'_> {
                 }
             }
             (Change::AddBackends { group, .. }, _) => drop(self.progress.filled.insert(group.clone())),
+            (Change::CreateGroup(_), _) => {
+                // The same create by an earlier leader may still be on its way, and would leave a spare group.
+                if let Some(at) = self.earlier_leaders_work_visible_by().filter(|at| *at > Instant::now()) {
+                    self.memory.look_again(at);
+                }
+            }
             (Change::CreateListener { .. }, _) => self.memory.is_probing_listener_quota = false,
             _ => {}
         }

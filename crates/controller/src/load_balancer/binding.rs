@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PersonsAssignment};
 use fairlead_cloud_client::Driver;
 use fairlead_model::{
-    Access, Annotations, Applied, BackendMode, Capabilities, DeletionPolicy, History, InstanceId, Owner,
-    OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags, creation_defaults, read_spec,
+    Access, Annotations, Applied, BackendMode, Capabilities, DeletionPolicy, History, InstanceId, Layout,
+    Owner, OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags, creation_defaults, read_spec,
 };
 use kube::ResourceExt;
 
@@ -102,6 +102,10 @@ impl AdmittedBinding {
         let known = object.known_status();
 
         let mut history = known.history();
+        // With no address on a share group's instance, a binding has nothing there to lose, and is a newcomer.
+        if history.addresses.is_empty() && object.spec.load_balancer.instance.share_group.is_some() {
+            history.instance = None;
+        }
         if life == Life::Deleting {
             // The teardown may have deleted the EIP already. Forget the addresses, so that its absence does
             // not make the pass wait for a second read.
@@ -339,9 +343,14 @@ impl Admission<'_> {
         in_force.instance.inherited &= asked.instance.inherited;
         let mut warnings: Vec<_> = reading.warnings.iter().map(ToString::to_string).collect();
         warnings.extend(policy::late_declaration(&self.provider.spec, &object.assignment()));
+        let mut dead_ports = dead_ports(&in_force, &service.unwrap_or_default());
+        // Where all ports share one backend list, emptying it would cut off the live ones too. Close the dead ones.
+        if self.capabilities.layout == Layout::OneList && dead_ports.len() < in_force.listeners.len() {
+            in_force.listeners.retain(|listener| !dead_ports.remove(&listener.key()));
+        }
         Request {
             named: in_force.instance.id.clone().filter(|_| !in_force.instance.inherited),
-            dead_ports: dead_ports(&in_force, &service.unwrap_or_default()),
+            dead_ports,
             warning: (!warnings.is_empty()).then(|| warnings.join("; ")),
             spec: in_force,
             problem,

@@ -106,6 +106,7 @@ impl Pass<'_> {
         {
             self.progress.resumptions += 1;
             self.progress.tried.retain(|(step, _)| !step.change.is_about_backends());
+            self.doubt_what_was_not_read();
         }
     }
 

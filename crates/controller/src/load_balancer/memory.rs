@@ -56,7 +56,7 @@ pub struct Memory {
     retry: Option<(Instant, Duration)>,
     /// The last pass left a problem that only a read can show to be mended.
     is_stuck: bool,
-    /// When the fresh look is due that an edit to annotations has asked for.
+    /// When a fresh look is due, as after an edit to annotations.
     look: Option<Instant>,
     last_look: Option<Instant>,
     resync: Option<Instant>,
@@ -186,6 +186,10 @@ impl Memory {
         if is_thorough || is_retrying {
             self.known_failures.retry();
         }
+    }
+
+    pub fn look_again(&mut self, at: Instant) {
+        self.look = self.look.max(Some(at));
     }
 
     pub fn doubt(&mut self, most: Trust) {

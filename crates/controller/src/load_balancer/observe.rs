@@ -50,6 +50,15 @@ pub struct Scope {
     predecessors: bool,
 }
 
+impl Scope {
+    fn covers(&self, needed: &Self) -> bool {
+        self.predecessors == needed.predecessors
+            && self.owners.is_superset(&needed.owners)
+            && self.addresses.is_superset(&needed.addresses)
+            && self.acls.is_superset(&needed.acls)
+    }
+}
+
 impl Observation {
     /// The owner tags whose addresses or ACLs were read.
     pub fn owners(&self) -> impl Iterator<Item = OwnerTag> {
@@ -98,26 +107,29 @@ impl Pass<'_> {
         let scope = self.scope();
         self.memory.observation.take_if(|old| old.scope.through != scope.through);
         let Some(old) = &mut self.memory.observation else { return };
-        let is_covered = old.scope.predecessors == scope.predecessors
-            && old.scope.owners.is_superset(&scope.owners)
-            && old.scope.addresses.is_superset(&scope.addresses)
-            && old.scope.acls.is_superset(&scope.acls);
+        let is_covered = old.scope.covers(&scope);
         if is_covered {
             old.scope = scope;
         }
         self.memory.doubt(if is_covered { Trust::Cached } else { Trust::Outdated });
     }
 
+    /// The addresses and ACLs of a pausing binding are not read, so they must be once its pause has ended.
+    pub(super) fn doubt_what_was_not_read(&mut self) {
+        if self.memory.observation.as_ref().is_some_and(|old| !old.scope.covers(&self.scope())) {
+            self.doubt(Trust::Outdated);
+        }
+    }
+
     /// When all that this process or an earlier leader created has become visible.
     pub(super) fn visible_by(&self) -> Option<Instant> {
+        self.earlier_leaders_work_visible_by().max(self.memory.creates_visible_by)
+    }
+
+    pub(super) fn earlier_leaders_work_visible_by(&self) -> Option<Instant> {
         let is_resumed = self.bindings.iter().any(|binding| binding.is_resumed);
-        let handover = self
-            .client
-            .inventory
-            .first_listed()
-            .filter(|_| is_resumed)
-            .map(|at| at + self.client.capabilities.settle_time);
-        handover.max(self.memory.creates_visible_by)
+        let first_listed = self.client.inventory.first_listed().filter(|_| is_resumed);
+        first_listed.map(|at| at + self.client.capabilities.settle_time)
     }
 
     /// Reads the cloud anew. A failure pauses the bindings that needed the read.

@@ -240,6 +240,9 @@ fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outco
         // they are not ours to take away.
         status.former_addresses = std::mem::take(&mut status.addresses);
     }
+    if outcome.is_outside_its_share_group && !binding.is_paused {
+        status.former_addresses.clear();
+    }
 }
 
 fn readiness(binding: &AdmittedBinding, planned: &Planned) -> State {

@@ -25,6 +25,8 @@ pub struct Outcome {
     pub registered: usize,
     /// One of its ports has no listener, since the instance has as many as its quota allows.
     pub is_out_of_listeners: bool,
+    /// Its share group has an instance, on which it has nothing and may make nothing.
+    pub is_outside_its_share_group: bool,
 }
 
 impl Planner<'_> {
@@ -32,8 +34,8 @@ impl Planner<'_> {
         let owner_tag = binding.owner.owner_tag;
         // A pending instance may be one that is being deleted. If a new binding recorded its ID, that binding
         // would later report its instance as lost.
-        let on_it = self.instance().state != InstanceState::Pending
-            && (self.admitted.contains(&owner_tag) || self.owns_anything(binding));
+        let is_pending = self.instance().state == InstanceState::Pending;
+        let on_it = !is_pending && (self.admitted.contains(&owner_tag) || self.owns_anything(binding));
         let own_groups = self.groups.iter().filter(|((owner, _), _)| *owner == owner_tag);
         let groups: BTreeMap<_, _> = own_groups.map(|((_, port), id)| (*port, id.clone())).collect();
         let counts = binding.backends.iter().map(|(port, wanted)| {
@@ -57,6 +59,10 @@ impl Planner<'_> {
             groups,
             wanted,
             registered,
+            is_outside_its_share_group: binding.spec.instance.share_group.is_some()
+                && self.owns_instance(binding)
+                && !is_pending
+                && !on_it,
             is_out_of_listeners: binding
                 .spec
                 .listeners
