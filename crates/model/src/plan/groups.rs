@@ -161,7 +161,12 @@ impl Planner<'_> {
             }
             (None, Layout::OneList) => return None,
             (None, _) => {
-                match self.own_group(binding, listener).or_else(|| self.group_in_use(binding, listener)) {
+                let own = self.own_group(binding, listener);
+                let in_use = || {
+                    self.group_in_use(binding, listener)
+                        .filter(|id| !self.serves_another_target(binding, listener, id))
+                };
+                match own.or_else(in_use) {
                     Some(id) => id,
                     None if is_open => self.create_group(binding, listener)?,
                     None => return None,
@@ -170,6 +175,13 @@ impl Planner<'_> {
         };
         self.fill(binding, listener, &id);
         Some(id)
+    }
+
+    /// Two ports that shared a backend group may have different targets by now, and one group cannot serve both.
+    fn serves_another_target(&self, binding: &Binding, listener: &ListenerSpec, id: &GroupId) -> bool {
+        let key = self.group_key(binding, listener);
+        let mut others = binding.spec.listeners.iter().filter(|other| self.group_key(binding, other) != key);
+        others.any(|other| self.group_in_use(binding, other).as_ref() == Some(id))
     }
 
     fn joined_group(&mut self, binding: &Binding, id: &GroupId) -> Option<GroupId> {
