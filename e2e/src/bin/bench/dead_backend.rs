@@ -115,10 +115,8 @@ async fn measure(contender: Contender<'_>, case: Case) -> Result<Vec<Duration>> 
         Case::SharerOverQuota => send(bed, &["create"], &service("sharer", 1000..1060)).await?,
         // The peer has no periodic check, so an edit to each Service stands in for one.
         Case::Resync if matches!(controller, Running::Peer(_)) => {
-            bed.kubectl(
-                "annotate services --all --field-selector=spec.type=LoadBalancer example.com/touched=1",
-            )
-            .await?;
+            bed.kubectl("annotate services --field-selector=spec.type=LoadBalancer example.com/touched=1")
+                .await?;
         }
         Case::Resync => sleep(Duration::from_secs(10)).await,
         Case::Idle | Case::Restart => {}
