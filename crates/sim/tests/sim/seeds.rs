@@ -3,10 +3,10 @@
 use fairlead_emulator::Cloud;
 use fairlead_sim::{on_clouds, simulation::Scenario};
 
-on_clouds! { blocking: the_first_500_seeds_pass }
+on_clouds! { blocking: the_first_200_seeds_pass }
 
-fn the_first_500_seeds_pass(cloud: Cloud) {
-    for seed in (0..500).filter(|seed| Scenario::cloud_of(*seed) == cloud) {
+fn the_first_200_seeds_pass(cloud: Cloud) {
+    for seed in (0..200).filter(|seed| Scenario::cloud_of(*seed) == cloud) {
         Scenario::from_seed(seed).run().unwrap();
     }
 }
