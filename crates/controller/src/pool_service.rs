@@ -42,7 +42,9 @@ impl Controller {
     }
 
     pub async fn run(self: &Arc<Self>) {
-        self.runner.run(|pool_service| Box::pin(self.clone().reconcile(pool_service))).await;
+        self.runner
+            .run(&self.cluster.pool_services, |pool_service| Box::pin(self.clone().reconcile(pool_service)))
+            .await;
     }
 
     async fn reconcile(self: Arc<Self>, pool_service: Arc<PoolService>) -> Result<Option<Duration>, Error> {

@@ -149,7 +149,8 @@ impl<K: Key> Queue<K> {
         loop {
             for (key, caller, news) in self.start_due() {
                 let span = tracing::info_span!("reconcile", controller = self.metrics.controller, %key);
-                let work = caller.run(pass(key.clone(), news)).instrument(span);
+                // A pass is a large future, and each wrapper around it would hold room for a copy.
+                let work = caller.run(Box::pin(pass(key.clone(), news))).instrument(span);
                 passes.spawn(async move { (key, Instant::now(), work.await) });
             }
             let (closed, alarm) = {

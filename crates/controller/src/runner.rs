@@ -10,11 +10,15 @@ use futures::{
     channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
     stream,
 };
-use kube::runtime::{
-    Controller,
-    controller::{self, Action},
-    reflector::{self, ObjectRef},
-    watcher::Event,
+use kube::{
+    api::ObjectMeta,
+    core::{PartialObjectMeta, PartialObjectMetaExt},
+    runtime::{
+        Controller,
+        controller::{self, Action},
+        reflector::{self, ObjectRef},
+        watcher::Event,
+    },
 };
 use parking_lot::Mutex;
 use tokio::{
@@ -32,10 +36,13 @@ use crate::{
 
 const PASSES_AT_ONCE: u16 = 16;
 
+/// All that the `Controller` knows of an object. A pass gets the rest from our cache, so that it is held once.
+type Name<K> = PartialObjectMeta<K>;
+
 pub struct Runner<K: Writable> {
-    objects: reflector::Store<K>,
-    triggers: UnboundedSender<ObjectRef<K>>,
-    receiver: Mutex<Option<UnboundedReceiver<ObjectRef<K>>>>,
+    objects: reflector::Store<Name<K>>,
+    triggers: UnboundedSender<ObjectRef<Name<K>>>,
+    receiver: Mutex<Option<UnboundedReceiver<ObjectRef<Name<K>>>>>,
     state: Mutex<State>,
     closed: watch::Sender<bool>,
     metrics: QueueMetrics,
@@ -58,11 +65,11 @@ impl<K: Writable> Runner<K> {
         writer.apply_watcher_event(&Event::InitDone);
         let writer = Mutex::new(writer);
         cache.observe(move |change| match change {
-            Change::Object { new: Some(new), .. } => {
-                writer.lock().apply_watcher_event(&Event::Apply(K::clone(new)));
+            Change::Object { key, old: None, .. } => {
+                writer.lock().apply_watcher_event(&Event::Apply(name(key)));
             }
-            Change::Object { old: Some(old), .. } => {
-                writer.lock().apply_watcher_event(&Event::Delete(K::clone(old)));
+            Change::Object { key, new: None, .. } => {
+                writer.lock().apply_watcher_event(&Event::Delete(name(key)));
             }
             Change::Object { .. } | Change::Kind => {}
         });
@@ -100,18 +107,19 @@ impl<K: Writable> Runner<K> {
     }
 
     /// A pass returns the delay until its next run. An event that comes sooner starts that run early.
-    pub async fn run<F>(self: &Arc<Self>, pass: impl Fn(Arc<K>) -> F)
+    pub async fn run<F>(self: &Arc<Self>, cache: &Store<K>, pass: impl Fn(Arc<K>) -> F)
     where
         F: Future<Output = Result<Option<Duration>, Error>> + Send + 'static,
     {
         let Some(triggers) = self.receiver.lock().take() else { return };
         let mut closed = self.closed.subscribe();
-        let reconcile = |object: Arc<K>, runner: Arc<Self>| {
-            let key = ObjectKey::of(object.meta());
+        let reconcile = |name: Arc<Name<K>>, runner: Arc<Self>| {
+            let key = ObjectKey::of(&name.metadata);
             runner.begin(&key);
-            let work = pass(object);
+            let work = cache.get(&key).map(&pass);
             async move {
-                runner.end(key, &work.await);
+                let result = if let Some(work) = work { work.await } else { Ok(None) };
+                runner.end(key, &result);
                 Ok::<_, Infallible>(Action::await_change())
             }
         };
@@ -168,6 +176,11 @@ impl<K: Writable> Runner<K> {
     }
 }
 
-fn reference<K: Writable>(key: &ObjectKey) -> ObjectRef<K> {
+fn name<K: Writable>(key: &ObjectKey) -> Name<K> {
+    let (namespace, name) = (Some(key.namespace.clone()), Some(key.name.clone()));
+    ObjectMeta { namespace, name, ..ObjectMeta::default() }.into_request_partial()
+}
+
+fn reference<K: Writable>(key: &ObjectKey) -> ObjectRef<Name<K>> {
     ObjectRef::new(&key.name).within(&key.namespace)
 }

@@ -54,6 +54,18 @@ impl Instance {
         self.groups.iter().find(|group| group.id == *id)
     }
 
+    /// For keeping it long. A map that grew entry by entry is half empty, and one that is collected is full.
+    pub fn shrink_to_fit(&mut self) {
+        for group in &mut self.groups {
+            group.backends = std::mem::take(&mut group.backends).into_iter().collect();
+        }
+        for listener in &mut self.listeners {
+            listener.options = std::mem::take(&mut listener.options).into_iter().collect();
+        }
+        self.groups.shrink_to_fit();
+        self.listeners.shrink_to_fit();
+    }
+
     pub fn backend_count(&self) -> usize {
         self.groups.iter().map(|group| group.backends.len()).sum()
     }
@@ -195,7 +207,7 @@ pub struct Registration {
     /// Who added the backend. It matters only in a backend group that has no owner, and is `None` elsewhere.
     pub ownership: Option<Ownership>,
     /// The cloud's ID for the backend, where it has one. `None` for one that was just added.
-    pub handle: Option<String>,
+    pub handle: Option<Box<str>>,
 }
 
 impl Registration {

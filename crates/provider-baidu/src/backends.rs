@@ -73,7 +73,7 @@ impl Baidu {
         group: &GroupId,
     ) -> CloudResult<BTreeMap<Backend, Registration>> {
         let register = |(backend, BackendEntry { weight, member_id, .. })| {
-            (backend, Registration { weight, ownership: None, handle: member_id })
+            (backend, Registration { weight, ownership: None, handle: member_id.map(Into::into) })
         };
         Ok(self.entries(blb, group).await?.into_iter().map(register).collect())
     }

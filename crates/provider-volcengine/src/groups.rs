@@ -104,7 +104,10 @@ impl Clb {
         backends: &[&Backend],
     ) -> CloudResult<(BackendGroup, Vec<String>)> {
         let ids = |group: &BackendGroup| -> Option<Vec<_>> {
-            backends.iter().map(|backend| group.backends.get(backend)?.handle.clone()).collect()
+            backends
+                .iter()
+                .map(|backend| group.backends.get(backend)?.handle.as_deref().map(str::to_owned))
+                .collect()
         };
         let mut group = group.clone();
         if ids(&group).is_none() {

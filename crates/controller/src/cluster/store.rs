@@ -46,7 +46,7 @@ pub struct Store<T> {
 struct State<T> {
     /// With the resourceVersion of each.
     objects: BTreeMap<ObjectKey, (u64, Arc<T>)>,
-    index: BTreeMap<Index, BTreeSet<ObjectKey>>,
+    index: BTreeSet<(Index, ObjectKey)>,
     /// The UIDs of objects that we know to be gone. A watch that lags must not bring them back.
     gone: BTreeSet<String>,
 }
@@ -90,7 +90,7 @@ const PINNED: u64 = u64::MAX;
 
 impl<T> Default for Store<T> {
     fn default() -> Self {
-        let state = State { objects: BTreeMap::new(), index: BTreeMap::new(), gone: BTreeSet::new() };
+        let state = State { objects: BTreeMap::new(), index: BTreeSet::new(), gone: BTreeSet::new() };
         let fill = watch::Sender::new(Fill::Filling);
         Self { state: RwLock::new(state), fill, changes: Signal::default(), amendment: OnceLock::new() }
     }
@@ -119,8 +119,11 @@ impl<T: Cached> Store<T> {
 
     pub fn indexed(&self, index: &Index) -> Vec<Arc<T>> {
         let state = self.state.read();
-        let keys = state.index.get(index).into_iter().flatten();
-        keys.filter_map(|key| state.objects.get(key)).map(|(_, object)| object.clone()).collect()
+        let run = state.index.range((index.clone(), ObjectKey::new("", ""))..);
+        run.take_while(|(other, _)| other == index)
+            .filter_map(|(_, key)| state.objects.get(key))
+            .map(|(_, object)| object.clone())
+            .collect()
     }
 
     /// Until the first list is complete, an empty cache would read as "there are none".
@@ -234,12 +237,10 @@ impl<T: Cached> Store<T> {
 impl<T: Cached> State<T> {
     fn reindex(&mut self, key: &ObjectKey, old: Option<&T>, new: Option<&T>) {
         for index in old.into_iter().flat_map(T::indexes) {
-            if self.index.get_mut(&index).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.index.remove(&index);
-            }
+            self.index.remove(&(index, key.clone()));
         }
         for index in new.into_iter().flat_map(T::indexes) {
-            self.index.entry(index).or_default().insert(key.clone());
+            self.index.insert((index, key.clone()));
         }
     }
 }

@@ -201,6 +201,9 @@ impl Memory {
     /// Returns when the next pass is due. If a call has failed, that comes as an error.
     pub fn end(&mut self, unfinished: Unfinished) -> Result<Requeue, Error> {
         let now = Instant::now();
+        if let Some(instance) = self.observation.as_mut().and_then(|it| it.observed.instance.as_mut()) {
+            instance.shrink_to_fit();
+        }
         self.is_stuck = unfinished.is_stuck || !self.known_failures.is_empty();
         self.retry = (self.is_stuck || self.known_failures.is_out_of_listeners()).then(|| match self.retry {
             Some((at, pause)) if at > now => (at, pause),

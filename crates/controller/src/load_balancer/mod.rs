@@ -56,7 +56,7 @@ pub struct Controller {
     clients: Arc<Clients>,
     metrics: Metrics,
     pub queue: Queue<InstanceKey>,
-    memories: Mutex<BTreeMap<InstanceKey, Memory>>,
+    memories: Mutex<BTreeMap<InstanceKey, Box<Memory>>>,
     /// The provider, listeners and backends of each instance.
     sizes: Mutex<BTreeMap<InstanceKey, (String, usize, usize)>>,
     /// When each binding's spec changed, until the cloud matches it.

@@ -121,7 +121,7 @@ impl Controller {
     }
 
     /// For an instance that has no binding any more.
-    fn linger(&self, key: &InstanceKey, memory: Option<Memory>) -> Requeue {
+    fn linger(&self, key: &InstanceKey, memory: Option<Box<Memory>>) -> Requeue {
         self.sizes.lock().remove(key);
         self.moved_at.lock().remove(key);
         let mut memory = memory?;

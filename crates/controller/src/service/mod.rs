@@ -59,7 +59,7 @@ impl Controller {
     }
 
     pub async fn run(self: &Arc<Self>) {
-        self.runner.run(|service| Box::pin(self.clone().reconcile(service))).await;
+        self.runner.run(&self.cluster.services, |service| Box::pin(self.clone().reconcile(service))).await;
     }
 
     async fn reconcile(self: Arc<Self>, service: Arc<Service>) -> Result<Option<Duration>, Error> {

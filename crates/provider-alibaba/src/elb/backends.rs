@@ -38,7 +38,7 @@ pub fn list(instance: &InstanceId, entries: &[wire::BackendEntry]) -> BackendGro
         let port = read("Port").and_then(|port| port.parse::<u16>().ok()).filter(|port| *port != 0);
         let handle = json!({"Type": read("Type"), "Ip": read("Ip"), "Port": port}).to_string();
         let backend = Backend { server: server(entry.server_id.clone()), port: None };
-        (backend, Registration { weight: entry.weight, ownership: None, handle: Some(handle) })
+        (backend, Registration { weight: entry.weight, ownership: None, handle: Some(handle.into()) })
     };
     BackendGroup {
         id: instance.as_str().into(),
