@@ -55,9 +55,16 @@ impl Instance {
     }
 
     /// For keeping it long. A map that grew entry by entry is half empty, and one that is collected is full.
+    /// Backend groups mostly list the same servers, so they get to share each ID.
     pub fn shrink_to_fit(&mut self) {
+        let mut ids = BTreeMap::new();
+        let mut share_id = |(mut backend, registration): (Backend, Registration)| {
+            let id = backend.server.id;
+            backend.server.id = ids.entry(id.clone()).or_insert(id).clone();
+            (backend, registration)
+        };
         for group in &mut self.groups {
-            group.backends = std::mem::take(&mut group.backends).into_iter().collect();
+            group.backends = std::mem::take(&mut group.backends).into_iter().map(&mut share_id).collect();
         }
         for listener in &mut self.listeners {
             listener.options = std::mem::take(&mut listener.options).into_iter().collect();
@@ -205,7 +212,8 @@ pub enum ServerKind {
 pub struct Registration {
     pub weight: u8,
     /// Who added the backend. It matters only in a backend group that has no owner, and is `None` elsewhere.
-    pub ownership: Option<Ownership>,
+    /// It is boxed since a cache holds very many backends.
+    pub ownership: Option<Box<Ownership>>,
     /// The cloud's ID for the backend, where it has one. `None` for one that was just added.
     pub handle: Option<Box<str>>,
 }

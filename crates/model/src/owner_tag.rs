@@ -161,8 +161,8 @@ impl fmt::Display for Ownership {
             Self::Nobody | Self::Untagged(_) => f.write_str("no controller"),
             Self::Fairlead(owner_tag) => write!(f, "the Fairlead owner {owner_tag}"),
             Self::Retained { .. } => f.write_str("no Service (retained)"),
-            Self::Vendor(VendorTag::Name(service)) => {
-                write!(f, "the vendor's controller, for {}/{}", service.namespace, service.name)
+            Self::Vendor(VendorTag::Name { namespace, name }) => {
+                write!(f, "the vendor's controller, for {namespace}/{name}")
             }
             Self::Vendor(_) => f.write_str("the vendor's controller"),
         }
@@ -174,17 +174,13 @@ impl fmt::Display for Ownership {
 pub enum VendorTag {
     /// The Service's UID, with or without dashes, perhaps cut short.
     Uid(String),
-    /// A Service of this cluster. It is boxed since every cached backend has room for an `Ownership`.
-    Name(Box<ServiceName>),
+    /// A Service of this cluster.
+    Name { namespace: String, name: String },
     /// Another cluster's, or not a Service's at all.
     Other,
 }
 
 impl VendorTag {
-    pub fn name(namespace: &str, name: &str) -> Self {
-        Self::Name(Box::new(ServiceName { namespace: namespace.into(), name: name.into() }))
-    }
-
     /// Shorter prefixes of a UID would match by chance.
     const MIN_UID_DIGITS: usize = 24;
 
@@ -194,7 +190,7 @@ impl VendorTag {
                 let digits = uid.replace('-', "");
                 digits.len() >= Self::MIN_UID_DIGITS && service.uid.replace('-', "").starts_with(&digits)
             }
-            Self::Name(named) => (&named.namespace, &named.name) == (&service.namespace, &service.name),
+            Self::Name { namespace, name } => (namespace, name) == (&service.namespace, &service.name),
             Self::Other => false,
         }
     }

@@ -66,7 +66,7 @@ impl Instance {
             let owner_tags = group
                 .backends
                 .values()
-                .filter_map(|backend| backend.ownership.as_ref().and_then(Ownership::owner_tag));
+                .filter_map(|backend| backend.ownership.as_deref().and_then(Ownership::owner_tag));
             owner_tags.map(|owner_tag| {
                 (owner_tag, Resource::Backends(self.id.clone(), group.id.clone(), owner_tag.owner))
             })

@@ -55,7 +55,11 @@ impl Clb {
             return Ok(Effect::AsPlanned);
         };
         let mut group = group.clone();
-        let registration = Registration { weight: **weight, ownership, handle: Some(id.as_str().into()) };
+        let registration = Registration {
+            weight: **weight,
+            ownership: ownership.map(Box::new),
+            handle: Some(id.as_str().into()),
+        };
         group.backends.insert((*backend).clone(), registration);
         Ok(Effect::Group(group))
     }

@@ -208,7 +208,7 @@ fn backends(listed: Vec<wire::Backend>, group_ownership: &Ownership) -> BTreeMap
         let owner_tag = listed.description.as_deref().and_then(Ownership::parse);
         let registration = Registration {
             weight: listed.weight.unwrap_or_default(),
-            ownership: owner_tag.filter(|_| *group_ownership == Ownership::Nobody),
+            ownership: owner_tag.filter(|_| *group_ownership == Ownership::Nobody).map(Box::new),
             handle: Some(listed.server_id.as_str().into()),
         };
         (backend(listed), registration)

@@ -203,7 +203,7 @@ impl Planner<'_> {
             ownership.is(owner_tag)
                 || (binding.spec.take_over && ownership.precedes(owner_tag, &binding.owner))
         };
-        group.ownership.is(owner_tag) || now.ownership.as_ref().is_some_and(added_it)
+        group.ownership.is(owner_tag) || now.ownership.as_deref().is_some_and(added_it)
     }
 
     /// Removes all of the binding's backends from a backend group.

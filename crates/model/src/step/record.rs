@@ -167,7 +167,8 @@ impl BackendGroup {
     fn weigh(&mut self, backends: &Backends, by: OwnerTag) {
         let ownership = (self.ownership == Ownership::Nobody).then_some(Ownership::Fairlead(by));
         for (backend, weight) in backends {
-            let new = || Registration { ownership: ownership.clone(), ..Registration::default() };
+            let new =
+                || Registration { ownership: ownership.clone().map(Box::new), ..Registration::default() };
             self.backends.entry(backend.clone()).or_insert_with(new).weight = *weight;
         }
     }

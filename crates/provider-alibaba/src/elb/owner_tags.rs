@@ -72,7 +72,7 @@ impl OwnerTags {
     fn vendor(&self, text: &str, name: &str, namespace: &str, cluster: &str) -> Ownership {
         let cut_short = text.len() == LONGEST && self.vendor_cluster.starts_with(cluster);
         Ownership::Vendor(if cut_short || cluster == self.vendor_cluster {
-            VendorTag::name(namespace, name)
+            VendorTag::Name { namespace: namespace.into(), name: name.into() }
         } else {
             VendorTag::Other
         })

@@ -65,7 +65,14 @@ impl Slb {
             };
             let backend =
                 Backend { server: Server { kind, id: entry.server_id, ip }, port: Some(entry.port) };
-            (backend, Registration { weight: entry.weight.unwrap_or(100), ownership: added_by, handle: None })
+            (
+                backend,
+                Registration {
+                    weight: entry.weight.unwrap_or(100),
+                    ownership: added_by.map(Box::new),
+                    handle: None,
+                },
+            )
         });
         Ok(backends.collect())
     }
@@ -158,7 +165,7 @@ impl Slb {
     /// that it only joined, they bear its owner tag.
     fn with_backends(&self, group: &BackendGroup, backends: &Backends, by: &Owner) -> Params {
         let describe =
-            |backend: &Backend| match group.backends.get(backend).and_then(|now| now.ownership.as_ref()) {
+            |backend: &Backend| match group.backends.get(backend).and_then(|now| now.ownership.as_deref()) {
                 _ if group.ownership != Ownership::Nobody => self.owner_tags.group_name(&group.label, by),
                 Some(Ownership::Vendor(_)) => {
                     self.owner_tags.group_name(backend.port.unwrap_or_default(), by)

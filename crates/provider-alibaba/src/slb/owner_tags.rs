@@ -72,7 +72,7 @@ impl OwnerTags {
         let untagged = || owners.iter().find(is_named_for).map(|owner| Ownership::Untagged(owner.owner_tag));
         ours(tags).or_else(untagged).unwrap_or_else(|| match text.split('/').collect::<Vec<_>>()[..] {
             ["k8s", _, name, namespace, cluster] if cluster == self.vendor_cluster => {
-                Ownership::Vendor(VendorTag::name(namespace, name))
+                Ownership::Vendor(VendorTag::Name { namespace: namespace.into(), name: name.into() })
             }
             ["k8s", _, _, _, _] => Ownership::Vendor(VendorTag::Other),
             _ => Ownership::Nobody,
