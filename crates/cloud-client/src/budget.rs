@@ -63,7 +63,8 @@ impl Budget {
     pub fn new(calls_per_second: f64) -> Self {
         // A little under the limit, since calls do not arrive as evenly as they leave.
         let gap = Duration::try_from_secs_f64(1.03 / calls_per_second).unwrap_or(Self::SLOWEST);
-        // No call has gone yet, so the first one follows a lull like any other after a pause.
+        // Start as if one turn had gone unused, so that the first call may retry early, as it may after any
+        // idle time.
         let (now, line) = (Instant::now(), BTreeMap::new());
         let next = now.checked_sub(gap).unwrap_or(now);
         Self {

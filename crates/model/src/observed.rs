@@ -54,8 +54,8 @@ impl Instance {
         self.groups.iter().find(|group| group.id == *id)
     }
 
-    /// For keeping it long. A map that grew entry by entry is half empty, and one that is collected is full.
-    /// Backend groups mostly list the same servers, so they get to share each ID.
+    /// Saves memory while the instance is cached between passes. It rebuilds each map, since one that grew
+    /// entry by entry is half empty, and lets the backend groups share one copy of each server's ID.
     pub fn shrink_to_fit(&mut self) {
         let mut ids = BTreeMap::new();
         let mut share_id = |(mut backend, registration): (Backend, Registration)| {

@@ -102,7 +102,8 @@ impl AdmittedBinding {
         let known = object.known_status();
 
         let mut history = known.history();
-        // With no address on a share group's instance, a binding has nothing there to lose, and is a newcomer.
+        // A Service that has no address from its share group's instance is not a member. Ignore the instance
+        // ID in its status, or it could inherit or delete an instance that the members want retained.
         if history.addresses.is_empty() && object.spec.load_balancer.instance.share_group.is_some() {
             history.instance = None;
         }
@@ -344,7 +345,8 @@ impl Admission<'_> {
         let mut warnings: Vec<_> = reading.warnings.iter().map(ToString::to_string).collect();
         warnings.extend(policy::late_declaration(&self.provider.spec, &object.assignment()));
         let mut dead_ports = dead_ports(&in_force, &service.unwrap_or_default());
-        // Where all ports share one backend list, emptying it would cut off the live ones too. Close the dead ones.
+        // A port that the Service no longer has normally loses its backends. Where all ports share one
+        // backend list, that would cut off the other ports too, so its listener is deleted instead.
         if self.capabilities.layout == Layout::OneList && dead_ports.len() < in_force.listeners.len() {
             in_force.listeners.retain(|listener| !dead_ports.remove(&listener.key()));
         }

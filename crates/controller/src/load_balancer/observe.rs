@@ -114,7 +114,8 @@ impl Pass<'_> {
         self.memory.doubt(if is_covered { Trust::Cached } else { Trust::Outdated });
     }
 
-    /// The addresses and ACLs of a pausing binding are not read, so they must be once its pause has ended.
+    /// While a binding waits to retry a failed call, reads skip its addresses and ACLs. Read again when that
+    /// wait ends, or the plan would take them for missing and create them a second time.
     pub(super) fn doubt_what_was_not_read(&mut self) {
         if self.memory.observation.as_ref().is_some_and(|old| !old.scope.covers(&self.scope())) {
             self.doubt(Trust::Outdated);
