@@ -1,6 +1,10 @@
 //! Paces each action, lets the most urgent call go first, and slows down when the cloud throttles.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -27,13 +31,19 @@ struct State {
     gap: Duration,
     /// When the next call may go.
     next: Instant,
-    /// Whether the turn before the last call went unused.
-    follows_a_lull: bool,
+    window: Window,
     slowed: Option<Instant>,
     line: BTreeMap<Place, Arc<Notify>>,
     arrivals: u64,
     /// How many backend changes have gone in a row.
     urgent_in_a_row: usize,
+}
+
+/// The latest calls, as a cloud counts them: so many within about a second.
+struct Window {
+    most: usize,
+    span: Duration,
+    calls: VecDeque<Instant>,
 }
 
 /// The first in the line sorts first.
@@ -63,22 +73,16 @@ impl Budget {
     pub fn new(calls_per_second: f64) -> Self {
         // A little under the limit, since calls do not arrive as evenly as they leave.
         let gap = Duration::try_from_secs_f64(1.03 / calls_per_second).unwrap_or(Self::SLOWEST);
-        // Start as if one turn had gone unused, so that the first call may retry early, as it may after any
-        // idle time.
-        let (now, line) = (Instant::now(), BTreeMap::new());
-        let next = now.checked_sub(gap).unwrap_or(now);
-        Self {
+        let state = State {
             gap,
-            state: Mutex::new(State {
-                gap,
-                next,
-                follows_a_lull: false,
-                slowed: None,
-                line,
-                arrivals: 0,
-                urgent_in_a_row: 0,
-            }),
-        }
+            next: Instant::now(),
+            window: Window::new(gap),
+            slowed: None,
+            line: BTreeMap::new(),
+            arrivals: 0,
+            urgent_in_a_row: 0,
+        };
+        Self { gap, state: Mutex::new(state) }
     }
 
     pub async fn wait(&self, caller: &Caller) {
@@ -100,13 +104,14 @@ impl Budget {
         }
     }
 
-    /// Takes the next turn ahead of its time. That keeps within the rate only if the turn before the last call
-    /// went unused.
+    /// Lets a call go before its turn, if no other is waiting and the last second has room for it.
     pub fn take_early_turn(&self) -> bool {
-        let mut state = self.state.lock();
-        let may_go = state.follows_a_lull && state.line.is_empty() && state.next > Instant::now();
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let is_slowed = state.gap > self.gap;
+        let may_go =
+            !is_slowed && state.line.is_empty() && state.window.full_until().is_none_or(|at| at <= now);
         if may_go {
-            (state.follows_a_lull, state.next) = (false, state.next + state.gap);
+            state.count_call(now);
         }
         may_go
     }
@@ -161,13 +166,36 @@ impl State {
         if self.next > now + TIMER_SLACK {
             return Turn::At(self.next);
         }
-        self.follows_a_lull = now >= self.next + self.gap;
+
         let was_on_time = now <= self.next + TIMER_SLACK;
-        self.next = if was_on_time { self.next } else { now } + self.gap;
+        self.count_call(if was_on_time { self.next } else { now });
         let has_overtaken = place.urgency == Urgency::Backends
             && self.line.last_key_value().is_some_and(|(last, _)| last.urgency != Urgency::Backends);
         self.urgent_in_a_row = if has_overtaken { self.urgent_in_a_row + 1 } else { 0 };
         Turn::Now
+    }
+
+    fn count_call(&mut self, at: Instant) {
+        self.window.count(at);
+        self.next = self.window.full_until().unwrap_or(at).max(at + self.gap);
+    }
+}
+
+impl Window {
+    fn new(gap: Duration) -> Self {
+        const LONGEST: Duration = Duration::from_millis(1040);
+        let most = LONGEST.as_nanos().checked_div(gap.as_nanos()).and_then(|most| u16::try_from(most).ok());
+        let most = most.unwrap_or(u16::MAX).max(1);
+        Self { most: most.into(), span: gap * most.into(), calls: VecDeque::new() }
+    }
+
+    fn count(&mut self, at: Instant) {
+        while self.calls.pop_front_if(|call| *call + self.span <= at).is_some() {}
+        self.calls.push_back(at);
+    }
+
+    fn full_until(&self) -> Option<Instant> {
+        Some(*self.calls.iter().nth_back(self.most - 1)? + self.span)
     }
 }
 
@@ -223,13 +251,18 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn after_a_lull_one_turn_can_be_taken_early() {
+    async fn early_turns_keep_within_the_calls_of_a_second() {
         let budget = Budget::new(10.0);
-        millis_for(&budget, Urgency::Change, 1).await;
-        assert_eq!([budget.take_early_turn(), budget.take_early_turn()], [true, false]);
-        assert_eq!(millis_for(&budget, Urgency::Change, 1).await, 206);
-        sleep(Duration::from_secs(1)).await;
-        millis_for(&budget, Urgency::Change, 2).await;
+        assert!((0..4).all(|_| budget.take_early_turn()));
+        assert_eq!(millis_for(&budget, Urgency::Change, 6).await, 6 * 103);
+        assert!(!budget.take_early_turn());
+        assert_eq!(millis_for(&budget, Urgency::Change, 1).await, 1030 - 6 * 103);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn no_turn_is_early_while_the_cloud_throttles() {
+        let budget = Budget::new(10.0);
+        budget.throttled();
         assert!(!budget.take_early_turn());
     }
 

@@ -61,7 +61,7 @@ const CALLS_AT_ONCE: usize = 32;
 const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 /// About as long as ten attempts take, with pauses that double.
 const BUSY_PATIENCE: Duration = Duration::from_secs(20);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
@@ -122,13 +122,7 @@ impl Client {
             } else {
                 budget.accepted();
             }
-            // Each moment that a backend change waits after its instance is free, traffic goes to a dead backend. So
-            // its pauses start short and grow slowly, and it tries more often in the same time.
             is_eager = fault == Some(Fault::Busy) && caller.urgency == crate::Urgency::Backends;
-            if is_eager {
-                let waited = start.elapsed();
-                pause = waited.clamp(SHORTEST_PAUSE, FIRST_PAUSE).max(waited / 8);
-            }
             // Each kind of fault has its own allowance, so that a long wait for a busy instance uses up no other.
             faults.push(fault);
             let attempt = faults.iter().filter(|earlier| **earlier == fault).count();
@@ -146,8 +140,12 @@ impl Client {
             if !again {
                 return result.map_err(|error| presentable(error, &keys));
             }
-            sleep(pause.mul_f64(0.75 + fastrand::f64() / 2.0)).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            if is_eager {
+                sleep(eager_pause(start.elapsed())).await;
+            } else {
+                sleep(pause.mul_f64(0.75 + fastrand::f64() / 2.0)).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
+            }
         }
     }
 
@@ -171,6 +169,14 @@ impl Client {
             || rates.by_action.get(action.name).copied().or(rates.all).unwrap_or(action.calls_per_second);
         self.shared.budgets.lock().entry(action.name).or_insert_with(|| Arc::new(Budget::new(rate()))).clone()
     }
+}
+
+/// For a backend change on a busy instance. Each moment that it waits after the instance is free, traffic goes to a
+/// dead backend. So the pauses start short, and grow just enough to fit ten attempts into the first second.
+fn eager_pause(waited: Duration) -> Duration {
+    const SHORTEST: Duration = Duration::from_millis(25);
+    const STEADY: Duration = Duration::from_millis(150);
+    (SHORTEST + waited / 2).min(STEADY).max(waited / 8)
 }
 
 /// Short, on one line, and free of secrets. A rejected signature's message can quote the whole request.
