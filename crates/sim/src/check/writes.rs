@@ -165,8 +165,11 @@ impl Ledger {
         let Some(old) = old.filter(|old| old.listeners.len() < new.listeners.len()) else { return Ok(()) };
         let on_it =
             self.window.all_claims().filter(|claim| claim.home.mark().is_some() && claim.home.is(old));
-        let (members, newcomers): (Vec<_>, Vec<_>) =
-            on_it.partition(|claim| self.window.held.contains(&claim.mark));
+        // A Service that has joined since the last rest is a member like the others, and may stop retaining.
+        let is_member = |claim: &&Claim| {
+            self.window.held.contains(&claim.mark) || old.listeners.iter().any(|it| it.bears(&claim.mark))
+        };
+        let (members, newcomers): (Vec<_>, Vec<_>) = on_it.partition(is_member);
         let is_theirs = |(mark, address, _): &(Mark, IpAddr, Port)| {
             members.iter().any(|claim| claim.mark == *mark) && old.addresses().any(|own| own == *address)
         };

@@ -127,6 +127,10 @@ impl Stage {
             return;
         }
         let port = self.specs[name].ports[0].number;
+        // With no backend to remove, it would be half a move.
+        if world.backends(name, port).is_empty() {
+            return;
+        }
         let node = if world.backends(name, port) == [NODES[0].0] { NODES[1].0 } else { NODES[0].0 };
         world.set_pods(name, [node]);
         self.checker.note_edit(&world.cluster);
