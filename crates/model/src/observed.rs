@@ -1,6 +1,11 @@
 //! The cloud as it was read, half-made things included.
 
-use std::{collections::BTreeMap, collections::BTreeSet, fmt, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::IpAddr,
+    sync::Arc,
+};
 
 use ipnet::IpNet;
 
@@ -54,20 +59,21 @@ impl Instance {
         self.groups.iter().find(|group| group.id == *id)
     }
 
-    /// Saves memory while the instance is cached between passes. It rebuilds each map, since one that grew
-    /// entry by entry is half empty, and lets the backend groups share one copy of each server's ID.
+    /// Saves memory while the instance is cached between passes. Its backend groups mostly have the same servers,
+    /// and its listeners the same options, so they share one copy of each.
     pub fn shrink_to_fit(&mut self) {
-        let mut ids = BTreeMap::new();
-        let mut share_id = |(mut backend, registration): (Backend, Registration)| {
-            let id = backend.server.id;
-            backend.server.id = ids.entry(id.clone()).or_insert(id).clone();
-            (backend, registration)
-        };
+        let (mut ids, mut options) = (BTreeSet::new(), BTreeSet::new());
         for group in &mut self.groups {
-            group.backends = std::mem::take(&mut group.backends).into_iter().map(&mut share_id).collect();
+            // A map that grew entry by entry is half empty, and one that is collected is full.
+            let backends =
+                std::mem::take(&mut group.backends).into_iter().map(|(mut backend, registration)| {
+                    share(&mut backend.server.id, &mut ids);
+                    (backend, registration)
+                });
+            group.backends = backends.collect();
         }
         for listener in &mut self.listeners {
-            listener.options = std::mem::take(&mut listener.options).into_iter().collect();
+            share(&mut listener.options, &mut options);
         }
         self.groups.shrink_to_fit();
         self.listeners.shrink_to_fit();
@@ -79,6 +85,14 @@ impl Instance {
 
     pub(crate) fn uses(&self, group: &GroupId) -> bool {
         self.listeners.iter().any(|listener| listener.group.as_ref() == Some(group))
+    }
+}
+
+/// Replaces a reference-counted value by an equal one that was seen before.
+fn share<T: Ord + Clone>(value: &mut T, seen: &mut BTreeSet<T>) {
+    match seen.get(value) {
+        Some(earlier) => value.clone_from(earlier),
+        None => drop(seen.insert(value.clone())),
     }
 }
 
@@ -123,7 +137,7 @@ pub struct Listener {
     /// The ACL, if exactly one is in force as an allow list.
     pub acl: Option<AclId>,
     /// By option name, in canonical form.
-    pub options: Options,
+    pub options: Arc<Options>,
 }
 
 impl Listener {
@@ -139,8 +153,12 @@ impl Listener {
             backend_port: None,
             redirect_to: None,
             acl: None,
-            options: Options::new(),
+            options: Arc::default(),
         }
+    }
+
+    pub fn options_mut(&mut self) -> &mut Options {
+        Arc::make_mut(&mut self.options)
     }
 
     pub fn key(&self) -> Port {

@@ -71,7 +71,7 @@ impl Baidu {
         if let Some(check) = find(group, protocol, listener.backend_port) {
             let actual = observe(check, protocol);
             let mut wanted = actual.clone();
-            wanted.extend(listener.options.clone());
+            wanted.extend(Options::clone(&listener.options));
             (call, body) = (api.update_check, settings(protocol, &wanted));
             if body == settings(protocol, &actual) {
                 return Ok(());

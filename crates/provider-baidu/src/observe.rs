@@ -211,7 +211,7 @@ impl Baidu {
             }
             let row = TABLE.row(Part::Listener(listener.protocol), SCHEDULER);
             let scheduler = row.zip(scheduler).map(|(row, value)| row.canonical(&value).unwrap_or(value));
-            listener.options.extend(scheduler.map(|value| (SCHEDULER.to_owned(), value)));
+            listener.options_mut().extend(scheduler.map(|value| (SCHEDULER.to_owned(), value)));
             follow(&mut listener, &self.policies(blb, port, kind.as_str()).await?, groups);
             listeners.push(listener);
         }
@@ -253,7 +253,10 @@ fn follow(listener: &mut Listener, policies: &[Policy], groups: &[wire::Group]) 
     let target = targets.min_by_key(|(group, _)| owner_tags::read_group(&group.desc).0 == Ownership::Nobody);
     let Some((group, port)) = target else { return };
     match checks::find(group, listener.protocol, port) {
-        Some(check) => listener.options.extend(checks::observe(check, listener.protocol)),
+        Some(check) => {
+            let options = checks::observe(check, listener.protocol);
+            listener.options_mut().extend(options);
+        }
         // It leads nowhere, so the next plan points it at its backend group again.
         None if listener.ownership.owner_tag().is_some() => return,
         None => {}

@@ -23,7 +23,7 @@ impl Clb {
         listener: &Listener,
         tags: &Tags,
     ) -> CloudResult<Effect> {
-        let mut options = listener.options.clone();
+        let mut options = Options::clone(&listener.options);
         options.retain(|_, value| !value.is_empty());
         options.extend(listener.acl.iter().flat_map(allow_only));
         if is(&options, DRAIN, "off") {

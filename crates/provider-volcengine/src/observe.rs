@@ -198,7 +198,7 @@ fn listener(listed: wire::Listener, owners: &[Arc<Owner>]) -> Option<Listener> {
         running: !fields.is("Enabled", "off"),
         group: fields.get("ServerGroupId").map(Into::into),
         acl: options.get(ACL_IDS).filter(|ids| allows && !ids.contains(',')).map(|id| id.as_str().into()),
-        options,
+        options: options.into(),
         ..Listener::new(listed.port, listed.protocol, ownership)
     })
 }

@@ -115,8 +115,9 @@ impl Cached for Node {
 pub struct Slice {
     pub service: ObjectKey,
     /// Each port's name and number.
-    pub ports: Vec<(String, u16)>,
-    pub endpoints: Vec<Endpoint>,
+    pub ports: Box<[(String, u16)]>,
+    /// Not a `Vec`, which would keep the capacity of the far larger endpoints that it was collected from.
+    pub endpoints: Box<[Endpoint]>,
 }
 
 #[derive(Debug, PartialEq, Eq)]

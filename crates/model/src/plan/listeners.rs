@@ -77,14 +77,14 @@ impl Planner<'_> {
             backend_port: self.backend_port(binding, wanted),
             redirect_to: wanted.redirect_to,
             acl: self.source_filter(binding, wanted).acl(),
-            options,
+            options: options.into(),
             ..Listener::new(wanted.port, wanted.protocol, Ownership::Fairlead(binding.owner.owner_tag))
         })
     }
 
     /// The listener as a create call leaves it. No option applies to a redirect.
     fn to_create(&self, like: Listener) -> Listener {
-        let options = if like.redirect_to.is_some() { Options::new() } else { like.options };
+        let options = if like.redirect_to.is_some() { Options::new().into() } else { like.options };
         Listener { running: !self.capabilities.listeners_start_stopped, handle: None, options, ..like }
     }
 
@@ -111,7 +111,12 @@ impl Planner<'_> {
         self.known_failures.replaced(binding.owner.owner_tag, fresh.key()).cloned().or_else(|| {
             let old = binding.undo.replaced_listener(fresh.key()).filter(|_| self.owns_anything(binding))?;
             let options = self.capabilities.table.with_defaults(Part::Listener(old.protocol), &old.options);
-            Some(Listener { protocol: old.protocol, redirect_to: old.redirect_to, options, ..fresh.clone() })
+            Some(Listener {
+                protocol: old.protocol,
+                redirect_to: old.redirect_to,
+                options: options.into(),
+                ..fresh.clone()
+            })
         })
     }
 
@@ -231,7 +236,7 @@ impl Planner<'_> {
         let reset = binding.undo.options_of(wanted.key());
         let changes = self.capabilities.table.changes(part, &wanted.options, &reset, &old.options);
         if lifts_acl || !changes.is_empty() {
-            listener.options.extend(changes.clone());
+            listener.options_mut().extend(changes.clone());
             // Backends that do not expect PROXY protocol fail every request, as do those that miss it, and
             // an ACL turns clients away.
             let [before, after] =
@@ -289,7 +294,12 @@ impl Planner<'_> {
             };
             let options =
                 self.capabilities.table.with_defaults(Part::Listener(redirect.protocol), &Options::new());
-            let plain = Listener { redirect_to: None, group: Some(group), options, ..redirect.clone() };
+            let plain = Listener {
+                redirect_to: None,
+                group: Some(group),
+                options: options.into(),
+                ..redirect.clone()
+            };
             self.replace(binding, redirect, plain);
         }
         self.delete_listeners(binding, |_, listener| is_removed(binding, listener));

@@ -99,7 +99,7 @@ impl Elb {
             ownership: self.owner_tags.described(&read.description),
             backend_port: read.backend_server_port,
             running: state == State::Running,
-            options,
+            options: options.into(),
             ..listener
         }))
     }

@@ -39,7 +39,7 @@ impl Slb {
                 to_listener(&item, self.owner_tags.ownership(&wire::tags(&item.tags), &description, owners));
             if listener.protocol == Protocol::Https && listener.ownership != Ownership::Nobody {
                 let domains = self.domain_option(instance, listener.port).await.map_err(vanished)?;
-                listener.options.insert(DOMAINS.into(), domains);
+                listener.options_mut().insert(DOMAINS.into(), domains);
             }
             Ok((listener, owner_tags::mentioned(&description)))
         };
@@ -87,7 +87,7 @@ impl Slb {
         by: &Owner,
     ) -> CloudResult<()> {
         let (protocol, action) = (listener.protocol, actions(listener.protocol).0);
-        let mut options = listener.options.clone();
+        let mut options = Options::clone(&listener.options);
         options.extend(listener.acl.iter().flat_map(allow_only));
         let fields =
             fields(protocol, &options, &Options::new()).into_iter().map(|(field, value)| match field {
@@ -224,7 +224,7 @@ fn to_listener(item: &wire::Listener, ownership: Ownership) -> Listener {
         group: item.get("VServerGroupId").map(Into::into),
         redirect_to: item.get("ForwardPort").filter(|_| redirects).and_then(|port| port.parse().ok()),
         acl: allow_list.map(|id| id.as_str().into()),
-        options,
+        options: options.into(),
         ..Listener::new(item.port, item.protocol, ownership)
     }
 }
