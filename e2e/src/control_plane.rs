@@ -164,6 +164,8 @@ impl ApiServer {
             .args(["--service-account-key-file", KEY, "--service-account-signing-key-file", KEY])
             .arg("--service-account-issuer=https://kubernetes.default.svc")
             .arg("--service-cluster-ip-range=10.96.0.0/16")
+            // The benchmark deletes 2,000 Services in one request, which can take more than the default minute.
+            .arg("--request-timeout=10m")
             .args(profile.api_server_flags);
         let process = Process::spawn(&command, folder.join("kube-apiserver.log"))?;
         Ok(Self { command, process })
