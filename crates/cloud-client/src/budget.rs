@@ -104,12 +104,13 @@ impl Budget {
         }
     }
 
-    /// Lets a call go before its turn, if no other is waiting and the last second has room for it.
+    /// Lets a call go before its turn, if no other is waiting. The calls after it then have to be further apart,
+    /// so it may go only while that is by two gaps at most: the next backend change must not pay for this one.
     pub fn take_early_turn(&self) -> bool {
         let (mut state, now) = (self.state.lock(), Instant::now());
         let is_slowed = state.gap > self.gap;
-        let may_go =
-            !is_slowed && state.line.is_empty() && state.window.full_until().is_none_or(|at| at <= now);
+        let has_room = state.window.gap_after_a_call(now).is_some_and(|gap| gap <= self.gap * 2);
+        let may_go = !is_slowed && state.line.is_empty() && has_room;
         if may_go {
             state.count_call(now);
         }
@@ -176,8 +177,8 @@ impl State {
     }
 
     fn count_call(&mut self, at: Instant) {
-        self.window.count(at);
-        self.next = self.window.full_until().unwrap_or(at).max(at + self.gap);
+        self.next = at + self.window.gap_after_a_call(at).unwrap_or_default().max(self.gap);
+        self.window.calls.push_back(at);
     }
 }
 
@@ -189,13 +190,12 @@ impl Window {
         Self { most: most.into(), span: gap * most.into(), calls: VecDeque::new() }
     }
 
-    fn count(&mut self, at: Instant) {
+    /// If a call goes at this time, the gap that spreads the calls that are left evenly, until the oldest one no
+    /// longer counts. `None` if no call is left.
+    fn gap_after_a_call(&mut self, at: Instant) -> Option<Duration> {
         while self.calls.pop_front_if(|call| *call + self.span <= at).is_some() {}
-        self.calls.push_back(at);
-    }
-
-    fn full_until(&self) -> Option<Instant> {
-        Some(*self.calls.iter().nth_back(self.most - 1)? + self.span)
+        let left = u32::try_from(self.most.saturating_sub(self.calls.len())).ok()?;
+        (*self.calls.front().unwrap_or(&at) + self.span).duration_since(at).checked_div(left)
     }
 }
 
@@ -251,12 +251,14 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn early_turns_keep_within_the_calls_of_a_second() {
+    async fn early_turns_keep_within_the_rate_and_delay_no_call_by_over_two_gaps() {
         let budget = Budget::new(10.0);
-        assert!((0..4).all(|_| budget.take_early_turn()));
-        assert_eq!(millis_for(&budget, Urgency::Change, 6).await, 6 * 103);
+        assert!((0..6).all(|_| budget.take_early_turn()));
         assert!(!budget.take_early_turn());
-        assert_eq!(millis_for(&budget, Urgency::Change, 1).await, 1030 - 6 * 103);
+        // The other four calls of this second, and the first of the next.
+        for _ in 0..5 {
+            assert_eq!(millis_for(&budget, Urgency::Change, 1).await, 206);
+        }
     }
 
     #[tokio::test(start_paused = true)]
