@@ -78,7 +78,7 @@ impl Capabilities {
         table: Table { prefixes: &[], rows: &[] },
         rules: |_| {},
         listener_traits: |_, _| ListenerTraits { health_checked: true, proxy_protocol: false, own_acl: None },
-        layout: Layout::GroupPerTarget,
+        layout: Layout::PLAIN,
         batch: 20,
         settle_time: Duration::from_secs(10),
         quota_names: &[],
@@ -145,16 +145,45 @@ impl Capabilities {
 
 /// How a cloud connects listeners to their backends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
-    /// Backends carry their port. Listeners with the same backend port share a backend group, and can switch
-    /// to another with no gap in traffic.
-    GroupPerTarget,
-    /// Each listener has its own backend group. Node backends carry no port: the listener has it. Switching
-    /// to another backend group leaves a gap in traffic.
-    GroupPerListener,
-    /// The instance has one list of nodes, observed as a single backend group with no owner. A listener has
-    /// the backend port, and is replaced to change it.
-    OneList,
+pub struct Layout {
+    pub group_per: GroupPer,
+    /// Each node backend has the nodePort. Otherwise the listener has it.
+    pub backends_have_node_port: bool,
+    /// A listener can move to another backend group with no gap in traffic.
+    pub switches_without_gap: bool,
+    /// Backend groups belong to the region, and outlive an instance. Each is of one
+    /// [`GroupKind`](crate::GroupKind) for life, and is created empty.
+    pub regional_groups: bool,
+}
+
+/// What has a backend group of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupPer {
+    /// A backend port. The listeners that lead to it share the group.
+    Target,
+    Listener,
+    /// The instance has one list of nodes, observed as a single backend group with no owner. A listener is
+    /// replaced to change its backend port.
+    Instance,
+}
+
+impl Layout {
+    /// The most common one. Another states where it differs, and ends with `..Layout::PLAIN`.
+    pub const PLAIN: Self = Self {
+        group_per: GroupPer::Target,
+        backends_have_node_port: true,
+        switches_without_gap: true,
+        regional_groups: false,
+    };
+
+    pub fn has_one_list(self) -> bool {
+        self.group_per == GroupPer::Instance
+    }
+
+    /// The port that the node backends of this listener have.
+    pub fn port_of_nodes(self, listener: &ListenerSpec) -> Option<u16> {
+        listener.node_port.filter(|_| self.backends_have_node_port)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

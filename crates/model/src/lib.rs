@@ -29,7 +29,7 @@ mod step;
 mod testing;
 
 pub use applied::{Applied, Undo};
-pub use capabilities::{AclKind, Capabilities, Layout, ListenerTraits, Predecessor};
+pub use capabilities::{AclKind, Capabilities, GroupPer, Layout, ListenerTraits, Predecessor};
 pub use desired::{Access, Binding, Desired, Goal, History, Quotas, WantedBackends, Writes};
 pub use error::{CloudError, Fault, Quota};
 pub use ids::{AccountId, AclId, AddressId, GroupId, GroupLabel, InstanceId, ServerId};

@@ -196,7 +196,7 @@ pub type Backends = BTreeMap<Backend, u8>;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Backend {
     pub server: Server,
-    /// `None` for a node, unless the layout is `GroupPerTarget`.
+    /// `None` for a node, where the listener has the nodePort.
     pub port: Option<u16>,
 }
 

@@ -31,7 +31,7 @@ mod wire;
 use std::{sync::Arc, time::Duration};
 
 use fairlead_cloud_client::Driver;
-use fairlead_model::{Capabilities, Layout, Predecessor, Quota};
+use fairlead_model::{Capabilities, GroupPer, Layout, Predecessor, Quota};
 
 pub const BLB: Driver = Driver {
     capabilities: &CAPABILITIES,
@@ -44,7 +44,12 @@ const CAPABILITIES: Capabilities = Capabilities {
     table: options::TABLE,
     rules: rules::check,
     listener_traits: checks::listener_traits,
-    layout: Layout::GroupPerListener,
+    layout: Layout {
+        group_per: GroupPer::Listener,
+        backends_have_node_port: false,
+        switches_without_gap: false,
+        ..Layout::PLAIN
+    },
     // No limit is documented.
     batch: 50,
     settle_time: Duration::from_secs(30),

@@ -28,8 +28,8 @@ use fairlead_cloud_client::{
 };
 use fairlead_model::{
     AccountId, Acl, Backend, BackendGroup, Capabilities, CloudResult, Digest, Effect, Host, Instance,
-    InstanceId, Layout, Listener, Located, Observed, Owner, OwnerTag, Ownership, Predecessor, Provider,
-    Registration, Reuse, Server, Spec, Step, Sweep,
+    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Predecessor, Provider, Registration,
+    Reuse, Server, Spec, Step, Sweep,
 };
 
 pub const CLB: Driver =
@@ -41,7 +41,6 @@ static CAPABILITIES: Capabilities = Capabilities {
     table: options::TABLE,
     rules: rules::check,
     listener_traits: rules::listener_traits,
-    layout: Layout::GroupPerTarget,
     batch: 20,
     quota_names: reply::QUOTA_NAMES,
     protections: &[(options::PROTECTION, "NonProtection")],

@@ -7,8 +7,7 @@ use std::{
 
 use fairlead_api::names::yurt;
 use fairlead_model::{
-    BackendMode, BackendRule, Capabilities, Host, IpFamily, Layout, ListenerSpec, PodHost, Problem, Reason,
-    Spec,
+    BackendMode, BackendRule, Capabilities, Host, IpFamily, ListenerSpec, PodHost, Problem, Reason, Spec,
 };
 
 use crate::cluster::{Endpoint, Node, PodPhase, PodRef, Slice};
@@ -159,7 +158,7 @@ impl<'a> BackendSelector<'a> {
         for node in endpoints.iter().filter_map(|(endpoint, _)| endpoint.node.as_deref()) {
             *pods_on.entry(node).or_default() += 1;
         }
-        let port = listener.node_port.filter(|_| self.capabilities.layout == Layout::GroupPerTarget);
+        let port = self.capabilities.layout.port_of_nodes(listener);
         let candidate = |node: &Arc<Node>| {
             let share = if self.spec.backends.local { *pods_on.get(node.host.name.as_str())? } else { 1 };
             chosen(node).then(|| Candidate { host: Host::Node(node.host.clone()), port, share, health })
@@ -220,7 +219,7 @@ impl<'a> BackendSelector<'a> {
         for slice in self.slices {
             // With one backend list for all ports, any port of the slice will do. Otherwise the list would
             // empty when the Service gains a port that the slices do not show yet.
-            let serves = |name: &str| name == listener.name || self.capabilities.layout == Layout::OneList;
+            let serves = |name: &str| name == listener.name || self.capabilities.layout.has_one_list();
             let Some((_, port)) = slice.ports.iter().find(|(name, _)| serves(name)) else {
                 continue;
             };

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PersonsAssignment};
 use fairlead_cloud_client::Driver;
 use fairlead_model::{
-    Access, Annotations, Applied, BackendMode, Capabilities, DeletionPolicy, History, InstanceId, Layout,
-    Owner, OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags, creation_defaults, read_spec,
+    Access, Annotations, Applied, BackendMode, Capabilities, DeletionPolicy, History, InstanceId, Owner,
+    OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags, creation_defaults, read_spec,
 };
 use kube::ResourceExt;
 
@@ -347,7 +347,7 @@ impl Admission<'_> {
         let mut dead_ports = dead_ports(&in_force, &service.unwrap_or_default());
         // A port that the Service no longer has normally loses its backends. Where all ports share one
         // backend list, that would cut off the other ports too, so its listener is deleted instead.
-        if self.capabilities.layout == Layout::OneList && dead_ports.len() < in_force.listeners.len() {
+        if self.capabilities.layout.has_one_list() && dead_ports.len() < in_force.listeners.len() {
             in_force.listeners.retain(|listener| !dead_ports.remove(&listener.key()));
         }
         Request {

@@ -7,8 +7,8 @@ use std::{
 
 use fairlead_cloud_client::urgently;
 use fairlead_model::{
-    Backend, Binding, CloudResult, Desired, Host, Layout, Port, Problem, Quotas, ServerId, Tags,
-    WantedBackends, Writes,
+    Backend, Binding, CloudResult, Desired, Host, Port, Problem, Quotas, ServerId, Tags, WantedBackends,
+    Writes,
 };
 
 use super::{
@@ -142,8 +142,7 @@ impl Pass<'_> {
         selector: &BackendSelector<'_>,
     ) -> CloudResult<BTreeMap<Port, WantedBackends>> {
         let (spec, nodes) = (&binding.spec, selector.nodes);
-        if self.client.capabilities.layout == Layout::OneList && matches!(self.key, InstanceKey::Existing(_))
-        {
+        if self.client.capabilities.layout.has_one_list() && matches!(self.key, InstanceKey::Existing(_)) {
             let servers = self.servers_of(nodes).await?;
             self.memory.servers.extend(servers);
         }

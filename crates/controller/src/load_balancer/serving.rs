@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fairlead_model::{
-    Backend, BackendMode, Capabilities, Instance, InstanceState, Layout, Listener, ListenerSpec, Port,
-    Problem, Reason, WantedBackends, some_of,
+    Backend, BackendMode, Capabilities, Instance, InstanceState, Listener, ListenerSpec, Port, Problem,
+    Reason, WantedBackends, some_of,
 };
 
 use super::{AdmittedBinding, Controller, Life, backends::BackendSelector, pass::Pass};
@@ -134,7 +134,7 @@ impl PortView<'_> {
             };
             match &self.spec.join_group {
                 Some(joined) => group.id == *joined,
-                None if self.capabilities.layout == Layout::OneList => {
+                None if self.capabilities.layout.has_one_list() => {
                     listener.backend_port == self.spec.node_port
                 }
                 None => {

@@ -2,8 +2,8 @@
 
 use super::Planner;
 use crate::{
-    Access, Backend, Binding, Change, Exposure, Goal, Layout, ListenerSpec, Options, Ownership, Problem,
-    Reason, Reuse,
+    Access, Backend, Binding, Change, Exposure, Goal, ListenerSpec, Options, Ownership, Problem, Reason,
+    Reuse,
     options::{Mutability, Part},
 };
 
@@ -29,7 +29,7 @@ impl<'a> Planner<'a> {
             wanted.iter().filter(|(key, value)| actual.get(*key).is_some_and(|now| now != *value)).count()
         };
         let mut changes = differ(&spec.options, &instance.options) + differ(&spec.tags, &instance.tags);
-        let has_one_list = self.capabilities.layout == Layout::OneList;
+        let has_one_list = self.capabilities.layout.has_one_list();
         if has_one_list
             && let Some((list, wanted)) = instance.groups.first().zip(binding.backends.values().next())
         {
@@ -240,7 +240,7 @@ impl<'a> Planner<'a> {
 
     fn disagreement(&self, binding: &Binding, other: &Binding) -> Option<String> {
         let (ours, theirs) = (&binding.spec, &other.spec);
-        if self.capabilities.layout == Layout::OneList {
+        if self.capabilities.layout.has_one_list() {
             let backends =
                 |binding: &Binding| binding.backends.values().next().map(|wanted| wanted.backends.clone());
             if ours.backends.local || theirs.backends.local {

@@ -2,8 +2,8 @@
 
 use super::Planner;
 use crate::{
-    Backend, BackendGroup, BackendMode, Backends, Binding, Change, GroupId, Layout, ListenerSpec, Ownership,
-    Port, Quota, Reason, Registration, ServerKind, WantedBackends, some_of,
+    Backend, BackendGroup, BackendMode, Backends, Binding, Change, GroupId, ListenerSpec, Ownership, Port,
+    Quota, Reason, Registration, ServerKind, WantedBackends, some_of,
 };
 
 impl Planner<'_> {
@@ -196,7 +196,7 @@ impl Planner<'_> {
         now: &Registration,
     ) -> bool {
         let owner_tag = binding.owner.owner_tag;
-        if self.capabilities.layout == Layout::OneList {
+        if self.capabilities.layout.has_one_list() {
             return self.owns_instance(binding) || self.desired.cluster_servers.contains(&backend.server.id);
         }
         let added_it = |ownership: &Ownership| {

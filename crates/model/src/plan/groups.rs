@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::Planner;
 use crate::{
-    Access, BackendGroup, BackendMode, Binding, Change, GroupId, GroupLabel, Layout, Listener, ListenerSpec,
-    NewBackendGroup, Ownership, Reason, ServerKind, Transport,
+    Access, BackendGroup, BackendMode, Binding, Change, GroupId, GroupLabel, GroupPer, Listener,
+    ListenerSpec, NewBackendGroup, Ownership, Reason, ServerKind, Transport,
 };
 
 /// The port that a listener's backends are on, as the Service states it.
@@ -48,7 +48,7 @@ fn shared_label(binding: &Binding, listener: &ListenerSpec) -> GroupLabel {
 
 impl Planner<'_> {
     fn label(&self, binding: &Binding, listener: &ListenerSpec) -> GroupLabel {
-        if self.capabilities.layout == Layout::GroupPerTarget {
+        if self.capabilities.layout.group_per == GroupPer::Target {
             return shared_label(binding, listener);
         }
         let port = listener.key();
@@ -90,9 +90,9 @@ impl Planner<'_> {
 
     /// The backend group that the port's listener is to use, with its backends up to date.
     pub(super) fn ensure_group(&mut self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
-        let id = match (&listener.join_group, self.capabilities.layout) {
+        let id = match (&listener.join_group, self.capabilities.layout.group_per) {
             (Some(id), _) => self.joined_group(binding, id)?,
-            (None, Layout::OneList) => self.instance().groups.first()?.id.clone(),
+            (None, GroupPer::Instance) => self.instance().groups.first()?.id.clone(),
             (None, _) => {
                 self.own_group(binding, listener).or_else(|| self.create_group(binding, listener))?
             }
@@ -110,9 +110,9 @@ impl Planner<'_> {
     }
 
     fn fill(&mut self, binding: &Binding, listener: &ListenerSpec, id: &GroupId) {
-        // With `OneList`, all bindings share one backend list. The first that is not read-only fills it.
+        // Where all bindings share one backend list, the first that is not read-only fills it.
         let fills_for_all = |owner_tag| {
-            self.capabilities.layout == Layout::OneList
+            self.capabilities.layout.has_one_list()
                 && self
                     .desired
                     .bindings
@@ -145,7 +145,7 @@ impl Planner<'_> {
         serving: &[&Binding],
     ) -> Option<GroupId> {
         let is_open = self.own_listener(binding, listener.key()).is_some();
-        let id = match (&listener.join_group, self.capabilities.layout) {
+        let id = match (&listener.join_group, self.capabilities.layout.group_per) {
             (Some(id), _) => self
                 .instance()
                 .group(id)
@@ -153,13 +153,13 @@ impl Planner<'_> {
                 .id
                 .clone(),
             // If any binding is served, that one fills the shared list. A refused one only points at it.
-            (None, Layout::OneList) if !serving.is_empty() => {
+            (None, GroupPer::Instance) if !serving.is_empty() => {
                 return Some(self.instance().groups.first()?.id.clone());
             }
-            (None, Layout::OneList) if is_open || self.owns_instance(binding) => {
+            (None, GroupPer::Instance) if is_open || self.owns_instance(binding) => {
                 self.instance().groups.first()?.id.clone()
             }
-            (None, Layout::OneList) => return None,
+            (None, GroupPer::Instance) => return None,
             (None, _) => {
                 let own = self.own_group(binding, listener);
                 let in_use = || {
@@ -204,7 +204,7 @@ impl Planner<'_> {
 
     fn group_in_use(&self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
         let group = self.instance().group(self.instance().listener(listener.key())?.group.as_ref()?)?;
-        let same_kind = self.capabilities.layout == Layout::GroupPerTarget
+        let same_kind = self.capabilities.layout.group_per == GroupPer::Target
             || group.label == self.label(binding, listener)
             || self.reaches_node_port(binding, listener);
         (group.ownership.is(binding.owner.owner_tag) && same_kind).then(|| group.id.clone())
@@ -257,7 +257,7 @@ impl Planner<'_> {
         if group.ownership == Ownership::Nobody
             && alone
             && wanted.join_group.is_none()
-            && self.capabilities.layout != Layout::OneList
+            && !self.capabilities.layout.has_one_list()
         {
             self.adopt_group(binding, &group.id.clone(), &Ownership::Nobody, self.label(binding, wanted));
         }
@@ -304,7 +304,7 @@ impl Planner<'_> {
                 if self.empty(binding, &id) {
                     self.release_group(binding, id);
                 }
-            } else if group.ownership == Ownership::Nobody && self.capabilities.layout != Layout::OneList {
+            } else if group.ownership == Ownership::Nobody && !self.capabilities.layout.has_one_list() {
                 self.empty(binding, &id);
             }
         }

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::Planner;
 use crate::{
-    Access, BackendGroup, Binding, Change, Digest, Exposure, Goal, InstanceId, InstanceState, Layout,
-    NewInstance, Options, Problem, Quota, Reason, Reuse, Tags,
+    Access, BackendGroup, Binding, Change, Digest, Exposure, Goal, InstanceId, InstanceState, NewInstance,
+    Options, Problem, Quota, Reason, Reuse, Tags,
     options::{Mutability, Part, Role},
     some_of,
 };
@@ -92,7 +92,7 @@ impl Planner<'_> {
         if self.capabilities.separate_address {
             instance.public.clear();
         }
-        if self.capabilities.layout == Layout::OneList {
+        if self.capabilities.layout.has_one_list() {
             instance.groups.push(BackendGroup::default());
         }
         None

@@ -2,8 +2,8 @@
 
 use super::{Planner, acl::SourceFilter};
 use crate::{
-    BackendMode, Binding, Change, Exposure, GroupId, Layout, Listener, ListenerSpec, Options, Ownership,
-    Port, Problem, Quota, options::Part,
+    BackendMode, Binding, Change, Exposure, GroupId, Listener, ListenerSpec, Options, Ownership, Port,
+    Problem, Quota, options::Part,
 };
 
 impl Planner<'_> {
@@ -17,7 +17,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn backend_port(&self, binding: &Binding, listener: &ListenerSpec) -> Option<u16> {
-        let on_listener = self.capabilities.layout != Layout::GroupPerTarget;
+        let on_listener = !self.capabilities.layout.backends_have_node_port;
         listener.node_port.filter(|_| on_listener && binding.spec.backends.mode == BackendMode::Nodes)
     }
 
@@ -197,8 +197,8 @@ impl Planner<'_> {
             backend_port: self.backend_port(binding, wanted),
             ..old.clone()
         };
-        if old.redirect_to.is_some() || self.capabilities.layout == Layout::OneList {
-            // A redirect cannot be edited at all, and with `OneList` the backend port cannot. Such a listener
+        if old.redirect_to.is_some() || self.capabilities.layout.has_one_list() {
+            // A redirect cannot be edited at all, and with one backend list the backend port cannot. Such a listener
             // has to be replaced.
             let leaves_its_group = old.group.is_some() && old.group != moved.group;
             let differs = leaves_its_group || old.backend_port != moved.backend_port || old.acl != acl;
@@ -208,7 +208,7 @@ impl Planner<'_> {
         } else {
             let update = |listener| Change::UpdateListener { listener, changes: Options::new() };
             if moved != old && self.may_switch(binding, &old, &moved) {
-                let gap = old.group.is_some() && self.capabilities.layout == Layout::GroupPerListener;
+                let gap = old.group.is_some() && !self.capabilities.layout.switches_without_gap;
                 self.push(binding, update(moved), gap || self.adopting.contains(&binding.owner.owner_tag));
             }
             if let Some(now) = self.own_listener(binding, old.key()).filter(|now| now.acl != acl) {

@@ -6,8 +6,7 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use crate::{
-    Backend, Backends, Binding, Desired, Instance, Layout, ListenerSpec, Observed, Server, ServerKind,
-    WantedBackends,
+    Backend, Backends, Binding, Desired, Instance, ListenerSpec, Observed, Server, ServerKind, WantedBackends,
 };
 
 /// Adds to each port's wanted backends those that may stay but not join, if they are registered already.
@@ -21,8 +20,7 @@ pub(super) fn keep_registered<'a>(desired: &'a Desired, observed: &Observed) -> 
                 continue;
             };
             let registered = registered_servers(desired, instance, binding, listener);
-            let node_port =
-                listener.node_port.filter(|_| desired.capabilities.layout == Layout::GroupPerTarget);
+            let node_port = desired.capabilities.layout.port_of_nodes(listener);
             let tolerated = if is_health_checked(desired, instance, binding) {
                 &wanted.tolerated
             } else {
@@ -63,7 +61,7 @@ fn registered_servers<'i>(
     for group in &instance.groups {
         let is_being_adopted = binding.spec.take_over && in_use == Some(&group.id);
         let own = group.backends.iter().filter(|(backend, registration)| {
-            if desired.capabilities.layout == Layout::OneList {
+            if desired.capabilities.layout.has_one_list() {
                 instance.ownership.is(binding.instance_tag)
                     || (binding.spec.take_over
                         && instance.ownership.precedes(binding.instance_tag, &binding.owner))

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Planner;
-use crate::{Backend, BackendGroup, Binding, Layout, ListenerSpec, Port};
+use crate::{Backend, BackendGroup, Binding, ListenerSpec, Port};
 
 /// One backend group's part of the quota.
 pub(super) struct Share<'a> {
@@ -32,7 +32,7 @@ impl<'a> Planner<'a> {
         serving: &[&'a Binding],
         allotted: &[Option<BTreeSet<Port>>],
     ) {
-        let Some(capacity) = self.capacity().filter(|_| self.capabilities.layout != Layout::OneList) else {
+        let Some(capacity) = self.capacity().filter(|_| !self.capabilities.layout.has_one_list()) else {
             return;
         };
         let mut ports = Vec::new();

@@ -2,7 +2,7 @@
 
 use super::{Planner, fate::Fate};
 use crate::{
-    Binding, Change, Goal, InstanceState, Layout, Listener, Options, Ownership, Reason, Reuse, options::Part,
+    Binding, Change, Goal, InstanceState, Listener, Options, Ownership, Reason, Reuse, options::Part,
 };
 
 impl Planner<'_> {
@@ -154,7 +154,7 @@ impl Planner<'_> {
             && !self.desired.bindings.iter().any(|other| other.goal.stays());
         let list = self.instance().groups.first().map(|group| group.id.clone());
         if let Some(list) = list.filter(|_| {
-            self.capabilities.layout == Layout::OneList && idle && self.may_use_instance(binding).is_ok()
+            self.capabilities.layout.has_one_list() && idle && self.may_use_instance(binding).is_ok()
         }) {
             self.empty(binding, &list);
         }

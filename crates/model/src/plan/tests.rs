@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    Access, Backend, Digest, History, Layout, Owner, Server, ServerKind, ServiceFacts, WantedBackends,
+    Access, Backend, Digest, History, Owner, Server, ServerKind, ServiceFacts, WantedBackends,
     testing::{CLOUD, reading, service},
 };
 

@@ -18,7 +18,7 @@ pub use rules::Rules;
 use settings::Settings;
 
 use crate::{
-    BackendMode, BackendRule, Capabilities, DeletionPolicy, Exposure, InstanceId, IpFamily, IpMode, Layout,
+    BackendMode, BackendRule, Capabilities, DeletionPolicy, Exposure, InstanceId, IpFamily, IpMode,
     Ownership, Placement, Problem, Publish, PublishedAddresses, Reason, Spec, Transport, Weights,
     options::{Part, Role, Scope, Table, pairs},
     problem::quoted,
@@ -268,7 +268,7 @@ impl Reader<'_> {
             settings.value(Role::InheritedId).filter(|_| self.reading.spec.take_over && id.is_none());
         if share_group.is_some() {
             let key = settings.key(Role::ShareGroup);
-            if self.capabilities.layout == Layout::OneList {
+            if self.capabilities.layout.has_one_list() {
                 self.unsupported(&key, "form share groups, since an instance has one backend list");
             } else if id.or(inherited).is_some() {
                 self.reading.refuse(

@@ -18,9 +18,9 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, Driver, SettingsError, wire::Params};
 use fairlead_model::{
-    AccountId, Address, AddressId, Backend, BackendGroup, Capabilities, CloudResult, Digest, Effect, Host,
-    Instance, InstanceId, Layout, Located, Observed, Owner, OwnerTag, Predecessor, Provider, Registration,
-    Spec, Step, Sweep,
+    AccountId, Address, AddressId, Backend, BackendGroup, Capabilities, CloudResult, Digest, Effect,
+    GroupPer, Host, Instance, InstanceId, Layout, Located, Observed, Owner, OwnerTag, Predecessor, Provider,
+    Registration, Spec, Step, Sweep,
 };
 
 pub(crate) use self::backends::is_edge_node;
@@ -33,7 +33,12 @@ static CAPABILITIES: Capabilities = Capabilities {
     classes: &["alibabacloud.com/elb"],
     table: options::TABLE,
     rules: rules::check,
-    layout: Layout::OneList,
+    layout: Layout {
+        group_per: GroupPer::Instance,
+        backends_have_node_port: false,
+        switches_without_gap: false,
+        ..Layout::PLAIN
+    },
     // The reference allows 20, but Alibaba's own clients stop short of it.
     batch: 19,
     settle_time: Duration::from_secs(30),

@@ -25,7 +25,7 @@ use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, Driver, LookupCache, SettingsError, wire::Params};
 use fairlead_model::{
     AccountId, Acl, Address, Backend, BackendGroup, Capabilities, CloudResult, Effect, Host, Instance,
-    InstanceId, Layout, Listener, Located, Observed, Owner, OwnerTag, PodHost, Predecessor, Provider, Quota,
+    InstanceId, Listener, Located, Observed, Owner, OwnerTag, PodHost, Predecessor, Provider, Quota,
     Registration, ServerId, Spec, Step, Sweep,
 };
 
@@ -39,7 +39,6 @@ static CAPABILITIES: Capabilities = Capabilities {
     table: options::TABLE,
     rules: rules::check,
     listener_traits: rules::listener_traits,
-    layout: Layout::GroupPerTarget,
     batch: 20,
     quota_names: &[
         (Quota::Instances, "slb_quota_instances_num"),
