@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, ops::Not};
 
 use fairlead_model::{
-    Annotations, Digest, GroupId, InstanceId, ListenerSpec, Options, Problem, Protocol, Reason, Spec,
+    Annotations, Digest, GroupId, InstanceId, ListenerSpec, Options, PortRange, Problem, Protocol, Reason,
+    Spec,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{
@@ -141,6 +142,9 @@ pub struct BindingListener {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub port: Option<u16>,
+    /// Ports that clients connect to in place of port. Each leads to the same port of a pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port_range: Option<PortRange>,
     /// What the listener speaks. Default: the protocol of servicePort.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protocol: Option<Protocol>,
@@ -227,11 +231,21 @@ impl From<&ServiceError> for Problem {
 
 impl From<&ListenerSpec> for BindingListener {
     fn from(listener: &ListenerSpec) -> Self {
-        let ListenerSpec { port, protocol, name, node_port, target_port, redirect_to, join_group, options } =
-            listener.clone();
+        let ListenerSpec {
+            port,
+            port_range,
+            protocol,
+            name,
+            node_port,
+            target_port,
+            redirect_to,
+            join_group,
+            options,
+        } = listener.clone();
         let (port, protocol, target_port) = (Some(port), Some(protocol), Some(target_port));
         Self {
             port,
+            port_range,
             protocol,
             redirect_to,
             join_group,
@@ -267,6 +281,7 @@ impl BindingSpec {
                 (listener.port?, listener.protocol?, listener.target_port.clone()?);
             Some(ListenerSpec {
                 port,
+                port_range: listener.port_range,
                 protocol,
                 name,
                 node_port,

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap, net::IpAddr};
 
-use fairlead_model::{Annotations, Applied, GroupId, History, InstanceId, Spec};
+use fairlead_model::{Annotations, Applied, GroupId, History, InstanceId, Spec, Zones};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use schemars::JsonSchema;
@@ -32,6 +32,13 @@ pub struct BindingStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
     pub addresses: Vec<IpAddr>,
+    /// The name that leads to those addresses, where the instance has one. Clients should use it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hostname: Option<String>,
+    /// The instance's addresses in each of its zones, private ones included.
+    #[serde(default, skip_serializing_if = "Zones::is_empty")]
+    #[schemars(with = "BTreeMap<String, Vec<String>>")]
+    pub zones: Zones,
     /// The addresses that reached it, while none does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
@@ -93,13 +100,18 @@ pub struct PersonsAssignment {
 impl BindingStatus {
     pub fn history(&self) -> History {
         let addresses = if self.addresses.is_empty() { &self.former_addresses } else { &self.addresses };
-        History { instance: self.instance_id.clone(), addresses: addresses.clone() }
+        History {
+            instance: self.instance_id.clone(),
+            addresses: addresses.clone(),
+            hostname: self.hostname.clone(),
+        }
     }
 
     /// The part that a binding passes on to the one that replaces it.
     pub fn for_successor(&self) -> Self {
-        let Self { instance_id, addresses, former_addresses, applied, taken_over, .. } = self.clone();
-        Self { instance_id, addresses, former_addresses, applied, taken_over, ..Self::default() }
+        let Self { instance_id, addresses, hostname, former_addresses, applied, taken_over, .. } =
+            self.clone();
+        Self { instance_id, addresses, hostname, former_addresses, applied, taken_over, ..Self::default() }
     }
 }
 

@@ -3,7 +3,7 @@
 use fairlead_api::{Assignment, ProviderSpec};
 use fairlead_model::{
     Access, Capabilities, Problem, Reason, Spec,
-    options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Scope, Table},
+    options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Table},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
@@ -54,7 +54,7 @@ fn annotation_flaw(table: &Table, key: &str, value: &str) -> Option<String> {
             nearest.map(|key| format!("; the nearest is {key}")).unwrap_or_default()
         ));
     };
-    if for_port.is_some() && !matches!(first.scope, Scope::Listener(_)) {
+    if for_port.is_some() && !first.is_for_ports() {
         return Some(NOT_PER_PORT.into());
     }
     let valid = value.trim().is_empty() || rows.iter().any(|row| row.canonical(value).is_some());

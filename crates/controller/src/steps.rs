@@ -2,7 +2,7 @@
 
 use fairlead_model::{
     Address, AddressId, Change, CloudError, CloudResult, Fault, InstanceId, Observed, OwnerTag, Ownership,
-    Provider, Step,
+    Provider, SecurityGroupChange, Step,
 };
 
 /// Writes the step through to `observed` if it succeeds.
@@ -14,7 +14,7 @@ pub async fn take(cloud: &dyn Provider, step: &Step, observed: &mut Observed) ->
 }
 
 /// A deleted instance or address cannot be restored, so its owner tag is read again just before the delete. A
-/// listener, a backend group or an ACL is checked against `observed`, which this pass has read.
+/// listener, a backend group, an ACL or a security group is checked against `observed`, which this pass has read.
 async fn check_ownership(cloud: &dyn Provider, step: &Step, observed: &mut Observed) -> CloudResult<()> {
     let instance = observed.instance.as_ref();
     let ownership = match &step.change {
@@ -40,7 +40,14 @@ async fn check_ownership(cloud: &dyn Provider, step: &Step, observed: &mut Obser
         Change::DeleteListener { listener, .. } => {
             instance.and_then(|it| it.listener(listener.key())).map(|it| &it.ownership)
         }
-        Change::DeleteGroup(id) => instance.and_then(|it| it.group(id)).map(|it| &it.ownership),
+        Change::DeleteGroup(id) => observed.group(id).map(|it| &it.ownership),
+        // It bears the tag of its instance, which for a share group is not the Service's.
+        Change::SecurityGroup(SecurityGroupChange::Delete(id)) => {
+            let cluster = observed.security_group(id).and_then(|it| Some(it.ownership.owner_tag()?.cluster));
+            return require(cluster == Some(step.by.owner_tag.cluster), || {
+                format!("{id} bears no owner tag of this cluster")
+            });
+        }
         Change::DeleteAcl(id) => observed.acls.iter().find(|acl| acl.id == *id).map(|it| &it.ownership),
         _ => return Ok(()),
     };

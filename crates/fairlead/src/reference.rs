@@ -51,17 +51,20 @@ fn subject(row: &Row) -> String {
         Scope::Instance if row.from_pool => "the instance; set it on the NodePool".to_owned(),
         Scope::Instance => "the instance".to_owned(),
         Scope::Address => "the public address".to_owned(),
-        Scope::Listener(protocols) if protocols == Protocol::ALL => "all listeners".to_owned(),
-        Scope::Listener(protocols) => {
-            let names: Vec<_> = protocols.iter().map(|protocol| protocol.name()).collect();
-            format!("{} listeners", names.join(", "))
-        }
+        Scope::Listener(protocols) if protocols == Protocol::L4_AND_L7 => "all listeners".to_owned(),
+        Scope::Listener(protocols) => listeners(protocols),
+        Scope::Group(protocols) => format!("the backend groups of {}", listeners(protocols)),
         Scope::Core(..) | Scope::Ignored | Scope::Bookkeeping => "the Service".to_owned(),
     };
     match row.only_when {
         Some((gate, values)) => format!("{subject}, while {gate} is {}", values.join(" or ")),
         None => subject,
     }
+}
+
+fn listeners(protocols: &[Protocol]) -> String {
+    let names: Vec<_> = protocols.iter().map(|protocol| protocol.name()).collect();
+    format!("{} listeners", names.join(", "))
 }
 
 fn edit(row: &Row) -> String {

@@ -40,8 +40,10 @@ pub struct Capabilities {
     pub separate_address: bool,
     /// `loadBalancerIP` may name an existing public address.
     pub requested_address: bool,
-    /// The most source ranges that a managed ACL can hold; 0 if the cloud has no ACLs.
+    /// The most source ranges of one Service; 0 if the cloud cannot filter clients.
     pub acl_entries: usize,
+    /// A security group of the instance filters clients, port by port. Otherwise an ACL on each listener does.
+    pub filters_by_security_group: bool,
     pub tags: bool,
     pub pod_backends: bool,
     /// Pods on virtual nodes join a backend group of nodes directly.
@@ -77,7 +79,7 @@ impl Capabilities {
         classes: &[],
         table: Table { prefixes: &[], rows: &[] },
         rules: |_| {},
-        listener_traits: |_, _| ListenerTraits { health_checked: true, proxy_protocol: false, own_acl: None },
+        listener_traits: |_, _| ListenerTraits::PLAIN,
         layout: Layout::PLAIN,
         batch: 20,
         settle_time: Duration::from_secs(10),
@@ -89,6 +91,7 @@ impl Capabilities {
         separate_address: false,
         requested_address: false,
         acl_entries: 0,
+        filters_by_security_group: false,
         tags: false,
         pod_backends: false,
         mixed_groups: false,
@@ -106,7 +109,7 @@ impl Capabilities {
     };
 
     pub fn traits(&self, listener: &ListenerSpec) -> ListenerTraits {
-        let options = self.table.with_defaults(Part::Listener(listener.protocol), &listener.options);
+        let options = self.table.with_defaults(Part::Port(listener.protocol), &listener.options);
         (self.listener_traits)(listener.protocol, &options)
     }
 
@@ -192,6 +195,13 @@ pub struct ListenerTraits {
     pub proxy_protocol: bool,
     /// An ACL of the user's own. It takes the listener's one place for an ACL.
     pub own_acl: Option<AclKind>,
+    /// Its backends are registered by their address alone, so the cloud need not know their servers.
+    pub by_address: bool,
+}
+
+impl ListenerTraits {
+    pub const PLAIN: Self =
+        Self { health_checked: true, proxy_protocol: false, own_acl: None, by_address: false };
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,6 +29,9 @@ pub struct Desired {
     /// Goes into idempotency tokens. The same across retries and restarts, and different after a
     /// deletion, so that the cloud does not answer with the ID of what was deleted.
     pub token_seed: String,
+    /// The same for backend groups and security groups, which come and go while the instance stays. It changes
+    /// whenever the outcome of all their creates is known.
+    pub part_token_seed: u64,
 }
 
 impl Desired {
@@ -45,6 +48,7 @@ impl Desired {
             cluster_servers,
             is_anothers_instance: false,
             token_seed,
+            part_token_seed: 0,
         }
     }
 }
@@ -122,11 +126,16 @@ pub enum Access {
 pub struct History {
     pub instance: Option<InstanceId>,
     pub addresses: Vec<IpAddr>,
+    pub hostname: Option<String>,
 }
 
 impl History {
     pub fn is_empty(&self) -> bool {
-        self.instance.is_none() && self.addresses.is_empty()
+        self.instance.is_none() && !self.has_an_address()
+    }
+
+    pub fn has_an_address(&self) -> bool {
+        !self.addresses.is_empty() || self.hostname.is_some()
     }
 }
 

@@ -52,6 +52,8 @@ identifiers! {
     AddressId;
     /// The cloud's ID of an access control list.
     AclId;
+    /// The cloud's ID of a security group.
+    SecurityGroupId;
     /// The same for all credentials of one cloud account.
     AccountId;
 }

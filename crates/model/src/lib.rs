@@ -21,7 +21,9 @@ mod plan;
 mod problem;
 mod provider;
 mod reading;
+mod regional_group;
 mod resource;
+mod security_group;
 mod selector;
 mod spec;
 mod step;
@@ -32,12 +34,12 @@ pub use applied::{Applied, Undo};
 pub use capabilities::{AclKind, Capabilities, GroupPer, Layout, ListenerTraits, Predecessor};
 pub use desired::{Access, Binding, Desired, Goal, History, Quotas, WantedBackends, Writes};
 pub use error::{CloudError, Fault, Quota};
-pub use ids::{AccountId, AclId, AddressId, GroupId, GroupLabel, InstanceId, ServerId};
+pub use ids::{AccountId, AclId, AddressId, GroupId, GroupLabel, InstanceId, SecurityGroupId, ServerId};
 pub use ipnet::IpNet;
-pub use net::{Port, Protocol, Transport};
+pub use net::{Port, PortRange, Protocol, Transport};
 pub use observed::{
     Acl, Address, Backend, BackendGroup, Backends, Instance, InstanceState, Listener, Observed, Registration,
-    Reuse, Server, ServerKind,
+    Reuse, Server, ServerKind, Zones,
 };
 pub use options::{Options, Tags};
 pub use owner_tag::{Digest, Owner, OwnerTag, Ownership, ServiceName, VendorTag};
@@ -48,7 +50,9 @@ pub use reading::{
     Annotations, Complaint, MAX_ANNOTATIONS, MAX_LIST_ITEMS, MAX_PORTS, Policy, Reading, Rules, ServiceFacts,
     ServicePort, creation_defaults, read, read_spec,
 };
+pub use regional_group::{GroupKind, RegionalGroup};
 pub use resource::Resource;
+pub use security_group::{PortFilter, SecurityGroup, SecurityGroupChange};
 pub use selector::{Selector, SelectorError};
 pub use spec::{
     BackendMode, BackendRule, DeletionPolicy, Exposure, IpFamily, IpMode, ListenerSpec, Placement, Publish,

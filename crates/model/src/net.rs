@@ -12,17 +12,22 @@ use serde::{Deserialize, Serialize};
 pub enum Protocol {
     Tcp,
     Udp,
+    // TLS over TCP, which the load balancer ends.
+    Tls,
     Https,
     Http,
 }
 
 impl Protocol {
-    pub const ALL: &[Self] = &[Self::Tcp, Self::Udp, Self::Http, Self::Https];
+    pub const ALL: &[Self] = &[Self::Tcp, Self::Udp, Self::Tls, Self::Http, Self::Https];
+    /// Those of a classic load balancer.
+    pub const L4_AND_L7: &[Self] = &[Self::Tcp, Self::Udp, Self::Http, Self::Https];
     pub const L4: &[Self] = &[Self::Tcp, Self::Udp];
     pub const L7: &[Self] = &[Self::Http, Self::Https];
 
-    /// Ignores letter case.
+    /// Ignores letter case, and knows TLS by its other name, TCPSSL, too.
     pub fn parse(text: &str) -> Option<Self> {
+        let text = if text.eq_ignore_ascii_case("TCPSSL") { Self::Tls.name() } else { text };
         Self::ALL.iter().copied().find(|protocol| protocol.name().eq_ignore_ascii_case(text))
     }
 
@@ -31,6 +36,7 @@ impl Protocol {
         match self {
             Self::Tcp => "TCP",
             Self::Udp => "UDP",
+            Self::Tls => "TLS",
             Self::Http => "HTTP",
             Self::Https => "HTTPS",
         }
@@ -62,17 +68,48 @@ pub enum Transport {
 pub struct Port {
     pub number: u16,
     pub transport: Transport,
+    /// The same as `number`, unless it is a range of ports.
+    pub last: u16,
 }
 
 impl Port {
     pub fn new(number: u16, protocol: Protocol) -> Self {
-        Self { number, transport: protocol.transport() }
+        Self { number, transport: protocol.transport(), last: number }
+    }
+
+    pub fn up_to(self, last: u16) -> Self {
+        Self { last, ..self }
+    }
+
+    pub fn shares_a_number_with(self, other: Self) -> bool {
+        self.number <= other.last && other.number <= self.last
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.transport == other.transport && self.shares_a_number_with(other)
+    }
+
+    /// `80`, or `1000-2000`.
+    pub fn numbers(self) -> String {
+        if self.last == self.number {
+            self.number.to_string()
+        } else {
+            format!("{}-{}", self.number, self.last)
+        }
     }
 }
 
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let transport = if self.transport == Transport::Udp { Protocol::Udp } else { Protocol::Tcp };
-        write!(f, "{}/{transport}", self.number)
+        write!(f, "{}/{transport}", self.numbers())
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PortRange {
+    /// The lowest port.
+    pub first: u16,
+    /// The highest port.
+    pub last: u16,
 }

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 
 use crate::{
     AclId, AddressId, Exposure, GroupId, GroupLabel, InstanceId, Options, OwnerTag, Ownership, Port,
-    Protocol, ServerId, ServiceName, Tags, VendorTag,
+    Protocol, RegionalGroup, SecurityGroup, SecurityGroupId, ServerId, ServiceName, Tags, VendorTag,
 };
 
 /// One instance, and the things that are made for it but can outlive it.
@@ -22,6 +22,10 @@ pub struct Observed {
     pub duplicates: Vec<Instance>,
     pub addresses: Vec<Address>,
     pub acls: Vec<Acl>,
+    /// Those that a controller of this cluster made, for the instance or for one of its Services.
+    pub security_groups: Vec<SecurityGroup>,
+    /// The Services' regional backend groups while there is no instance. Otherwise they count among its groups.
+    pub loose_groups: Vec<BackendGroup>,
     /// A step has deleted the instance's owner tag since the cloud was read. Where the tag is an object of
     /// its own, no read shows whether it still exists, so this keeps the planner from deleting it again.
     pub owner_tag_deleted: bool,
@@ -38,6 +42,14 @@ pub struct Instance {
     /// Addresses on the internet that are part of the instance. A separate one is an [`Address`].
     pub public: Vec<IpAddr>,
     pub private: Vec<IpAddr>,
+    /// Set where the cloud states it. Otherwise the addresses tell.
+    pub exposure: Option<Exposure>,
+    /// The name by which clients reach it, where that is not one fixed address.
+    pub hostname: Option<String>,
+    /// The same addresses by zone, where it has some in each of several.
+    pub zones: Zones,
+    /// All that it has joined, whoever made them.
+    pub security_groups: BTreeSet<SecurityGroupId>,
     /// By option name, in canonical form. An option that the cloud does not report is absent.
     pub options: Options,
     pub tags: Tags,
@@ -50,7 +62,17 @@ pub struct Instance {
     pub mentions: BTreeSet<ServiceName>,
 }
 
+pub type Zones = BTreeMap<String, Vec<IpAddr>>;
+
 impl Instance {
+    /// The options of a listener and of its backend group.
+    pub fn options_of(&self, listener: &Listener) -> Options {
+        let group = listener.group.as_ref().and_then(|id| self.group(id));
+        let mut options = Options::clone(&listener.options);
+        options.extend(group.into_iter().flat_map(|group| group.options.clone()));
+        options
+    }
+
     pub fn listener(&self, port: Port) -> Option<&Listener> {
         self.listeners.iter().find(|listener| listener.key() == port)
     }
@@ -125,6 +147,8 @@ pub enum Reuse {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub port: u16,
+    /// Set if it listens on a range of ports, of which `port` is the first.
+    pub last_port: Option<u16>,
     pub protocol: Protocol,
     pub ownership: Ownership,
     /// The cloud's ID, where listeners have one.
@@ -145,6 +169,7 @@ impl Listener {
     pub fn new(port: u16, protocol: Protocol, ownership: Ownership) -> Self {
         Self {
             port,
+            last_port: None,
             protocol,
             ownership,
             handle: None,
@@ -162,13 +187,13 @@ impl Listener {
     }
 
     pub fn key(&self) -> Port {
-        Port::new(self.port, self.protocol)
+        Port::new(self.port, self.protocol).up_to(self.last_port.unwrap_or(self.port))
     }
 }
 
 impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "listener {}/{}", self.port, self.protocol)
+        write!(f, "listener {}/{}", self.key().numbers(), self.protocol)
     }
 }
 
@@ -179,9 +204,17 @@ pub struct BackendGroup {
     /// Empty for a group that no controller made.
     pub label: GroupLabel,
     pub backends: BTreeMap<Backend, Registration>,
+    /// By option name, in canonical form.
+    pub options: Options,
+    /// Set if it belongs to the region rather than to the instance.
+    pub regional: Option<RegionalGroup>,
 }
 
 impl BackendGroup {
+    pub fn is_used_elsewhere(&self) -> bool {
+        self.regional.is_some_and(|regional| regional.is_used_elsewhere)
+    }
+
     /// Whether this owner has added backends to a backend group that it only joined.
     pub(crate) fn has_backends_of(&self, owner: OwnerTag) -> bool {
         self.backends.values().any(|backend| backend.is_by(owner))
@@ -214,16 +247,24 @@ impl fmt::Display for Backend {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Server {
     pub kind: ServerKind,
-    /// The machine or the network interface; empty where the address alone is enough.
+    /// The machine or the network interface. Where the address alone is enough, it is empty or the address again.
     pub id: ServerId,
     /// Always set for a pod. For a node, only where the cloud needs it.
     pub ip: Option<IpAddr>,
+}
+
+impl Server {
+    pub fn at(ip: IpAddr) -> Self {
+        Self { kind: ServerKind::Address, id: ip.to_string().into(), ip: Some(ip) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ServerKind {
     Node,
     Pod,
+    /// A node or a pod that is known by its address alone.
+    Address,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -271,6 +312,23 @@ impl Observed {
         self.instance.iter().chain(&self.duplicates).find(|instance| instance.id == *id)
     }
 
+    /// A backend group of the instance, of a duplicate, or of neither.
+    pub fn group(&self, id: &GroupId) -> Option<&BackendGroup> {
+        let on_instances = self.instance.iter().chain(&self.duplicates).flat_map(|instance| &instance.groups);
+        on_instances.chain(&self.loose_groups).find(|group| group.id == *id)
+    }
+
+    pub fn add_regional_groups(&mut self, groups: impl IntoIterator<Item = BackendGroup>) {
+        self.loose_groups.extend(groups);
+        if let Some(instance) = &mut self.instance {
+            instance.groups.append(&mut self.loose_groups);
+        }
+    }
+
+    pub fn security_group(&self, id: &SecurityGroupId) -> Option<&SecurityGroup> {
+        self.security_groups.iter().find(|group| group.id == *id)
+    }
+
     pub fn address(&self, id: &AddressId) -> Option<&Address> {
         self.addresses.iter().find(|address| address.id == *id)
     }
@@ -299,6 +357,9 @@ impl Observed {
     }
 
     pub(crate) fn exposure(&self, separate_address: bool) -> Exposure {
+        if let Some(stated) = self.instance.as_ref().and_then(|instance| instance.exposure) {
+            return stated;
+        }
         let built_in = self.instance.iter().any(|instance| !instance.public.is_empty());
         let bound = separate_address && self.bound_addresses().next().is_some();
         if built_in || bound { Exposure::Public } else { Exposure::Private }

@@ -85,7 +85,7 @@ reasons! {
     ClockSkew: "The cloud refuses the time in the operator's requests. Set the clock of the node that the operator runs on.",
     WrongAccount: "The credentials are for another account than the one that holds the provider's instances. Restore the old account's.",
     WrongClusterId: "The provider's instances were tagged under another cluster ID, and would all seem to be gone. Pass the `--cluster-id` that the message names.",
-    Orphaned: "An instance, listener, group, EIP or ACL bears this cluster's owner tag and has no Service. See `fairlead orphans`.",
+    Orphaned: "An instance, listener, group, EIP, ACL or security group bears this cluster's owner tag and has no Service. See `fairlead orphans`.",
 }
 
 impl fmt::Display for Reason {

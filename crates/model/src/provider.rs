@@ -9,8 +9,8 @@ use std::{
 use async_trait::async_trait;
 
 use crate::{
-    AccountId, Acl, Address, AddressId, Backend, BackendGroup, CloudError, Effect, Instance, InstanceId,
-    Listener, Observed, Owner, OwnerTag, Registration, Server, Spec, Step,
+    AccountId, Acl, Address, AddressId, Backend, BackendGroup, CloudError, Effect, GroupId, Instance,
+    InstanceId, Listener, Observed, Owner, OwnerTag, Registration, SecurityGroup, Server, Spec, Step,
 };
 
 pub type CloudResult<T> = Result<T, CloudError>;
@@ -59,9 +59,20 @@ pub trait Provider: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Reads the rest of an instance: all listeners, backend groups and backends, whoever owns them. One that
+    /// Reads the rest of an instance: all listeners, backend groups and backends, whoever owns them. Of regional
+    /// groups, those are the ones that its listeners use. One that
     /// shows no owner tag, but has our name for one of `owners`, is [`Untagged`](crate::Ownership::Untagged).
     async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance>;
+
+    /// The regional backend groups that bear the tag of `owner` and are not in `known` yet, with their backends.
+    async fn regional_groups(&self, _owner: &Owner, _known: &Observed) -> CloudResult<Vec<BackendGroup>> {
+        Ok(Vec::new())
+    }
+
+    /// A regional backend group that no listener uses, with its backends.
+    async fn find_unused_group(&self, _id: &GroupId) -> CloudResult<Option<BackendGroup>> {
+        Ok(None)
+    }
 
     /// A fresh read of the backends in one backend group.
     async fn backends(
@@ -88,6 +99,16 @@ pub trait Provider: Send + Sync {
 
     /// The ACLs that bear an owner tag with the cluster and subject of `owner`, or have our name for it.
     async fn acls(&self, _owner: &Owner) -> CloudResult<Vec<Acl>> {
+        Ok(Vec::new())
+    }
+
+    /// The security groups that bear an owner tag with the cluster and subject of one of `instance_tags`, and
+    /// those of `instance` that a controller of this cluster made.
+    async fn security_groups(
+        &self,
+        _instance_tags: &[OwnerTag],
+        _instance: Option<&Instance>,
+    ) -> CloudResult<Vec<SecurityGroup>> {
         Ok(Vec::new())
     }
 
@@ -118,6 +139,10 @@ pub struct Sweep {
     pub addresses: Vec<Address>,
     /// Without their ranges.
     pub acls: Vec<Acl>,
+    /// Without their rules.
+    pub security_groups: Vec<SecurityGroup>,
+    /// The regional backend groups that no instance uses, without their backends.
+    pub loose_groups: Vec<BackendGroup>,
 }
 
 /// A server, or the end of the sentence "<host> cannot be a backend: ...".
@@ -128,6 +153,18 @@ pub type Located = Result<Server, String>;
 pub enum Host {
     Node(Arc<NodeHost>),
     Pod(PodHost),
+}
+
+impl Host {
+    /// For a backend group that takes addresses, which the cloud need not be asked about.
+    pub fn by_address(&self) -> Located {
+        match self {
+            Self::Node(node) => {
+                node.ip.map(Server::at).ok_or_else(|| "it has no internal IPv4 address".into())
+            }
+            Self::Pod(pod) => Ok(Server::at(pod.ip)),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

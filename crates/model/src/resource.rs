@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use crate::{AclId, AddressId, Digest, GroupId, Instance, InstanceId, Observed, OwnerTag, Ownership, Port};
+use crate::{
+    AclId, AddressId, Digest, GroupId, Instance, InstanceId, Observed, OwnerTag, Ownership, Port,
+    SecurityGroupId,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
@@ -13,6 +16,9 @@ pub enum Resource {
     Backends(InstanceId, GroupId, Digest),
     Address(AddressId),
     Acl(AclId),
+    SecurityGroup(SecurityGroupId),
+    /// A regional backend group that no instance uses.
+    LooseGroup(GroupId),
 }
 
 impl Resource {
@@ -20,10 +26,11 @@ impl Resource {
         match self {
             Self::Instance(_) => "instance",
             Self::Listener(..) => "listener",
-            Self::Group(..) => "group",
+            Self::Group(..) | Self::LooseGroup(_) => "group",
             Self::Backends(..) => "backends",
             Self::Address(_) => "EIP",
             Self::Acl(_) => "ACL",
+            Self::SecurityGroup(_) => "security group",
         }
     }
 
@@ -33,7 +40,7 @@ impl Resource {
             Self::Instance(id) | Self::Listener(id, _) | Self::Group(id, _) | Self::Backends(id, ..) => {
                 Some(id)
             }
-            Self::Address(_) | Self::Acl(_) => None,
+            Self::Address(_) | Self::Acl(_) | Self::SecurityGroup(_) | Self::LooseGroup(_) => None,
         }
     }
 }
@@ -48,6 +55,8 @@ impl fmt::Display for Resource {
             Self::Backends(instance, group, owner) => write!(f, "{instance}/{group}/{owner}"),
             Self::Address(id) => write!(f, "{id}"),
             Self::Acl(id) => write!(f, "{id}"),
+            Self::SecurityGroup(id) => write!(f, "{id}"),
+            Self::LooseGroup(id) => write!(f, "{id}"),
         }
     }
 }
@@ -76,9 +85,18 @@ impl Instance {
 }
 
 impl Observed {
-    /// The addresses and ACLs, each with its owner.
+    /// The addresses, ACLs and security groups, each with its owner.
     pub fn separate_resources(&self) -> impl Iterator<Item = (&Ownership, Resource)> {
         let addresses = self.addresses.iter().map(|it| (&it.ownership, Resource::Address(it.id.clone())));
-        addresses.chain(self.acls.iter().map(|acl| (&acl.ownership, Resource::Acl(acl.id.clone()))))
+        let acls = self.acls.iter().map(|it| (&it.ownership, Resource::Acl(it.id.clone())));
+        let groups =
+            self.security_groups.iter().map(|it| (&it.ownership, Resource::SecurityGroup(it.id.clone())));
+        addresses.chain(acls).chain(groups)
+    }
+
+    /// Those, and the backend groups that no instance uses.
+    pub fn resources_off_instances(&self) -> impl Iterator<Item = (&Ownership, Resource)> {
+        let groups = self.loose_groups.iter().map(|it| (&it.ownership, Resource::LooseGroup(it.id.clone())));
+        self.separate_resources().chain(groups)
     }
 }

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupId, InstanceId, Options, Port, Protocol, Tags};
+use crate::{GroupId, InstanceId, Options, Port, PortRange, Protocol, Tags};
 
 // In a binding's spec, `L` is a listener that may leave its details to the Service.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -169,6 +169,9 @@ pub enum DeletionPolicy {
 pub struct ListenerSpec {
     /// The port that clients connect to.
     pub port: u16,
+    /// Ports that clients connect to in place of port. Each leads to the same port of a pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port_range: Option<PortRange>,
     /// What the listener speaks.
     pub protocol: Protocol,
     /// The name of the Service's port, by which EndpointSlices know it.
@@ -192,6 +195,14 @@ pub struct ListenerSpec {
 
 impl ListenerSpec {
     pub fn key(&self) -> Port {
+        match self.port_range {
+            Some(range) => Port::new(range.first, self.protocol).up_to(range.last),
+            None => self.service_port(),
+        }
+    }
+
+    /// The port that the Service lists, which a range only stands in for.
+    pub fn service_port(&self) -> Port {
         Port::new(self.port, self.protocol)
     }
 }
@@ -208,6 +219,9 @@ pub struct BackendRule {
     /// The IP family of the endpoints to use.
     #[serde(default)]
     pub family: IpFamily,
+    /// Use the endpoints of the other IP family too.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub dual_stack: bool,
     /// Use only nodes that have all these labels.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_labels: BTreeMap<String, String>,
@@ -223,6 +237,10 @@ pub struct BackendRule {
 }
 
 impl BackendRule {
+    pub fn takes(&self, endpoint: IpAddr) -> bool {
+        self.dual_stack || IpFamily::of(endpoint) == self.family
+    }
+
     pub fn chooses_nodes_by_label_alone(&self) -> bool {
         self.mode == BackendMode::Nodes && !self.local && !self.node_labels.is_empty()
     }
@@ -236,7 +254,7 @@ pub enum BackendMode {
     Pods,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum IpFamily {
     #[default]
     IPv4,

@@ -5,11 +5,13 @@ mod record;
 
 use std::{collections::BTreeSet, sync::Arc};
 
+pub(crate) use display::verb;
 use ipnet::IpNet;
 
 use crate::{
-    AclId, Address, AddressId, Backend, BackendGroup, BackendMode, Backends, Exposure, GroupId, GroupLabel,
-    Instance, InstanceId, Listener, Options, Owner, OwnerTag, Ownership, Tags,
+    AclId, Address, AddressId, Backend, BackendGroup, BackendMode, Backends, Exposure, GroupId, GroupKind,
+    GroupLabel, Instance, InstanceId, Listener, Options, Owner, OwnerTag, Ownership, SecurityGroupChange,
+    Tags,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,7 +40,8 @@ pub enum Change {
     /// `Nobody` leaves the instance as the vendor's controller would have it.
     SetInstanceOwner(Ownership),
     FlagReuse(bool),
-    /// The core first reads it afresh, to see `owner_tag` on it. Listeners and backend groups go with it.
+    /// The core first reads it afresh, to see `owner_tag` on it. Listeners go with it, and so do backend groups
+    /// that are not regional.
     /// `options` are the Service's, defaults included, and tell whether a delete protection is ours to lift.
     DeleteInstance {
         id: InstanceId,
@@ -85,12 +88,19 @@ pub enum Change {
     },
     DeleteAcl(AclId),
 
+    SecurityGroup(SecurityGroupChange),
+
     /// Answered with [`Effect::Named`] or [`Effect::BackendGroup`].
     CreateGroup(NewBackendGroup),
     SetGroupOwner {
         group: GroupId,
         ownership: Ownership,
         label: GroupLabel,
+    },
+    /// Sets these options.
+    UpdateGroup {
+        group: GroupId,
+        changes: Options,
     },
     DeleteGroup(GroupId),
     /// In a backend group that has no owner, the backends get the Service's owner tag, where the cloud has
@@ -158,7 +168,13 @@ pub struct NewBackendGroup {
     pub mode: BackendMode,
     /// At most one batch.
     pub backends: Backends,
+    /// With defaults.
+    pub options: Options,
     pub tags: Tags,
+    /// Set for a regional group.
+    pub kind: Option<GroupKind>,
+    /// An idempotency token of 32 hex digits.
+    pub token: String,
 }
 
 /// What only the cloud could know about a step's result.
@@ -186,10 +202,21 @@ impl Change {
         self.creates_apart() || matches!(self, Self::CreateGroup(_) | Self::CreateListener { .. })
     }
 
-    /// Whether it makes an instance, an address or an ACL. Each exists on its own and may take a while to
-    /// show in lists, so it could be created twice or left behind.
+    /// Whether it makes an instance, an address, an ACL or a security group. Each exists on its own and may take
+    /// a while to show in lists, so it could be created twice or left behind.
     pub fn creates_apart(&self) -> bool {
-        matches!(self, Self::CreateInstance(_) | Self::CreateAddress(_) | Self::CreateAcl { .. })
+        matches!(
+            self,
+            Self::CreateInstance(_)
+                | Self::CreateAddress(_)
+                | Self::CreateAcl { .. }
+                | Self::SecurityGroup(SecurityGroupChange::Create { .. })
+        )
+    }
+
+    /// Such a group could be left behind too. A second one is harmless, and is deleted when it shows.
+    pub fn creates_a_regional_group(&self) -> bool {
+        matches!(self, Self::CreateGroup(new) if new.kind.is_some())
     }
 
     pub fn is_about_backends(&self) -> bool {

@@ -11,7 +11,7 @@ const ROWS: &[Row] = &[
         .meaning(&[("wan", "public"), ("lan", "private")]),
     Row::core("protocols", Role::Protocols, Kind::PROTOCOL_PORTS, "Protocols."),
     Row::instance("zone", Kind::ID, "Zone.").immutable(),
-    Row::listener("scheduler", Protocol::ALL, Kind::Choice(&["rr", "wrr"]), "Scheduler.").default("rr"),
+    Row::listener("scheduler", Protocol::L4_AND_L7, Kind::Choice(&["rr", "wrr"]), "Scheduler.").default("rr"),
     Row::listener("idle", Protocol::L7, Kind::int(1, 60), "Idle time.").default("15").keep_on_removal(),
     Row::listener("drain", Protocol::L4, Kind::SWITCH, "Draining.").default("off"),
     Row::listener("drain-time", Protocol::L4, Kind::int(1, 9), "Its time.")

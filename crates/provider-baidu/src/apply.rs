@@ -63,7 +63,9 @@ impl Baidu {
             | Change::AddRanges { .. }
             | Change::RemoveRanges { .. }
             | Change::SetAclOwner { .. }
-            | Change::DeleteAcl(_) => Err(impossible()),
+            | Change::DeleteAcl(_)
+            | Change::SecurityGroup(_)
+            | Change::UpdateGroup { .. } => Err(impossible()),
         }?;
         Ok(Effect::AsPlanned)
     }

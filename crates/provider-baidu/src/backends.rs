@@ -37,7 +37,7 @@ pub fn locate(host: &Host) -> Located {
 pub fn entries(backends: &Backends) -> Value {
     let entry = |(Backend { server, port }, weight): (&Backend, &u8)| match server.kind {
         ServerKind::Node => json!({ "instanceId": server.id, "weight": weight }),
-        ServerKind::Pod => json!({ "ip": server.ip, "port": port, "weight": weight }),
+        ServerKind::Pod | ServerKind::Address => json!({ "ip": server.ip, "port": port, "weight": weight }),
     };
     backends.iter().map(entry).collect()
 }
@@ -155,7 +155,9 @@ impl Baidu {
         let known = |group: &BackendGroup| -> Option<Vec<String>> {
             let id = |backend: &&Backend| match backend.server.kind {
                 ServerKind::Node => Some(backend.server.id.to_string()),
-                ServerKind::Pod => group.backends.get(backend)?.handle.as_deref().map(str::to_owned),
+                ServerKind::Pod | ServerKind::Address => {
+                    group.backends.get(backend)?.handle.as_deref().map(str::to_owned)
+                }
             };
             backends.iter().map(id).collect()
         };

@@ -23,7 +23,8 @@ pub fn listener_traits(protocol: Protocol, options: &Options) -> ListenerTraits 
     ListenerTraits {
         health_checked: !is_ping && !options.contains_key(CHECK_IS_OFF),
         proxy_protocol: false,
-        own_acl: None,
+
+        ..ListenerTraits::PLAIN
     }
 }
 

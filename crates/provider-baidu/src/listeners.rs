@@ -77,7 +77,7 @@ impl Baidu {
         let call = match listener.protocol {
             Protocol::Tcp => UPDATE_TCP_LISTENER,
             Protocol::Udp => UPDATE_UDP_LISTENER,
-            Protocol::Http | Protocol::Https => {
+            Protocol::Tls | Protocol::Http | Protocol::Https => {
                 let message = "only TCP and UDP listeners can be adopted; delete this one in the console";
                 return Err(UPDATE_TCP_LISTENER.action.error(Fault::Refused, "ForeignProtocol", message));
             }

@@ -173,6 +173,7 @@ impl Baidu {
                 id,
                 ownership,
                 label,
+                ..BackendGroup::default()
             });
         }
         Ok(summary)

@@ -82,7 +82,7 @@ impl Provider for Baidu {
         Ok(Sweep {
             instances: self.summaries(|_| true).await?,
             addresses: self.all_addresses().await?,
-            acls: Vec::new(),
+            ..Sweep::default()
         })
     }
 

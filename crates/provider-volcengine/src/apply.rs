@@ -71,6 +71,8 @@ impl Clb {
             Change::StartInstance
             | Change::FlagReuse(_)
             | Change::DeleteOwnerTag(_)
+            | Change::SecurityGroup(_)
+            | Change::UpdateGroup { .. }
             | Change::CreateAddress(_)
             | Change::UpdateAddress { .. }
             | Change::SetAddressOwner { .. }

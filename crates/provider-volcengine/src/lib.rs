@@ -108,7 +108,7 @@ impl Provider for Clb {
             ranges: BTreeSet::new(),
         };
         let acls = self.all_acls().await?.into_iter().map(acl).collect();
-        Ok(Sweep { instances: self.summaries(Params::new()).await?, addresses: Vec::new(), acls })
+        Ok(Sweep { instances: self.summaries(Params::new()).await?, acls, ..Sweep::default() })
     }
 
     async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {

@@ -84,7 +84,13 @@ impl Clb {
         mentions.extend(described.iter().filter_map(|group| owner_tags::mentioned(&group.name)));
         let groups = described.into_iter().map(|group| {
             let (ownership, label) = owner_tags::read_part(&group.tags, &group.name, owners);
-            BackendGroup { id: group.id, backends: backends(group.servers, &ownership), label, ownership }
+            BackendGroup {
+                id: group.id,
+                backends: backends(group.servers, &ownership),
+                label,
+                ownership,
+                ..BackendGroup::default()
+            }
         });
         Ok(Instance { listeners, groups: groups.collect(), mentions, ..self.summary(detail) })
     }

@@ -84,7 +84,7 @@ const PATH: Kind =
 const STATUS_CLASSES: Kind =
     Kind::List { of: &Kind::Choice(&["http_2xx", "http_3xx", "http_4xx", "http_5xx"]), max: 4 };
 
-const ALL: &[Protocol] = Protocol::ALL;
+const ALL: &[Protocol] = Protocol::L4_AND_L7;
 const L4: &[Protocol] = Protocol::L4;
 const L7: &[Protocol] = Protocol::L7;
 const TCP: &[Protocol] = &[Protocol::Tcp];

@@ -33,6 +33,7 @@ pub fn listener_traits(_: Protocol, options: &Options) -> ListenerTraits {
         proxy_protocol: is(options, PROXY_PROTOCOL, "standard"),
         own_acl: is(options, ACL_STATUS, "on")
             .then(|| if is(options, ACL_TYPE, "white") { AclKind::AllowList } else { AclKind::BlockList }),
+        ..ListenerTraits::PLAIN
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fairlead_model::{Digest, Instance, InstanceId, Observed, OwnerTag, Resource, ServiceName};
+use fairlead_model::{Digest, Instance, InstanceId, Observed, OwnerTag, Ownership, Resource, ServiceName};
 use parking_lot::Mutex;
 
 #[derive(Default)]
@@ -13,16 +13,16 @@ pub struct TaggedResources(Mutex<State>);
 #[derive(Default)]
 struct State {
     instances: BTreeMap<InstanceId, Contents>,
-    /// Addresses and ACLs.
+    /// What is no part of an instance, such as addresses and ACLs.
     separate: BTreeMap<OwnerTag, BTreeSet<Resource>>,
 }
 
-fn insert_separate(
+fn insert_separate<'a>(
     into: &mut BTreeMap<OwnerTag, BTreeSet<Resource>>,
-    from: &Observed,
+    from: impl Iterator<Item = (&'a Ownership, Resource)>,
     chosen: impl Fn(OwnerTag) -> bool,
 ) {
-    for (ownership, resource) in from.separate_resources() {
+    for (ownership, resource) in from {
         if let Some(owner_tag) = ownership.owner_tag().filter(|owner_tag| chosen(*owner_tag)) {
             into.entry(owner_tag).or_default().insert(resource);
         }
@@ -61,7 +61,7 @@ impl TaggedResources {
         for owner_tag in after.chain(before).collect::<Vec<_>>() {
             separate.remove(&owner_tag);
         }
-        insert_separate(separate, observed, |owner_tag| is_covered(&owner_tag));
+        insert_separate(separate, observed.separate_resources(), |owner_tag| is_covered(&owner_tag));
     }
 
     pub fn forget_instance(&self, id: &InstanceId) {
@@ -73,7 +73,7 @@ impl TaggedResources {
     pub fn note_sweep(&self, is_unowned: impl Fn(OwnerTag) -> bool, found: &Observed) {
         let separate = &mut self.0.lock().separate;
         separate.retain(|owner_tag, _| !is_unowned(*owner_tag));
-        insert_separate(separate, found, is_unowned);
+        insert_separate(separate, found.resources_off_instances(), is_unowned);
     }
 
     pub fn has_seen(&self, id: &InstanceId) -> bool {

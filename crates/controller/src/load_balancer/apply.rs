@@ -107,8 +107,10 @@ impl Pass<'_> {
         if let Some(observation) = &mut self.memory.observation {
             observation.observed = observed;
         }
-        if step.change.creates_apart() {
+        if step.change.creates_apart() || step.change.creates_a_regional_group() {
             self.memory.creates_visible_by = Some(Instant::now() + self.client.capabilities.settle_time);
+        }
+        if step.change.creates_apart() {
             let is_unconfirmed =
                 |error: &CloudError| matches!(error.fault, Fault::Busy | Fault::NotFound | Fault::Conflict);
             self.memory.unconfirmed_creates += u32::from(result.as_ref().is_err_and(is_unconfirmed));
@@ -150,6 +152,9 @@ impl Pass<'_> {
         let Some(observation) = &self.memory.observation else { return };
         self.note_tagged_resources(observation);
         self.memory.known_failures.succeed(step);
+        if matches!(step.change, Change::CreateGroup(_) | Change::DeleteGroup(_) | Change::SecurityGroup(_)) {
+            self.memory.part_token_seed = None;
+        }
         let instance =
             observation.observed.instance.as_ref().map(|it| (it.id.clone(), it.ownership.owner_tag()));
         tracing::info!(service = %step.by, instance = instance.as_ref().map(|(id, _)| id.as_str()), %step, "applied");

@@ -7,7 +7,7 @@ use std::{
 
 use fairlead_api::names::yurt;
 use fairlead_model::{
-    BackendMode, BackendRule, Capabilities, Host, IpFamily, ListenerSpec, PodHost, Problem, Reason, Spec,
+    BackendMode, BackendRule, Capabilities, Host, ListenerSpec, PodHost, Problem, Reason, Spec,
 };
 
 use crate::cluster::{Endpoint, Node, PodPhase, PodRef, Slice};
@@ -208,7 +208,7 @@ impl<'a> BackendSelector<'a> {
     }
 
     fn concerns(&self, endpoint: &Endpoint) -> bool {
-        IpFamily::of(endpoint.ip) == self.spec.backends.family
+        self.spec.backends.takes(endpoint.ip)
             && (self.pool.is_none() || self.node_of(endpoint).is_some_and(|node| self.is_in_pool(node)))
     }
 
@@ -223,9 +223,10 @@ impl<'a> BackendSelector<'a> {
             let Some((_, port)) = slice.ports.iter().find(|(name, _)| serves(name)) else {
                 continue;
             };
-            let of_family =
-                slice.endpoints.iter().filter(|e| IpFamily::of(e.ip) == self.spec.backends.family);
-            all.extend(of_family.map(|endpoint| (endpoint, *port)));
+            let of_family = slice.endpoints.iter().filter(|e| self.spec.backends.takes(e.ip));
+            // Behind a range of ports, a pod is reached on the one that the client chose.
+            let port = if listener.port_range.is_some() { 0 } else { *port };
+            all.extend(of_family.map(|endpoint| (endpoint, port)));
         }
         all
     }

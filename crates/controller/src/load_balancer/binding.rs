@@ -104,7 +104,7 @@ impl AdmittedBinding {
         let mut history = known.history();
         // A Service that has no address from its share group's instance is not a member. Ignore the instance
         // ID in its status, or it could inherit or delete an instance that the members want retained.
-        if history.addresses.is_empty() && object.spec.load_balancer.instance.share_group.is_some() {
+        if !history.has_an_address() && object.spec.load_balancer.instance.share_group.is_some() {
             history.instance = None;
         }
         if life == Life::Deleting {

@@ -118,6 +118,11 @@ impl Pass<'_> {
         let founder = founder.and_then(|binding| binding.object.metadata.uid.as_deref()).unwrap_or_default();
         let dead = self.memory.dead.as_ref().map_or("", InstanceId::as_str);
         self.desired.token_seed = format!("{founder} {dead} {}", self.memory.unconfirmed_creates);
+        let capabilities = self.client.capabilities;
+        if capabilities.layout.regional_groups || capabilities.filters_by_security_group {
+            self.desired.part_token_seed =
+                *self.memory.part_token_seed.get_or_insert_with(|| fastrand::u64(..));
+        }
         self.desired.quotas.instances_used_up =
             observed.instance.is_none() && self.client.inventory.reserve(self.instance_quota()).is_none();
         Some(plan(&self.desired, observed, &self.memory.known_failures))
@@ -134,6 +139,8 @@ impl Pass<'_> {
             Change::DeleteInstance { owner_tag, .. } => {
                 self.bindings.iter().all(|binding| binding.owner.owner_tag == *owner_tag)
             }
+            // Regional groups go with their instance, as other groups do with no step of their own.
+            Change::DeleteGroup(_) => matches!(plan.steps[0].change, Change::DeleteInstance { .. }),
             change => change.is_about_backends(),
         };
         let opens_a_port = |step: &Step| {
@@ -154,6 +161,7 @@ impl Pass<'_> {
         let creates = plan.steps.iter().any(|step| step.change.creates_apart());
         (observation.observed.instance.is_none() && !matches!(self.key, InstanceKey::Existing(_)))
             || (observation.has_parts_apart() && (departing || creates))
+            || (self.client.capabilities.layout.regional_groups && departing)
     }
 
     /// A binding whose turn a quota has ended need not wait for the others' steps to learn of it.

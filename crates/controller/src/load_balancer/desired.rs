@@ -7,8 +7,8 @@ use std::{
 
 use fairlead_cloud_client::urgently;
 use fairlead_model::{
-    Backend, Binding, CloudResult, Desired, Host, Port, Problem, Quotas, ServerId, Tags, WantedBackends,
-    Writes,
+    Backend, Binding, CloudResult, Desired, Host, Located, Port, Problem, Quotas, ServerId, Tags,
+    WantedBackends, Writes,
 };
 
 use super::{
@@ -55,6 +55,7 @@ impl Pass<'_> {
             cluster_servers: self.memory.servers.clone(),
             is_anothers_instance: self.is_anothers_instance(),
             token_seed: String::new(),
+            part_token_seed: 0,
         };
         Ok(())
     }
@@ -131,9 +132,17 @@ impl Pass<'_> {
         })
     }
 
-    async fn servers_of(&self, nodes: &[Arc<Node>]) -> CloudResult<BTreeSet<ServerId>> {
+    async fn servers_of(&self, nodes: &[Arc<Node>], by_address: bool) -> CloudResult<BTreeSet<ServerId>> {
         let hosts: Vec<_> = nodes.iter().map(|node| Host::Node(node.host.clone())).collect();
-        Ok(self.client.cloud.locate(&hosts).await?.into_iter().flatten().map(|server| server.id).collect())
+        Ok(self.servers(&hosts, by_address).await?.into_iter().flatten().map(|server| server.id).collect())
+    }
+
+    async fn servers(&self, hosts: &[Host], by_address: bool) -> CloudResult<Vec<Located>> {
+        if by_address {
+            Ok(hosts.iter().map(Host::by_address).collect())
+        } else {
+            self.client.cloud.locate(hosts).await
+        }
     }
 
     async fn backends(
@@ -143,7 +152,7 @@ impl Pass<'_> {
     ) -> CloudResult<BTreeMap<Port, WantedBackends>> {
         let (spec, nodes) = (&binding.spec, selector.nodes);
         if self.client.capabilities.layout.has_one_list() && matches!(self.key, InstanceKey::Existing(_)) {
-            let servers = self.servers_of(nodes).await?;
+            let servers = self.servers_of(nodes, false).await?;
             self.memory.servers.extend(servers);
         }
         if !binding.life.goal().stays() {
@@ -162,21 +171,22 @@ impl Pass<'_> {
                 ports.insert(listener.key(), WantedBackends::default());
                 continue;
             }
-            let mut wanted = self.locate(selector.backends(listener)).await?;
+            let by_address = self.client.capabilities.traits(listener).by_address;
+            let mut wanted = self.locate(selector.backends(listener), by_address).await?;
             wanted.unknown.extend(stranded.iter().cloned());
             if wanted.backends.is_empty() && selector.may_have_lost_nodes() {
-                wanted.known_nodes = Some(self.servers_of(nodes).await?);
+                wanted.known_nodes = Some(self.servers_of(nodes, by_address).await?);
             }
             ports.insert(listener.key(), wanted);
         }
         Ok(ports)
     }
 
-    async fn locate(&self, backends: Vec<WeightedHost>) -> CloudResult<WantedBackends> {
+    async fn locate(&self, backends: Vec<WeightedHost>, by_address: bool) -> CloudResult<WantedBackends> {
         let hosts: Vec<_> = backends.iter().map(|weighted| weighted.host.clone()).collect();
         let mut wanted = WantedBackends::default();
         for (WeightedHost { host, port, weight, health }, located) in
-            backends.into_iter().zip(self.client.cloud.locate(&hosts).await?)
+            backends.into_iter().zip(self.servers(&hosts, by_address).await?)
         {
             match (located, host) {
                 (Ok(server), _) => {

@@ -226,8 +226,7 @@ impl Pass<'_> {
             let pod = &closed[index];
             let node = self.node_that_matters(binding, pod).await?;
             let may_open = !binding.goal.stays()
-                || (gets_traffic(binding, outcome, &working, pod, node.as_ref())
-                    && self.all_bindings_agree(pod));
+                || (gets_traffic(binding, outcome, &working, pod, &node) && self.all_bindings_agree(pod));
             if may_open
                 && self.open(pod).await.inspect_err(|error| tracing::warn!(%error, "will retry")).is_ok()
             {
@@ -255,8 +254,8 @@ impl Pass<'_> {
         bindings.iter().all(|binding| voters.contains(&cluster.owner_of(binding).owner_tag))
     }
 
-    /// Under `Local`, a pod gets traffic only through its own node.
-    async fn node_that_matters(&self, binding: &Binding, closed: &Closed) -> CloudResult<Option<Server>> {
+    /// Under `Local`, a pod gets traffic only through its own node. Returns what the cloud may know that by.
+    async fn node_that_matters(&self, binding: &Binding, closed: &Closed) -> CloudResult<Vec<Server>> {
         let rule = &binding.spec.backends;
         let matters = rule.mode == BackendMode::Nodes && rule.local && rule.max_nodes.is_none();
         let node = closed
@@ -264,8 +263,17 @@ impl Pass<'_> {
             .as_ref()
             .filter(|_| matters)
             .and_then(|name| self.controller.cluster.nodes.named(name));
-        let Some(node) = node else { return Ok(None) };
-        Ok(self.client.cloud.locate(&[Host::Node(node.host.clone())]).await?.pop().and_then(Result::ok))
+        let Some(node) = node else { return Ok(Vec::new()) };
+        let host = [Host::Node(node.host.clone())];
+        Ok(self
+            .client
+            .cloud
+            .locate(&host)
+            .await?
+            .into_iter()
+            .chain([host[0].by_address()])
+            .flatten()
+            .collect())
     }
 
     /// For each port, the backends that are registered and, where the cloud can tell, healthy.
@@ -322,7 +330,7 @@ fn gets_traffic(
     outcome: &Outcome,
     working: &[BTreeSet<Backend>],
     closed: &Closed,
-    node: Option<&Server>,
+    node: &[Server],
 ) -> bool {
     // A pod on the host network may be registered as its machine.
     let is_pod = |backend: &Backend| backend.server.ip == Some(closed.ip);
@@ -332,7 +340,7 @@ fn gets_traffic(
             let Some(wanted) = binding.backends.get(&listener.key()) else { return false };
             let unknown = wanted.unknown.iter().any(|(ip, _)| *ip == Some(closed.ip));
             let mut needed =
-                wanted.backends.keys().filter(|backend| is_pod(backend) || Some(&backend.server) == node);
+                wanted.backends.keys().filter(|backend| is_pod(backend) || node.contains(&backend.server));
             !unknown && needed.all(|backend| working.contains(backend))
         })
 }

@@ -38,6 +38,9 @@ pub struct Memory {
     /// How many creates ended with an unknown result. The count goes into the idempotency token, since the
     /// old token may belong to a resource that was created and deleted without our seeing it.
     pub unconfirmed_creates: u32,
+    /// Goes into the idempotency tokens of regional groups and security groups, and is drawn anew once such a
+    /// create has a known result. With an old token, the cloud could answer with a group that is deleted by now.
+    pub part_token_seed: Option<u64>,
     /// Servers that are or were this cluster's nodes, and may linger in a shared backend list.
     pub servers: BTreeSet<ServerId>,
     pub gates: Gates,
@@ -184,6 +187,7 @@ impl Memory {
             self.wants_health |= is_checking || self.unhealthy.values().any(|backends| !backends.is_empty());
         }
         if is_thorough || is_retrying {
+            self.part_token_seed.take_if(|_| !self.known_failures.is_empty());
             self.known_failures.retry();
         }
     }

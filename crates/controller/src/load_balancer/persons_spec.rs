@@ -88,6 +88,7 @@ fn resolve(
     }
     Ok(ListenerSpec {
         port: listener.port.unwrap_or(port.number),
+        port_range: listener.port_range,
         protocol,
         name: port.name.clone(),
         node_port: port.node_port,

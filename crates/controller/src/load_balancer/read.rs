@@ -80,6 +80,7 @@ impl Reader<'_> {
         let mut found = found.into_iter();
         let mut observed = Observed { instance: found.next(), ..Observed::default() };
         observed.duplicates = found.filter(|other| self.is_our_instance(other)).collect();
+        self.read_regional_groups(&mut observed).await?;
         let mut scope = self.scope.clone();
         let failures = self.read_parts_apart(&mut observed, &mut scope).await?;
         // Count untagged resources that have our name as the binding's own. A take-over skips this, so that
@@ -100,7 +101,25 @@ impl Reader<'_> {
         })
     }
 
-    /// Reads addresses and ACLs. What fails for one binding alone is taken out of `scope`.
+    /// Adds those that no listener leads to: the bindings' own, and those that they ask to join.
+    async fn read_regional_groups(&self, observed: &mut Observed) -> CloudResult<()> {
+        let cloud = &self.client.cloud;
+        for binding in self.bindings.iter().filter(|_| self.client.capabilities.layout.regional_groups) {
+            // A binding's first group is made after its instance, and after its status says that work has begun.
+            if observed.instance.is_some() || binding.object.is_bound() || binding.is_resumed {
+                let groups = cloud.regional_groups(&binding.owner, observed).await?;
+                observed.add_regional_groups(groups);
+            }
+            for id in binding.spec.listeners.iter().filter_map(|listener| listener.join_group.as_ref()) {
+                if observed.group(id).is_none() {
+                    observed.add_regional_groups(cloud.find_unused_group(id).await?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads addresses, ACLs and security groups. What fails for one binding alone is taken out of `scope`.
     async fn read_parts_apart(
         &self,
         observed: &mut Observed,
@@ -125,9 +144,10 @@ impl Reader<'_> {
                 }
             }
         }
-        for owner in
-            self.bindings.iter().map(|it| &it.owner).filter(|it| self.scope.acls.contains(&it.owner_tag))
-        {
+        let filtering = self.bindings.iter().filter(|it| self.scope.acls.contains(&it.owner.owner_tag));
+        let instance_tags: Vec<_> = filtering.clone().map(|binding| binding.instance_tag).collect();
+        observed.security_groups = cloud.security_groups(&instance_tags, observed.instance.as_ref()).await?;
+        for owner in filtering.map(|binding| &binding.owner) {
             match cloud.acls(owner).await {
                 Ok(acls) => observed.acls.extend(acls),
                 Err(error) => {

@@ -81,7 +81,7 @@ impl Pass<'_> {
 
     /// For a long pass: brings `Serving` up to date on the bindings that had an address when it began.
     pub(super) async fn report_serving(&self) -> Result<(), Error> {
-        for binding in self.own_bindings().filter(|binding| !binding.history.addresses.is_empty()) {
+        for binding in self.own_bindings().filter(|binding| binding.history.has_an_address()) {
             if let Some(state) =
                 self.serving(binding).filter(|_| !self.progress.announced.contains(&binding.owner.owner_tag))
             {

@@ -173,8 +173,11 @@ fn set_conditions(
             conditions::joined(binding.warning.iter().chain(outcome.iter().flat_map(|it| &it.warnings)));
         let accepted = State::accepted(binding.problem.as_ref(), warning.as_deref());
         conditions::set(&mut status.conditions, ACCEPTED, &accepted, generation);
-        let ports =
-            binding.spec.listeners.iter().map(|listener| format!("{}/{}", listener.port, listener.protocol));
+        let ports = binding
+            .spec
+            .listeners
+            .iter()
+            .map(|listener| format!("{}/{}", listener.key().numbers(), listener.protocol));
         status.ports = ports.collect::<Vec<_>>().join(",");
     }
     conditions::set(&mut status.conditions, READY, ready, generation);
@@ -186,6 +189,8 @@ fn give_up_addresses(status: &mut BindingStatus, phase: Phase) {
     status.instance_id = None;
     status.addresses.clear();
     status.former_addresses.clear();
+    status.hostname = None;
+    status.zones.clear();
 }
 
 /// Copies what the pass found in the cloud into the status.
@@ -234,11 +239,17 @@ fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outco
     status.instance_id = outcome.instance.clone().or(status.instance_id.take());
     if !outcome.addresses.is_empty() {
         status.addresses.clone_from(&outcome.addresses);
+        status.hostname.clone_from(&outcome.hostname);
+        status.zones.clone_from(&outcome.zones);
         status.former_addresses.clear();
-    } else if status.instance_id.is_some() && !binding.is_paused && !status.addresses.is_empty() {
+    } else if status.instance_id.is_some() && !binding.is_paused {
         // Withdraw addresses only if we know an instance. Otherwise another controller published them, and
         // they are not ours to take away.
-        status.former_addresses = std::mem::take(&mut status.addresses);
+        if !status.addresses.is_empty() {
+            status.former_addresses = std::mem::take(&mut status.addresses);
+        }
+        status.hostname = None;
+        status.zones.clear();
     }
     if outcome.is_outside_its_share_group && !binding.is_paused {
         status.former_addresses.clear();
@@ -280,7 +291,7 @@ fn readiness(binding: &AdmittedBinding, planned: &Planned) -> State {
             format!(
                 "instance {} has the address {}",
                 some_of(&outcome.instance),
-                some_of(&outcome.addresses)
+                outcome.hostname.clone().unwrap_or_else(|| some_of(&outcome.addresses))
             ),
         ),
     }

@@ -98,8 +98,12 @@ async fn read(client: &CloudClient, orphan: &Orphan) -> CloudResult<(Observed, B
         observed.addresses = cloud.addresses(orphan.owner_tag, observed.instance.as_ref(), None).await?;
     }
     for owner_tag in &owner_tags {
-        observed.acls.extend(cloud.acls(&Owner::known_only_by(*owner_tag)).await?);
+        let owner = Owner::known_only_by(*owner_tag);
+        observed.acls.extend(cloud.acls(&owner).await?);
+        let groups = cloud.regional_groups(&owner, &observed).await?;
+        observed.add_regional_groups(groups);
     }
+    observed.security_groups = cloud.security_groups(&[orphan.owner_tag], observed.instance.as_ref()).await?;
     Ok((observed, owner_tags))
 }
 
@@ -107,6 +111,9 @@ fn is_still_there(orphan: &Orphan, observed: &Observed) -> bool {
     let (owner_tag, resource) = (orphan.owner_tag, &orphan.resource);
     if let Resource::Instance(id) = resource {
         return observed.instance_by_id(id).is_some_and(|instance| instance.ownership.is(owner_tag));
+    }
+    if let Resource::LooseGroup(id) = resource {
+        return observed.group(id).is_some_and(|group| group.ownership.is(owner_tag));
     }
     observed.separate_resources().any(|(ownership, found)| ownership.is(owner_tag) && found == *resource)
         || observed

@@ -85,7 +85,13 @@ impl Orphans {
         let is_unowned = |owner_tag: OwnerTag| {
             owner_tag.cluster == cluster && !owners_before.has(owner_tag) && !owners.has(owner_tag)
         };
-        let separate = Observed { addresses: found.addresses, acls: found.acls, ..Observed::default() };
+        let separate = Observed {
+            addresses: found.addresses,
+            acls: found.acls,
+            security_groups: found.security_groups,
+            loose_groups: found.loose_groups,
+            ..Observed::default()
+        };
         client.tagged_resources.note_sweep(is_unowned, &separate);
 
         let listed: BTreeSet<_> = found.instances.iter().map(|summary| &summary.id).collect();

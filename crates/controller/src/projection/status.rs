@@ -7,7 +7,7 @@ use std::{
 };
 
 use fairlead_api::{
-    LoadBalancerBinding, Phase,
+    BindingStatus, LoadBalancerBinding, Phase,
     names::{ACCEPTED, READY, SERVING},
 };
 use fairlead_model::{IpMode, Publish, Reason, some_of};
@@ -103,7 +103,7 @@ impl DesiredBinding {
         match status.phase? {
             Phase::Deleting | Phase::Deleted => Some(Vec::new()),
             Phase::Bound if status.instance_id.is_some() => {
-                Some(entries(&status.addresses, &status.applied.as_ref()?.spec.publish))
+                Some(entries(status, &status.applied.as_ref()?.spec.publish))
             }
             // An address that another controller published is not ours to take away.
             Phase::Unbound | Phase::Adoptable | Phase::Bound | Phase::Released => None,
@@ -119,9 +119,11 @@ impl DesiredBinding {
         let target = &self.target;
         let mut shown = target.pool_service.as_deref().map(pool_ingress).unwrap_or_default().to_vec();
         if shown.is_empty() {
-            let known = target.previous_status(service).addresses;
-            let is_its =
-                |entry: &&LoadBalancerIngress| known.iter().any(|ip| entry.ip == Some(ip.to_string()));
+            let known = target.previous_status(service);
+            let is_its = |entry: &&LoadBalancerIngress| {
+                known.addresses.iter().any(|ip| entry.ip == Some(ip.to_string()))
+                    || (entry.hostname.is_some() && entry.hostname == known.hostname)
+            };
             shown = service.ingress().iter().filter(is_its).cloned().collect();
         }
         let was_lost =
@@ -137,10 +139,11 @@ fn no_load_balancer() -> State {
     Reason::NoListener.because("there is no load balancer").into()
 }
 
-fn entries(addresses: &[IpAddr], publish: &Publish) -> Vec<LoadBalancerIngress> {
-    if publish.hostname.is_some() && !addresses.is_empty() {
+fn entries(status: &BindingStatus, publish: &Publish) -> Vec<LoadBalancerIngress> {
+    let annotated = publish.hostname.as_ref().filter(|_| !status.addresses.is_empty());
+    if let Some(hostname) = annotated.or(status.hostname.as_ref()) {
         return vec![LoadBalancerIngress {
-            hostname: publish.hostname.clone(),
+            hostname: Some(hostname.clone()),
             ..LoadBalancerIngress::default()
         }];
     }
@@ -150,7 +153,7 @@ fn entries(addresses: &[IpAddr], publish: &Publish) -> Vec<LoadBalancerIngress> 
         ip_mode: Some(mode.into()),
         ..LoadBalancerIngress::default()
     };
-    addresses.iter().map(entry).collect()
+    status.addresses.iter().map(entry).collect()
 }
 
 impl Projection {

@@ -161,6 +161,7 @@ impl Target {
                     Applied { undo: Undo { source_ranges: true, ..Undo::default() }, ..Applied::default() };
                 BindingStatus {
                     addresses: ingress.iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok()).collect(),
+                    hostname: ingress.iter().find_map(|entry| entry.hostname.clone()),
                     applied: assignment.is_some().then_some(lost),
                     ..BindingStatus::default()
                 }

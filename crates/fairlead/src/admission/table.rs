@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fairlead_model::options::{Mutability, PORT_KEY_INFIX, Role, Row, Scope, Table};
+use fairlead_model::options::{Mutability, PORT_KEY_INFIX, Role, Row, Table};
 
 use super::{
     Variable,
@@ -129,7 +129,7 @@ impl TableRules {
     fn complaints(&self) -> String {
         let [edits, allowed, invalid, frozen] =
             ["edits", "allowed", "invalid", "frozen"].map(|name| self.variable(name));
-        let of_listeners = self.table.rows.iter().filter(|row| matches!(row.scope, Scope::Listener(_)));
+        let of_listeners = self.table.rows.iter().filter(|row| row.is_for_ports());
         let of_listeners = list(of_listeners.flat_map(spellings).collect::<BTreeSet<_>>());
         let infix = text(PORT_KEY_INFIX);
         format!(

@@ -4,6 +4,7 @@ use super::Kind;
 use crate::{Protocol, problem::quoted};
 
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Row {
     /// The annotation key after the table's prefix, or a whole key if it has a slash. Two rows may
     /// share a name if they are for different listener protocols.
@@ -25,9 +26,13 @@ pub struct Row {
     pub required: bool,
     /// Read from the NodePool's annotations, and never from the Service's.
     pub from_pool: bool,
+    /// It restricts who may connect, so no port opens until the instance has its value.
+    pub guards: bool,
     /// The API field. Empty if the provider handles the option by hand.
     pub field: &'static str,
     pub help: &'static str,
+    /// Whether a wanted value is met by the one in the cloud, where that takes less than being equal.
+    pub is_met_by: Option<fn(&str, &str) -> bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +41,8 @@ pub enum Scope {
     /// A separate public address.
     Address,
     Listener(&'static [Protocol]),
+    /// The backend group behind a listener.
+    Group(&'static [Protocol]),
     /// The core acts on it. The pairs translate the vendor's values into the role's, where they differ.
     Core(Role, &'static [(&'static str, &'static str)]),
     /// Known, but of no effect here. The row's help says why.
@@ -50,6 +57,10 @@ pub enum Part {
     Instance,
     Address,
     Listener(Protocol),
+    /// The backend group behind such a listener.
+    Group(Protocol),
+    /// Both of those. A spec has their options together.
+    Port(Protocol),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,13 +105,15 @@ pub enum Role {
     Protocols,
     /// `<HTTP port>:<HTTPS port>,...`.
     Redirects,
+    /// `<first>-<last>:<port>,...`.
+    PortRanges,
     /// [`Kind::GROUP_PORTS`].
     JoinGroups,
     /// [`Kind::LABELS`].
     NodeLabels,
     /// A number.
     MaxNodes,
-    /// `ipv4`, `ipv6`.
+    /// `ipv4`, `ipv6`, `dual`.
     BackendFamily,
     /// [`Kind::WEIGHT`] of each backend.
     Weight,
@@ -130,8 +143,10 @@ impl Row {
             only_when: None,
             required: false,
             from_pool: false,
+            guards: false,
             field: "",
             help,
+            is_met_by: None,
         }
     }
 
@@ -150,6 +165,15 @@ impl Row {
         help: &'static str,
     ) -> Self {
         Self::new(name, Scope::Listener(on), kind, help)
+    }
+
+    pub const fn group(
+        name: &'static str,
+        behind: &'static [Protocol],
+        kind: Kind,
+        help: &'static str,
+    ) -> Self {
+        Self::new(name, Scope::Group(behind), kind, help)
     }
 
     pub const fn core(name: &'static str, role: Role, kind: Kind, help: &'static str) -> Self {
@@ -215,6 +239,19 @@ impl Row {
         Self { from_pool: true, ..self }
     }
 
+    pub const fn guarding(self) -> Self {
+        Self { guards: true, ..self }
+    }
+
+    pub const fn met_by(self, is_met_by: fn(&str, &str) -> bool) -> Self {
+        Self { is_met_by: Some(is_met_by), ..self }
+    }
+
+    /// Whether it can be set for each port.
+    pub fn is_for_ports(&self) -> bool {
+        matches!(self.scope, Scope::Listener(_) | Scope::Group(_))
+    }
+
     pub fn role(&self) -> Option<Role> {
         if let Scope::Core(role, _) = self.scope { Some(role) } else { None }
     }
@@ -231,7 +268,10 @@ impl Row {
     pub fn belongs_to(&self, part: Part) -> bool {
         match (self.scope, part) {
             (Scope::Instance, Part::Instance) | (Scope::Address, Part::Address) => true,
-            (Scope::Listener(protocols), Part::Listener(protocol)) => protocols.contains(&protocol),
+            (Scope::Listener(protocols), Part::Listener(protocol) | Part::Port(protocol))
+            | (Scope::Group(protocols), Part::Group(protocol) | Part::Port(protocol)) => {
+                protocols.contains(&protocol)
+            }
             _ => false,
         }
     }

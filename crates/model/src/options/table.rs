@@ -202,7 +202,9 @@ impl Table {
                 revived(row) && prerequisite_is_wanted(row) && row.mutability != Mutability::Immutable;
             let resets = revived || (reset.contains(row.name) && !row.keep_on_removal);
             let value = wanted.get(row.name).map(String::as_str).or(row.default.filter(|_| resets));
-            let differs = |value: &&str| actual.get(row.name).map_or("", String::as_str) != *value;
+            let now = actual.get(row.name).map_or("", String::as_str);
+            let differs =
+                |value: &&str| row.is_met_by.map_or(*value != now, |is_met_by| !is_met_by(value, now));
             if let Some(value) = value.filter(|value| revived || (editable && differs(value))) {
                 changes.insert(row.name.to_owned(), value.to_owned());
             }

@@ -10,10 +10,11 @@ use crate::{Acl, AclId, AclKind, Binding, Change, Listener, ListenerSpec, Owners
 /// What keeps the clients outside a Service's source ranges off one of its ports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum SourceFilter {
-    /// There are no ranges, or an allow list of the user's own stands in for them.
+    /// The listener needs no ACL of ours. There are no ranges, a security group enforces them, or an allow list
+    /// of the user's own stands in for them.
     NotNeeded,
     Acl(AclId),
-    /// The cloud has no ACLs, or has refused ours. The port must not be open.
+    /// The cloud cannot filter clients, or has refused to. The port must not be open.
     Missing,
 }
 
@@ -29,6 +30,7 @@ impl Planner<'_> {
             return SourceFilter::NotNeeded;
         }
         match self.capabilities.traits(listener).own_acl {
+            _ if self.is_filtered(binding, listener.key()) => SourceFilter::NotNeeded,
             Some(AclKind::AllowList) => SourceFilter::NotNeeded,
             Some(AclKind::BlockList) => SourceFilter::Missing,
             None => self.acl_in_force(binding).map_or(SourceFilter::Missing, SourceFilter::Acl),
@@ -60,6 +62,7 @@ impl Planner<'_> {
         binding.goal.stays()
             && !binding.spec.source_ranges.is_empty()
             && self.capabilities.acl_entries > 0
+            && !self.capabilities.filters_by_security_group
             && binding.spec.listeners.iter().any(takes_ours)
     }
 

@@ -131,8 +131,8 @@ impl Planner<'_> {
         let reaches = backend.port.or_else(|| self.instance().listener(port)?.backend_port);
         let is_node_port = binding.spec.listener(port).is_some_and(|wanted| wanted.node_port == reaches);
         match (backend.server.kind, rule.mode) {
-            (ServerKind::Node, BackendMode::Nodes) => is_node_port && !rule.local,
-            (ServerKind::Node, BackendMode::Pods) => is_node_port,
+            (ServerKind::Node | ServerKind::Address, BackendMode::Nodes) => is_node_port && !rule.local,
+            (ServerKind::Node | ServerKind::Address, BackendMode::Pods) => is_node_port,
             (ServerKind::Pod, mode) => mode == BackendMode::Nodes,
         }
     }

@@ -4,14 +4,15 @@ use std::collections::BTreeSet;
 
 use super::Planner;
 use crate::{
-    Access, BackendGroup, BackendMode, Binding, Change, GroupId, GroupLabel, GroupPer, Listener,
-    ListenerSpec, NewBackendGroup, Ownership, Reason, ServerKind, Transport,
+    Access, BackendGroup, BackendMode, Binding, Change, GroupId, GroupKind, GroupLabel, GroupPer, Listener,
+    ListenerSpec, NewBackendGroup, Ownership, Reason, ServerKind, Transport, options::Part,
 };
 
 /// The port that a listener's backends are on, as the Service states it.
 fn target(binding: &Binding, listener: &ListenerSpec) -> String {
     match binding.spec.backends.mode {
         BackendMode::Nodes => listener.node_port.unwrap_or_default().to_string(),
+        BackendMode::Pods if listener.port_range.is_some() => listener.key().numbers(),
         BackendMode::Pods => listener.target_port.clone(),
     }
 }
@@ -23,7 +24,7 @@ fn shared_label(binding: &Binding, listener: &ListenerSpec) -> GroupLabel {
         let backends =
             binding.backends.get(&listener.key()).into_iter().flat_map(|wanted| wanted.backends.keys());
         backends
-            .filter(|backend| backend.server.kind == ServerKind::Pod)
+            .filter(|backend| backend.server.kind != ServerKind::Node)
             .filter_map(|backend| backend.port)
             .collect()
     };
@@ -49,7 +50,9 @@ fn shared_label(binding: &Binding, listener: &ListenerSpec) -> GroupLabel {
 impl Planner<'_> {
     fn label(&self, binding: &Binding, listener: &ListenerSpec) -> GroupLabel {
         if self.capabilities.layout.group_per == GroupPer::Target {
-            return shared_label(binding, listener);
+            let label = shared_label(binding, listener);
+            let is_apart = self.differs_from_its_first_sharer(binding, listener);
+            return if is_apart { format!("{label}-{}", listener.port).into() } else { label };
         }
         let port = listener.key();
         let transport = if port.transport == Transport::Udp { "udp" } else { "tcp" };
@@ -63,13 +66,26 @@ impl Planner<'_> {
         }
     }
 
+    /// Whether annotations for single ports give the port's backend group other options than those of the first
+    /// port with the same target.
+    fn differs_from_its_first_sharer(&self, binding: &Binding, listener: &ListenerSpec) -> bool {
+        let shares = |other: &&ListenerSpec| {
+            other.protocol == listener.protocol && target(binding, other) == target(binding, listener)
+        };
+        let mut rows = self.capabilities.table.of(Part::Group(listener.protocol)).peekable();
+        rows.peek().is_some()
+            && binding.spec.listeners.iter().find(shares).is_some_and(|first| {
+                rows.any(|row| first.options.get(row.name) != listener.options.get(row.name))
+            })
+    }
+
     /// The same for those of a binding's ports that share a backend group.
     pub(super) fn group_key(
         &self,
         binding: &Binding,
         listener: &ListenerSpec,
-    ) -> (Option<GroupId>, GroupLabel) {
-        (listener.join_group.clone(), self.label(binding, listener))
+    ) -> (Option<GroupId>, GroupLabel, Option<GroupKind>) {
+        (listener.join_group.clone(), self.label(binding, listener), self.kind(binding, listener))
     }
 
     /// The backend group that the port's backends are in, or are moving to.
@@ -84,7 +100,8 @@ impl Planner<'_> {
         let labelled = instance
             .groups
             .iter()
-            .find(|group| group.ownership.is(binding.owner.owner_tag) && group.label == label);
+            .filter(|group| group.ownership.is(binding.owner.owner_tag) && group.label == label)
+            .find(|group| self.is_of_its_kind(binding, listener, group));
         labelled.or_else(|| instance.group(&self.group_in_use(binding, listener)?))
     }
 
@@ -132,6 +149,7 @@ impl Planner<'_> {
             for other in sharers.filter(shares).filter_map(|other| binding.backends.get(&other.key())) {
                 wanted.backends.extend(other.backends.clone());
             }
+            self.trim_if_overfull(listener, id, &mut wanted);
             self.sync_backends(binding, listener, id, &wanted);
         }
     }
@@ -204,10 +222,13 @@ impl Planner<'_> {
 
     fn group_in_use(&self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
         let group = self.instance().group(self.instance().listener(listener.key())?.group.as_ref()?)?;
-        let same_kind = self.capabilities.layout.group_per == GroupPer::Target
+        let can_lead_there = self.capabilities.layout.group_per == GroupPer::Target
             || group.label == self.label(binding, listener)
             || self.reaches_node_port(binding, listener);
-        (group.ownership.is(binding.owner.owner_tag) && same_kind).then(|| group.id.clone())
+        (group.ownership.is(binding.owner.owner_tag)
+            && can_lead_there
+            && self.is_of_its_kind(binding, listener, group))
+        .then(|| group.id.clone())
     }
 
     /// Whether the listener in the cloud already forwards to the wanted nodePort. It can then keep any
@@ -228,7 +249,9 @@ impl Planner<'_> {
         let ours = |group: &&BackendGroup| {
             group.ownership.is(binding.owner.owner_tag) || self.may_adopt(binding, &group.ownership)
         };
-        let candidates = instance.groups.iter().filter(|group| group.label == label).filter(ours);
+        let fits =
+            |group: &&BackendGroup| group.label == label && self.is_of_its_kind(binding, listener, group);
+        let candidates = instance.groups.iter().filter(fits).filter(ours);
         let group = candidates.min_by_key(|group| (!instance.uses(&group.id), &group.id))?;
         let (id, ownership) = (group.id.clone(), group.ownership.clone());
         (ownership.is(binding.owner.owner_tag) || self.adopt_group(binding, &id, &ownership, label))
@@ -256,6 +279,7 @@ impl Planner<'_> {
         let alone = users.all(|other| binding.spec.listener(other.key()).is_some());
         if group.ownership == Ownership::Nobody
             && alone
+            && !group.is_used_elsewhere()
             && wanted.join_group.is_none()
             && !self.capabilities.layout.has_one_list()
         {
@@ -273,12 +297,19 @@ impl Planner<'_> {
             .flatten()
             .filter(|(backend, _)| !self.known_failures.suspects.contains(backend));
         let most = self.capabilities.batch.min(self.room()).min(self.rest_of_share(binding, listener));
-        let backends = trusted.take(most).collect();
-        let (label, mode) = (self.label(binding, listener), binding.spec.backends.mode);
-        self.take(
-            binding,
-            Change::CreateGroup(NewBackendGroup { label, mode, backends, tags: self.desired.tags.clone() }),
-        );
+        let (label, kind) = (self.label(binding, listener), self.kind(binding, listener));
+        let options =
+            self.capabilities.table.with_defaults(Part::Group(listener.protocol), &listener.options);
+        let new = NewBackendGroup {
+            mode: binding.spec.backends.mode,
+            backends: trusted.take(if kind.is_some() { 0 } else { most }).collect(),
+            tags: self.desired.tags.clone(),
+            token: self.part_token(binding, &[label.as_str(), listener.protocol.name()], &options),
+            label,
+            options,
+            kind,
+        };
+        self.take(binding, Change::CreateGroup(new));
         self.own_group(binding, listener)
     }
 
@@ -298,7 +329,10 @@ impl Planner<'_> {
                 || self.serves_a_refused_port(binding, group)
             {
                 // Its port could not be switched to another backend group yet.
-            } else if (group.ownership.is(owner_tag) || is_adoptable) && !instance.uses(&id) {
+            } else if (group.ownership.is(owner_tag) || is_adoptable)
+                && !instance.uses(&id)
+                && !group.is_used_elsewhere()
+            {
                 self.take(binding, Change::DeleteGroup(id));
             } else if group.ownership.is(owner_tag) {
                 if self.empty(binding, &id) {

@@ -59,8 +59,10 @@ impl Planner<'_> {
         let lost = staying.iter().find(|binding| !binding.history.is_empty());
         if let Some(lost) = lost.filter(|_| !staying.iter().any(|binding| binding.spec.recreate_if_lost)) {
             let which = lost.history.instance.as_ref().map(|id| format!("instance {id}"));
-            let which =
-                which.unwrap_or_else(|| format!("the instance at {}", some_of(&lost.history.addresses)));
+            let which = which.unwrap_or_else(|| {
+                let at = lost.history.hostname.clone().unwrap_or_else(|| some_of(&lost.history.addresses));
+                format!("the instance at {at}")
+            });
             let advice = "set fairlead.dev/recreate-if-lost to get a new one, with a new address";
             return Some(Reason::InstanceLost.because(format!("{which} is gone; {advice}")));
         }
@@ -110,6 +112,12 @@ impl Planner<'_> {
         )
     }
 
+    /// The same for a backend group or a security group.
+    pub(super) fn part_token(&self, binding: &Binding, facts: &[&str], options: &Options) -> String {
+        let (owner, seed) = (binding.owner.owner_tag.to_string(), self.desired.part_token_seed.to_string());
+        self.token(binding, &[&[owner.as_str(), &seed], facts].concat(), options, &self.desired.tags)
+    }
+
     pub(super) fn tags(&self, binding: &Binding) -> Tags {
         let mut tags = binding.spec.tags.clone();
         tags.extend(self.desired.tags.clone());
@@ -143,6 +151,15 @@ impl Planner<'_> {
 
     pub(super) fn may_configure(&self, binding: &Binding) -> bool {
         self.owns_instance(binding) || binding.access >= Access::Granted
+    }
+
+    /// Whether the instance has yet to get an option with which the binding keeps clients out.
+    pub(super) fn lacks_a_guard(&self, binding: &Binding) -> bool {
+        let mut guards = self.capabilities.table.of(Part::Instance).filter(|row| row.guards);
+        guards.any(|row| {
+            let wanted = binding.spec.options.get(row.name);
+            wanted.is_some() && wanted != self.instance().options.get(row.name)
+        })
     }
 
     pub(super) fn update_instance(&mut self, binding: &Binding, serving: &[&Binding]) {

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Backend, Capabilities, Change, CloudError, Fault, Listener, NewBackendGroup, Observed, OwnerTag, Port,
-    Problem, Quota, Reason, Step,
+    Backend, Capabilities, Change, CloudError, Fault, GroupId, Listener, NewBackendGroup, Observed, OwnerTag,
+    Port, Problem, Quota, Reason, Step,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,8 @@ pub struct KnownFailures {
     pub(super) capacity: Option<(usize, Problem)>,
     /// How many listeners the instance had when it was found to take no more.
     pub(super) listener_capacity: Option<(usize, Problem)>,
+    /// Regional groups that a listener could not use, since they had too many backends for its instance.
+    pub(super) overfull_groups: BTreeSet<GroupId>,
     /// That was so before the last retry began.
     pub(super) was_out_of_listeners: bool,
     replacements: BTreeMap<(OwnerTag, Port), Replacement>,
@@ -116,6 +118,13 @@ impl KnownFailures {
         observed: &Observed,
     ) -> Refusal {
         let mut problem = capabilities.explain(error);
+        if let Change::CreateListener { listener, .. } | Change::UpdateListener { listener, .. } =
+            &step.change
+            && error.fault == Fault::Quota(Quota::BackendsPerInstance)
+            && listener.group.clone().is_some_and(|group| self.overfull_groups.insert(group))
+        {
+            return Refusal::ChangedNothing;
+        }
         match &step.change {
             Change::CreateListener { .. } if error.fault == Fault::Quota(Quota::ListenersPerInstance) => {
                 let problem = capabilities.explain_refusal(&step.change, error);

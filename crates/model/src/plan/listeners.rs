@@ -78,7 +78,12 @@ impl Planner<'_> {
             redirect_to: wanted.redirect_to,
             acl: self.source_filter(binding, wanted).acl(),
             options: options.into(),
-            ..Listener::new(wanted.port, wanted.protocol, Ownership::Fairlead(binding.owner.owner_tag))
+            last_port: wanted.port_range.map(|range| range.last),
+            ..Listener::new(
+                wanted.key().number,
+                wanted.protocol,
+                Ownership::Fairlead(binding.owner.owner_tag),
+            )
         })
     }
 
@@ -90,7 +95,7 @@ impl Planner<'_> {
 
     fn open_port(&mut self, binding: &Binding, fresh: Listener) {
         let Some(replaced) = self.replaced(binding, &fresh) else {
-            if !self.is_overexposed(binding) && self.may_grow(binding) {
+            if !self.is_overexposed(binding) && !self.lacks_a_guard(binding) && self.may_grow(binding) {
                 self.create_listener(binding, fresh);
             }
             return;

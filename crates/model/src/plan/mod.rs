@@ -18,6 +18,8 @@ mod not_ready;
 mod outcome;
 mod ports;
 mod quota;
+mod regional_groups;
+mod security_groups;
 mod teardown;
 #[cfg(test)]
 mod tests;
@@ -145,7 +147,12 @@ impl<'a> Planner<'a> {
         if !self.flag_reuse(binding) {
             return;
         }
+        if self.lacks_a_guard(binding) {
+            self.update_instance(binding, serving);
+        }
         self.ensure_acl(binding);
+        self.filter_ports(binding, ports);
+        self.open_to_everyone(binding, ports);
         let mut listeners: Vec<_> =
             binding.spec.listeners.iter().filter(|l| ports.contains(&l.key())).collect();
         listeners.sort_by_key(|listener| (listener.protocol, listener.port));
@@ -166,6 +173,7 @@ impl<'a> Planner<'a> {
                 self.ensure_listener(binding, listener, &id);
                 self.ensure_group(binding, listener);
             } else if let Some(group) = self.ensure_group(binding, listener) {
+                self.update_group(binding, listener, &group);
                 self.ensure_listener(binding, listener, &group);
             }
         }
@@ -179,6 +187,8 @@ impl<'a> Planner<'a> {
     fn maintain(&mut self, binding: &Binding, serving: &[&Binding]) {
         if self.own_listeners(binding).next().is_some() {
             self.ensure_acl(binding);
+            let open = self.own_listeners(binding).map(crate::Listener::key);
+            self.filter_ports(binding, &open.filter(|port| binding.spec.listener(*port).is_some()).collect());
         }
         for listener in &binding.spec.listeners {
             if let Some(group) = self.maintain_group(binding, listener, serving) {
@@ -197,6 +207,7 @@ impl<'a> Planner<'a> {
         self.close_redirect_targets(binding);
         self.drop_groups(binding);
         self.drop_acls(binding);
+        self.drop_security_groups(binding);
     }
 
     /// Adds a step, unless it may not be taken.

@@ -6,7 +6,8 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use crate::{
-    Backend, Backends, Binding, Desired, Instance, ListenerSpec, Observed, Server, ServerKind, WantedBackends,
+    Backend, BackendMode, Backends, Binding, Desired, Instance, ListenerSpec, Observed, Server, ServerKind,
+    WantedBackends,
 };
 
 /// Adds to each port's wanted backends those that may stay but not join, if they are registered already.
@@ -43,7 +44,8 @@ fn has_doubtful(wanted: &WantedBackends) -> bool {
 fn is_health_checked(desired: &Desired, instance: &Instance, binding: &Binding) -> bool {
     let mut listeners = binding.spec.listeners.iter().filter_map(|wanted| instance.listener(wanted.key()));
     listeners.all(|listener| {
-        (desired.capabilities.listener_traits)(listener.protocol, &listener.options).health_checked
+        (desired.capabilities.listener_traits)(listener.protocol, &instance.options_of(listener))
+            .health_checked
     })
 }
 
@@ -70,6 +72,13 @@ fn registered_servers<'i>(
                 group.ownership.is(owner_tag) || registration.is_by(owner_tag) || is_being_adopted
             }
         });
+        // Only its port tells whether an address is a node's or a pod's.
+        let is_of_the_other_mode = |backend: &Backend| {
+            let is_node = backend.port == listener.node_port;
+            backend.server.kind == ServerKind::Address
+                && is_node != (binding.spec.backends.mode == BackendMode::Nodes)
+        };
+        let own = own.filter(|(backend, _)| !is_of_the_other_mode(backend));
         servers.extend(own.map(|(backend, registration)| (&backend.server, registration.weight)));
     }
     servers
@@ -88,7 +97,7 @@ fn backends_to_have(
         return backends;
     }
     let has_lost_its_node = |server: &Server| {
-        server.kind == ServerKind::Node
+        server.kind != ServerKind::Pod
             && wanted.known_nodes.as_ref().is_some_and(|known| !known.contains(&server.id))
     };
     let without_node = registered.keys().filter(|server| has_lost_its_node(server));

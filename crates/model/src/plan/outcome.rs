@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use super::Planner;
-use crate::{Binding, GroupId, InstanceId, InstanceState, Port, Problem, PublishedAddresses};
+use crate::{Binding, GroupId, InstanceId, InstanceState, Port, Problem, PublishedAddresses, Zones};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
@@ -19,6 +19,9 @@ pub struct Outcome {
     pub vendor_cluster: Option<String>,
     /// Empty until traffic to them can reach the Service.
     pub addresses: Vec<IpAddr>,
+    /// Those of the instance, where it has them.
+    pub hostname: Option<String>,
+    pub zones: Zones,
     pub groups: BTreeMap<Port, GroupId>,
     /// With `registered`, the backend counts of the port that lacks the most.
     pub wanted: usize,
@@ -54,6 +57,8 @@ impl Planner<'_> {
             } else {
                 Vec::new()
             },
+            hostname: self.instance().hostname.clone(),
+            zones: self.instance().zones.clone(),
             found: self.cloud.instance.as_ref().map(|instance| instance.id.clone()),
             vendor_cluster: self.instance().vendor_cluster.clone(),
             groups,
@@ -85,13 +90,13 @@ impl Planner<'_> {
                 }
                 None => false,
             });
-        if binding.history.addresses.is_empty() {
+        if binding.history.has_an_address() {
+            self.owns_anything(binding) || ports.any(|works| works)
+        } else {
             let founder = self.instance().ownership.is(owner_tag);
             self.admitted.contains(&owner_tag)
                 && ports.clone().any(|works| works)
                 && (founder || ports.all(|works| works))
-        } else {
-            self.owns_anything(binding) || ports.any(|works| works)
         }
     }
 

@@ -59,7 +59,8 @@ impl Planner<'_> {
             return None;
         }
         let clashes = |other: Port| {
-            other == port || (self.capabilities.ports_clash_by_number && other.number == port.number)
+            other.overlaps(port)
+                || (self.capabilities.ports_clash_by_number && other.shares_a_number_with(port))
         };
         let mut others =
             self.instance().listeners.iter().filter(|l| clashes(l.key()) && !l.ownership.is(owner_tag));

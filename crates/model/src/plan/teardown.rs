@@ -72,9 +72,15 @@ impl Planner<'_> {
             }
         }
         for binding in self.bindings(Goal::Leave) {
+            self.drop_loose_groups(binding);
+            self.drop_security_groups(binding);
             self.drop_acls(binding);
             self.wait_for_acls_in_use(binding);
             self.unflag(binding);
+        }
+        for binding in self.bindings(Goal::Release) {
+            self.drop_loose_groups(binding);
+            self.drop_security_groups(binding);
         }
     }
 

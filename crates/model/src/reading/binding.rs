@@ -6,7 +6,7 @@ use super::{
     settings::{Layer, Setting, Settings, check},
 };
 use crate::{
-    BackendMode, Capabilities, DeletionPolicy, IpFamily, IpMode, PublishedAddresses, Reason, Spec,
+    BackendMode, Capabilities, DeletionPolicy, IpFamily, IpMode, Protocol, PublishedAddresses, Reason, Spec,
     options::{PORTABLE, Role, Row, Scope},
 };
 
@@ -76,7 +76,7 @@ fn field_for(capabilities: &Capabilities, key: &str) -> String {
         ("spec.ports", _) => "spec.listeners".to_owned(),
         ("spec.loadBalancerSourceRanges", _) => "spec.sourceRanges".to_owned(),
         ("spec.loadBalancerIP", _) => "spec.requestedAddress".to_owned(),
-        (_, Some(row)) if matches!(row.scope, Scope::Listener(_)) => {
+        (_, Some(row)) if row.is_for_ports() => {
             format!("spec.listeners[].options.{}", row.name)
         }
         (_, Some(row)) if row.role().is_none() && !row.from_pool => format!("spec.options.{}", row.name),
@@ -87,7 +87,7 @@ fn field_for(capabilities: &Capabilities, key: &str) -> String {
 fn add_options(asked: &mut Layer, capabilities: &Capabilities, spec: &Spec, reading: &mut Reading) {
     let mut find = |name: &str, key: &str, of_listener: bool| {
         let fits = |row: &&Row| match row.scope {
-            Scope::Listener(_) => of_listener,
+            Scope::Listener(_) | Scope::Group(_) => of_listener,
             Scope::Core(..) | Scope::Bookkeeping | Scope::Ignored => false,
             Scope::Instance | Scope::Address => !of_listener,
         };
@@ -157,9 +157,10 @@ fn roles(capabilities: &Capabilities, spec: &Spec) -> Vec<(Role, &'static str, O
     let pair = |(key, value): (&String, &String)| format!("{key}={value}");
     let (instance, backends, publish) = (&spec.instance, &spec.backends, &spec.publish);
     let (id, weights) = (instance.id.as_ref().map(ToString::to_string), &backends.weights);
-    let l7 = spec.listeners.iter().filter(|listener| listener.protocol.is_l7());
-    let protocols = l7.map(|it| format!("{}:{}", it.protocol.name().to_lowercase(), it.port));
+    let named = spec.listeners.iter().filter(|listener| !Protocol::L4.contains(&listener.protocol));
+    let protocols = named.map(|it| format!("{}:{}", it.protocol.name().to_lowercase(), it.port));
     let redirects = spec.listeners.iter().filter_map(|it| Some(format!("{}:{}", it.port, it.redirect_to?)));
+    let ranges = spec.listeners.iter().filter(|it| it.port_range.is_some()).map(|it| format!("{}:{}", it.key().numbers(), it.port));
     let groups = spec.listeners.iter().filter_map(|it| Some(format!("{}:{}", it.join_group.as_ref()?, it.port)));
     // Some vendors give the weight of each backend as an entry in the list of nodes.
     let (each, has_weight_role) = (weights.each.map(|it| it.to_string()), capabilities.table.playing(Role::Weight).is_some());
@@ -173,10 +174,12 @@ fn roles(capabilities: &Capabilities, spec: &Spec) -> Vec<(Role, &'static str, O
         (Role::Tags, "tags", list(spec.tags.iter().map(pair))),
         (Role::Protocols, "listeners[].protocol", list(protocols)),
         (Role::Redirects, "listeners[].redirectTo", list(redirects)),
+        (Role::PortRanges, "listeners[].portRange", list(ranges)),
         (Role::JoinGroups, "listeners[].joinGroup", list(groups)),
         (Role::ForceOverride, "forceOverride", word(spec.force_override, "true")),
         (Role::Backends, "backends.mode", word(backends.mode == BackendMode::Pods, "pods")),
         (Role::BackendFamily, "backends.family", word(backends.family == IpFamily::IPv6, "ipv6")),
+        (Role::BackendFamily, "backends.dualStack", word(backends.dual_stack, "dual")),
         (Role::NodeLabels, "backends.nodeLabels", list(backends.node_labels.iter().map(pair))),
         (Role::RemoveCordoned, "backends.removeCordoned", word(backends.remove_cordoned, "true")),
         (Role::MaxNodes, "backends.maxNodes", backends.max_nodes.map(|most| most.to_string())),

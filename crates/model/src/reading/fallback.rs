@@ -8,7 +8,7 @@ impl Spec {
     /// The last valid spec, moved along with the parts of `broken` that are safe to follow.
     pub fn following(&self, broken: &Self) -> Self {
         let listeners = self.listeners.iter().filter_map(|old| {
-            let new = broken.listener(old.key())?;
+            let new = broken.listeners.iter().find(|new| new.service_port() == old.service_port())?;
             Some(ListenerSpec {
                 name: new.name.clone(),
                 node_port: new.node_port.or(old.node_port),

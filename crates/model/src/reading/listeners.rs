@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{MAX_LISTENER_OPTION_BYTES, MAX_PORTS, Reader, ServicePort, settings::check};
 use crate::{
-    BackendMode, ListenerSpec, Protocol, Reason, Transport,
-    options::{Part, Role, Scope, pairs},
+    BackendMode, ListenerSpec, PortRange, Protocol, Reason, Transport,
+    options::{Part, Role, pairs},
 };
 
 impl Reader<'_> {
@@ -29,7 +29,7 @@ impl Reader<'_> {
                 );
             }
             let protocol = self.protocol(port.number, transport);
-            let part = Part::Listener(protocol);
+            let part = Part::Port(protocol);
             bytes += self.settings.bytes_of_options(&self.capabilities.table, part, port);
             let (options, in_vain) = if bytes > MAX_LISTENER_OPTION_BYTES {
                 let what = format!(
@@ -44,6 +44,7 @@ impl Reader<'_> {
             idle.extend(in_vain);
             self.reading.spec.listeners.push(ListenerSpec {
                 port: port.number,
+                port_range: None,
                 protocol,
                 name: port.name.clone(),
                 node_port: port.node_port,
@@ -57,6 +58,47 @@ impl Reader<'_> {
         self.unused_options(&idle);
         self.redirects();
         self.joined_groups();
+        self.port_ranges();
+    }
+
+    fn port_ranges(&mut self) {
+        let key = self.settings.key(Role::PortRanges);
+        for (numbers, port) in pairs(self.settings.value(Role::PortRanges).unwrap_or_default(), ':') {
+            let range = numbers.split_once('-').and_then(|(first, last)| {
+                Some(PortRange { first: first.parse().ok()?, last: last.parse().ok()? })
+            });
+            let outcome = match range.filter(|range| 0 < range.first && range.first < range.last) {
+                Some(range) => self.give_range(range, port),
+                None => Err("is no range; allowed: two ports from 1 to 65535, the lower first".to_owned()),
+            };
+            if let Err(flaw) = outcome {
+                self.reading.refuse(Reason::InvalidAnnotation, &key, format!("\"{numbers}:{port}\" {flaw}"));
+            }
+        }
+        let listeners = &self.reading.spec.listeners;
+        let overlap = listeners.iter().filter(|it| it.port_range.is_some()).find_map(|range| {
+            let mut others = listeners.iter().filter(|other| other.service_port() != range.service_port());
+            Some((range.key(), others.find(|other| other.key().overlaps(range.key()))?.key()))
+        });
+        if let Some((range, other)) = overlap {
+            self.reading.refuse(Reason::InvalidAnnotation, &key, format!("{range} overlaps {other}"));
+        }
+    }
+
+    /// The error ends a sentence that begins with the annotation's entry.
+    fn give_range(&mut self, range: PortRange, port: &str) -> Result<(), String> {
+        let spec = &mut self.reading.spec;
+        if spec.backends.mode != BackendMode::Pods {
+            return Err("needs pod backends, since a node has one nodePort for it".into());
+        }
+        let mut listeners = spec.listeners.iter_mut().filter(|it| port.parse() == Ok(it.port)).peekable();
+        listeners.peek().ok_or("names a port that the Service does not have")?;
+        for listener in listeners {
+            if listener.port_range.replace(range).is_some() {
+                return Err("gives a port a second range".into());
+            }
+        }
+        Ok(())
     }
 
     fn named_protocols(&self) -> Vec<(Protocol, u16)> {
@@ -81,7 +123,7 @@ impl Reader<'_> {
         if let Some((protocol, _)) = named.first().filter(|(protocol, _)| protocol.transport() != transport)
             && self.reading.spec.backends.mode == BackendMode::Nodes
         {
-            let port = crate::Port { number, transport };
+            let port = crate::Port { number, transport, last: number };
             let message =
                 format!("the nodePort of {port} takes no {protocol}; change the protocol of that port");
             self.reading.warn(&self.settings.key(Role::Protocols), message);
@@ -108,8 +150,7 @@ impl Reader<'_> {
     fn unused_options(&mut self, idle: &BTreeMap<String, String>) {
         for (typed_port, name, setting) in self.settings.asked() {
             let rows = self.capabilities.table.rows.iter();
-            let rows: Vec<_> =
-                rows.filter(|row| row.name == name && matches!(row.scope, Scope::Listener(_))).collect();
+            let rows: Vec<_> = rows.filter(|row| row.name == name && row.is_for_ports()).collect();
             let meant = |port: &&ServicePort| typed_port.is_none_or(|typed| port.goes_by(typed));
             let ports: Vec<_> = self.service.ports.iter().filter(meant).map(|port| port.number).collect();
             let mut listeners =
@@ -125,7 +166,7 @@ impl Reader<'_> {
                 self.reading.warn(&setting.key, "has no effect, since the Service has no such port");
             } else if !self.reading.errors.iter().any(|error| error.key == setting.key) {
                 let fits =
-                    |protocol: &&Protocol| rows.iter().any(|row| row.belongs_to(Part::Listener(**protocol)));
+                    |protocol: &&Protocol| rows.iter().any(|row| row.belongs_to(Part::Port(**protocol)));
                 let protocols: Vec<_> =
                     Protocol::ALL.iter().filter(fits).map(|protocol| protocol.name()).collect();
                 self.reading.warn(

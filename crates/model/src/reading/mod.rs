@@ -19,7 +19,7 @@ use settings::Settings;
 
 use crate::{
     BackendMode, BackendRule, Capabilities, DeletionPolicy, Exposure, InstanceId, IpFamily, IpMode,
-    Ownership, Placement, Problem, Publish, PublishedAddresses, Reason, Spec, Transport, Weights,
+    Ownership, Placement, Problem, Protocol, Publish, PublishedAddresses, Reason, Spec, Transport, Weights,
     options::{Part, Role, Scope, Table, pairs},
     problem::quoted,
 };
@@ -119,6 +119,8 @@ pub struct Reading {
     pub awaits_id: bool,
     /// The instance that the Service asks for by its ID. An ID that a controller noted is no such request.
     pub named_instance: Option<InstanceId>,
+    /// The instance is to have addresses of both IP families.
+    pub is_dual_stack: bool,
     pub errors: Vec<Complaint>,
     pub warnings: Vec<Complaint>,
 }
@@ -193,6 +195,7 @@ impl Reader<'_> {
             self.settings,
             &mut self.reading,
         ));
+        self.ip_families();
         self.reading
     }
 
@@ -216,6 +219,7 @@ impl Reader<'_> {
                 mode: if is(Role::Backends, "pods") { BackendMode::Pods } else { BackendMode::Nodes },
                 local: self.service.local,
                 family: if is(Role::BackendFamily, "ipv6") { IpFamily::IPv6 } else { IpFamily::IPv4 },
+                dual_stack: is(Role::BackendFamily, "dual"),
                 node_labels: map(Role::NodeLabels).collect(),
                 remove_cordoned: is(Role::RemoveCordoned, "true"),
                 max_nodes: settings.number(Role::MaxNodes),
@@ -387,22 +391,25 @@ impl Reader<'_> {
                 ),
             }
         }
-        let family = self.reading.spec.backends.family;
+        if service.client_ip_affinity {
+            let message =
+                "the load balancer does not follow it; use the vendor's persistence or scheduler option";
+            self.reading.warn("spec.sessionAffinity", message);
+        }
+    }
+
+    fn ip_families(&mut self) {
+        let (service, family) = (self.service, self.reading.spec.backends.family);
         let families = if service.families.is_empty() { &[IpFamily::IPv4][..] } else { &service.families };
-        if service.requires_dual_stack {
+        if service.requires_dual_stack && !self.reading.is_dual_stack {
             self.unsupported("spec.ipFamilyPolicy", "give one Service addresses of both IP families");
         } else if !families.contains(&family) {
             self.unsupported(
                 "spec.ipFamilies",
                 &format!("serve a Service without {family:?} from {family:?} backends"),
             );
-        } else if families.len() > 1 {
+        } else if families.len() > 1 && !self.reading.is_dual_stack {
             self.reading.warn("spec.ipFamilies", "the load balancer has an address of one IP family only");
-        }
-        if service.client_ip_affinity {
-            let message =
-                "the load balancer does not follow it; use the vendor's persistence or scheduler option";
-            self.reading.warn("spec.sessionAffinity", message);
         }
     }
 
@@ -413,7 +420,7 @@ impl Reader<'_> {
             None => spec
                 .listeners
                 .iter()
-                .any(|l| l.protocol.is_l7() || self.capabilities.traits(l).proxy_protocol),
+                .any(|l| !Protocol::L4.contains(&l.protocol) || self.capabilities.traits(l).proxy_protocol),
         };
         spec.publish.ip_mode = if proxies { IpMode::Proxy } else { IpMode::Vip };
     }

@@ -26,6 +26,11 @@ impl<'a> Rules<'a> {
         &mut self.reading.spec
     }
 
+    /// Says that the options give the instance addresses of both IP families.
+    pub fn note_dual_stack(&mut self) {
+        self.reading.is_dual_stack = true;
+    }
+
     /// A role's value, and the key that set it.
     pub fn role(&self, role: Role) -> Option<(&'a str, &'a str)> {
         self.settings.role(role).map(|setting| (setting.value.as_str(), setting.key.as_str()))

@@ -138,7 +138,7 @@ impl Settings {
                 idle.extend(self.asked.option(row.name, port).map(|setting| (setting.key.clone(), why)));
             } else if row.required && !is_set {
                 let place = match part {
-                    Part::Listener(protocol) => format!(" for {protocol} listeners"),
+                    Part::Port(protocol) => format!(" for {protocol} listeners"),
                     _ if row.from_pool => " on the NodePool".to_owned(),
                     _ => String::new(),
                 };
@@ -236,7 +236,7 @@ impl Layer {
     ) {
         let key = table.key(name);
         match table.rows_for(&key).next() {
-            Some(row) if !matches!(row.scope, Scope::Listener(_)) => {
+            Some(row) if !row.is_for_ports() => {
                 reading.refuse(Reason::InvalidAnnotation, &setting.key, NOT_PER_PORT);
             }
             Some(_) if setting.value.trim().is_empty() => {}

@@ -37,11 +37,13 @@ impl fmt::Display for Change {
             Self::RemoveRanges { acl, ranges } => write!(f, "remove from ACL {acl}: {}", some_of(ranges)),
             Self::SetAclOwner { acl, ownership } => write!(f, "{} ACL {acl}", verb(ownership)),
             Self::DeleteAcl(acl) => write!(f, "delete ACL {acl}"),
+            Self::SecurityGroup(change) => change.fmt(f),
             Self::CreateGroup(new) if new.backends.is_empty() => write!(f, "create group {}", new.label),
             Self::CreateGroup(new) => {
                 write!(f, "create group {} with {}", new.label, some_of(new.backends.keys()))
             }
             Self::SetGroupOwner { group, ownership, .. } => write!(f, "{} group {group}", verb(ownership)),
+            Self::UpdateGroup { group, changes } => write!(f, "update group {group}: {}", pairs(changes)),
             Self::DeleteGroup(group) => write!(f, "delete group {group}"),
             Self::AddBackends { group, backends } => {
                 write!(f, "add to group {group}: {}", some_of(backends.keys()))
@@ -65,7 +67,7 @@ impl fmt::Display for Change {
     }
 }
 
-fn verb(ownership: &Ownership) -> &'static str {
+pub(crate) fn verb(ownership: &Ownership) -> &'static str {
     match ownership {
         Ownership::Fairlead(_) => "adopt",
         Ownership::Retained { .. } => "retain",

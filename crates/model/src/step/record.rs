@@ -7,7 +7,8 @@ use std::{
 
 use crate::{
     Acl, AclId, Address, AddressId, BackendGroup, Backends, Change, Effect, Exposure, GroupId, Instance,
-    InstanceState, Listener, NewInstance, Observed, OwnerTag, Ownership, Registration, Reuse, Step,
+    InstanceState, Listener, NewInstance, Observed, OwnerTag, Ownership, RegionalGroup, Registration, Reuse,
+    Step,
 };
 
 impl Observed {
@@ -16,6 +17,7 @@ impl Observed {
     pub fn record(&mut self, step: &Step, effect: Effect) {
         let name = if let Effect::Named(name) = &effect { Some(name.clone()) } else { None };
         self.record_apart(step, name.as_deref());
+        self.record_on_group(step);
         if let Some(instance) = &mut self.instance {
             instance.record(step, name);
         }
@@ -33,6 +35,32 @@ impl Observed {
                 }
             }
         }
+        // A new instance takes up the regional groups that an earlier one left.
+        self.add_regional_groups([]);
+    }
+
+    fn record_on_group(&mut self, step: &Step) {
+        let groups = self.instance.as_mut().map_or(&mut self.loose_groups, |instance| &mut instance.groups);
+        let mut edit = |id: &GroupId, edit: &dyn Fn(&mut BackendGroup)| {
+            groups.iter_mut().filter(|group| group.id == *id).for_each(edit);
+        };
+        match &step.change {
+            Change::SetGroupOwner { group, ownership, label } => edit(group, &|group| {
+                group.ownership = ownership.clone();
+                group.label = label.clone();
+            }),
+            Change::UpdateGroup { group, changes } => {
+                edit(group, &|group| group.options.extend(changes.clone()));
+            }
+            Change::AddBackends { group, backends } | Change::WeighBackends { group, backends } => {
+                edit(group, &|group| group.weigh(backends, step.by.owner_tag));
+            }
+            Change::RemoveBackends { group, backends } => {
+                edit(group, &|group| group.backends.retain(|backend, _| !backends.contains(backend)));
+            }
+            Change::DeleteGroup(id) => groups.retain(|group| group.id != *id),
+            _ => {}
+        }
     }
 
     fn record_apart(&mut self, step: &Step, name: Option<&str>) {
@@ -40,9 +68,12 @@ impl Observed {
         match &step.change {
             Change::CreateInstance(new) => self.instance = Some(new.stand_in()),
             Change::DeleteInstance { id, .. } => {
-                self.instance.take_if(|instance| instance.id == *id);
+                let mut deleted: Vec<_> =
+                    self.duplicates.extract_if(.., |instance| instance.id == *id).collect();
+                deleted.extend(self.instance.take_if(|instance| instance.id == *id));
                 self.owner_tag_deleted |= self.instance.is_none();
-                self.duplicates.retain(|instance| instance.id != *id);
+                let groups = deleted.into_iter().flat_map(|instance| instance.groups);
+                self.add_regional_groups(groups.filter(|group| group.regional.is_some()));
             }
             Change::DeleteOwnerTag(_) => self.owner_tag_deleted = true,
             Change::CreateAddress(new) => self.addresses.push(Address {
@@ -76,6 +107,7 @@ impl Observed {
                 self.edit_acl(acl, |acl| acl.ownership = ownership.clone());
             }
             Change::DeleteAcl(id) => self.acls.retain(|acl| acl.id != *id),
+            Change::SecurityGroup(change) => change.record(self, name.unwrap_or(NEW)),
             _ => {}
         }
     }
@@ -118,25 +150,20 @@ impl Instance {
             Change::SetInstanceOwner(ownership) => self.ownership = ownership.clone(),
             Change::FlagReuse(on) => self.reuse = if *on { Reuse::Flagged } else { Reuse::Open },
             Change::CreateGroup(new) => {
-                let id = name.unwrap_or_else(|| format!("{NEW} {} for {}", new.label, step.by)).into();
-                let mut group =
-                    BackendGroup { id, ownership: own, label: new.label.clone(), ..BackendGroup::default() };
+                let placeholder = || {
+                    let protocol = new.kind.map(|kind| format!("/{}", kind.protocol)).unwrap_or_default();
+                    format!("{NEW} {}{protocol} for {}", new.label, step.by)
+                };
+                let mut group = BackendGroup {
+                    id: name.unwrap_or_else(placeholder).into(),
+                    ownership: own,
+                    label: new.label.clone(),
+                    options: new.options.clone(),
+                    regional: new.kind.map(|kind| RegionalGroup { kind, is_used_elsewhere: false }),
+                    ..BackendGroup::default()
+                };
                 group.weigh(&new.backends, step.by.owner_tag);
                 self.groups.push(group);
-            }
-            Change::SetGroupOwner { group, ownership, label } => {
-                self.edit_group(group, |group| {
-                    (group.ownership, group.label) = (ownership.clone(), label.clone());
-                });
-            }
-            Change::DeleteGroup(id) => self.groups.retain(|group| group.id != *id),
-            Change::AddBackends { group, backends } | Change::WeighBackends { group, backends } => {
-                self.edit_group(group, |group| group.weigh(backends, step.by.owner_tag));
-            }
-            Change::RemoveBackends { group, backends } => {
-                self.edit_group(group, |group| {
-                    group.backends.retain(|backend, _| !backends.contains(backend));
-                });
             }
             Change::CreateListener { listener, .. } => {
                 self.listeners.push(Listener { handle: name, ..listener.clone() });
@@ -150,10 +177,6 @@ impl Instance {
             }
             _ => {}
         }
-    }
-
-    fn edit_group(&mut self, id: &GroupId, edit: impl FnOnce(&mut BackendGroup)) {
-        self.groups.iter_mut().find(|group| group.id == *id).map(edit);
     }
 
     fn put(&mut self, listener: Listener) {

@@ -54,6 +54,8 @@ impl Elb {
             | Change::RemoveRanges { .. }
             | Change::SetAclOwner { .. }
             | Change::DeleteAcl(_)
+            | Change::SecurityGroup(_)
+            | Change::UpdateGroup { .. }
             | Change::CreateGroup(_)
             | Change::SetGroupOwner { .. }
             | Change::DeleteGroup(_) => Err(unexpected("ELB has no such step")),

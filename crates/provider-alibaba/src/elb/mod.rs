@@ -102,7 +102,7 @@ impl Provider for Elb {
 
     async fn sweep(&self) -> CloudResult<Sweep> {
         let instances = self.summaries(Params::new()).await?;
-        Ok(Sweep { instances, addresses: self.all_addresses().await?, acls: Vec::new() })
+        Ok(Sweep { instances, addresses: self.all_addresses().await?, ..Sweep::default() })
     }
 
     async fn predecessors(&self, owner: &Owner, _: OwnerTag, spec: &Spec) -> CloudResult<Vec<Instance>> {

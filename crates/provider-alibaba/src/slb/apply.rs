@@ -66,6 +66,8 @@ impl Slb {
 
             Change::FlagReuse(_)
             | Change::DeleteOwnerTag(_)
+            | Change::SecurityGroup(_)
+            | Change::UpdateGroup { .. }
             | Change::CreateAddress(_)
             | Change::UpdateAddress { .. }
             | Change::SetAddressOwner { .. }

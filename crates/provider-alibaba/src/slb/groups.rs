@@ -187,7 +187,7 @@ fn identity(Backend { server, port }: &Backend) -> Value {
     let kind = match server.kind {
         ServerKind::Node => "ecs",
         ServerKind::Pod if server.id.as_str().starts_with("eci-") => "eci",
-        ServerKind::Pod => "eni",
+        ServerKind::Pod | ServerKind::Address => "eni",
     };
     let mut entry =
         json!({"ServerId": server.id, "Type": kind, "Port": port.unwrap_or_default().to_string()});

@@ -235,7 +235,7 @@ fn actions(protocol: Protocol) -> (Action, Action) {
         Protocol::Tcp => (api::CREATE_TCP_LISTENER, api::SET_TCP_LISTENER),
         Protocol::Udp => (api::CREATE_UDP_LISTENER, api::SET_UDP_LISTENER),
         Protocol::Http => (api::CREATE_HTTP_LISTENER, api::SET_HTTP_LISTENER),
-        Protocol::Https => (api::CREATE_HTTPS_LISTENER, api::SET_HTTPS_LISTENER),
+        Protocol::Https | Protocol::Tls => (api::CREATE_HTTPS_LISTENER, api::SET_HTTPS_LISTENER),
     }
 }
 

@@ -144,8 +144,8 @@ impl Provider for Slb {
     async fn sweep(&self) -> CloudResult<Sweep> {
         Ok(Sweep {
             instances: self.summaries(self.params()).await?,
-            addresses: Vec::new(),
             acls: self.all_acls().await?,
+            ..Sweep::default()
         })
     }
 

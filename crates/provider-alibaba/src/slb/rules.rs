@@ -20,6 +20,7 @@ pub fn listener_traits(protocol: Protocol, options: &Options) -> ListenerTraits 
         proxy_protocol: is(options, PROXY_PROTOCOL, "on"),
         own_acl: is(options, ACL_STATUS, "on")
             .then(|| if is(options, ACL_TYPE, "white") { AclKind::AllowList } else { AclKind::BlockList }),
+        ..ListenerTraits::PLAIN
     }
 }
 

@@ -73,7 +73,7 @@ impl Listener {
     /// A field of the listener, or of its protocol's own block.
     pub fn get(&self, name: &str) -> Option<String> {
         let block = match self.protocol {
-            Protocol::Tcp => "TCPListenerConfig",
+            Protocol::Tcp | Protocol::Tls => "TCPListenerConfig",
             Protocol::Udp => "UDPListenerConfig",
             Protocol::Http => "HTTPListenerConfig",
             Protocol::Https => "HTTPSListenerConfig",

@@ -10,7 +10,7 @@ use super::{
     CHECK_PORT, CHECK_SWITCH, DOMAINS, DRAIN, PROXY_PROTOCOL,
 };
 
-const ALL: &[Protocol] = Protocol::ALL;
+const ALL: &[Protocol] = Protocol::L4_AND_L7;
 const L4: &[Protocol] = Protocol::L4;
 const L7: &[Protocol] = Protocol::L7;
 const TCP: &[Protocol] = &[Protocol::Tcp];
