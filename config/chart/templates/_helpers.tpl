@@ -13,7 +13,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 
 {{/* The audience of each token file that a provider with workload identity reads, as YAML. */}}
 {{- define "fairlead.tokens" -}}
-{{- $audiences := dict "alibaba-slb" "sts.aliyuncs.com" "alibaba-elb" "sts.aliyuncs.com" "volcengine-clb" "sts.volcengine.com" }}
+{{- $audiences := dict "alibaba-slb" "sts.aliyuncs.com" "alibaba-nlb" "sts.aliyuncs.com" "alibaba-elb" "sts.aliyuncs.com" "volcengine-clb" "sts.volcengine.com" }}
 {{- $tokens := dict }}
 {{- range $name, $spec := .Values.providers }}
   {{- with $spec.credentials.workloadIdentity }}

@@ -44,6 +44,17 @@ impl<K: Ord + Clone, V: Clone> Batcher<K, V> {
         self.get_by(sleep(LINGER), key, fetch).await
     }
 
+    /// As `get`. The refusal of a shared call may be about any one key, so then each caller asks alone.
+    pub async fn get_or_alone<F>(&self, key: K, fetch: impl Fn(Vec<K>) -> F) -> CloudResult<Option<V>>
+    where
+        F: Future<Output = CloudResult<BTreeMap<K, V>>>,
+    {
+        let fetch = |keys| Box::pin(fetch(keys));
+match self.get(key.clone(), &fetch).await { Err(error) if error.fault.is_definite() => Ok(fetch(vec![key.clone()]).await?.remove(&key)),
+            answer => answer,
+        }
+    }
+
     /// For a caller with other work to do: its question waits for company until `needed` resolves.
     pub async fn get_by<F>(
         &self,

@@ -12,10 +12,11 @@ pub enum Cloud {
     AlibabaElb,
     VolcengineClb,
     BaiduBlb,
+AlibabaNlb,
 }
 
 impl Cloud {
-    pub const ALL: [Self; 4] = [Self::AlibabaSlb, Self::AlibabaElb, Self::VolcengineClb, Self::BaiduBlb];
+    pub const ALL: [Self; 5] = [Self::AlibabaSlb, Self::AlibabaElb, Self::VolcengineClb, Self::BaiduBlb, Self::AlibabaNlb];
 }
 
 /// Each recognises only its own vendor's requests, so the order does not matter.
@@ -33,5 +34,6 @@ pub(crate) fn products() -> Vec<Box<dyn Hosted>> {
         host::<crate::ens::Ens>(),
         host::<crate::volcengine::Clb>(),
         host::<crate::baidu::Blb>(),
+        host::<crate::nlb::Nlb>(),
     ]
 }

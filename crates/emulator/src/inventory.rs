@@ -14,6 +14,8 @@ pub struct Inventory {
     pub pod_enis: Vec<PodEni>,
     pub certificates: Vec<Certificate>,
     pub bandwidth_packages: Vec<BandwidthPackage>,
+/// The IDs of the EIPs that a zone of an NLB may be given.
+pub spare_eips: Vec<String>,
 }
 
 impl Inventory {
@@ -71,6 +73,13 @@ impl Vpc {
 
     pub fn with_subnet(mut self, id: &str) -> Self {
         self.subnets.push(Subnet { id: id.into(), zone: None, cidr: None, full: false });
+        self
+    }
+
+    /// In the zone `<region>-<letter>`.
+    pub fn with_subnet_in(mut self, id: &str, letter: char) -> Self {
+        let zone = Some(format!("{}-{letter}", self.region));
+        self.subnets.push(Subnet { id: id.into(), zone, cidr: None, full: false });
         self
     }
 }

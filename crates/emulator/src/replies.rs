@@ -28,6 +28,17 @@ pub(crate) fn shape(cloud: Cloud, action: &str, reply: &mut Value, settings: &Se
                 thin_out(reply, EmptyLists::LeftOut);
             }
         }
+        Cloud::AlibabaNlb => {
+            if is_on(Switch::NlbListenerTagsHidden) && action.contains("Listener") {
+                leave_out(reply, "Tags");
+            }
+            if is_on(Switch::NlbLowerCase) {
+                for_each_field(reply, &mut lower_choice);
+            }
+            if is_on(Switch::NlbSparseReplies) {
+                thin_out(reply, EmptyLists::LeftOut);
+            }
+        }
         Cloud::AlibabaElb => {
             if let Some(summaries) = reply.get_mut("ListenerPortsAndProtocols")
                 && is_on(Switch::ElbSummariesLackDetails)
@@ -114,6 +125,13 @@ fn thin_out(reply: &mut Value, lists: EmptyLists) {
         Value::Null => false,
         Value::Array(_) | Value::Bool(_) | Value::Number(_) => true,
     });
+}
+
+fn lower_choice(name: &str, field: &mut Value) {
+    const CHOICES: [&str; 9] = ["AddressType", "Ipv6AddressType", "Scheduler", "HealthCheckType", "HttpCheckMethod", "ServerGroupType", "Status", "Policy", "IpProtocol"];
+    if let Some(text) = field.as_str().filter(|_| CHOICES.contains(&name)) {
+        *field = text.to_lowercase().into();
+    }
 }
 
 fn add_system_tag(reply: &mut Value) {

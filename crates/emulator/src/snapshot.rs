@@ -16,12 +16,22 @@ pub type Fields = BTreeMap<String, String>;
 pub struct Snapshot {
     pub instances: Vec<Instance>,
     pub eips: Vec<Eip>,
-    pub acls: Vec<Acl>,
+    /// Security groups too.
+pub acls: Vec<Acl>,
+/// The regional groups that no listener uses.
+pub loose_groups: Vec<Group>,
+}
+
+/// Stands in for DNS. The host name of an NLB begins with its ID, which here spells the address that its first
+/// zone was given.
+pub fn resolve(hostname: &str) -> Option<IpAddr> {
+    let digits = hostname.strip_prefix("nlb-")?.split('.').next()?;
+    Some(std::net::Ipv4Addr::from_bits(u32::from_str_radix(digits, 16).ok()?).into())
 }
 
 impl Snapshot {
     pub fn is_empty(&self) -> bool {
-        self.instances.is_empty() && self.eips.is_empty() && self.acls.is_empty()
+        self.instances.is_empty() && self.eips.is_empty() && self.acls.is_empty() && self.loose_groups.is_empty()
     }
 
     pub fn instance(&self, id: &str) -> Option<&Instance> {
@@ -45,17 +55,20 @@ pub struct Instance {
     pub private_address: Option<IpAddr>,
     /// Its own, or that of the EIP bound to it.
     pub public_address: Option<IpAddr>,
-    /// Whether its running listeners carry traffic.
+    /// Where it has several zones, the two above are those of the first, and these are all the rest.
+pub more_addresses: Vec<IpAddr>,
+/// Whether its running listeners carry traffic.
     pub serving: bool,
     pub attributes: Fields,
     pub listeners: Vec<Listener>,
-    /// Where backends hang on the instance itself, they form one group with the instance's ID.
+    /// Of regional groups, those that its listeners use. Where backends hang on the instance itself,
+/// they form one group with the instance's ID.
     pub groups: Vec<Group>,
 }
 
 impl Instance {
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<> {
-        self.public_address.into_iter().chain(self.private_address)
+        self.public_address.into_iter().chain(self.private_address).chain(self.more_addresses.clone())
     }
 
     pub fn listener(&self, protocol: Protocol, port: u16) -> Option<&Listener> {

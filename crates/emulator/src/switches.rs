@@ -210,4 +210,26 @@ switches! {
     BlbSummariesLackDescriptions,
     /// A tagged resource also shows a tag under `bce:`, which no request may hold.
     BlbAddsSystemTags,
+    /// Replies leave out empty lists, and fields with no value.
+    NlbSparseReplies,
+    /// Updating a listener or a group resets the attributes that are left out to their defaults.
+    NlbOmittedAttributesReset,
+    /// Choices and the states of jobs read back in lower case.
+    NlbLowerCase,
+    /// A group and the instances that use it cannot be written at the same time.
+    NlbGroupsShareTheLock,
+    /// A `ClientToken` is forgotten after a minute, not after a day.
+    NlbShortLivedTokens,
+    /// An ECS member reads back with its `ServerIp`.
+    NlbEcsMembersShowIp,
+    /// Listeners take tags, but no read shows them.
+    NlbListenerTagsHidden,
+    /// The entries of a batch that come before a bad one are added, although the call fails.
+    NlbPartialBatches,
+    /// Several `Tag.N` filters match a resource that has any of them, not all.
+    NlbTagFiltersMatchAny,
+    /// `PreserveClientIpEnabled` defaults to false.
+    NlbClientIpStartsOff,
+    /// Adding a rule that a security group has is an error, not a no-op.
+    NlbRepeatedRuleFails,
 }

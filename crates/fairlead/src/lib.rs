@@ -16,6 +16,7 @@ use fairlead_cloud_client::Driver;
 /// Every cloud product that Fairlead serves.
 pub const DRIVERS: &[Driver] = &[
     fairlead_provider_alibaba::SLB,
+    fairlead_provider_alibaba::NLB,
     fairlead_provider_alibaba::ELB,
     fairlead_provider_volcengine::CLB,
     fairlead_provider_baidu::BLB,

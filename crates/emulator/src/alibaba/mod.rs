@@ -1,4 +1,4 @@
-//! Alibaba Cloud's RPC gateway, which fronts both SLB and ENS, and its sources of temporary keys.
+//! Alibaba Cloud's RPC gateway, which fronts SLB, NLB and ENS, and its sources of temporary keys.
 
 pub(crate) mod metadata;
 mod signature;
@@ -58,7 +58,11 @@ impl Gateway for AlibabaGateway {
             None
         };
         params.retain(|name, _| !SYSTEM_PARAMS.contains(&name.as_str()));
-        let cloud = if api == ENS_VERSION { Cloud::AlibabaElb } else { Cloud::AlibabaSlb };
+        let cloud = match api.as_str() {
+            ENS_VERSION => Cloud::AlibabaElb,
+            _ if crate::nlb::serves(&api, &action) => Cloud::AlibabaNlb,
+            _ => Cloud::AlibabaSlb,
+        };
         Some(Decoded { cloud, api, action, params, malformed })
     }
 

@@ -86,7 +86,7 @@ impl Gateway {
     }
 }
 
-/// One product, such as SLB or ECS. All parameters travel in the query, as the SDKs send them.
+/// One product, such as SLB or ECS. Parameters travel where the SDKs send them, which for most is the query.
 pub struct Api {
     client: Client,
     endpoint: Endpoint,
@@ -111,14 +111,34 @@ impl Api {
         action: Action,
         params: &Params,
     ) -> CloudResult<T> {
-        let query = signing::query(params.iter());
+        self.exchange(method, action, params, &Params::new()).await
+    }
+
+    /// For an action that takes some or all of its parameters as a form.
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        action: Action,
+        query: &Params,
+        form: &Params,
+    ) -> CloudResult<T> {
+        self.exchange(Method::POST, action, query, form).await
+    }
+
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        action: Action,
+        query: &Params,
+        form: &Params,
+    ) -> CloudResult<T> {
+        let (query, body) = (signing::query(query.iter()), Bytes::from(signing::query(form.iter())));
         let request = |keys: &_| {
-            let headers = sign::common_headers(self.endpoint.host(), action.name, self.version, keys);
-            let authorization = sign::authorization(keys, method.as_str(), &query, &headers, b"");
+            let headers = sign::common_headers(self.endpoint.host(), action.name, self.version, keys, &body);
+            let authorization = sign::authorization(keys, method.as_str(), &query, &headers, &body);
             let request =
                 http::Request::builder().method(method.clone()).uri(format!("{}/?{query}", self.endpoint));
             let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
-            request.header("authorization", authorization).body(Bytes::new())
+            request.header("authorization", authorization).body(body.clone())
         };
         let decode = |reply: &_| {
             refusal::check(action, reply, self.classify)?;

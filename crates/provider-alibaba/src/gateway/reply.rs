@@ -28,4 +28,16 @@ impl Fields {
     pub fn get(&self, name: &str) -> Option<String> {
         self.0.get(name).and_then(scalar).filter(|value| !value.is_empty())
     }
+
+    /// The value at a path such as `HealthCheck.HealthCheckType`. A list is joined by commas.
+    pub fn at(&self, path: &str) -> Option<String> {
+        let value = match path.split_once('.') {
+            Some((object, field)) => self.0.get(object)?.get(field)?,
+            None => self.0.get(path)?,
+        };
+        match value {
+            Value::Array(items) => Some(items.iter().filter_map(scalar).collect::<Vec<_>>().join(",")),
+            value => scalar(value),
+        }
+    }
 }

@@ -17,17 +17,20 @@ pub fn now() -> String {
     jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
 
-/// The headers of one attempt at a call with an empty body.
-pub fn common_headers(host: &str, action: &str, version: &str, keys: &Keys) -> Headers<'static> {
+/// The headers of one attempt at a call. A body is a form.
+pub fn common_headers(host: &str, action: &str, version: &str, keys: &Keys, body: &[u8]) -> Headers<'static> {
     let mut headers = Headers::from([
         ("accept", "application/json".to_owned()),
         ("host", host.to_owned()),
         ("x-acs-action", action.to_owned()),
-        ("x-acs-content-sha256", sha256_hex("")),
+        ("x-acs-content-sha256", sha256_hex(body)),
         ("x-acs-date", now()),
         ("x-acs-signature-nonce", format!("{:032x}", fastrand::u128(..))),
         ("x-acs-version", version.to_owned()),
     ]);
+    if !body.is_empty() {
+        headers.insert("content-type", "application/x-www-form-urlencoded".to_owned());
+    }
     headers.extend(keys.token.iter().map(|token| ("x-acs-security-token", token.expose_secret().to_owned())));
     headers
 }

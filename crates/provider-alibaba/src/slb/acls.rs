@@ -13,7 +13,6 @@ use serde_json::{Value, json};
 use super::{
     Slb,
     api::{ADD_ACL_ENTRIES, CREATE_ACL, DESCRIBE_ACL, DESCRIBE_ACLS, REMOVE_ACL_ENTRIES},
-    apply::with_owner_tags,
     observe::vanished,
     options::IP_VERSION,
     owner_tags, wire,
@@ -77,8 +76,11 @@ impl Slb {
         tags: &Tags,
         by: &Owner,
     ) -> CloudResult<Effect> {
-        let tags =
-            with_owner_tags(CREATE_ACL, tags, self.owner_tags.listed(&Ownership::Fairlead(by.owner_tag)))?;
+        let tags = owner_tags::with_owner_tags(
+            CREATE_ACL,
+            tags,
+            self.owner_tags.listed(&Ownership::Fairlead(by.owner_tag)),
+        )?;
         let params = self
             .params()
             .set("AclName", owner_tags::acl_name(by.owner_tag))

@@ -59,24 +59,28 @@ actions! {
     ADD_ACL_ENTRIES = Action::write("AddAccessControlListEntry");
     REMOVE_ACL_ENTRIES = Action::write("RemoveAccessControlListEntry");
 
-    ECS_DESCRIBE_INTERFACES = Action::read("DescribeNetworkInterfaces");
-    VPC_DESCRIBE_VPC = Action::read("DescribeVpcAttribute");
+
     VPC_DESCRIBE_EIPS = Action::read("DescribeEipAddresses");
 }
 
-/// The public hosts of SLB, ECS and VPC. The oldest regions, and those for finance and government, share theirs.
-pub fn hosts(region: &str) -> [String; 3] {
+/// The public host. The oldest regions, and those for finance and government, share one.
+pub fn host(region: &str) -> String {
     match region {
-        "cn-hangzhou" | "cn-shanghai-finance-1" | "cn-shenzhen-finance-1" => {
-            ["slb", "ecs-cn-hangzhou", "vpc"].map(|name| format!("{name}.aliyuncs.com"))
-        }
-        "cn-north-2-gov-1" | "cn-beijing-gov-1" | "cn-hangzhou-finance" => {
-            ["slb", "ecs", "vpc"].map(|name| format!("{name}.aliyuncs.com"))
-        }
-        "cn-qingdao" | "cn-beijing" | "cn-shanghai" | "cn-shenzhen" | "cn-hongkong" | "ap-southeast-1"
-        | "us-east-1" | "us-west-1" => ["slb".into(), format!("ecs.{region}"), format!("vpc.{region}")]
-            .map(|name| format!("{name}.aliyuncs.com")),
-        _ => ["slb", "ecs", "vpc"].map(|name| format!("{name}.{region}.aliyuncs.com")),
+        "cn-hangzhou"
+        | "cn-shanghai-finance-1"
+        | "cn-shenzhen-finance-1"
+        | "cn-north-2-gov-1"
+        | "cn-beijing-gov-1"
+        | "cn-hangzhou-finance"
+        | "cn-qingdao"
+        | "cn-beijing"
+        | "cn-shanghai"
+        | "cn-shenzhen"
+        | "cn-hongkong"
+        | "ap-southeast-1"
+        | "us-east-1"
+        | "us-west-1" => "slb.aliyuncs.com".to_owned(),
+        _ => format!("slb.{region}.aliyuncs.com"),
     }
 }
 
@@ -139,7 +143,10 @@ const INSTANCE_FULL: &str = "InstanceBackendServerNumberOverLimit";
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::gateway::allowed_by;
+    use crate::{
+        gateway::allowed_by,
+        network::{ECS_DESCRIBE_INTERFACES, VPC_DESCRIBE_VPC},
+    };
 
     #[test]
     fn the_ram_policy_allows_just_the_actions_that_are_called() {
@@ -149,7 +156,10 @@ mod tests {
             "DescribeEipAddresses" | "DescribeVpcAttribute" => "vpc",
             _ => "slb",
         };
-        let called = ACTIONS.iter().map(|action| format!("{}:{}", service(action), action.name));
+        let called = ACTIONS
+            .iter()
+            .chain([&ECS_DESCRIBE_INTERFACES, &VPC_DESCRIBE_VPC])
+            .map(|action| format!("{}:{}", service(action), action.name));
         assert_eq!(allowed, called.collect());
     }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use fairlead_cloud_client::{Action, wire::Params};
+use fairlead_cloud_client::wire::Params;
 use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Observed, Ownership, Step, Tags};
 
 use super::{
@@ -107,19 +107,4 @@ impl Slb {
             tags => self.tag(resource, &tags).await,
         }
     }
-}
-
-/// `owner_tags` together with users' tags. The provider's own tags have passed no other check.
-pub fn with_owner_tags(action: Action, tags: &Tags, mut owner_tags: Tags) -> CloudResult<Tags> {
-    for (key, value) in tags {
-        if let Some(flaw) = owner_tags::tag_flaw(key, value) {
-            return Err(action.error(
-                Fault::Refused,
-                "InvalidTag",
-                format!("tag {key:?} is not allowed: {flaw}"),
-            ));
-        }
-        owner_tags.insert(key.clone(), value.clone());
-    }
-    Ok(owner_tags)
 }

@@ -7,8 +7,8 @@ use std::{
 
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
-    Backend, BackendGroup, Backends, CloudError, CloudResult, Effect, Fault, GroupId, GroupLabel, Instance,
-    InstanceId, Listener, NewBackendGroup, Owner, Ownership, Registration, Server, ServerKind, ServiceName,
+    Backend, BackendGroup, Backends, CloudResult, Effect, GroupId, GroupLabel, Instance, InstanceId,
+    Listener, NewBackendGroup, Owner, Ownership, Registration, Server, ServerKind, ServiceName,
 };
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -19,7 +19,6 @@ use super::{
         ADD_BACKENDS, CREATE_GROUP, DESCRIBE_GROUP, DESCRIBE_GROUPS, DESCRIBE_HEALTH, REMOVE_BACKENDS,
         SET_GROUP,
     },
-    apply::with_owner_tags,
     observe::vanished,
     owner_tags, rules, wire,
 };
@@ -108,13 +107,15 @@ impl Slb {
     ) -> CloudResult<Effect> {
         let name = self.owner_tags.group_name(&new.label, by);
         let backends = (!new.backends.is_empty()).then(|| weighted(&new.backends, |_| name.clone()));
-        let params = self
-            .about(instance)
-            .set("VServerGroupName", &name)
-            .maybe("BackendServers", backends)
-            .tags("Tag", &with_owner_tags(CREATE_GROUP, &new.tags, owner_tags::owner_tag(by.owner_tag))?);
+        let params =
+            self.about(instance).set("VServerGroupName", &name).maybe("BackendServers", backends).tags(
+                "Tag",
+                &owner_tags::with_owner_tags(CREATE_GROUP, &new.tags, owner_tags::owner_tag(by.owner_tag))?,
+            );
         let created = self.api.call::<wire::Group>(CREATE_GROUP, &params).await;
-        Ok(Effect::Named(created.inspect_err(|error| self.doubt(&new.backends, error))?.id.to_string()))
+        Ok(Effect::Named(
+            created.inspect_err(|error| self.network.doubt(&new.backends, error))?.id.to_string(),
+        ))
     }
 
     /// The name carries the label, and so changes first: the tag must never be seen without it.
@@ -140,7 +141,7 @@ impl Slb {
         by: &Owner,
     ) -> CloudResult<()> {
         let params = self.with_backends(group, backends, by);
-        self.api.write(ADD_BACKENDS, &params).await.inspect_err(|error| self.doubt(backends, error))
+        self.api.write(ADD_BACKENDS, &params).await.inspect_err(|error| self.network.doubt(backends, error))
     }
 
     pub(super) async fn weigh_backends(
@@ -173,13 +174,6 @@ impl Slb {
                 _ => by.owner_tag.to_string(),
             };
         self.about_group(&group.id).set("BackendServers", weighted(backends, describe))
-    }
-
-    /// A refused pod may have moved to another interface since it was looked up.
-    fn doubt(&self, backends: &Backends, error: &CloudError) {
-        if error.fault == Fault::Refused {
-            self.interfaces.forget(|id| backends.keys().any(|backend| backend.server.id == *id));
-        }
     }
 }
 

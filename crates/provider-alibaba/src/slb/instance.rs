@@ -14,17 +14,15 @@ use super::{
         CREATE_INSTANCE, DELETE_INSTANCE, SET_DELETE_PROTECTION, SET_MODIFICATION_PROTECTION, SET_NAME, TAG,
         VSWITCH_FULL,
     },
-    apply::with_owner_tags,
     billing::check_charge_type,
     observe::addressed,
     options::{
         CHARGE_TYPE, DELETE_PROTECTION, MODIFICATION_PROTECTION, NAME, NETWORK_TYPE, RESOURCE_GROUP, TABLE,
         VSWITCH,
     },
-    owner_tags,
-    rules::is,
-    wire,
+    owner_tags, wire,
 };
+use crate::ack::{is, may_lift_protection, protection_reason};
 
 impl Slb {
     /// The request and the reply tell all there is to know, so nothing is read back.
@@ -53,7 +51,7 @@ impl Slb {
             .all(TABLE.fields(Part::Instance, &options))
             .set("AddressType", if private { "intranet" } else { "internet" })
             .maybe("ModificationProtectionReason", protection_reason(&options))
-            .tags("Tag", &with_owner_tags(CREATE_INSTANCE, &new.tags, own_tags)?);
+            .tags("Tag", &owner_tags::with_owner_tags(CREATE_INSTANCE, &new.tags, own_tags)?);
         let created = if private && !classic {
             let named = options.get(VSWITCH).map(std::slice::from_ref);
             self.create_in_vpc(params, named.unwrap_or(&self.vswitches), &token).await?
@@ -78,8 +76,11 @@ impl Slb {
         for vswitch in vswitches {
             // A token is good for one set of parameters.
             let token = format!("{token}{}", Digest::of(&[vswitch]));
-            let params =
-                params.clone().set("VpcId", &self.vpc_id).set("VSwitchId", vswitch).set("ClientToken", token);
+            let params = params
+                .clone()
+                .set("VpcId", &self.network.vpc_id)
+                .set("VSwitchId", vswitch)
+                .set("ClientToken", token);
             match self.api.call(CREATE_INSTANCE, &params).await {
                 Err(error) if VSWITCH_FULL.contains(&error.code.as_str()) => full = error,
                 outcome => return outcome,
@@ -129,7 +130,7 @@ impl Slb {
         set: &Tags,
         remove: &BTreeSet<String>,
     ) -> CloudResult<()> {
-        let set = with_owner_tags(TAG, set, Tags::new())?;
+        let set = owner_tags::with_owner_tags(TAG, set, Tags::new())?;
         let remove: Vec<_> = remove.iter().map(String::as_str).collect();
         self.untag(self.resource("instance", id), &remove).await?;
         self.tag(self.resource("instance", id), &set).await
@@ -159,17 +160,9 @@ impl Slb {
     pub(super) async fn delete_instance(&self, instance: &Instance, options: &Options) -> CloudResult<()> {
         let id = &instance.id;
         if is(&instance.options, DELETE_PROTECTION, "on") {
-            if is(options, DELETE_PROTECTION, "off") {
-                let what = "has a delete protection that the Service did not ask for; turn it off, or set fairlead.dev/deletion-policy to retain";
-                let message = format!("instance {id} {what}");
-                return Err(DELETE_INSTANCE.error(Fault::Protected, "DeleteProtectionIsOn", message));
-            }
+            may_lift_protection(DELETE_INSTANCE, id, options)?;
             self.set_delete_protection(id, "off").await?;
         }
         self.api.write(DELETE_INSTANCE, &self.about(id)).await
     }
-}
-
-fn protection_reason(options: &Options) -> Option<&'static str> {
-    is(options, MODIFICATION_PROTECTION, "ConsoleProtection").then_some(owner_tags::PROTECTION_REASON)
 }

@@ -14,7 +14,6 @@ use futures::future::try_join_all;
 
 use super::{
     Slb, api,
-    apply::with_owner_tags,
     observe::{or_alone, vanished},
     options::{
         ACL_ID, ACL_STATUS, ACL_TYPE, BACKEND_ADDRESS, BACKEND_PORT, CERTIFICATE, CHECK_DOMAIN, CHECK_PORT,
@@ -99,7 +98,7 @@ impl Slb {
             .set("Bandwidth", -1)
             .set("Description", self.owner_tags.description(listener.port, by))
             .maybe("VServerGroupId", listener.group.as_ref())
-            .tags("Tag", &with_owner_tags(action, tags, owner_tags::owner_tag(by.owner_tag))?)
+            .tags("Tag", &owner_tags::with_owner_tags(action, tags, owner_tags::owner_tag(by.owner_tag))?)
             .all(fields);
         if let Some(target) = listener.redirect_to {
             params = params.set("ListenerForward", "on").set("ForwardPort", target);

@@ -8,7 +8,7 @@ mod certificates;
 mod groups;
 mod instance;
 mod listeners;
-mod locate;
+
 mod observe;
 mod options;
 mod owner_tags;
@@ -22,14 +22,18 @@ use std::{
 };
 
 use async_trait::async_trait;
-use fairlead_cloud_client::{Batcher, Connection, Driver, LookupCache, SettingsError, wire::Params};
+use fairlead_cloud_client::{Batcher, Connection, Driver, SettingsError, wire::Params};
 use fairlead_model::{
     AccountId, Acl, Address, Backend, BackendGroup, Capabilities, CloudResult, Effect, Host, Instance,
-    InstanceId, Listener, Located, Observed, Owner, OwnerTag, PodHost, Predecessor, Provider, Quota,
-    Registration, ServerId, Spec, Step, Sweep,
+    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Predecessor, Provider, Quota,
+    Registration, Spec, Step, Sweep,
 };
 
-use crate::gateway::{Api, Classify, Gateway, regional_host};
+use crate::{
+    ack::{self, Search},
+    gateway::{Api, Gateway, regional_host},
+    network::Network,
+};
 
 pub const SLB: Driver =
     Driver { capabilities: &CAPABILITIES, hosts: &["slb", "ecs", "vpc", "sts", "metadata"], connect };
@@ -46,64 +50,47 @@ static CAPABILITIES: Capabilities = Capabilities {
         (Quota::BackendsPerInstance, "slb_quota_backendservers_num"),
         (Quota::GroupsPerBackend, "slb_quota_backendserver_attached_num"),
     ],
-    protections: &[(options::DELETE_PROTECTION, "off"), (options::MODIFICATION_PROTECTION, "NonProtection")],
+
     listeners_start_stopped: true,
-    overrides_transport: true,
+
     acl_entries: 300,
-    tags: true,
-    pod_backends: true,
-    mixed_groups: true,
-    weighs_local_nodes: true,
-    reuse_needs_override: true,
-    is_own_node: locate::is_ecs_node,
-    exclusion_labels: &["service.alibabacloud.com/exclude-node", "service.beta.kubernetes.io/exclude-node"],
-    excluded_provider_ids: &["ack-hybrid://"],
     predecessor: Predecessor {
         finalizers: &["service.k8s.alibaba/resources"],
         skip_annotation: Some(options::SKIP_ANNOTATION),
-        id_label: Some("service.k8s.alibaba/loadbalancer-id"),
-        readiness_gate: Some("service.readiness.alibabacloud.com/"),
-        ..Predecessor::NONE
+        ..ack::CAPABILITIES.predecessor
     },
-    ..Capabilities::PLAIN
+    ..ack::CAPABILITIES
 };
 
 struct Slb {
     gateway: Gateway,
     api: Api,
-    ecs: Api,
-    vpc: Api,
-    region: String,
-    vpc_id: String,
+    network: Network,
     vswitches: Vec<String>,
     resource_group: Option<String>,
     owner_tags: owner_tags::OwnerTags,
     summary_reads: Batcher<InstanceId, Instance>,
     listener_reads: Batcher<InstanceId, Vec<wire::Listener>>,
     acl_reads: Batcher<(), Vec<Acl>>,
-    interfaces: LookupCache<PodHost, ServerId>,
+
     pending_billing: billing::Pending,
 }
 
 fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
-    let (gateway, [slb, ecs, vpc]) = (Gateway::connect(&connection)?, api::hosts(&connection.region));
-    let api = |product, public, version, classify: Classify| {
-        gateway.api(product, &regional_host(&connection, product, public), version, classify)
-    };
+    let gateway = Gateway::connect(&connection)?;
+    let host = regional_host(&connection, "slb", api::host(&connection.region));
     Ok(Arc::new(Slb {
-        api: api("slb", slb, "2014-05-15", api::classify)?,
-        ecs: api("ecs", ecs, "2014-05-26", |_| None)?,
-        vpc: api("vpc", vpc, "2016-04-28", |_| None)?,
+        api: gateway.api("slb", &host, "2014-05-15", api::classify)?,
+        network: Network::connect(&gateway, &connection, |_| None)?,
         gateway,
-        vpc_id: connection.required_vpc()?,
         owner_tags: owner_tags::OwnerTags::new(connection.cluster, connection.vendor_cluster_id)?,
-        region: connection.region,
+
         vswitches: connection.subnet_ids,
         resource_group: connection.project,
         summary_reads: Batcher::new(api::IDS_PER_READ),
         listener_reads: Batcher::new(api::IDS_PER_READ),
         acl_reads: Batcher::new(usize::MAX),
-        interfaces: LookupCache::default(),
+
         pending_billing: billing::Pending::default(),
     }))
 }
@@ -111,7 +98,7 @@ fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
 impl Slb {
     /// The start of every request.
     fn params(&self) -> Params {
-        Params::new().set("RegionId", &self.region)
+        self.network.params()
     }
 
     fn about(&self, instance: &InstanceId) -> Params {
@@ -126,7 +113,7 @@ impl Provider for Slb {
     }
 
     async fn check_network(&self) -> CloudResult<()> {
-        self.read_vpc().await
+        self.network.read_vpc().await
     }
 
     async fn list(&self) -> CloudResult<Vec<Instance>> {
@@ -155,13 +142,7 @@ impl Provider for Slb {
         instance_tag: OwnerTag,
         spec: &Spec,
     ) -> CloudResult<Vec<Instance>> {
-        if owner.is_plain_service(instance_tag) {
-            self.vendor_summaries(owner, spec.take_over).await
-        } else if spec.take_over {
-            self.released_summaries(instance_tag).await
-        } else {
-            Ok(Vec::new())
-        }
+        self.earlier_summaries(owner, instance_tag, spec.take_over).await
     }
 
     async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {
@@ -194,7 +175,7 @@ impl Provider for Slb {
     }
 
     async fn locate(&self, hosts: &[Host]) -> CloudResult<Vec<Located>> {
-        self.servers(hosts).await
+        self.network.servers(hosts).await
     }
 
     async fn healthy(

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use async_trait::async_trait;
 use fairlead_cloud_client::wire::{Params, numbered_pages, unreadable};
 use fairlead_model::{
-    Address, CloudError, CloudResult, Fault, Instance, InstanceId, InstanceState, Options, Owner, OwnerTag,
-    Ownership, Reuse, options::Part,
+    Address, CloudError, CloudResult, Fault, Instance, InstanceId, InstanceState, Options, Owner, Ownership,
+    Reuse, options::Part,
 };
 use futures::{FutureExt, future::try_join};
 use serde_json::json;
@@ -14,65 +15,20 @@ use tokio::{sync::Notify, time::sleep};
 use super::{
     Slb,
     api::{DESCRIBE_GROUPS, DESCRIBE_INSTANCES, VPC_DESCRIBE_EIPS},
-    options::{NAME, TABLE},
+    options::TABLE,
     owner_tags, wire,
 };
+use crate::ack::Search;
 
 /// How long the read before a change waits for company.
 pub const BRIEFLY: Duration = Duration::from_millis(30);
 /// No traffic waits for a delete, and deletes come in bursts.
 pub const PATIENTLY: Duration = Duration::from_millis(500);
 
-impl Slb {
-    pub(super) async fn tagged_summaries(&self) -> CloudResult<Vec<Instance>> {
-        let mut summaries =
-            self.summaries_tagged(owner_tags::CLUSTER, &self.owner_tags.cluster.to_string()).await?;
-        summaries.retain(|summary| summary.ownership.cluster() == Some(self.owner_tags.cluster));
-        Ok(summaries)
-    }
-
-    /// An instance of a share group or a pool has none of the vendor's tags, but its name is ours.
-    pub(super) async fn released_summaries(&self, instance_tag: OwnerTag) -> CloudResult<Vec<Instance>> {
-        self.untagged_summaries(&instance_tag.to_string(), &Ownership::Untagged(instance_tag)).await
-    }
-
-    /// The instances with this name and no owner tag, which the name gives to `ownership`.
-    async fn untagged_summaries(&self, name: &str, ownership: &Ownership) -> CloudResult<Vec<Instance>> {
-        let mut summaries = self.summaries(self.params().set("LoadBalancerName", name)).await?;
-        summaries.retain(|summary| {
-            summary.ownership == Ownership::Nobody && summary.options.get(NAME).is_some_and(|it| it == name)
-        });
-        Ok(summaries
-            .into_iter()
-            .map(|summary| Instance { ownership: ownership.clone(), ..summary })
-            .collect())
-    }
-
-    /// Looks as the vendor's controller does: by tag, and then, for a take-over, by the name that
-    /// instances older than the tag have.
-    pub(super) async fn vendor_summaries(
-        &self,
-        owner: &Owner,
-        take_over: bool,
-    ) -> CloudResult<Vec<Instance>> {
-        let name = owner_tags::vendor_name(owner);
-        let vendor = owner_tags::named_by_vendor(&name);
-        let mut summaries = self.summaries_tagged(owner_tags::VENDOR_OWNER, &name).await?;
-        if summaries.is_empty() && take_over {
-            return self.untagged_summaries(&name, &vendor).await;
-        }
-        summaries.retain(|summary| summary.ownership == vendor);
-        Ok(summaries)
-    }
-
-    /// Waits up to `linger` for other reads to share the call with.
-    pub(super) async fn summary(&self, id: &InstanceId, linger: Duration) -> CloudResult<Option<Instance>> {
-        let fetch = |ids: Vec<InstanceId>| async move {
-            let ids: Vec<_> = ids.iter().map(InstanceId::as_str).collect();
-            let summaries = self.summaries(self.params().set("LoadBalancerId", ids.join(","))).await?;
-            Ok(summaries.into_iter().map(|summary| (summary.id.clone(), summary)).collect())
-        };
-        or_alone(self.summary_reads.get_by(sleep(linger), id.clone(), fetch).await, id, fetch).await
+#[async_trait]
+impl Search for Slb {
+    fn owner_tags(&self) -> &owner_tags::OwnerTags {
+        &self.owner_tags
     }
 
     async fn summaries_tagged(&self, key: &str, value: &str) -> CloudResult<Vec<Instance>> {
@@ -83,6 +39,22 @@ impl Slb {
             return Err(unreadable(DESCRIBE_INSTANCES, "an instance that was found by a tag shows none"));
         }
         Ok(items.iter().map(|item| self.to_summary(item)).collect())
+    }
+
+    async fn summaries_named(&self, name: &str) -> CloudResult<Vec<Instance>> {
+        self.summaries(self.params().set("LoadBalancerName", name)).await
+    }
+}
+
+impl Slb {
+    /// Waits up to `linger` for other reads to share the call with.
+    pub(super) async fn summary(&self, id: &InstanceId, linger: Duration) -> CloudResult<Option<Instance>> {
+        let fetch = |ids: Vec<InstanceId>| async move {
+            let ids: Vec<_> = ids.iter().map(InstanceId::as_str).collect();
+            let summaries = self.summaries(self.params().set("LoadBalancerId", ids.join(","))).await?;
+            Ok(summaries.into_iter().map(|summary| (summary.id.clone(), summary)).collect())
+        };
+        or_alone(self.summary_reads.get_by(sleep(linger), id.clone(), fetch).await, id, fetch).await
     }
 
     pub(super) async fn summaries(&self, filter: Params) -> CloudResult<Vec<Instance>> {
@@ -114,11 +86,11 @@ impl Slb {
         tags.retain(|key, _| !owner_tags::is_owner_tag(key));
         let private = field("AddressType").is_some_and(|kind| kind == "intranet");
         let reuse = match field("VpcId") {
-            vpc if !private || vpc.as_ref() == Some(&self.vpc_id) => Reuse::Open,
+            vpc if !private || vpc.as_ref() == Some(&self.network.vpc_id) => Reuse::Open,
             vpc => Reuse::Refused(format!(
                 "it is an intranet instance in {}, and the cluster is in {}",
                 vpc.as_deref().unwrap_or("the classic network"),
-                self.vpc_id
+                self.network.vpc_id
             )),
         };
         let state = match field("LoadBalancerStatus").as_deref() {
@@ -157,7 +129,7 @@ impl Slb {
             let params = self.params().set("AssociatedInstanceType", "SlbInstance");
             let params =
                 params.set("AssociatedInstanceId", instance).set("PageNumber", number).set("PageSize", 50);
-            let page: wire::Eips = self.vpc.call(VPC_DESCRIBE_EIPS, &params).await?;
+            let page: wire::Eips = self.network.vpc.call(VPC_DESCRIBE_EIPS, &params).await?;
             Ok((page.eip_addresses, page.total_count))
         };
         let bound = |eip: wire::Eip| match eip.status.as_str() {

@@ -1,52 +1,15 @@
-//! Our owner tags, and the tags of Alibaba's controller. Their formats can never change.
+//! The names that say whose a listener, a backend group or an ACL is. Their formats can never change.
 
 use std::sync::Arc;
 
-use fairlead_cloud_client::SettingsError;
 use fairlead_model::{Digest, Owner, OwnerTag, Ownership, ServiceName, Tags, VendorTag};
 
-pub const OWNER: &str = "fairlead.dev/owner";
-pub const CLUSTER: &str = "fairlead.dev/cluster";
-/// Its value is the instance's default name.
-pub const VENDOR_OWNER: &str = "kubernetes.do.not.delete";
-/// The API server's instance has it too.
-pub const VENDOR_CLUSTER: &str = "ack.aliyun.com";
-const VENDOR_REUSED: &str = "kubernetes.reused.by.user";
-pub const PROTECTION_REASON: &str = "managed.by.ack";
+pub use crate::ack::tags::*;
 
-const VENDOR_NAME_LENGTH: usize = 32;
 /// Of a backend group's name or a backend's description.
 const LONGEST_NAME: usize = 80;
 
-pub struct OwnerTags {
-    pub cluster: Digest,
-    vendor_cluster: String,
-}
-
 impl OwnerTags {
-    pub fn new(cluster: Digest, vendor_cluster: String) -> Result<Self, SettingsError> {
-        let plain = vendor_cluster.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-        if !plain || !(1..=64).contains(&vendor_cluster.len()) || vendor_cluster.starts_with("aliyun") {
-            let allowed = "must be 1 to 64 letters, digits and ._-, and not begin with aliyun";
-            return Err(SettingsError::new("vendorClusterId", allowed));
-        }
-        Ok(Self { cluster, vendor_cluster })
-    }
-
-    /// Our tags for something that is listed by cluster. None, for an owner that is not us.
-    pub fn listed(&self, ownership: &Ownership) -> Tags {
-        let tags =
-            ownership.text().map(|text| [(OWNER.into(), text), (CLUSTER.into(), self.cluster.to_string())]);
-        tags.into_iter().flatten().collect()
-    }
-
-    /// The tags by which the vendor's controller would find the instance again.
-    pub fn vendor_tags(&self, owner_tag: OwnerTag, owner: &Owner) -> Tags {
-        let tags =
-            [(VENDOR_OWNER.into(), vendor_name(owner)), (VENDOR_CLUSTER.into(), self.vendor_cluster.clone())];
-        tags.into_iter().filter(|_| owner.is_plain_service(owner_tag)).collect()
-    }
-
     /// A listener's description.
     pub fn description(&self, port: impl std::fmt::Display, owner: &Owner) -> String {
         format!("k8s/{port}/{}/{}/{}", owner.name, owner.namespace, self.vendor_cluster)
@@ -84,10 +47,6 @@ impl OwnerTags {
     }
 }
 
-pub fn ours(tags: &Tags) -> Option<Ownership> {
-    Ownership::parse(tags.get(OWNER)?)
-}
-
 /// The Service in a listener's description or a backend group's name.
 pub fn mentioned(text: &str) -> Option<ServiceName> {
     match text.split('/').collect::<Vec<_>>()[..] {
@@ -110,52 +69,8 @@ pub fn owner_tag(owner_tag: OwnerTag) -> Tags {
     Tags::from([(OWNER.into(), owner_tag.to_string())])
 }
 
-pub fn instance_ownership(tags: &Tags) -> Ownership {
-    ours(tags).unwrap_or_else(|| match tags.get(VENDOR_OWNER) {
-        Some(name) => named_by_vendor(name),
-        None if tags.contains_key(VENDOR_CLUSTER) => Ownership::Vendor(VendorTag::Other),
-        None => Ownership::Nobody,
-    })
-}
-
-pub fn named_by_vendor(name: &str) -> Ownership {
-    Ownership::Vendor(name.strip_prefix('a').map_or(VendorTag::Other, |uid| VendorTag::Uid(uid.into())))
-}
-
 pub fn group_label(name: &str) -> &str {
     name.strip_prefix("k8s/").and_then(|rest| rest.split('/').next()).unwrap_or_default()
-}
-
-pub fn vendor_name(owner: &Owner) -> String {
-    std::iter::once('a').chain(owner.uid.chars().filter(|c| *c != '-')).take(VENDOR_NAME_LENGTH).collect()
-}
-
-pub fn is_vendor_name(name: &str) -> bool {
-    name.len() == VENDOR_NAME_LENGTH && name.starts_with('a') && name.chars().all(|c| c.is_ascii_hexdigit())
-}
-
-pub fn default_name(owner_tag: OwnerTag, owner: &Owner) -> String {
-    if owner.is_plain_service(owner_tag) { vendor_name(owner) } else { owner_tag.to_string() }
-}
-
-pub fn is_owner_tag(key: &str) -> bool {
-    [OWNER, CLUSTER, VENDOR_OWNER, VENDOR_CLUSTER, VENDOR_REUSED]
-        .iter()
-        .any(|owner_tag| owner_tag.eq_ignore_ascii_case(key))
-}
-
-/// Why a user's tag cannot be set.
-pub fn tag_flaw(key: &str, value: &str) -> Option<&'static str> {
-    let reserved = |text: &str| {
-        ["aliyun", "acs:"].iter().any(|start| text.starts_with(start))
-            || ["http://", "https://"].iter().any(|url| text.contains(url))
-    };
-    if is_owner_tag(key) {
-        Some("that key is an owner tag")
-    } else {
-        (reserved(key) || reserved(value))
-            .then_some("a key or value cannot begin with aliyun or acs:, or hold a URL")
-    }
 }
 
 #[cfg(test)]

@@ -1,17 +1,15 @@
 //! What must hold between options.
 
 use fairlead_model::{
-    AclKind, BackendMode, Exposure, IpFamily, ListenerTraits, Options, Protocol, Rules, Tags,
-    options::{Role, items},
+    AclKind, BackendMode, Exposure, IpFamily, ListenerTraits, Options, Protocol, Rules, options::Role,
 };
 
-use super::{
-    options::{
-        ACL_STATUS, ACL_TYPE, BANDWIDTH, CHARGE_TYPE, CHECK_FLAG, CHECK_SWITCH, INSTANCE_CHARGE_TYPE, IP,
-        IP_VERSION, NAME, NETWORK_TYPE, PROXY_PROTOCOL, TABLE, VSWITCH,
-    },
-    owner_tags,
+use super::options::{
+    ACL_STATUS, ACL_TYPE, BANDWIDTH, CHARGE_TYPE, CHECK_FLAG, CHECK_SWITCH, INSTANCE_CHARGE_TYPE, IP,
+    IP_VERSION, NETWORK_TYPE, PROXY_PROTOCOL, TABLE, VSWITCH,
 };
+use crate::ack;
+pub use crate::ack::is;
 
 pub fn listener_traits(protocol: Protocol, options: &Options) -> ListenerTraits {
     let check = if protocol.is_l7() { CHECK_FLAG } else { CHECK_SWITCH };
@@ -24,15 +22,10 @@ pub fn listener_traits(protocol: Protocol, options: &Options) -> ListenerTraits 
     }
 }
 
-pub fn is(options: &Options, name: &str, value: &str) -> bool {
-    options.get(name).is_some_and(|actual| actual == value)
-}
-
 pub fn check(rules: &mut Rules<'_>) {
     network(rules);
     billing(rules);
-    name(rules);
-    tags(rules);
+    ack::check(rules);
     backends(rules);
     source_ranges(rules);
 }
@@ -79,50 +72,14 @@ pub fn needs_pay_by_spec() -> String {
     format!("\"paybybandwidth\" needs {} to be PayBySpec", TABLE.key(INSTANCE_CHARGE_TYPE))
 }
 
-/// A take-over finds old, untagged instances by name, so a guest must not plant such a name.
-fn name(rules: &mut Rules<'_>) {
-    let spec = rules.spec();
-    let planted = spec.options.get(NAME).filter(|name| owner_tags::is_vendor_name(name));
-    if let Some(name) = planted.filter(|_| spec.instance.id.is_some()) {
-        let message =
-            format!("{name:?} would tag an existing instance as made for a Service; use another name");
-        rules.refuse(NAME, message);
-    }
-}
-
-/// Unlike the core's form, this one allows a key with no `=`.
-fn tags(rules: &mut Rules<'_>) {
-    let Some((list, annotation)) = rules.role(Role::Tags) else { return };
-    let mut tags = Tags::new();
-    for item in items(list) {
-        let (key, value) = item.split_once('=').unwrap_or((item, ""));
-        let (key, value) = (key.trim(), value.trim());
-        if let Some(flaw) = owner_tags::tag_flaw(key, value) {
-            rules.refuse(annotation, format!("{item:?} is not allowed: {flaw}"));
-        } else if tags.insert(key.to_owned(), value.to_owned()).is_some_and(|earlier| earlier != value) {
-            rules.refuse(annotation, format!("{key:?} has two values; allowed: each key once"));
-        }
-    }
-    rules.spec_mut().tags = tags;
-}
-
 fn backends(rules: &mut Rules<'_>) {
     let spec = rules.spec();
     let nodes = spec.backends.mode == BackendMode::Nodes;
-    let counts_pods = nodes && spec.backends.local;
-    let joins = spec.listeners.iter().any(|listener| listener.join_group.is_some());
+
     if let Some(("ipv6", key)) = rules.role(Role::BackendFamily)
         && (nodes || !is(&spec.options, IP_VERSION, "ipv6"))
     {
         rules.refuse(key, format!("\"ipv6\" needs pod backends, and {} to be ipv6", TABLE.key(IP_VERSION)));
-    }
-    if let Some((_, key)) = rules.role(Role::TotalWeight).filter(|_| !joins) {
-        rules.spec_mut().backends.weights.total = None;
-        rules.warn(key, format!("has no effect without {}", TABLE.key("vgroup-port")));
-    }
-    if let Some((_, key)) = rules.role(Role::Weight).filter(|_| counts_pods) {
-        rules.spec_mut().backends.weights.each = None;
-        rules.warn(key, "has no effect under externalTrafficPolicy Local, where pods are counted");
     }
 }
 

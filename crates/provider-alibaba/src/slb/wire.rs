@@ -197,32 +197,6 @@ pub struct AclEntry {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub struct Interfaces {
-    #[serde(default, deserialize_with = "optional")]
-    pub network_interface_sets: Vec<Interface>,
-    #[serde(default, deserialize_with = "loose")]
-    pub next_token: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Interface {
-    #[serde(rename = "NetworkInterfaceId")]
-    pub id: ServerId,
-    #[serde(default, deserialize_with = "optional")]
-    pub private_ip_sets: Vec<InterfaceAddress>,
-    #[serde(default, deserialize_with = "optional")]
-    pub ipv6_sets: Vec<InterfaceAddress>,
-}
-
-#[derive(Deserialize)]
-pub struct InterfaceAddress {
-    #[serde(rename = "PrivateIpAddress", alias = "Ipv6Address")]
-    pub ip: IpAddr,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
 pub struct Eips {
     #[serde(default, deserialize_with = "optional")]
     pub eip_addresses: Vec<Eip>,
@@ -254,10 +228,4 @@ mod tests {
             assert!(from_value::<Groups>(json!({"VServerGroups": list})).is_err());
         }
     }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Vpc {
-    pub vpc_id: Option<String>,
 }

@@ -42,6 +42,10 @@ pub fn stand_in(binding: &Value, services: &[Object], site: &Site) -> Option<Obj
     ] {
         annotations.put(key, value.clone());
     }
+    let ingress: Vec<_> = match &status["hostname"] {
+        Value::Null => status["addresses"].items().iter().map(|ip| json!({"ip": ip})).collect(),
+        hostname => vec![json!({"hostname": hostname})],
+    };
     let mut metadata = binding["metadata"].clone();
     metadata["name"] = format!("{}.binding", binding.name()).into();
     metadata["annotations"] = annotations;
@@ -55,7 +59,7 @@ pub fn stand_in(binding: &Value, services: &[Object], site: &Site) -> Option<Obj
         },
         "status": {
             "conditions": status["conditions"].items().iter().map(qualified).collect::<Vec<_>>(),
-            "loadBalancer": {"ingress": status["addresses"].items().iter().map(|ip| json!({"ip": ip})).collect::<Vec<_>>()},
+            "loadBalancer": {"ingress": ingress},
         },
     })))
 }

@@ -69,6 +69,9 @@ impl Ledger {
                 require!(kept, HandsOff, "the user's group {} on {id} was changed", group.id);
             }
         }
+        for group in &self.foreign.loose_groups {
+            require!(self.cloud.loose_groups.contains(group), HandsOff, "the user's group {} was changed", group.id);
+        }
         for (left, _) in &self.unmarked {
             let now = self.cloud.instance(&left.id).map(outline);
             require!(

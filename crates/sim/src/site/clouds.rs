@@ -15,7 +15,8 @@ macro_rules! on_clouds {
     (@cloud elb) => { fairlead_emulator::Cloud::AlibabaElb };
     (@cloud clb) => { fairlead_emulator::Cloud::VolcengineClb };
     (@cloud blb) => { fairlead_emulator::Cloud::BaiduBlb };
-    (@all $mode:ident $story:ident) => { $crate::on_clouds!(@$mode $story [slb, elb, clb, blb]); };
+    (@cloud nlb) => { fairlead_emulator::Cloud::AlibabaNlb };
+    (@all $mode:ident $story:ident) => { $crate::on_clouds!(@$mode $story [slb, elb, clb, blb, nlb]); };
     (@async $story:ident [$($cloud:ident),+]) => {
         mod $story {$(
             #[tokio::test(start_paused = true)]
@@ -44,6 +45,7 @@ impl Site {
             Cloud::AlibabaElb => &ELB,
             Cloud::VolcengineClb => &CLB,
             Cloud::BaiduBlb => &BLB,
+Cloud::AlibabaNlb => &NLB,
         }
     }
 }
@@ -57,6 +59,7 @@ const SLB: Site = Site {
     region: "cn-hangzhou",
     vpc: "vpc-slb",
     subnet: "vsw-slb",
+    second_subnet: None,
     prefix: ALIBABA,
     node_identity: |server| json!({"spec": {"providerID": format!("cn-hangzhou.{server}")}}),
     reuse_annotations: &[(
@@ -74,6 +77,19 @@ const SLB: Site = Site {
     gaps: Gaps { on_retarget: false, on_edit: None },
 };
 
+const NLB: Site = Site {
+    cloud: Cloud::AlibabaNlb,
+    provider: "nlb",
+    provider_type: "alibaba-nlb",
+    vpc: "vpc-nlb",
+    subnet: "vsw-nlb",
+    second_subnet: Some("vsw-nlb-b"),
+    schedulers: ["rr", "Wrr"],
+    sparse_replies: Switch::NlbSparseReplies,
+    has_http: false,
+    ..SLB
+};
+
 const ELB: Site = Site {
     cloud: Cloud::AlibabaElb,
     provider: "elb",
@@ -81,6 +97,7 @@ const ELB: Site = Site {
     region: "cn-chengdu-telecom-3",
     vpc: "n-elb",
     subnet: "vsw-elb",
+    second_subnet: None,
     prefix: ALIBABA,
     node_identity: |server| json!({"metadata": {"labels": {"alibabacloud.com/ens-instance-id": server}}}),
     reuse_annotations: &[
@@ -105,6 +122,7 @@ const CLB: Site = Site {
     region: "cn-beijing",
     vpc: "vpc-clb",
     subnet: "subnet-clb",
+    second_subnet: None,
     prefix: "service.beta.kubernetes.io/volcengine-loadbalancer-",
     node_identity: |server| json!({"spec": {"providerID": format!("volcengine://{server}")}}),
     reuse_annotations: &[],
@@ -126,6 +144,7 @@ const BLB: Site = Site {
     region: "bj",
     vpc: "vpc-blb",
     subnet: "sbn-blb",
+    second_subnet: None,
     prefix: "service.beta.kubernetes.io/cce-load-balancer-",
     node_identity: |server| json!({"spec": {"providerID": format!("cce://{server}")}}),
     reuse_annotations: &[],

@@ -15,6 +15,8 @@ pub struct Site {
     pub region: &'static str,
     pub vpc: &'static str,
     pub subnet: &'static str,
+/// In another zone, where an instance needs two.
+pub second_subnet: Option<&'static str>,
     /// What the vendor's annotation keys begin with.
     pub prefix: &'static str,
     /// The part of a Node that tells which of the cloud's servers it is.
@@ -27,7 +29,8 @@ pub struct Site {
     pub schedulers: [&'static str; 2],
     /// Makes the emulator leave out of its replies all that it may.
     pub sparse_replies: Switch,
-    pub has_acls: bool,
+    /// Or security groups, which do the same.
+pub has_acls: bool,
     /// The annotation `protocol-port` can make an HTTP listener.
     pub has_http: bool,
     pub has_tags: bool,
@@ -59,7 +62,8 @@ impl Site {
     }
 
     pub fn network(&self) -> Vpc {
-        Vpc::new(self.vpc, self.region).with_subnet(self.subnet)
+        let network = Vpc::new(self.vpc, self.region).with_subnet(self.subnet);
+self.second_subnet.into_iter().fold(network, |network, id| network.with_subnet_in(id, 'b'))
     }
 
     pub fn provider_spec(&self) -> Value {
@@ -74,7 +78,8 @@ impl Site {
             spec["region"] = "cn-hangzhou".into();
             spec["classes"] = json!(["alibabacloud.com/elb"]);
         } else {
-            spec["network"] = json!({"vpcId": self.vpc, "subnetIds": [self.subnet]});
+            let subnets: Vec<_> = [self.subnet].into_iter().chain(self.second_subnet).collect();
+spec["network"] = json!({"vpcId": self.vpc, "subnetIds": subnets});
         }
         spec
     }

@@ -20,8 +20,7 @@ use futures::FutureExt;
 use nodes::Network;
 use parking_lot::Mutex;
 pub use pods::Pod;
-pub(crate) use reads::addresses;
-pub use reads::{Bookmark, Report};
+pub use reads::{Bookmark, Report, addresses};
 use serde_json::{Value, json};
 use tokio::{
     task::JoinHandle,

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use fairlead_emulator::{
     Call, Snapshot,
-    snapshot::{Instance, Listener},
+    snapshot::{Instance, Listener, resolve},
 };
 use serde_json::Value;
 
@@ -199,7 +199,8 @@ impl World {
     }
 }
 
-pub(crate) fn addresses(service: &Value) -> Vec<IpAddr> {
+/// Those in the status of a Service or a PoolService. A host name stands for the address of its first zone.
+pub fn addresses(service: &Value) -> Vec<IpAddr> {
     let ingress = service["status"]["loadBalancer"]["ingress"].items();
-    ingress.iter().filter_map(|entry| entry["ip"].text().parse().ok()).collect()
+    ingress.iter().filter_map(|entry| entry["ip"].text().parse().ok().or_else(|| resolve(entry["hostname"].text()))).collect()
 }

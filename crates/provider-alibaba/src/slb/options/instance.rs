@@ -4,7 +4,7 @@ use fairlead_model::options::{Kind, Role, Row};
 
 use super::{
     BANDWIDTH, CHARGE_TYPE, DELETE_PROTECTION, INSTANCE_CHARGE_TYPE, IP, IP_VERSION, MODIFICATION_PROTECTION,
-    NAME, NETWORK_TYPE, RESOURCE_GROUP, SPEC, VSWITCH,
+    NAME, NETWORK_TYPE, SPEC, VSWITCH,
 };
 
 const INSTANCE_NAME: Kind = Kind::text(
@@ -29,14 +29,9 @@ const TAG: Kind = Kind::text(
 const TAGS: Kind = Kind::List { of: &TAG, max: 16 };
 
 pub const ROWS: &[Row] = &[
-    Row::core("id", Role::InstanceId, Kind::ID, "An existing instance to use. It is never deleted.").immutable(),
     Row::instance(NAME, INSTANCE_NAME, "The instance's name. Unset: `a` and the first 31 digits of the Service's UID.")
         .default("")
         .field("LoadBalancerName"),
-    Row::core("address-type", Role::Exposure, Kind::Choice(&["internet", "intranet"]), "Whether the address is on the internet or in the VPC.")
-        .meaning(&[("internet", "public"), ("intranet", "private")])
-        .default("internet")
-        .immutable(),
     Row::instance(VSWITCH, Kind::ID, "The vSwitch of an intranet instance. Unset: the first of the provider's subnets that has room.")
         .field("VSwitchId")
         .immutable(),
@@ -52,9 +47,6 @@ pub const ROWS: &[Row] = &[
         .immutable(),
     Row::instance("master-zoneid", Kind::ID, "The primary zone.").field("MasterZoneId").immutable(),
     Row::instance("slave-zoneid", Kind::ID, "The standby zone.").field("SlaveZoneId").immutable(),
-    Row::instance(RESOURCE_GROUP, Kind::ID, "The resource group that the instance is created in. Unset: the provider's project.")
-        .field("ResourceGroupId")
-        .immutable(),
     Row::instance(INSTANCE_CHARGE_TYPE, Kind::Choice(&["PayByCLCU", "PayBySpec"]), "Billing by use or by size. PayBySpec is off sale since June 2025: the cloud may refuse it for a new instance, and an instance that leaves it cannot go back.")
         .default("PayByCLCU")
         .keep_on_removal()
@@ -76,8 +68,4 @@ pub const ROWS: &[Row] = &[
         .default("ConsoleProtection")
         .field("ModificationProtectionStatus"),
     Row::core("additional-resource-tags", Role::Tags, TAGS, "Tags for the instance. Those that others added are left alone."),
-    Row::core("preserve-lb-on-delete", Role::DeletionPolicy, Kind::BOOL, "Keep the instance and its address, without the Service's listeners and groups, when the Service goes.")
-        .synonyms(&[("on", "true"), ("yes", "true"), ("off", "false"), ("no", "false")])
-        .meaning(&[("true", "retain"), ("false", "delete")])
-        .default("false"),
 ];

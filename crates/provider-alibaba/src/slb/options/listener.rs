@@ -9,6 +9,7 @@ use super::{
     ACL_ID, ACL_STATUS, ACL_TYPE, BACKEND_ADDRESS, BACKEND_PORT, CERTIFICATE, CHECK_DOMAIN, CHECK_FLAG,
     CHECK_PORT, CHECK_SWITCH, DOMAINS, DRAIN, PROXY_PROTOCOL,
 };
+use crate::ack::options::{PRESET_TLS_POLICIES, TLS_POLICIES};
 
 const ALL: &[Protocol] = Protocol::L4_AND_L7;
 const L4: &[Protocol] = Protocol::L4;
@@ -20,19 +21,6 @@ const ON: &[&str] = &["on"];
 
 const COOKIE: Kind = Kind::text("[A-Za-z0-9_.-]{1,200}", "1 to 200 letters, digits and _.-");
 const DOMAIN: Kind = Kind::text(r"(\*\.)?[A-Za-z0-9][A-Za-z0-9.-]{0,252}", "a domain name, perhaps after *.");
-const TLS_POLICIES: Kind = Kind::text(
-    "tls_cipher_policy_1_(0|1|2|2_strict|2_strict_with_1_3)|tls-[A-Za-z0-9]{1,64}",
-    "tls_cipher_policy_ and 1_0, 1_1, 1_2, 1_2_strict or 1_2_strict_with_1_3, or the ID of a custom policy, tls-...",
-);
-/// Each stands for itself, so that letter case is forgiven as in any choice of words.
-const PRESET_TLS_POLICIES: &[(&str, &str)] = &[
-    ("tls_cipher_policy_1_0", "tls_cipher_policy_1_0"),
-    ("tls_cipher_policy_1_1", "tls_cipher_policy_1_1"),
-    ("tls_cipher_policy_1_2", "tls_cipher_policy_1_2"),
-    ("tls_cipher_policy_1_2_strict", "tls_cipher_policy_1_2_strict"),
-    ("tls_cipher_policy_1_2_strict_with_1_3", "tls_cipher_policy_1_2_strict_with_1_3"),
-];
-
 const fn scheduler(on: &'static [Protocol], choices: &'static [&'static str]) -> Row {
     Row::listener("scheduler", on, Kind::Choice(choices), "How a backend is picked. Weights count under wrr and wlc. By its API reference, the cloud refuses a later change to or from a hash (sch, tch, qch), which shows as CloudRefused.")
         .default("rr")

@@ -6,6 +6,9 @@ mod service;
 
 use fairlead_model::options::Table;
 
+use crate::ack;
+pub use crate::ack::options::{DELETE_PROTECTION, MODIFICATION_PROTECTION, NAME, RESOURCE_GROUP};
+
 // The options that code refers to.
 pub const ACL_ID: &str = "acl-id";
 pub const ACL_STATUS: &str = "acl-status";
@@ -17,18 +20,14 @@ pub const CHECK_DOMAIN: &str = "health-check-domain";
 pub const CHECK_FLAG: &str = "health-check-flag";
 pub const CHECK_PORT: &str = "health-check-connect-port";
 pub const CHECK_SWITCH: &str = "health-check-switch";
-pub const DELETE_PROTECTION: &str = "delete-protection";
 pub const DOMAINS: &str = "domain-extensions";
 pub const DRAIN: &str = "connection-drain";
 pub const SKIP_ANNOTATION: &str = "service.beta.kubernetes.io/class";
 pub const INSTANCE_CHARGE_TYPE: &str = "instance-charge-type";
 pub const IP: &str = "ip";
 pub const IP_VERSION: &str = "ip-version";
-pub const MODIFICATION_PROTECTION: &str = "modification-protection";
-pub const NAME: &str = "name";
 pub const NETWORK_TYPE: &str = "network-type";
 pub const PROXY_PROTOCOL: &str = "proxy-protocol";
-pub const RESOURCE_GROUP: &str = "resource-group-id";
 pub const SPEC: &str = "spec";
 pub const VSWITCH: &str = "vswitch-id";
 
@@ -38,11 +37,9 @@ pub const BACKEND_PORT: &str = "-520";
 pub const BACKEND_ADDRESS: &str = "$_ip";
 
 pub const TABLE: Table = Table {
-    prefixes: &[
-        "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-",
-        "service.beta.kubernetes.io/alicloud-loadbalancer-",
-    ],
+    prefixes: ack::options::PREFIXES,
     rows: fairlead_model::join_rows![
+        ack::options::ROWS,
         instance::ROWS,
         listener::ROWS,
         listener::HEALTH_CHECKS,

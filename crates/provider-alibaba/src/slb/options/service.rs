@@ -4,33 +4,38 @@ use fairlead_model::options::{Kind, Role, Row};
 
 use super::SKIP_ANNOTATION;
 
-const ON_MEANS_TRUE: &[(&str, &str)] = &[("on", "true"), ("off", "false")];
-
 pub const ROWS: &[Row] = &[
-    Row::core("force-override-listeners", Role::ForceOverride, Kind::BOOL, "Manage listeners on an existing instance. Otherwise only groups are made, for your own listeners to use.")
-        .default("false"),
-    Row::core("protocol-port", Role::Protocols, Kind::PROTOCOL_PORTS, "Listener protocols, as https:443,http:80. A change replaces the listener."),
-    Row::core("forward-port", Role::Redirects, Kind::map(&Kind::PORT, ':', &Kind::PORT), "Redirects from HTTP to HTTPS ports, as 80:443. No listener option applies to a redirect."),
-    Row::core("external-ip-type", Role::PublishedAddresses, Kind::Choice(&["eip"]), "Publish the EIPs that are bound to the instance, if it has any.")
-        .meaning(&[("eip", "bound")]),
+    Row::core(
+        "protocol-port",
+        Role::Protocols,
+        Kind::PROTOCOL_PORTS,
+        "Listener protocols, as https:443,http:80. A change replaces the listener.",
+    ),
+    Row::core(
+        "forward-port",
+        Role::Redirects,
+        Kind::map(&Kind::PORT, ':', &Kind::PORT),
+        "Redirects from HTTP to HTTPS ports, as 80:443. No listener option applies to a redirect.",
+    ),
+    Row::core(
+        "external-ip-type",
+        Role::PublishedAddresses,
+        Kind::Choice(&["eip"]),
+        "Publish the EIPs that are bound to the instance, if it has any.",
+    )
+    .meaning(&[("eip", "bound")]),
     Row::core("hostname", Role::Hostname, Kind::NAME, "A host name to publish in place of any address."),
-    Row::core("service.beta.kubernetes.io/backend-type", Role::Backends, Kind::Choice(&["ecs", "eni"]), "With eni, traffic goes straight to pods, which need VPC addresses (Terway).")
-        .meaning(&[("ecs", "nodes"), ("eni", "pods")])
-        .default("ecs"),
-    Row::core("backend-label", Role::NodeLabels, Kind::LABELS, "Use only nodes that have all these labels."),
-    Row::core("remove-unscheduled-backend", Role::RemoveCordoned, Kind::SWITCH, "Leave out cordoned nodes.")
-        .meaning(ON_MEANS_TRUE)
-        .default("off"),
-    Row::core("backend-ip-version", Role::BackendFamily, Kind::Choice(&["ipv4", "ipv6"]), "Which address of a pod is registered. IPv6 needs pod backends and an IPv6 instance.")
-        .default("ipv4"),
-    Row::core("vgroup-port", Role::JoinGroups, Kind::GROUP_PORTS, "Groups of the existing instance to join, as group:port. Their other backends are left alone."),
-    Row::core("weight", Role::TotalWeight, Kind::WEIGHT, "A weight to divide among the Service's backends. It needs vgroup-port."),
-    Row::core("default-weight", Role::Weight, Kind::WEIGHT, "The weight of each backend. Under Local, a node's weight is its number of pods instead.")
-        .default("100"),
-    Row::core("ignore-weight-update", Role::FreezeWeights, Kind::SWITCH, "Leave a backend's weight alone once it is registered.")
-        .meaning(ON_MEANS_TRUE)
-        .default("off"),
-    Row::bookkeeping(SKIP_ANNOTATION, "Keeps Alibaba's controller away from the Service. A take-over sets it."),
+    Row::core(
+        "backend-ip-version",
+        Role::BackendFamily,
+        Kind::Choice(&["ipv4", "ipv6"]),
+        "Which address of a pod is registered. IPv6 needs pod backends and an IPv6 instance.",
+    )
+    .default("ipv4"),
+    Row::bookkeeping(
+        SKIP_ANNOTATION,
+        "Keeps Alibaba's controller away from the Service. A take-over sets it.",
+    ),
 ];
 
 const NLB: &str = "it is for NLB";

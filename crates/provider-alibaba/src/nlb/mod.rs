@@ -1,0 +1,185 @@
+//! Network Load Balancer. Its backend groups belong to the region, and most of its writes are jobs.
+
+mod api;
+mod apply;
+mod backends;
+mod groups;
+mod instance;
+mod jobs;
+mod listeners;
+mod names;
+mod observe;
+mod options;
+mod rules;
+mod security_groups;
+mod wire;
+mod zones;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use fairlead_cloud_client::{Batcher, Connection, Driver, SettingsError, wire::Params};
+use fairlead_model::{
+    AccountId, Backend, BackendGroup, Capabilities, CloudResult, Effect, GroupId, Host, Instance, InstanceId,
+    Layout, Listener, Located, Observed, Owner, OwnerTag, Predecessor, Provider, Quota, Registration,
+    SecurityGroup, Spec, Step, Sweep,
+};
+
+use crate::{
+    ack::{self, Search, tags::OwnerTags},
+    gateway::{Api, Gateway, regional_host},
+    network::Network,
+};
+
+pub const NLB: Driver =
+    Driver { capabilities: &CAPABILITIES, hosts: &["nlb", "ecs", "vpc", "sts", "metadata"], connect };
+
+static CAPABILITIES: Capabilities = Capabilities {
+    name: "alibaba-nlb",
+    classes: &["alibabacloud.com/nlb"],
+    table: options::TABLE,
+    rules: rules::check,
+    listener_traits: rules::listener_traits,
+    layout: Layout { regional_groups: true, ..Layout::PLAIN },
+    batch: 200,
+    quota_names: &[
+        (Quota::Instances, "nlb_quota_loadbalancers_num"),
+        (Quota::ListenersPerInstance, "nlb_quota_loadbalancer_listeners_num"),
+        (Quota::BackendsPerInstance, "nlb_quota_loadbalancer_noeci_servers_num"),
+    ],
+    // With the two rules that drop everyone else, a port's rules then fit into one call.
+    acl_entries: security_groups::RULES_PER_CALL - 2,
+    filters_by_security_group: true,
+    predecessor: Predecessor { finalizers: &["service.k8s.alibaba/nlb"], ..ack::CAPABILITIES.predecessor },
+    ..ack::CAPABILITIES
+};
+
+struct Nlb {
+    gateway: Gateway,
+    api: Api,
+    network: Network,
+    vswitches: Vec<String>,
+    resource_group: Option<String>,
+    owner_tags: OwnerTags,
+    /// Those that the provider's vSwitches give, once they have been looked up.
+    default_zones: tokio::sync::Mutex<Option<String>>,
+    summary_reads: Batcher<InstanceId, Instance>,
+    listener_reads: Batcher<InstanceId, Vec<wire::Listener>>,
+    group_reads: Batcher<GroupId, wire::Group>,
+    job_reads: Batcher<String, String>,
+    security_group_reads: Batcher<(), Vec<wire::SecurityGroup>>,
+}
+
+fn connect(connection: Connection) -> Result<Arc<dyn Provider>, SettingsError> {
+    let gateway = Gateway::connect(&connection)?;
+    let host = regional_host(&connection, "nlb", format!("nlb.{}.aliyuncs.com", connection.region));
+    Ok(Arc::new(Nlb {
+        api: gateway.api("nlb", &host, "2022-04-30", api::classify)?,
+        network: Network::connect(&gateway, &connection, api::classify_ecs)?,
+        gateway,
+        owner_tags: OwnerTags::new(connection.cluster, connection.vendor_cluster_id)?,
+        vswitches: connection.subnet_ids,
+        resource_group: connection.project,
+        default_zones: tokio::sync::Mutex::default(),
+        summary_reads: Batcher::new(api::IDS_PER_READ),
+        listener_reads: Batcher::new(api::IDS_PER_READ),
+        group_reads: Batcher::new(api::IDS_PER_READ),
+        job_reads: Batcher::new(api::IDS_PER_READ),
+        security_group_reads: Batcher::new(usize::MAX),
+    }))
+}
+
+impl Nlb {
+    /// The start of every request.
+    fn params(&self) -> Params {
+        self.network.params()
+    }
+
+    fn about(&self, instance: &InstanceId) -> Params {
+        self.params().set("LoadBalancerId", instance)
+    }
+}
+
+#[async_trait]
+impl Provider for Nlb {
+    async fn account(&self) -> CloudResult<AccountId> {
+        self.gateway.account().await
+    }
+
+    async fn check_network(&self) -> CloudResult<()> {
+        self.network.read_vpc().await
+    }
+
+    async fn list(&self) -> CloudResult<Vec<Instance>> {
+        self.tagged_summaries().await
+    }
+
+    async fn sweep(&self) -> CloudResult<Sweep> {
+        Ok(Sweep {
+            instances: self.summaries(self.params()).await?,
+            security_groups: self.all_security_groups().await?,
+            loose_groups: self.unused_groups().await?,
+            ..Sweep::default()
+        })
+    }
+
+    async fn find(&self, id: &InstanceId) -> CloudResult<Option<Instance>> {
+        self.summary(id).await
+    }
+
+    async fn predecessors(
+        &self,
+        owner: &Owner,
+        instance_tag: OwnerTag,
+        spec: &Spec,
+    ) -> CloudResult<Vec<Instance>> {
+        self.earlier_summaries(owner, instance_tag, spec.take_over).await
+    }
+
+    async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {
+        self.whole(summary, owners).await
+    }
+
+    async fn regional_groups(&self, owner: &Owner, known: &Observed) -> CloudResult<Vec<BackendGroup>> {
+        self.other_groups_of(owner, known).await
+    }
+
+    async fn find_unused_group(&self, id: &GroupId) -> CloudResult<Option<BackendGroup>> {
+        self.unused_group(id).await
+    }
+
+    async fn backends(
+        &self,
+        _: &Instance,
+        group: &BackendGroup,
+    ) -> CloudResult<BTreeMap<Backend, Registration>> {
+        self.backends_of(group).await
+    }
+
+    async fn security_groups(
+        &self,
+        instance_tags: &[OwnerTag],
+        instance: Option<&Instance>,
+    ) -> CloudResult<Vec<SecurityGroup>> {
+        self.security_groups_of(instance_tags, instance).await
+    }
+
+    async fn locate(&self, hosts: &[Host]) -> CloudResult<Vec<Located>> {
+        self.network.servers(hosts).await
+    }
+
+    async fn healthy(
+        &self,
+        instance: &Instance,
+        listener: &Listener,
+    ) -> CloudResult<Option<BTreeSet<Backend>>> {
+        self.healthy_backends(instance, listener).await
+    }
+
+    async fn apply(&self, step: &Step, observed: &Observed) -> CloudResult<Effect> {
+        self.take(step, observed).await
+    }
+}
