@@ -1,5 +1,5 @@
-# What `cargo xtask demo` applies. Its cluster has nodes in four clouds, with a provider and a NodePool
-# for each: slb, elb, clb and blb. With `Local`, each instance gets only the nodes that run the pods.
+# What `cargo xtask demo` applies. Its cluster has nodes for five cloud products, with a provider and a NodePool
+# for each: slb, elb, clb, blb and nlb. With `Local`, each instance gets only the nodes that run the pods.
 
 # An Alibaba SLB of its own, for TCP and UDP.
 apiVersion: v1
@@ -16,6 +16,20 @@ spec:
   ports:
     - {name: http, port: 8080}
     - {name: dns, port: 5353, protocol: UDP}
+---
+# An Alibaba NLB, which has a host name, and an address in each of two zones.
+apiVersion: v1
+kind: Service
+metadata:
+  name: game
+  labels: {example: demo}
+spec:
+  type: LoadBalancer
+  loadBalancerClass: fairlead.dev/nlb
+  externalTrafficPolicy: Local
+  ports:
+    - {name: lobby, port: 8080}
+    - {name: play, port: 7777, protocol: UDP}
 ---
 # Two Services on one Volcengine CLB.
 apiVersion: v1
@@ -66,7 +80,7 @@ spec:
   loadBalancerClass: alibabacloud.com/elb
   ports: [{name: http, port: 8080}]
 ---
-# One Service on all four clouds: each pool names its provider.
+# One Service on all five products: each pool names its provider.
 apiVersion: v1
 kind: Service
 metadata:

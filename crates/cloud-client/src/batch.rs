@@ -50,7 +50,8 @@ impl<K: Ord + Clone, V: Clone> Batcher<K, V> {
         F: Future<Output = CloudResult<BTreeMap<K, V>>>,
     {
         let fetch = |keys| Box::pin(fetch(keys));
-match self.get(key.clone(), &fetch).await { Err(error) if error.fault.is_definite() => Ok(fetch(vec![key.clone()]).await?.remove(&key)),
+        match self.get(key.clone(), &fetch).await {
+            Err(error) if error.fault.is_definite() => Ok(fetch(vec![key.clone()]).await?.remove(&key)),
             answer => answer,
         }
     }

@@ -12,11 +12,12 @@ pub enum Cloud {
     AlibabaElb,
     VolcengineClb,
     BaiduBlb,
-AlibabaNlb,
+    AlibabaNlb,
 }
 
 impl Cloud {
-    pub const ALL: [Self; 5] = [Self::AlibabaSlb, Self::AlibabaElb, Self::VolcengineClb, Self::BaiduBlb, Self::AlibabaNlb];
+    pub const ALL: [Self; 5] =
+        [Self::AlibabaSlb, Self::AlibabaElb, Self::VolcengineClb, Self::BaiduBlb, Self::AlibabaNlb];
 }
 
 /// Each recognises only its own vendor's requests, so the order does not matter.

@@ -126,7 +126,7 @@ impl<P: Product> Hosted for ByAccount<P> {
         snapshot.instances.extend(product.instance_ids().iter().filter_map(|id| product.instance(id, view)));
         snapshot.eips.extend(product.eips(view));
         snapshot.acls.extend(product.acls(view));
-snapshot.loose_groups.extend(product.loose_groups());
+        snapshot.loose_groups.extend(product.loose_groups());
     }
 
     fn dump(&self) -> serde_json::Result<Value> {

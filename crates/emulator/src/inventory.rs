@@ -14,8 +14,8 @@ pub struct Inventory {
     pub pod_enis: Vec<PodEni>,
     pub certificates: Vec<Certificate>,
     pub bandwidth_packages: Vec<BandwidthPackage>,
-/// The IDs of the EIPs that a zone of an NLB may be given.
-pub spare_eips: Vec<String>,
+    /// The IDs of the EIPs that a zone of an NLB may be given.
+    pub spare_eips: Vec<String>,
 }
 
 impl Inventory {

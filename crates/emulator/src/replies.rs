@@ -128,7 +128,17 @@ fn thin_out(reply: &mut Value, lists: EmptyLists) {
 }
 
 fn lower_choice(name: &str, field: &mut Value) {
-    const CHOICES: [&str; 9] = ["AddressType", "Ipv6AddressType", "Scheduler", "HealthCheckType", "HttpCheckMethod", "ServerGroupType", "Status", "Policy", "IpProtocol"];
+    const CHOICES: [&str; 9] = [
+        "AddressType",
+        "Ipv6AddressType",
+        "Scheduler",
+        "HealthCheckType",
+        "HttpCheckMethod",
+        "ServerGroupType",
+        "Status",
+        "Policy",
+        "IpProtocol",
+    ];
     if let Some(text) = field.as_str().filter(|_| CHOICES.contains(&name)) {
         *field = text.to_lowercase().into();
     }

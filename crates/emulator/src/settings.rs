@@ -33,8 +33,8 @@ pub struct Settings {
     #[serde(deserialize_with = "milliseconds")]
     pub max_key_lifetime: Duration,
     pub switches: BTreeSet<Switch>,
-/// The actions whose jobs are accepted and then change nothing.
-pub doomed_jobs: BTreeMap<String, JobEnd>,
+    /// The actions whose jobs are accepted and then change nothing.
+    pub doomed_jobs: BTreeMap<String, JobEnd>,
     /// If there are any, requests to other hosts are lost, as in a VPC with no way to the internet.
     pub reachable_hosts: BTreeSet<String>,
     /// The keys may create only in this project or resource group.
@@ -61,7 +61,8 @@ impl Default for Settings {
             settle: Duration::from_millis(40),
             visibility_lag: Duration::ZERO,
             max_key_lifetime: Duration::from_hours(12),
-            switches: BTreeSet::new(), doomed_jobs: BTreeMap::new(),
+            switches: BTreeSet::new(),
+            doomed_jobs: BTreeMap::new(),
             reachable_hosts: BTreeSet::new(),
             project: None,
             data_plane: true,
@@ -101,7 +102,7 @@ pub enum Quota {
     Instances,
     ListenersPerInstance,
     GroupsPerInstance,
-GroupsPerRegion,
+    GroupsPerRegion,
     BackendsPerInstance,
     AttachmentsPerServer,
     TagsPerResource,

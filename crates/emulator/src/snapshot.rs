@@ -17,9 +17,9 @@ pub struct Snapshot {
     pub instances: Vec<Instance>,
     pub eips: Vec<Eip>,
     /// Security groups too.
-pub acls: Vec<Acl>,
-/// The regional groups that no listener uses.
-pub loose_groups: Vec<Group>,
+    pub acls: Vec<Acl>,
+    /// The regional groups that no listener uses.
+    pub loose_groups: Vec<Group>,
 }
 
 /// Stands in for DNS. The host name of an NLB begins with its ID, which here spells the address that its first
@@ -31,7 +31,10 @@ pub fn resolve(hostname: &str) -> Option<IpAddr> {
 
 impl Snapshot {
     pub fn is_empty(&self) -> bool {
-        self.instances.is_empty() && self.eips.is_empty() && self.acls.is_empty() && self.loose_groups.is_empty()
+        self.instances.is_empty()
+            && self.eips.is_empty()
+            && self.acls.is_empty()
+            && self.loose_groups.is_empty()
     }
 
     pub fn instance(&self, id: &str) -> Option<&Instance> {
@@ -56,13 +59,13 @@ pub struct Instance {
     /// Its own, or that of the EIP bound to it.
     pub public_address: Option<IpAddr>,
     /// Where it has several zones, the two above are those of the first, and these are all the rest.
-pub more_addresses: Vec<IpAddr>,
-/// Whether its running listeners carry traffic.
+    pub more_addresses: Vec<IpAddr>,
+    /// Whether its running listeners carry traffic.
     pub serving: bool,
     pub attributes: Fields,
     pub listeners: Vec<Listener>,
     /// Of regional groups, those that its listeners use. Where backends hang on the instance itself,
-/// they form one group with the instance's ID.
+    /// they form one group with the instance's ID.
     pub groups: Vec<Group>,
 }
 

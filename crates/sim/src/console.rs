@@ -50,8 +50,12 @@ impl Console<'_> {
             VolcengineClb => (format!("RegionId={region} SubnetId={subnet} Type=private"), "LoadBalancerId"),
             BaiduBlb => (format!("vpcId={vpc} subnetId={subnet}"), "blbId"),
             AlibabaNlb => {
-                let zone = |n, letter, id| format!("ZoneMappings.{n}.ZoneId={region}-{letter} ZoneMappings.{n}.VSwitchId={id}");
-                let zones = [zone(1, 'a', *subnet), zone(2, 'b', self.site.second_subnet.unwrap_or_default())].join(" ");
+                let zone = |n, letter, id| {
+                    format!("ZoneMappings.{n}.ZoneId={region}-{letter} ZoneMappings.{n}.VSwitchId={id}")
+                };
+                let zones =
+                    [zone(1, 'a', *subnet), zone(2, 'b', self.site.second_subnet.unwrap_or_default())]
+                        .join(" ");
                 (format!("AddressType=Intranet VpcId={vpc} {zones}"), "LoadbalancerId")
             }
         };
@@ -84,9 +88,13 @@ impl Console<'_> {
             }
             AlibabaNlb => {
                 let listener = format!("LoadBalancerId={instance} ListenerProtocol=TCP ListenerPort={port}");
-                self.call("CreateListener", &format!("{listener} ServerGroupId={}", self.create_regional_group()?))
+                self.call(
+                    "CreateListener",
+                    &format!("{listener} ServerGroupId={}", self.create_regional_group()?),
+                )
             }
-            BaiduBlb => self.call( "CreateAppTCPListener",
+            BaiduBlb => self.call(
+                "CreateAppTCPListener",
                 &format!("blbId={instance} listenerPort={port} scheduler=RoundRobin"),
             ),
         }
@@ -95,7 +103,11 @@ impl Console<'_> {
 
     /// An empty TCP group of NLB that bears no owner tag. Returns its ID.
     pub fn create_regional_group(&self) -> Done<String> {
-        self.make("CreateServerGroup", &format!("ServerGroupName=by-hand VpcId={}", self.site.vpc), "ServerGroupId")
+        self.make(
+            "CreateServerGroup",
+            &format!("ServerGroupName=by-hand VpcId={}", self.site.vpc),
+            "ServerGroupId",
+        )
     }
 
     /// A group that bears no owner tag, with one server. Where backends hang on the instance, it joins those.
@@ -119,10 +131,15 @@ impl Console<'_> {
                 self.call("CreateServerGroup", &format!("LoadBalancerId={instance} {member}"))
             }
             AlibabaNlb => {
-                let member = format!("Servers.1.ServerType=Ecs Servers.1.ServerId={id} Servers.1.Port={port}");
-                self.call("AddServersToServerGroup", &format!("ServerGroupId={} {member}", self.create_regional_group()?))
+                let member =
+                    format!("Servers.1.ServerType=Ecs Servers.1.ServerId={id} Servers.1.Port={port}");
+                self.call(
+                    "AddServersToServerGroup",
+                    &format!("ServerGroupId={} {member}", self.create_regional_group()?),
+                )
             }
-            BaiduBlb => { let member = format!("backendServerList.1.instanceId={id} backendServerList.1.weight=100");
+            BaiduBlb => {
+                let member = format!("backendServerList.1.instanceId={id} backendServerList.1.weight=100");
                 self.call("CreateAppServerGroup", &format!("blbId={instance} {member}"))
             }
         }
@@ -141,8 +158,11 @@ impl Console<'_> {
             VolcengineClb => {
                 self.call("DeleteListener", &format!("ListenerId={}", self.clb_listener(id, listener)?))
             }
-            AlibabaNlb => self.call("DeleteListener", &format!("ListenerId={}", self.nlb_listener(id, listener)?)),
-            BaiduBlb => { let kind = protocol.to_uppercase();
+            AlibabaNlb => {
+                self.call("DeleteListener", &format!("ListenerId={}", self.nlb_listener(id, listener)?))
+            }
+            BaiduBlb => {
+                let kind = protocol.to_uppercase();
                 self.call(
                     "DeleteAppListeners",
                     &format!("blbId={id} portTypeList.1.port={port} portTypeList.1.type={kind}"),
@@ -169,9 +189,15 @@ impl Console<'_> {
     pub fn nlb_listener(&self, instance: &str, listener: &Listener) -> Done<String> {
         let reply = self.call("ListListeners", &format!("LoadBalancerIds.1={instance} MaxResults=100"))?;
         let is_it = |found: &&Value| {
-            found["ListenerPort"] == listener.port && found["ListenerProtocol"] == listener.attributes["ListenerProtocol"]
+            found["ListenerPort"] == listener.port
+                && found["ListenerProtocol"] == listener.attributes["ListenerProtocol"]
         };
-        Ok(reply["Listeners"].items().iter().find(is_it).map_or("", |found| found["ListenerId"].text()).to_owned())
+        Ok(reply["Listeners"]
+            .items()
+            .iter()
+            .find(is_it)
+            .map_or("", |found| found["ListenerId"].text())
+            .to_owned())
     }
 
     /// Takes the listener's first backend out of its group.
@@ -205,7 +231,8 @@ impl Console<'_> {
             }
             AlibabaNlb => {
                 let kind = if is_node { "Ecs" } else { "Eni" };
-                let member = format!("Servers.1.ServerType={kind} Servers.1.ServerId={server} Servers.1.Port={port}");
+                let member =
+                    format!("Servers.1.ServerType={kind} Servers.1.ServerId={server} Servers.1.Port={port}");
                 self.call("RemoveServersFromServerGroup", &format!("ServerGroupId={group} {member}"))
             }
             BaiduBlb if is_node => {
@@ -236,8 +263,12 @@ impl Console<'_> {
                     "UntagResources",
                     &format!("ResourceType=instance ResourceId.1={id} TagKey.1={key}"),
                 ),
-                AlibabaNlb => self.call("UntagResources", &format!("ResourceType=loadbalancer ResourceId.1={id} TagKey.1={key}")),
-VolcengineClb => self .call("UntagResources", &format!("ResourceType=CLB ResourceIds.1={id} TagKeys.1={key}")),
+                AlibabaNlb => self.call(
+                    "UntagResources",
+                    &format!("ResourceType=loadbalancer ResourceId.1={id} TagKey.1={key}"),
+                ),
+                VolcengineClb => self
+                    .call("UntagResources", &format!("ResourceType=CLB ResourceIds.1={id} TagKeys.1={key}")),
                 BaiduBlb => {
                     let untag = |service| {
                         let resource = format!(
@@ -266,7 +297,10 @@ VolcengineClb => self .call("UntagResources", &format!("ResourceType=CLB Resourc
                 self.call("DeleteLoadBalancer", &format!("LoadBalancerId={id}"))
             }
             AlibabaNlb => {
-                self.call("UpdateLoadBalancerProtection", &format!("LoadBalancerId={id} DeletionProtectionEnabled=false"))?;
+                self.call(
+                    "UpdateLoadBalancerProtection",
+                    &format!("LoadBalancerId={id} DeletionProtectionEnabled=false"),
+                )?;
                 self.call("DeleteLoadBalancer", &format!("LoadBalancerId={id}"))
             }
             AlibabaElb | VolcengineClb => self.call("DeleteLoadBalancer", &format!("LoadBalancerId={id}")),

@@ -29,7 +29,7 @@ pub use service::Service;
 pub use site::Site;
 pub use wiring::{Harm, Moment, Trap};
 pub use workload::Workload;
-pub use world::{addresses, Bookmark, Pod, Report, Setup, World};
+pub use world::{Bookmark, Pod, Report, Setup, World, addresses};
 
 /// The operator's namespace.
 pub const NAMESPACE: &str = "fairlead-system";

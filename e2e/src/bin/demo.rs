@@ -5,12 +5,13 @@ use std::{fs, net::SocketAddr};
 use anyhow::{Result, ensure};
 use fairlead_e2e::{Testbed, eventually, repository, traffic};
 use fairlead_emulator::{Cloud, Settings};
-use fairlead_sim::{Json, Site};
+use fairlead_sim::{Site, addresses};
 
 /// The Services of the example, each with the node that runs its pod.
-const SERVICES: [(&str, &str); 6] = [
+const SERVICES: [(&str, &str); 7] = [
     ("web", "slb-1"),
-    ("shop", "clb-1"),
+    ("game", "nlb-1"),
+("shop", "clb-1"),
     ("blog", "clb-2"),
     ("api", "blb-1"),
     ("edge", "elb-1"),
@@ -48,8 +49,9 @@ async fn main() -> Result<()> {
         request_through(&bed, service).await?;
     }
     request(back_door).await?;
-    let dns = SocketAddr::new(bed.until_ready("web").await?.ip(), 5353);
-    println!("a datagram to {dns}: {}", eventually("UDP is answered", || traffic::ping(dns)).await?);
+    for (service, port) in [("web", 5353), ("game", 7777)] {
+let address = SocketAddr::new(bed.until_ready(service).await?.ip(), port);
+println!("a datagram to {address}: {}", eventually("UDP is answered", || traffic::ping(address)).await?); }
 
     println!("\nThe pod of web moves to another node.");
     bed.set_pods("web", &[("web-pod", "slb-2")]).await?;
@@ -93,11 +95,7 @@ async fn main() -> Result<()> {
 
 async fn request_through(bed: &Testbed, name: &str) -> Result<()> {
     let service = bed.object("service", name).await?;
-    for ingress in service["status"]["loadBalancer"]["ingress"].items() {
-        let address: SocketAddr =
-            format!("{}:{}", ingress["ip"].text(), service["spec"]["ports"][0]["port"]).parse()?;
-        request(address).await?;
-    }
+    for ip in addresses(&service) { request(format!("{ip}:{}", service["spec"]["ports"][0]["port"]).parse()?).await?; }
     Ok(())
 }
 

@@ -1,13 +1,10 @@
 //! What a user would look at, and wait for.
 
-use std::{
-    net::{IpAddr, SocketAddr},
-    time::Duration,
-};
+use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use fairlead_emulator::Snapshot;
-use fairlead_sim::{Json, READY};
+use fairlead_sim::{Json, READY, addresses};
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -41,7 +38,7 @@ impl Testbed {
     pub async fn until_ready(&self, service: &str) -> Result<SocketAddr> {
         self.until_reason("service", service, "Ready").await?;
         let service = self.object("service", service).await?;
-        let ip: IpAddr = service["status"]["loadBalancer"]["ingress"][0]["ip"].text().parse()?;
+        let ip = *addresses(&service).first().context("the Service shows no address")?;
         Ok(SocketAddr::new(ip, service["spec"]["ports"][0]["port"].as_u64().unwrap_or_default().try_into()?))
     }
 

@@ -13,7 +13,7 @@ use futures::future::try_join_all;
 use serde_json::json;
 
 /// For each cloud a provider, and a pool of its name with the nodes `<name>-1` and `<name>-2`.
-async fn four_clouds() -> Result<Testbed> {
+async fn all_clouds() -> Result<Testbed> {
     let bed = Testbed::empty(Settings::default()).await?;
     for cloud in Cloud::ALL {
         let name = Site::of(cloud).provider;
@@ -25,13 +25,13 @@ async fn four_clouds() -> Result<Testbed> {
 
 #[tokio::test]
 async fn one_operator_carries_traffic_on_every_cloud() -> Result<()> {
-    let bed = four_clouds().await?;
+    let bed = all_clouds().await?;
     let _operator = bed.operator(&[]).await?;
     let own = |cloud| Testbed::service(cloud, Site::of(cloud).provider).tcp(8080).udp(5353).local();
     bed.apply_all(Cloud::ALL.map(own)).await?;
     bed.play_kube_proxy().await?;
     try_join_all(Cloud::ALL.map(|cloud| follow_pods(&bed, cloud))).await?;
-    bed.kubectl("delete services slb elb clb blb").await?;
+    bed.kubectl("delete services slb elb clb blb nlb").await?;
     assert!(bed.cloud.snapshot().is_empty());
     Ok(())
 }
@@ -57,7 +57,7 @@ async fn follow_pods(bed: &Testbed, cloud: Cloud) -> Result<()> {
 
 #[tokio::test]
 async fn twenty_services_share_one_instance_and_nineteen_leave_unnoticed() -> Result<()> {
-    let bed = four_clouds().await?;
+    let bed = all_clouds().await?;
     let _operator = bed.operator(&[]).await?;
     let clouds = [AlibabaSlb, VolcengineClb, BaiduBlb];
     let member = |cloud, number: u16| {
@@ -91,7 +91,7 @@ async fn twenty_services_share_one_instance_and_nineteen_leave_unnoticed() -> Re
 
 #[tokio::test]
 async fn one_service_spans_four_clouds_and_outlives_its_pool_objects() -> Result<()> {
-    let bed = four_clouds().await?;
+    let bed = all_clouds().await?;
     let _operator = bed.operator(&[]).await?;
     bed.kubectl("create namespace shop").await?;
     let service = Testbed::service(AlibabaSlb, "shop/web").tcp(8080).class("fairlead.dev/pools");
@@ -102,7 +102,7 @@ async fn one_service_spans_four_clouds_and_outlives_its_pool_objects() -> Result
         4
     );
     let mut addresses = Vec::new();
-    for cloud in Cloud::ALL {
+    for cloud in [AlibabaSlb, Cloud::AlibabaElb, VolcengineClb, BaiduBlb] {
         let pool = Site::of(cloud).provider;
         let status = bed.object("ps", &format!("shop/web-{pool}")).await?["status"].take();
         let address = SocketAddr::new(status["loadBalancer"]["ingress"][0]["ip"].text().parse()?, 8080);

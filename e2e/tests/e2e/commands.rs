@@ -259,7 +259,7 @@ async fn orphans_are_listed_and_deleted_one_by_one() -> Result<()> {
     let inherited = inherited.and_then(|line| line.split('\t').next()).context("no orphan has an heir")?;
     fairlead(&bed, &format!("orphans --delete {inherited}"), &[]).await?.fails(&["fairlead.dev/take-over"]);
     bed.kubectl("delete service slb").await?;
-    assert_eq!((listed.lines().count(), bed.take_writes()), (4, vec![]), "{listed}");
+    assert_eq!((listed.lines().count(), bed.take_writes()), (Cloud::ALL.len(), vec![]), "{listed}");
     for instance in bed.cloud.snapshot().instances.iter().filter(|instance| instance.id != kept) {
         let address = instance.public_address.context("each is public")?;
         assert!(listed.contains(&format!("\t{address}")), "{address} is not in {listed}");

@@ -46,7 +46,7 @@ impl Balancer {
             description: self.attributes.text("desc").to_owned(),
             tags: self.tags.current().clone(),
             private_address: Some(self.address),
-more_addresses: Vec::new(),
+            more_addresses: Vec::new(),
             public_address,
             serving: self.status.at(view.now) != Status::Creating
                 && self.status.finally() == Status::Available,

@@ -61,7 +61,7 @@ impl Elb {
             description: String::new(),
             tags: Fields::new(),
             private_address: Some(self.address),
-more_addresses: Vec::new(),
+            more_addresses: Vec::new(),
             public_address,
             serving: state == ElbState::Active,
             attributes: attributes.0,

@@ -70,9 +70,13 @@ pub(crate) trait Product: Default + Serialize + DeserializeOwned + Send + 'stati
         Vec::new()
     }
 
-    fn acls(&self, _view: &View) -> Vec<snapshot::Acl> { Vec::new() }
+    fn acls(&self, _view: &View) -> Vec<snapshot::Acl> {
+        Vec::new()
+    }
 
-fn loose_groups(&self) -> Vec<snapshot::Group> { Vec::new() }
+    fn loose_groups(&self) -> Vec<snapshot::Group> {
+        Vec::new()
+    }
 }
 
 /// Actions under one API version or service name. Several entries may share a name.

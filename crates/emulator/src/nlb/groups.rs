@@ -56,13 +56,24 @@ const CHOICES: &[(&str, &[&str])] = &[
 ];
 
 pub(super) const ACTIONS: &[Action<Nlb>] = &[
-    Action::write("CreateServerGroup", "ClientToken Tag.N.Key Tag.N.Value HealthCheckConfig.HealthCheckHttpCode.N", |nlb: &mut Nlb, params, cx| {
-        nlb.once(params, cx, |nlb, cx| create(nlb, params, cx))
-    })
+    Action::write(
+        "CreateServerGroup",
+        "ClientToken Tag.N.Key Tag.N.Value HealthCheckConfig.HealthCheckHttpCode.N",
+        |nlb: &mut Nlb, params, cx| nlb.once(params, cx, |nlb, cx| create(nlb, params, cx)),
+    )
     .with(&[FIXED, EDITABLE]),
-    Action::write("UpdateServerGroupAttribute", "ServerGroupId HealthCheckConfig.HealthCheckHttpCode.N", update).with(&[EDITABLE]),
+    Action::write(
+        "UpdateServerGroupAttribute",
+        "ServerGroupId HealthCheckConfig.HealthCheckHttpCode.N",
+        update,
+    )
+    .with(&[EDITABLE]),
     Action::write("DeleteServerGroup", "ServerGroupId", delete),
-    Action::read("ListServerGroups", "ServerGroupIds.N ServerGroupNames.N VpcId Tag.N.Key Tag.N.Value MaxResults NextToken", list),
+    Action::read(
+        "ListServerGroups",
+        "ServerGroupIds.N ServerGroupNames.N VpcId Tag.N.Key Tag.N.Value MaxResults NextToken",
+        list,
+    ),
 ];
 
 fn create(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
@@ -72,7 +83,8 @@ fn create(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     configure(&mut attributes, params)?;
     if attributes.get("PreserveClientIpEnabled").is_none() {
         let can = attributes.is("ServerGroupType", "Instance") && !attributes.is("Protocol", "TCPSSL");
-        attributes.set("PreserveClientIpEnabled", (can && !cx.is_on(Switch::NlbClientIpStartsOff)).to_string());
+        attributes
+            .set("PreserveClientIpEnabled", (can && !cx.is_on(Switch::NlbClientIpStartsOff)).to_string());
     }
     if cx.exceeds(Quota::GroupsPerRegion, 3000, nlb.groups.len() + 1) {
         return Err(over_quota("nlb_quota_servergroups_num"));
@@ -81,7 +93,10 @@ fn create(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     nlb.job("CreateServerGroup", cx, |nlb, until, cx| {
         let (id, hidden_until) = (cx.new_id("sgp-"), cx.after(cx.settings.visibility_lag));
         let progress = Progress::new("Creating", until);
-        nlb.groups.insert(id.clone(), Group { id: id.clone(), attributes, members: Vec::new(), tags, progress, hidden_until });
+        nlb.groups.insert(
+            id.clone(),
+            Group { id: id.clone(), attributes, members: Vec::new(), tags, progress, hidden_until },
+        );
         cx.changed(&id);
         Ok(json!({"ServerGroupId": id}))
     })
@@ -96,18 +111,27 @@ fn configure(attributes: &mut Attributes, params: &Params) -> Result<()> {
     let codes = params.list("HealthCheckConfig.HealthCheckHttpCode", 4)?.join(",");
     if !codes.is_empty() {
         let rule = Rule::SomeOf(&["http_2xx", "http_3xx", "http_4xx", "http_5xx"]);
-        rule.allows(&codes).then(|| attributes.set(HTTP_CODES, &codes)).ok_or_else(|| params.invalid("HealthCheckHttpCode", rule))?;
+        rule.allows(&codes)
+            .then(|| attributes.set(HTTP_CODES, &codes))
+            .ok_or_else(|| params.invalid("HealthCheckHttpCode", rule))?;
     }
     let is = |field, value| attributes.is(field, value);
     let seconds = |field: &str| attributes.parsed::<u32>(&format!("HealthCheck.{field}")).unwrap_or_default();
-    let intervals = if is("HealthCheck.HealthCheckType", "UDP") { seconds("HealthCheckConnectTimeout")..=300 } else { 1..=50 };
+    let intervals = if is("HealthCheck.HealthCheckType", "UDP") {
+        seconds("HealthCheckConnectTimeout")..=300
+    } else {
+        1..=50
+    };
     let code = if !intervals.contains(&seconds("HealthCheckInterval")) {
         "IllegalParam.HealthCheckInterval"
     } else if is("Scheduler", "qch") && !is("Protocol", "UDP") {
         "IllegalParam.Scheduler"
     } else if is("ServerGroupType", "Ip") && is("PreserveClientIpEnabled", "true") {
         "IllegalParam.PreserveClientIpSwitch"
-    } else if is("AnyPortEnabled", "true") && is("HealthCheck.HealthCheckEnabled", "true") && seconds("HealthCheckConnectPort") == 0 {
+    } else if is("AnyPortEnabled", "true")
+        && is("HealthCheck.HealthCheckEnabled", "true")
+        && seconds("HealthCheckConnectPort") == 0
+    {
         "IllegalParam.AnyPortServerGroupConflictWithHealthCheckConfig"
     } else {
         return Ok(());
@@ -139,7 +163,8 @@ fn delete(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
 }
 
 fn list(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
-    let (ids, names, wanted) = (params.list("ServerGroupIds", 20)?, params.list("ServerGroupNames", 20)?, tags::read(params)?);
+    let (ids, names, wanted) =
+        (params.list("ServerGroupIds", 20)?, params.list("ServerGroupNames", 20)?, tags::read(params)?);
     let matching = nlb.groups.values().filter(|it| {
         (ids.contains(&it.id.as_str()) || (ids.is_empty() && !cx.is_before(it.hidden_until)))
             && listed(&names, it.attributes.text("ServerGroupName"))
@@ -154,9 +179,12 @@ fn to_json(nlb: &Nlb, group: &Group, cx: &Context) -> Value {
     let mut settings = nested(&group.attributes, &[FIXED, EDITABLE]);
     settings["HealthCheck"]["HealthCheckHttpCode"] = array(group.attributes.text(HTTP_CODES).split(','));
     let shown = group.tags.clone().into_iter().take(10).collect();
-    merge(settings, json!({
-        "ServerGroupId": group.id, "ServerGroupStatus": group.progress.status("Available", cx),
-        "ServerCount": group.members.len(), "RelatedLoadBalancerIds": nlb.users_of(&group.id),
-        "Tags": tags::to_json(&shown, "Key", "Value"),
-    }))
+    merge(
+        settings,
+        json!({
+            "ServerGroupId": group.id, "ServerGroupStatus": group.progress.status("Available", cx),
+            "ServerCount": group.members.len(), "RelatedLoadBalancerIds": nlb.users_of(&group.id),
+            "Tags": tags::to_json(&shown, "Key", "Value"),
+        }),
+    )
 }

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::state::{Instance, Progress};
 use super::zones::{self, ADDRESS_TYPES, Zone};
 use super::{NAME, Nlb, choice, listed, nested, not_found, over_quota, page, refused, tags};
+use crate::Quota;
 use crate::kit::wire::{array, merge};
 use crate::kit::{Action, Attribute, Attributes, Context, Deadline, Params, Reply, Result, Rule, Tables};
-use crate::Quota;
 
 const PROTECTION: Rule = Rule::OneOf(&["ConsoleProtection", "NonProtection"]);
 
@@ -25,14 +25,19 @@ const AT_CREATION: &[Attribute] = &[
     Attribute::new("ModificationProtectionConfig.Status", PROTECTION).or("NonProtection"),
     Attribute::new("ModificationProtectionConfig.Reason", NAME),
 ];
-const EDITABLE: &[Attribute] = &[Attribute::new("LoadBalancerName", NAME), Attribute::new("CrossZoneEnabled", Rule::Bool)];
+const EDITABLE: &[Attribute] =
+    &[Attribute::new("LoadBalancerName", NAME), Attribute::new("CrossZoneEnabled", Rule::Bool)];
 const PROTECTIONS: &[Attribute] = &[
     Attribute::new("DeletionProtectionConfig.Enabled", Rule::Bool).sent_as("DeletionProtectionEnabled"),
     Attribute::new("DeletionProtectionConfig.Reason", NAME).sent_as("DeletionProtectionReason"),
     Attribute::new("ModificationProtectionConfig.Status", PROTECTION).sent_as("ModificationProtectionStatus"),
     Attribute::new("ModificationProtectionConfig.Reason", NAME).sent_as("ModificationProtectionReason"),
 ];
-const SHOWN: Tables = &[AT_CREATION, EDITABLE, &[Attribute::new("RegionId", Rule::Any), Attribute::new("Ipv6AddressType", Rule::Any)]];
+const SHOWN: Tables = &[
+    AT_CREATION,
+    EDITABLE,
+    &[Attribute::new("RegionId", Rule::Any), Attribute::new("Ipv6AddressType", Rule::Any)],
+];
 
 pub(super) const ACTIONS: &[Action<Nlb>] = &[
     Action::write(
@@ -74,7 +79,13 @@ impl Instance {
 
 impl Nlb {
     /// A job that edits the instance that `LoadBalancerId` names.
-    pub(super) fn configure(&mut self, action: &str, params: &Params, cx: &mut Context, edit: impl FnOnce(&mut Instance, &mut Context) -> Result<()>) -> Reply {
+    pub(super) fn configure(
+        &mut self,
+        action: &str,
+        params: &Params,
+        cx: &mut Context,
+        edit: impl FnOnce(&mut Instance, &mut Context) -> Result<()>,
+    ) -> Reply {
         self.job(action, cx, |nlb, until, cx| {
             let instance = nlb.idle_instance(params.required("LoadBalancerId")?, cx)?;
             edit(instance, cx)?;
@@ -113,7 +124,9 @@ fn create(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     instance.zones = zones::read(nlb, &instance, params, cx)?;
     // `snapshot::resolve` reads the address back from the ID.
     instance.id = match instance.zones.first().map(|zone| zone.public.unwrap_or(zone.private)) {
-        Some(IpAddr::V4(ip)) if !nlb.instances.contains_key(&format!("nlb-{:08x}", ip.to_bits())) => format!("nlb-{:08x}", ip.to_bits()),
+        Some(IpAddr::V4(ip)) if !nlb.instances.contains_key(&format!("nlb-{:08x}", ip.to_bits())) => {
+            format!("nlb-{:08x}", ip.to_bits())
+        }
         _ => return Err(refused("ResourceInUse.IP", "The address is in use.")),
     };
     cx.changed(&instance.id);
@@ -123,7 +136,11 @@ fn create(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
 }
 
 fn list(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
-    let (ids, names, vpcs) = (params.list("LoadBalancerIds", 20)?, params.list("LoadBalancerNames", 20)?, params.list("VpcIds", 10)?);
+    let (ids, names, vpcs) = (
+        params.list("LoadBalancerIds", 20)?,
+        params.list("LoadBalancerNames", 20)?,
+        params.list("VpcIds", 10)?,
+    );
     let wanted = tags::read(params)?;
     let matching = nlb.instances.values().filter(|it| {
         !cx.is_before(it.hidden_until)
@@ -133,7 +150,9 @@ fn list(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
             && listed(&vpcs, it.attributes.text("VpcId"))
             && tags::fit(&wanted, &it.tags, cx)
     });
-    page(params, "LoadBalancers", 100, matching, |it| merge(it.to_json(cx), json!({"Tags": tags::to_json(&it.tags, "Key", "Value")})))
+    page(params, "LoadBalancers", 100, matching, |it| {
+        merge(it.to_json(cx), json!({"Tags": tags::to_json(&it.tags, "Key", "Value")}))
+    })
 }
 
 fn update(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
@@ -161,13 +180,19 @@ fn expose_ipv6(nlb: &mut Nlb, address_type: &str, params: &Params, cx: &Context)
 
 fn check_package(params: &Params, cx: &Context) -> Result<()> {
     let is_known = |id| cx.inventory.bandwidth_packages.iter().any(|package| package.id == id);
-    if params.get("BandwidthPackageId").is_none_or(is_known) { Ok(()) } else { Err(not_found("BandwidthPackage")) }
+    if params.get("BandwidthPackageId").is_none_or(is_known) {
+        Ok(())
+    } else {
+        Err(not_found("BandwidthPackage"))
+    }
 }
 
 fn attach_package(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     check_package(params, cx)?;
     nlb.configure("AttachCommonBandwidthPackageToLoadBalancer", params, cx, |instance, _| {
-        if instance.attributes.get("BandwidthPackageId").is_some() || instance.attributes.is("AddressType", "Intranet") {
+        if instance.attributes.get("BandwidthPackageId").is_some()
+            || instance.attributes.is("AddressType", "Intranet")
+        {
             return Err(params.invalid("LoadBalancerId", "an internet instance with no package"));
         }
         instance.attributes.set("BandwidthPackageId", params.required("BandwidthPackageId")?);
@@ -191,7 +216,10 @@ fn delete(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     nlb.job("DeleteLoadBalancer", cx, |nlb, until, cx| {
         let instance = nlb.idle_instance(id, cx)?;
         if instance.attributes.is("DeletionProtectionConfig.Enabled", "true") {
-            return Err(refused("OperationDenied.DeletionProtectionEnabled", "The instance has deletion protection."));
+            return Err(refused(
+                "OperationDenied.DeletionProtectionEnabled",
+                "The instance has deletion protection.",
+            ));
         }
         instance.progress = Progress::new("Deleting", until);
         for listener in nlb.listeners.values_mut().filter(|listener| listener.instance_id == id) {

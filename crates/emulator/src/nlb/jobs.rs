@@ -39,8 +39,14 @@ impl Job {
 
 impl Nlb {
     /// Runs a write as a job. `work` gets the time at which that ends.
-    pub(super) fn job(&mut self, action: &str, cx: &mut Context, work: impl FnOnce(&mut Self, Deadline, &mut Context) -> Reply) -> Reply {
-        let until = cx.after(if action == "DeleteLoadBalancer" { cx.settings.settle } else { cx.settings.busy });
+    pub(super) fn job(
+        &mut self,
+        action: &str,
+        cx: &mut Context,
+        work: impl FnOnce(&mut Self, Deadline, &mut Context) -> Reply,
+    ) -> Reply {
+        let until =
+            cx.after(if action == "DeleteLoadBalancer" { cx.settings.settle } else { cx.settings.busy });
         let doom = cx.settings.doomed_jobs.get(action).copied().filter(|_| !cx.is_console());
         let reply = match (doom, action) {
             (None, _) => work(self, until, cx)?,
@@ -54,11 +60,18 @@ impl Nlb {
     }
 
     /// A token gives its first reply again, even when what that made is gone.
-    pub(super) fn once(&mut self, params: &Params, cx: &mut Context, work: impl FnOnce(&mut Self, &mut Context) -> Reply) -> Reply {
+    pub(super) fn once(
+        &mut self,
+        params: &Params,
+        cx: &mut Context,
+        work: impl FnOnce(&mut Self, &mut Context) -> Reply,
+    ) -> Reply {
         let token = params.checked("ClientToken", Text::any(1, 64).rule())?;
         let reply: Value = match self.tokens.replay(token, params, cx.now) {
             Replay::Same(reply) => return Ok(reply),
-            Replay::Mismatch => return Err(refused("IdempotenceSignatureMismatch", "The token came with other parameters.")),
+            Replay::Mismatch => {
+                return Err(refused("IdempotenceSignatureMismatch", "The token came with other parameters."));
+            }
             Replay::Fresh => work(self, cx)?,
         };
         let life = Duration::from_mins(if cx.is_on(Switch::NlbShortLivedTokens) { 1 } else { 24 * 60 });

@@ -6,9 +6,11 @@ use serde_json::{Map, Value, json};
 
 use super::state::{Listener, Member, Progress};
 use super::{DESCRIPTION, Nlb, choice, kept, listed, nested, not_found, over_quota, page, refused, tags};
-use crate::kit::wire::{array, flatten, merge};
-use crate::kit::{Action, Attribute, Attributes, Context, Deadline, Health, Params, Product, Reply, Result, Rule};
 use crate::Quota;
+use crate::kit::wire::{array, flatten, merge};
+use crate::kit::{
+    Action, Attribute, Attributes, Context, Deadline, Health, Params, Product, Reply, Result, Rule,
+};
 
 const COMMON: &[Attribute] = &[
     Attribute::new("ServerGroupId", Rule::Any).required(),
@@ -26,9 +28,15 @@ const TLS: &[Attribute] = &[
 ];
 /// They come as one JSON text.
 const PROXY_HEADER: &[Attribute] = &[
-    Attribute::new("ProxyProtocolV2Config.Ppv2VpcIdEnabled", Rule::Bool).sent_as("Ppv2VpcIdEnabled").or("false"),
-    Attribute::new("ProxyProtocolV2Config.Ppv2PrivateLinkEpIdEnabled", Rule::Bool).sent_as("Ppv2PrivateLinkEpIdEnabled").or("false"),
-    Attribute::new("ProxyProtocolV2Config.Ppv2PrivateLinkEpsIdEnabled", Rule::Bool).sent_as("Ppv2PrivateLinkEpsIdEnabled").or("false"),
+    Attribute::new("ProxyProtocolV2Config.Ppv2VpcIdEnabled", Rule::Bool)
+        .sent_as("Ppv2VpcIdEnabled")
+        .or("false"),
+    Attribute::new("ProxyProtocolV2Config.Ppv2PrivateLinkEpIdEnabled", Rule::Bool)
+        .sent_as("Ppv2PrivateLinkEpIdEnabled")
+        .or("false"),
+    Attribute::new("ProxyProtocolV2Config.Ppv2PrivateLinkEpsIdEnabled", Rule::Bool)
+        .sent_as("Ppv2PrivateLinkEpsIdEnabled")
+        .or("false"),
 ];
 
 pub(super) const ACTIONS: &[Action<Nlb>] = &[
@@ -62,7 +70,10 @@ impl Listener {
             "CertificateIds": ids("CertificateIds"), "CaCertificateIds": ids("CaCertificateIds"),
         });
         if self.is_range() {
-            more = merge(more, json!({"StartPort": self.ports.0.to_string(), "EndPort": self.ports.1.to_string()}));
+            more = merge(
+                more,
+                json!({"StartPort": self.ports.0.to_string(), "EndPort": self.ports.1.to_string()}),
+            );
         }
         merge(nested(&self.attributes, &[COMMON, TLS, PROXY_HEADER]), more)
     }
@@ -70,7 +81,14 @@ impl Listener {
 
 impl Nlb {
     /// A job that edits the listener that `ListenerId` names. It shows the state `meanwhile` until that ends.
-    pub(super) fn edit_listener(&mut self, action: &str, meanwhile: &str, params: &Params, cx: &mut Context, edit: impl FnOnce(&Self, &mut Listener, &Context) -> Result<()>) -> Reply {
+    pub(super) fn edit_listener(
+        &mut self,
+        action: &str,
+        meanwhile: &str,
+        params: &Params,
+        cx: &mut Context,
+        edit: impl FnOnce(&Self, &mut Listener, &Context) -> Result<()>,
+    ) -> Reply {
         self.job(action, cx, |nlb, until, cx| {
             let mut listener = nlb.find_listener(params)?.clone();
             nlb.idle_instance(&listener.instance_id, cx)?;
@@ -80,7 +98,13 @@ impl Nlb {
         })
     }
 
-    fn store_listener(&mut self, mut listener: Listener, meanwhile: &str, until: Deadline, cx: &mut Context) -> Result<()> {
+    fn store_listener(
+        &mut self,
+        mut listener: Listener,
+        meanwhile: &str,
+        until: Deadline,
+        cx: &mut Context,
+    ) -> Result<()> {
         self.idle_instance(&listener.instance_id, cx)?.locked_until = until;
         listener.progress = Progress::new(meanwhile, until);
         cx.changed(&listener.instance_id);
@@ -90,7 +114,8 @@ impl Nlb {
 }
 
 fn create(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
-    let protocol = choice(params, "ListenerProtocol", &["TCP", "UDP", "TCPSSL"])?.ok_or_else(|| params.missing("ListenerProtocol"))?;
+    let protocol = choice(params, "ListenerProtocol", &["TCP", "UDP", "TCPSSL"])?
+        .ok_or_else(|| params.missing("ListenerProtocol"))?;
     let port = params.number("ListenerPort", 0..=u16::MAX)?.ok_or_else(|| params.missing("ListenerPort"))?;
     let ports = if port == 0 { (params.port("StartPort")?, params.port("EndPort")?) } else { (port, port) };
     if port == 0 && ports.0 >= ports.1 {
@@ -109,10 +134,16 @@ fn create(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
             is_running: true,
             progress: Progress::default(),
         };
-        let clashes = |other: &Listener| other.transport() == listener.transport() && other.ports.0 <= ports.1 && ports.0 <= other.ports.1;
+        let clashes = |other: &Listener| {
+            other.transport() == listener.transport() && other.ports.0 <= ports.1 && ports.0 <= other.ports.1
+        };
         if nlb.listeners_of(&listener.instance_id).any(clashes) {
             return Err(refused("Conflict.Port", "The port is in use."));
-        } else if cx.exceeds(Quota::ListenersPerInstance, 50, nlb.listeners_of(&listener.instance_id).count() + 1) {
+        } else if cx.exceeds(
+            Quota::ListenersPerInstance,
+            50,
+            nlb.listeners_of(&listener.instance_id).count() + 1,
+        ) {
             return Err(over_quota("nlb_quota_loadbalancer_listeners_num"));
         }
         if protocol == "TCPSSL" {
@@ -128,17 +159,23 @@ fn create(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
 fn update(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     nlb.edit_listener("UpdateListenerAttribute", "Configuring", params, cx, |nlb, listener, cx| {
         let is_tls = listener.protocol == "TCPSSL";
-        listener.attributes = kept(&listener.attributes, if is_tls { &[COMMON, PROXY_HEADER, TLS] } else { &[COMMON, PROXY_HEADER] }, cx);
+        listener.attributes = kept(
+            &listener.attributes,
+            if is_tls { &[COMMON, PROXY_HEADER, TLS] } else { &[COMMON, PROXY_HEADER] },
+            cx,
+        );
         configure(nlb, listener, params, cx)
     })
 }
 
 fn configure(nlb: &Nlb, listener: &mut Listener, params: &Params, cx: &Context) -> Result<()> {
     let old_group = nlb.listeners.get(&listener.id).map(Listener::group_id);
-    let header: Map<String, Value> = serde_json::from_str(params.get("ProxyProtocolV2Config").unwrap_or("{}"))
-        .map_err(|_| params.invalid("ProxyProtocolV2Config", "a JSON object"))?;
+    let header: Map<String, Value> =
+        serde_json::from_str(params.get("ProxyProtocolV2Config").unwrap_or("{}"))
+            .map_err(|_| params.invalid("ProxyProtocolV2Config", "a JSON object"))?;
     let header = Params::new(flatten(&header.into()), Nlb::word);
-    listener.attributes = listener.attributes.updated(params, &[COMMON])?.updated(&header, &[PROXY_HEADER])?;
+    listener.attributes =
+        listener.attributes.updated(params, &[COMMON])?.updated(&header, &[PROXY_HEADER])?;
     let longest_idle = if listener.protocol == "UDP" { 90 } else { 900 };
     match listener.attributes.parsed::<u32>("IdleTimeout") {
         None => listener.attributes.set("IdleTimeout", longest_idle.to_string()),
@@ -175,7 +212,8 @@ fn check_group(nlb: &Nlb, listener: &Listener, cx: &Context) -> Result<()> {
         "IllegalParam.AnyPortListenerConflictWithNonAnyPortServerGroup"
     } else if !listener.is_range() && is("AnyPortEnabled", "true") {
         "IllegalParam.NonAnyPortListenerConflictWithAnyPortServerGroup"
-    } else if is("AddressIPVersion", "DualStack") && !instance.attributes.is("AddressIpVersion", "DualStack") {
+    } else if is("AddressIPVersion", "DualStack") && !instance.attributes.is("AddressIpVersion", "DualStack")
+    {
         "OperationDenied.ServerGroupNotSupportIpv6"
     } else if !group.members.is_empty() && cx.exceeds(Quota::BackendsPerInstance, 400, members) {
         return Err(over_quota(super::members::QUOTA));
@@ -186,7 +224,8 @@ fn check_group(nlb: &Nlb, listener: &Listener, cx: &Context) -> Result<()> {
 }
 
 fn set_running(nlb: &mut Nlb, running: bool, params: &Params, cx: &mut Context) -> Reply {
-    let (action, meanwhile) = if running { ("StartListener", "Starting") } else { ("StopListener", "Stopping") };
+    let (action, meanwhile) =
+        if running { ("StartListener", "Starting") } else { ("StopListener", "Stopping") };
     nlb.edit_listener(action, meanwhile, params, cx, |_, listener, _| {
         if std::mem::replace(&mut listener.is_running, running) == running {
             return Err(refused("IncorrectStatus.listener", "The status of the listener is incorrect."));
@@ -197,8 +236,11 @@ fn set_running(nlb: &mut Nlb, running: bool, params: &Params, cx: &mut Context) 
 
 fn list(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     let (instances, ids) = (params.list("LoadBalancerIds", 20)?, params.list("ListenerIds", 20)?);
-    let matching = nlb.listeners.values().filter(|it| listed(&instances, &it.instance_id) && listed(&ids, &it.id));
-    page(params, "Listeners", 100, matching, |it| merge(it.to_json(cx), json!({"Tags": tags::to_json(&it.tags, "Key", "Value")})))
+    let matching =
+        nlb.listeners.values().filter(|it| listed(&instances, &it.instance_id) && listed(&ids, &it.id));
+    page(params, "Listeners", 100, matching, |it| {
+        merge(it.to_json(cx), json!({"Tags": tags::to_json(&it.tags, "Key", "Value")}))
+    })
 }
 
 /// Lists only the members that are not healthy.
@@ -206,13 +248,20 @@ fn health(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     let listener = nlb.find_listener(params)?;
     let group = nlb.groups.get(listener.group_id()).ok_or_else(|| not_found("serverGroup"))?;
     let entry = |member: &Member| {
-        let status = match cx.health(&listener.instance_id, listener.transport(), listener.ports.0, &listener.backend(member)) {
+        let status = match cx.health(
+            &listener.instance_id,
+            listener.transport(),
+            listener.ports.0,
+            &listener.backend(member),
+        ) {
             _ if group.health_check().is_none() => "Unavailable",
             Health::Healthy => return None,
             Health::Unknown => "Initial",
             Health::Unhealthy => "Unhealthy",
         };
-        Some(json!({"ServerId": member.server_id, "ServerIp": member.ip, "Port": member.port, "Status": status}))
+        Some(
+            json!({"ServerId": member.server_id, "ServerIp": member.ip, "Port": member.port, "Status": status}),
+        )
     };
     Ok(json!({"ListenerHealthStatus": [{
         "ListenerId": listener.id, "ListenerPort": listener.ports.0, "ListenerProtocol": listener.protocol,

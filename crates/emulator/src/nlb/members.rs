@@ -14,11 +14,18 @@ pub(super) const QUOTA: &str = "nlb_quota_loadbalancer_noeci_servers_num";
 const WITH_WEIGHTS: &str = "ServerGroupId Servers.N.ServerType Servers.N.ServerId Servers.N.ServerIp Servers.N.Port Servers.N.Weight Servers.N.Description";
 
 pub(super) const ACTIONS: &[Action<Nlb>] = &[
-    Action::write("AddServersToServerGroup", WITH_WEIGHTS, |nlb, params, cx| each(nlb, "AddServersToServerGroup", params, cx, add)).rate(200, 60),
-    Action::write("UpdateServerGroupServersAttribute", WITH_WEIGHTS, |nlb, params, cx| each(nlb, "UpdateServerGroupServersAttribute", params, cx, edit)),
-    Action::write("RemoveServersFromServerGroup", "ServerGroupId Servers.N.ServerType Servers.N.ServerId Servers.N.ServerIp Servers.N.Port", |nlb, params, cx| {
-        each(nlb, "RemoveServersFromServerGroup", params, cx, remove)
+    Action::write("AddServersToServerGroup", WITH_WEIGHTS, |nlb, params, cx| {
+        each(nlb, "AddServersToServerGroup", params, cx, add)
     })
+    .rate(200, 60),
+    Action::write("UpdateServerGroupServersAttribute", WITH_WEIGHTS, |nlb, params, cx| {
+        each(nlb, "UpdateServerGroupServersAttribute", params, cx, edit)
+    }),
+    Action::write(
+        "RemoveServersFromServerGroup",
+        "ServerGroupId Servers.N.ServerType Servers.N.ServerId Servers.N.ServerIp Servers.N.Port",
+        |nlb, params, cx| each(nlb, "RemoveServersFromServerGroup", params, cx, remove),
+    )
     .rate(200, 60),
     Action::read("ListServerGroupServers", "ServerGroupId MaxResults NextToken", list),
 ];
@@ -38,7 +45,8 @@ struct Entry<'a> {
 impl<'a> Entry<'a> {
     fn read(item: &'a Params, until: Deadline) -> Result<Self> {
         Ok(Self {
-            kind: choice(item, "ServerType", &["Ecs", "Eni", "Eci", "Ip"])?.ok_or_else(|| item.missing("ServerType"))?,
+            kind: choice(item, "ServerType", &["Ecs", "Eni", "Eci", "Ip"])?
+                .ok_or_else(|| item.missing("ServerType"))?,
             server_id: item.required("ServerId")?,
             ip: item.parsed("ServerIp", "an IP address")?,
             port: item.number("Port", 0..=u16::MAX)?.unwrap_or(0),
@@ -49,14 +57,22 @@ impl<'a> Entry<'a> {
     }
 
     fn position(&self, group: &Group) -> Result<usize> {
-        let is_it = |it: &Member| (it.kind.as_str(), it.server_id.as_str(), it.port) == (self.kind, self.server_id, self.port) && self.ip.is_none_or(|ip| ip == it.ip);
+        let is_it = |it: &Member| {
+            (it.kind.as_str(), it.server_id.as_str(), it.port) == (self.kind, self.server_id, self.port)
+                && self.ip.is_none_or(|ip| ip == it.ip)
+        };
         group.members.iter().position(is_it).ok_or_else(|| not_found("BackendServer"))
     }
 
     /// Looks the server up in the inventory.
     fn address(&self, group: &Group, cx: &Context) -> Result<IpAddr> {
         let found = match self.kind {
-            "Ip" => return self.server_id.parse().map_err(|_| refused("MissingParam.IP", "The ID must be an address.")),
+            "Ip" => {
+                return self
+                    .server_id
+                    .parse()
+                    .map_err(|_| refused("MissingParam.IP", "The ID must be an address."));
+            }
             "Ecs" => cx.inventory.server(self.server_id).map(|server| (server.ip, &server.vpc)),
             _ => {
                 let mut addresses = cx.inventory.pod_enis.iter().filter(|eni| eni.id == self.server_id);
@@ -90,7 +106,10 @@ fn add(nlb: &Nlb, group: &mut Group, entry: &Entry, cx: &Context) -> Result<()> 
     if (entry.kind == "Ip") != is("ServerGroupType", "Ip") {
         return Err(refused("Mismatch.ServerType", "The server is of another type than its group."));
     } else if (entry.port == 0) != is("AnyPortEnabled", "true") {
-        return Err(refused("IllegalParam.RSPortConflictWithServerGroup", "The port does not fit the group."));
+        return Err(refused(
+            "IllegalParam.RSPortConflictWithServerGroup",
+            "The port does not fit the group.",
+        ));
     } else if entry.position(group).is_ok() {
         return Err(refused("DuplicatedParam.Server", format!("{} is a member already.", entry.server_id)));
     }
@@ -99,7 +118,8 @@ fn add(nlb: &Nlb, group: &mut Group, entry: &Entry, cx: &Context) -> Result<()> 
         return Err(refused("OperationDenied.ServerGroupNotSupportIpv6", "The group takes no IPv6 address."));
     }
     if cx.settings.quota(Quota::BackendsPerInstance, Some(400)).is_some() {
-        let elsewhere = |id| nlb.groups_of(id).filter(|it| it.id != group.id).map(|it| it.members.len()).sum::<usize>();
+        let elsewhere =
+            |id| nlb.groups_of(id).filter(|it| it.id != group.id).map(|it| it.members.len()).sum::<usize>();
         let fullest = nlb.users_of(&group.id).into_iter().map(elsewhere).max().unwrap_or_default();
         if cx.exceeds(Quota::BackendsPerInstance, 400, fullest + group.members.len() + 1) {
             return Err(over_quota(QUOTA));

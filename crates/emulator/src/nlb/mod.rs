@@ -22,7 +22,10 @@ use tokio::time::Instant;
 
 use self::state::{Group, Instance, Listener};
 use crate::kit::wire::array;
-use crate::kit::{Action, Api, ApiError, Attributes, ClientTokens, Context, Params, Product, Refusal, Reply, Result, Rule, Tables, Text, View};
+use crate::kit::{
+    Action, Api, ApiError, Attributes, ClientTokens, Context, Params, Product, Refusal, Reply, Result, Rule,
+    Tables, Text, View,
+};
 use crate::{Cloud, Switch, alibaba, snapshot};
 
 const VERSION: &str = "2022-04-30";
@@ -76,7 +79,8 @@ impl Product for Nlb {
 
     fn settle(&mut self, now: Instant) {
         self.instances.retain(|_, instance| !instance.progress.is_gone(now));
-        self.listeners.retain(|_, it| !it.progress.is_gone(now) && self.instances.contains_key(&it.instance_id));
+        self.listeners
+            .retain(|_, it| !it.progress.is_gone(now) && self.instances.contains_key(&it.instance_id));
     }
 
     fn instance_ids(&self) -> Vec<String> {
@@ -103,7 +107,11 @@ fn refused(code: &str, message: impl Into<String>) -> ApiError {
 }
 
 fn not_found(kind: &str) -> ApiError {
-    ApiError::new(404, format!("ResourceNotFound.{kind}"), format!("The specified resource of {kind} is not found."))
+    ApiError::new(
+        404,
+        format!("ResourceNotFound.{kind}"),
+        format!("The specified resource of {kind} is not found."),
+    )
 }
 
 fn over_quota(name: &str) -> ApiError {
@@ -113,7 +121,10 @@ fn over_quota(name: &str) -> ApiError {
 /// One of these words, in any letter case.
 fn choice(params: &Params, name: &str, words: &'static [&'static str]) -> Result<Option<&'static str>> {
     let find = |value: &str| words.iter().copied().find(|word| word.eq_ignore_ascii_case(value));
-    params.get(name).map(|value| find(value).ok_or_else(|| params.invalid(name, Rule::OneOf(words)))).transpose()
+    params
+        .get(name)
+        .map(|value| find(value).ok_or_else(|| params.invalid(name, Rule::OneOf(words))))
+        .transpose()
 }
 
 /// Whether a filter such as `LoadBalancerIds.N` is absent or has this value.
@@ -122,7 +133,13 @@ fn listed(filter: &[&str], value: &str) -> bool {
 }
 
 /// The page of a list that `MaxResults` and `NextToken` ask for.
-fn page<T>(params: &Params, field: &str, most: usize, all: impl IntoIterator<Item = T>, entry: impl Fn(&T) -> Value) -> Reply {
+fn page<T>(
+    params: &Params,
+    field: &str,
+    most: usize,
+    all: impl IntoIterator<Item = T>,
+    entry: impl Fn(&T) -> Value,
+) -> Reply {
     let page = params.page_from("NextToken", params.number("MaxResults", 1..=most)?.unwrap_or(20), all)?;
     Ok(json!({
         field: array(page.items.iter().map(entry)),

@@ -23,8 +23,16 @@ pub(super) const ECS: Api<Nlb> = Api {
             |nlb, params, cx| nlb.once(params, cx, |nlb, cx| create(nlb, params, cx)),
         ),
         Action::read("DescribeSecurityGroups", "VpcId Tag.N.Key Tag.N.Value MaxResults NextToken", list),
-        Action::read("DescribeSecurityGroupAttribute", "SecurityGroupId Direction MaxResults NextToken", describe),
-        Action::write("ModifySecurityGroupAttribute", "SecurityGroupId SecurityGroupName Description", rename),
+        Action::read(
+            "DescribeSecurityGroupAttribute",
+            "SecurityGroupId Direction MaxResults NextToken",
+            describe,
+        ),
+        Action::write(
+            "ModifySecurityGroupAttribute",
+            "SecurityGroupId SecurityGroupName Description",
+            rename,
+        ),
         Action::write("AuthorizeSecurityGroup", RULES, authorize),
         Action::write(
             "RevokeSecurityGroup",
@@ -63,13 +71,18 @@ struct Rule {
 
 impl Rule {
     fn read(item: &Params) -> Result<Self> {
-        let protocol = choice(item, "IpProtocol", &["TCP", "UDP", "ALL"])?.ok_or_else(|| item.missing("IpProtocol"))?;
+        let protocol =
+            choice(item, "IpProtocol", &["TCP", "UDP", "ALL"])?.ok_or_else(|| item.missing("IpProtocol"))?;
         let range = item.required("PortRange")?;
-        let ports = range.split_once('/').and_then(|(first, last)| Some((first.parse().ok()?, last.parse().ok()?)));
+        let ports =
+            range.split_once('/').and_then(|(first, last)| Some((first.parse().ok()?, last.parse().ok()?)));
         if (protocol == "ALL") != (range == "-1/-1") || (protocol != "ALL" && ports.is_none()) {
             return Err(item.invalid("PortRange", "first/last, or -1/-1 with ALL"));
         }
-        let source = match (item.checked("SourceCidrIp", kit::Rule::CIDR)?, item.checked("Ipv6SourceCidrIp", kit::Rule::CIDR)?) {
+        let source = match (
+            item.checked("SourceCidrIp", kit::Rule::CIDR)?,
+            item.checked("Ipv6SourceCidrIp", kit::Rule::CIDR)?,
+        ) {
             (Some(v4), None) if !v4.contains(':') => v4,
             (None, Some(v6)) if v6.contains(':') => v6,
             _ => return Err(item.invalid("SourceCidrIp", "one block, in the field for its IP version")),
@@ -85,7 +98,8 @@ impl Rule {
 
     fn concerns(&self, listener: &Listener) -> bool {
         self.ports.is_none_or(|(first, last)| {
-            self.protocol.eq_ignore_ascii_case(listener.transport().name()) && (first..=last).contains(&listener.ports.0)
+            self.protocol.eq_ignore_ascii_case(listener.transport().name())
+                && (first..=last).contains(&listener.ports.0)
         })
     }
 }
@@ -94,10 +108,15 @@ impl Nlb {
     /// The cloud's own group admits everyone at priority 100. A lower number wins, and at a tie a drop.
     pub(super) fn access(&self, instance: &Instance, listener: &Listener) -> Access {
         let groups = instance.security_groups.iter().filter_map(|id| self.security_groups.get(id));
-        let rules = groups.flat_map(|group| &group.rules).map(|(_, rule, _)| rule).filter(|rule| rule.concerns(listener));
+        let rules = groups
+            .flat_map(|group| &group.rules)
+            .map(|(_, rule, _)| rule)
+            .filter(|rule| rule.concerns(listener));
         let (accepts, drops): (Vec<_>, Vec<_>) = rules.partition(|rule| rule.accepts);
         match drops.iter().filter(|rule| rule.source == "0.0.0.0/0").map(|rule| rule.priority).min() {
-            Some(priority) => Access::Only(accepts.iter().filter(|it| it.priority < priority).map(|it| it.source.clone()).collect()),
+            Some(priority) => Access::Only(
+                accepts.iter().filter(|it| it.priority < priority).map(|it| it.source.clone()).collect(),
+            ),
             None if drops.is_empty() => Access::Everyone,
             None => Access::AllBut(drops.iter().map(|rule| rule.source.clone()).collect()),
         }
@@ -113,7 +132,12 @@ impl SecurityGroup {
             name: self.name.clone(),
             description: self.description.clone(),
             tags: self.tags.clone(),
-            entries: self.rules.iter().filter(|(_, it, _)| it.accepts).map(|(_, it, _)| it.source.clone()).collect(),
+            entries: self
+                .rules
+                .iter()
+                .filter(|(_, it, _)| it.accepts)
+                .map(|(_, it, _)| it.source.clone())
+                .collect(),
         }
     }
 }
@@ -127,7 +151,9 @@ fn find<'a>(nlb: &'a mut Nlb, params: &Params) -> Result<&'a mut SecurityGroup> 
 }
 
 fn create(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
-    let vpc = cx.vpc(params.required("VpcId")?).ok_or_else(|| ApiError::new(404, "InvalidVpcId.NotFound", "The VPC does not exist."))?;
+    let vpc = cx
+        .vpc(params.required("VpcId")?)
+        .ok_or_else(|| ApiError::new(404, "InvalidVpcId.NotFound", "The VPC does not exist."))?;
     if cx.exceeds(Quota::Acls, None, nlb.security_groups.len() + 1) {
         return Err(ApiError::new(403, "QuotaExceed.SecurityGroup", "There are too many security groups."));
     }
@@ -147,18 +173,28 @@ fn create(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
 
 fn list(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     let wanted = tags::read(params)?;
-    let matching = nlb.security_groups.values().filter(|it| params.admits("VpcId", &it.vpc) && tags::fit(&wanted, &it.tags, cx));
-    let page = params.page_from("NextToken", params.number("MaxResults", 1..=100)?.unwrap_or(10), matching)?;
+    let matching = nlb
+        .security_groups
+        .values()
+        .filter(|it| params.admits("VpcId", &it.vpc) && tags::fit(&wanted, &it.tags, cx));
+    let page =
+        params.page_from("NextToken", params.number("MaxResults", 1..=100)?.unwrap_or(10), matching)?;
     let entries = page.items.iter().map(|it| json!({
         "SecurityGroupId": it.id, "SecurityGroupName": it.name, "SecurityGroupType": it.kind, "VpcId": it.vpc,
         "Description": it.description, "Tags": {"Tag": tags::to_json(&it.tags, "TagKey", "TagValue")},
     }));
-    Ok(json!({"SecurityGroups": {"SecurityGroup": array(entries)}, "NextToken": page.next.unwrap_or_default()}))
+    Ok(
+        json!({"SecurityGroups": {"SecurityGroup": array(entries)}, "NextToken": page.next.unwrap_or_default()}),
+    )
 }
 
 fn describe(nlb: &mut Nlb, params: &Params, _: &mut Context) -> Reply {
     let group = find(nlb, params)?;
-    let page = params.page_from("NextToken", params.number("MaxResults", 10..=1000)?.unwrap_or(500), &group.rules)?;
+    let page = params.page_from(
+        "NextToken",
+        params.number("MaxResults", 10..=1000)?.unwrap_or(500),
+        &group.rules,
+    )?;
     let entries = page.items.iter().map(|(id, rule, description)| {
         let source = |is_ipv6| if rule.source.contains(':') == is_ipv6 { rule.source.as_str() } else { "" };
         json!({

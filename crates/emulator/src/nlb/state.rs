@@ -99,7 +99,11 @@ impl Nlb {
     }
 
     pub(super) fn users_of(&self, group_id: &str) -> BTreeSet<&str> {
-        self.listeners.values().filter(|it| it.group_id() == group_id).map(|it| it.instance_id.as_str()).collect()
+        self.listeners
+            .values()
+            .filter(|it| it.group_id() == group_id)
+            .map(|it| it.instance_id.as_str())
+            .collect()
     }
 
     pub(super) fn groups_of<'a>(&'a self, instance_id: &'a str) -> impl Iterator<Item = &'a Group> {
@@ -121,7 +125,8 @@ impl Nlb {
 
     /// The instance, if no other write to it is under way.
     pub(super) fn idle_instance(&mut self, id: &str, cx: &Context) -> Result<&mut Instance> {
-        let shares_the_lock = cx.is_on(Switch::NlbGroupsShareTheLock) && self.groups_of(id).any(|it| it.progress.is_busy(cx));
+        let shares_the_lock =
+            cx.is_on(Switch::NlbGroupsShareTheLock) && self.groups_of(id).any(|it| it.progress.is_busy(cx));
         let instance = self.instances.get_mut(id).ok_or_else(|| not_found("loadBalancer"))?;
         if instance.progress.is_busy(cx) {
             Err(refused("IncorrectStatus.loadbalancer", format!("The status of {id} is incorrect.")))
@@ -135,7 +140,9 @@ impl Nlb {
     /// A draft of the group that `ServerGroupId` names, if no other write to it is under way.
     pub(super) fn idle_group(&self, params: &Params, cx: &Context) -> Result<Group> {
         let group = self.find_group(params)?;
-        let is_locked = |id: &&str| self.instances.get(*id).is_some_and(|it| it.progress.is_busy(cx) || cx.is_before(it.locked_until));
+        let is_locked = |id: &&str| {
+            self.instances.get(*id).is_some_and(|it| it.progress.is_busy(cx) || cx.is_before(it.locked_until))
+        };
         if group.progress.is_busy(cx) {
             Err(refused("IncorrectStatus.serverGroup", format!("The status of {} is incorrect.", group.id)))
         } else if cx.is_on(Switch::NlbGroupsShareTheLock) && self.users_of(&group.id).iter().any(is_locked) {
@@ -205,7 +212,10 @@ impl Listener {
         attributes.0.extend(self.attributes.0.clone());
         attributes.set("ListenerProtocol", &self.protocol);
         attributes.set("EndPort", self.ports.1.to_string());
-        attributes.set("AdditionalCertificateIds", self.more_certificates.iter().cloned().collect::<Vec<_>>().join(","));
+        attributes.set(
+            "AdditionalCertificateIds",
+            self.more_certificates.iter().cloned().collect::<Vec<_>>().join(","),
+        );
         snapshot::Listener {
             protocol: self.transport(),
             port: self.ports.0,
@@ -214,7 +224,11 @@ impl Listener {
             tags: self.tags.clone(),
             attributes: attributes.0,
             group_id: group.map(|group| group.id.clone()),
-            backends: group.iter().flat_map(|group| &group.members).map(|member| self.backend(member)).collect(),
+            backends: group
+                .iter()
+                .flat_map(|group| &group.members)
+                .map(|member| self.backend(member))
+                .collect(),
             access: nlb.access(instance, self),
             health_check: group.and_then(Group::health_check),
         }

@@ -21,7 +21,12 @@ pub(super) fn read(params: &Params) -> Result<Fields> {
     let entry = |tag: &Params| {
         let key = tag.required_checked("Key", Text::of(1, 64, "_.:/=+-@").rule())?;
         let value = tag.checked("Value", Text::of(0, 128, "_.:/=+-@").rule())?.unwrap_or_default();
-        let is_reserved = |text: &str| text.starts_with("aliyun") || text.starts_with("acs:") || text.contains("http://") || text.contains("https://");
+        let is_reserved = |text: &str| {
+            text.starts_with("aliyun")
+                || text.starts_with("acs:")
+                || text.contains("http://")
+                || text.contains("https://")
+        };
         if is_reserved(key) || is_reserved(value) {
             return Err(tag.invalid("Key", "no reserved text"));
         }
@@ -32,8 +37,13 @@ pub(super) fn read(params: &Params) -> Result<Fields> {
 
 /// Whether a resource's tags pass a filter.
 pub(super) fn fit(wanted: &Fields, tags: &Fields, cx: &Context) -> bool {
-    let has = |(key, value): (&String, &String)| tags.get(key).is_some_and(|it| value.is_empty() || it == value);
-    if cx.is_on(Switch::NlbTagFiltersMatchAny) && !wanted.is_empty() { wanted.iter().any(has) } else { wanted.iter().all(has) }
+    let has =
+        |(key, value): (&String, &String)| tags.get(key).is_some_and(|it| value.is_empty() || it == value);
+    if cx.is_on(Switch::NlbTagFiltersMatchAny) && !wanted.is_empty() {
+        wanted.iter().any(has)
+    } else {
+        wanted.iter().all(has)
+    }
 }
 
 pub(super) fn to_json(tags: &Fields, key: &str, value: &str) -> Value {
@@ -42,10 +52,18 @@ pub(super) fn to_json(tags: &Fields, key: &str, value: &str) -> Value {
 
 fn tags_of<'a>(nlb: &'a mut Nlb, id: &str, params: &Params) -> Result<&'a mut Fields> {
     match choice(params, "ResourceType", &["loadbalancer", "servergroup", "listener", "securitygroup"])? {
-        Some("loadbalancer") => nlb.instances.get_mut(id).map(|it| &mut it.tags).ok_or_else(|| not_found("loadBalancer")),
-        Some("servergroup") => nlb.groups.get_mut(id).map(|it| &mut it.tags).ok_or_else(|| not_found("serverGroup")),
-        Some("listener") => nlb.listeners.get_mut(id).map(|it| &mut it.tags).ok_or_else(|| not_found("listener")),
-        Some(_) => nlb.security_groups.get_mut(id).map(|it| &mut it.tags).ok_or_else(super::security_groups::missing),
+        Some("loadbalancer") => {
+            nlb.instances.get_mut(id).map(|it| &mut it.tags).ok_or_else(|| not_found("loadBalancer"))
+        }
+        Some("servergroup") => {
+            nlb.groups.get_mut(id).map(|it| &mut it.tags).ok_or_else(|| not_found("serverGroup"))
+        }
+        Some("listener") => {
+            nlb.listeners.get_mut(id).map(|it| &mut it.tags).ok_or_else(|| not_found("listener"))
+        }
+        Some(_) => {
+            nlb.security_groups.get_mut(id).map(|it| &mut it.tags).ok_or_else(super::security_groups::missing)
+        }
         None => Err(params.missing("ResourceType")),
     }
 }
@@ -58,7 +76,11 @@ pub(super) fn set(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     let new = read(params)?;
     for id in ids(params)? {
         let tags = tags_of(nlb, id, params)?;
-        if cx.exceeds(Quota::TagsPerResource, 20, tags.len() + new.keys().filter(|key| !tags.contains_key(*key)).count()) {
+        if cx.exceeds(
+            Quota::TagsPerResource,
+            20,
+            tags.len() + new.keys().filter(|key| !tags.contains_key(*key)).count(),
+        ) {
             return Err(over_quota("tags"));
         }
         tags.extend(new.clone());

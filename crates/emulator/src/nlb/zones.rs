@@ -16,8 +16,10 @@ pub(super) const ADDRESS_TYPES: &[&str] = &["Internet", "Intranet"];
 pub(super) const ACTIONS: &[Action<Nlb>] = &[
     Action::read("DescribeZones", "", |_, params, cx| {
         let region = params.get("RegionId").or_else(|| Some(&cx.vpcs().next()?.region)).unwrap_or_default();
-        let zone = |letter| json!({"ZoneId": format!("{region}-{letter}"), "LocalName": format!("Zone {letter}")});
-        Ok(json!({"Zones": ['a', 'b', 'c'].map(zone)}))
+        let zone =
+            |letter| json!({"ZoneId": format!("{region}-{letter}"), "LocalName": format!("Zone {letter}")});
+        let zones = ['a', 'b', 'c'].map(zone);
+        Ok(json!({"Zones": zones}))
     }),
     Action::write(
         "UpdateLoadBalancerZones",
@@ -59,7 +61,8 @@ pub(super) fn read(nlb: &Nlb, instance: &Instance, params: &Params, cx: &mut Con
     } else if ids.len() < 2 {
         return Err(refused("InvalidZones", "An instance needs at least two zones."));
     }
-    let zones = mappings.iter().map(|mapping| zone(nlb, instance, mapping, cx)).collect::<Result<Vec<_>>>()?;
+    let zones =
+        mappings.iter().map(|mapping| zone(nlb, instance, mapping, cx)).collect::<Result<Vec<_>>>()?;
     let eips: Vec<_> = zones.iter().filter_map(|zone| zone.eip.as_ref()).collect();
     if eips.iter().collect::<BTreeSet<_>>().len() < eips.len() {
         return Err(refused("DuplicatedParam.AllocationId", "An EIP is listed twice."));
@@ -78,7 +81,8 @@ fn zone(nlb: &Nlb, instance: &Instance, mapping: &Params, cx: &mut Context) -> R
     } else if subnet.full && old.is_none() {
         return Err(refused("ResourceNotEnough.VSwitchIp", format!("{vswitch} has too few addresses left.")));
     }
-    let private = match mapping.parsed("PrivateIPv4Address", "an IP address")?.or(old.map(|old| old.private)) {
+    let private = match mapping.parsed("PrivateIPv4Address", "an IP address")?.or(old.map(|old| old.private))
+    {
         Some(ip) => ip,
         None => cx.new_address()?,
     };
@@ -87,7 +91,9 @@ fn zone(nlb: &Nlb, instance: &Instance, mapping: &Params, cx: &mut Context) -> R
     let (public, eip) = old.map(|old| (old.public, old.eip.clone())).unwrap_or_default();
     let mut zone = Zone { id: id.to_owned(), vswitch: vswitch.to_owned(), private, public, eip, ipv6 };
     match mapping.get("AllocationId") {
-        Some(_) if instance.attributes.is("AddressType", "Intranet") => return Err(mapping.invalid("AllocationId", "absent")),
+        Some(_) if instance.attributes.is("AddressType", "Intranet") => {
+            return Err(mapping.invalid("AllocationId", "absent"));
+        }
         Some(eip) if zone.eip.as_deref() != Some(eip) => {
             let others = nlb.instances.values().filter(|other| other.id != instance.id);
             if !cx.inventory.spare_eips.iter().any(|spare| spare == eip) {
@@ -121,7 +127,8 @@ fn update(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
 }
 
 fn set_address_type(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
-    let address_type = choice(params, "AddressType", ADDRESS_TYPES)?.ok_or_else(|| params.missing("AddressType"))?;
+    let address_type =
+        choice(params, "AddressType", ADDRESS_TYPES)?.ok_or_else(|| params.missing("AddressType"))?;
     nlb.configure("UpdateLoadBalancerAddressTypeConfig", params, cx, |instance, cx| {
         instance.attributes.set("AddressType", address_type);
         instance.zones.iter_mut().try_for_each(|zone| expose(zone, address_type, cx))

@@ -174,7 +174,7 @@ impl Instance {
             description: String::new(),
             tags: self.tags.clone(),
             private_address: (!is_public).then_some(self.address),
-more_addresses: Vec::new(),
+            more_addresses: Vec::new(),
             public_address: is_public.then_some(self.address).or_else(eip),
             serving: attributes.is("LoadBalancerStatus", "active"),
             attributes: attributes.0,

@@ -212,7 +212,7 @@ impl Instance {
             description: record.text("Description").to_owned(),
             tags: record.tags.clone(),
             private_address: self.placement.private.first().copied(),
-more_addresses: Vec::new(),
+            more_addresses: Vec::new(),
             public_address: eip.map(|eip| eip.address),
             serving: matches!(status, Status::Active | Status::Configuring),
             attributes,

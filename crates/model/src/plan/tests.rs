@@ -2,7 +2,8 @@ use std::sync::Arc;
 
 use super::*;
 use crate::{
-    Access, Backend, Digest, History, Owner, Server, ServerKind, ServiceFacts, WantedBackends,
+    Access, Backend, Digest, GroupPer, History, Layout, Owner, Server, ServerKind, ServiceFacts,
+    WantedBackends,
     testing::{CLOUD, reading, service},
 };
 
@@ -10,7 +11,7 @@ fn binding(capabilities: &Capabilities, name: &str, service: &ServiceFacts, node
     let owner = Owner::new(Digest::of(&["test"]), "default", name, name, None);
     let spec = reading(service).spec;
     let ports = spec.listeners.iter().map(|listener| {
-        let port = listener.node_port.filter(|_| capabilities.layout == Layout::GroupPerTarget);
+        let port = listener.node_port.filter(|_| capabilities.layout.backends_have_node_port);
         let server = |number| Server { kind: ServerKind::Node, id: format!("n{number}").into(), ip: None };
         let backends = nodes.iter().map(|number| (Backend { server: server(number), port }, 100)).collect();
         (listener.key(), WantedBackends { backends, ..WantedBackends::default() })
@@ -126,7 +127,10 @@ fn a_removed_option_is_reset_once_unless_it_is_to_be_kept() {
 
 #[test]
 fn a_whole_plan_leaves_nothing_for_a_second() {
-    static PER_LISTENER: Capabilities = Capabilities { layout: Layout::GroupPerListener, ..CLOUD };
+    static PER_LISTENER: Capabilities = Capabilities {
+        layout: Layout { group_per: GroupPer::Listener, backends_have_node_port: false, ..Layout::PLAIN },
+        ..CLOUD
+    };
     let mut rng = fastrand::Rng::with_seed(11);
     for round in 0..60 {
         let (capabilities, cloud) =

@@ -99,8 +99,7 @@ impl Nlb {
 
     pub(super) async fn whole(&self, mut instance: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {
         let items = self.listener_items(&instance.id).await?;
-        instance.mentions =
-            items.iter().filter_map(|it| names::mentioned(&it.description)).collect();
+        instance.mentions = items.iter().filter_map(|it| names::mentioned(&it.description)).collect();
         instance.listeners = try_join_all(items.iter().map(|item| self.to_listener(item, owners))).await?;
         let used: BTreeSet<_> = instance.listeners.iter().filter_map(|it| it.group.as_ref()).collect();
         let groups =

@@ -121,18 +121,22 @@ pub struct Addresses {
 #[serde(rename_all = "PascalCase")]
 pub struct Listener {
     #[serde(rename = "ListenerId")]
-pub id: String,
+    pub id: String,
     #[serde(deserialize_with = "id")]
     pub load_balancer_id: InstanceId,
-    #[serde(rename = "ListenerProtocol", deserialize_with = "protocol")] pub protocol: Protocol,
+    #[serde(rename = "ListenerProtocol", deserialize_with = "protocol")]
+    pub protocol: Protocol,
     /// 0 for a range.
-    #[serde(rename = "ListenerPort", deserialize_with = "number")] pub port: u16,
+    #[serde(rename = "ListenerPort", deserialize_with = "number")]
+    pub port: u16,
     #[serde(default, deserialize_with = "loose")]
     pub start_port: Option<u16>,
     #[serde(default, deserialize_with = "loose")]
     pub end_port: Option<u16>,
-    #[serde(rename = "ListenerStatus", default, deserialize_with = "nullable")] pub status: String,
-    #[serde(rename = "ListenerDescription", default, deserialize_with = "nullable")] pub description: String,
+    #[serde(rename = "ListenerStatus", default, deserialize_with = "nullable")]
+    pub status: String,
+    #[serde(rename = "ListenerDescription", default, deserialize_with = "nullable")]
+    pub description: String,
     #[serde(default, deserialize_with = "nullable")]
     pub tags: Vec<Tag>,
     #[serde(flatten)]
@@ -143,7 +147,7 @@ pub id: String,
 #[serde(rename_all = "PascalCase")]
 pub struct Certificate {
     #[serde(rename = "CertificateId")]
-pub id: String,
+    pub id: String,
     #[serde(default, deserialize_with = "nullable")]
     pub is_default: bool,
     #[serde(default, deserialize_with = "nullable")]

@@ -25,8 +25,8 @@ use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, Driver, SettingsError, wire::Params};
 use fairlead_model::{
     AccountId, Acl, Address, Backend, BackendGroup, Capabilities, CloudResult, Effect, Host, Instance,
-    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Predecessor, Provider, Quota,
-    Registration, Spec, Step, Sweep,
+    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Predecessor, Provider, Quota, Registration,
+    Spec, Step, Sweep,
 };
 
 use crate::{

@@ -171,7 +171,9 @@ impl Ledger {
             require!(is_met, Converges, "listener {number} of {claim} leads to {has:?}, not to {wishes:?}");
             self.check_options(claim, listener, view)?;
         }
-        for group in instance.groups.iter().chain(&self.cloud.loose_groups).filter(|group| group.bears(&claim.mark)) {
+        for group in
+            instance.groups.iter().chain(&self.cloud.loose_groups).filter(|group| group.bears(&claim.mark))
+        {
             let in_use =
                 instance.listeners.iter().any(|listener| listener.group_id.as_ref() == Some(&group.id));
             require!(in_use || !is_ready, NoDuplicates, "{claim} has the spare group {}", group.id);
@@ -273,7 +275,7 @@ impl Ledger {
                 }
             }
         }
-                let is_foreign = |id: &String| self.foreign.loose_groups.iter().any(|group| group.id == *id);
+        let is_foreign = |id: &String| self.foreign.loose_groups.iter().any(|group| group.id == *id);
         let loose = self.cloud.loose_groups.iter().filter(|group| !is_foreign(&group.id));
         things.extend(loose.map(|group| ("group", group.id.clone(), group.mark())));
         for eip in &self.cloud.eips {

@@ -70,7 +70,12 @@ impl Ledger {
             }
         }
         for group in &self.foreign.loose_groups {
-            require!(self.cloud.loose_groups.contains(group), HandsOff, "the user's group {} was changed", group.id);
+            require!(
+                self.cloud.loose_groups.contains(group),
+                HandsOff,
+                "the user's group {} was changed",
+                group.id
+            );
         }
         for (left, _) in &self.unmarked {
             let now = self.cloud.instance(&left.id).map(outline);

@@ -45,7 +45,7 @@ impl Site {
             Cloud::AlibabaElb => &ELB,
             Cloud::VolcengineClb => &CLB,
             Cloud::BaiduBlb => &BLB,
-Cloud::AlibabaNlb => &NLB,
+            Cloud::AlibabaNlb => &NLB,
         }
     }
 }

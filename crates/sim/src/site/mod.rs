@@ -15,8 +15,8 @@ pub struct Site {
     pub region: &'static str,
     pub vpc: &'static str,
     pub subnet: &'static str,
-/// In another zone, where an instance needs two.
-pub second_subnet: Option<&'static str>,
+    /// In another zone, where an instance needs two.
+    pub second_subnet: Option<&'static str>,
     /// What the vendor's annotation keys begin with.
     pub prefix: &'static str,
     /// The part of a Node that tells which of the cloud's servers it is.
@@ -30,7 +30,7 @@ pub second_subnet: Option<&'static str>,
     /// Makes the emulator leave out of its replies all that it may.
     pub sparse_replies: Switch,
     /// Or security groups, which do the same.
-pub has_acls: bool,
+    pub has_acls: bool,
     /// The annotation `protocol-port` can make an HTTP listener.
     pub has_http: bool,
     pub has_tags: bool,
@@ -63,7 +63,7 @@ impl Site {
 
     pub fn network(&self) -> Vpc {
         let network = Vpc::new(self.vpc, self.region).with_subnet(self.subnet);
-self.second_subnet.into_iter().fold(network, |network, id| network.with_subnet_in(id, 'b'))
+        self.second_subnet.into_iter().fold(network, |network, id| network.with_subnet_in(id, 'b'))
     }
 
     pub fn provider_spec(&self) -> Value {
@@ -79,7 +79,7 @@ self.second_subnet.into_iter().fold(network, |network, id| network.with_subnet_i
             spec["classes"] = json!(["alibabacloud.com/elb"]);
         } else {
             let subnets: Vec<_> = [self.subnet].into_iter().chain(self.second_subnet).collect();
-spec["network"] = json!({"vpcId": self.vpc, "subnetIds": subnets});
+            spec["network"] = json!({"vpcId": self.vpc, "subnetIds": subnets});
         }
         spec
     }

@@ -202,5 +202,8 @@ impl World {
 /// Those in the status of a Service or a PoolService. A host name stands for the address of its first zone.
 pub fn addresses(service: &Value) -> Vec<IpAddr> {
     let ingress = service["status"]["loadBalancer"]["ingress"].items();
-    ingress.iter().filter_map(|entry| entry["ip"].text().parse().ok().or_else(|| resolve(entry["hostname"].text()))).collect()
+    ingress
+        .iter()
+        .filter_map(|entry| entry["ip"].text().parse().ok().or_else(|| resolve(entry["hostname"].text())))
+        .collect()
 }

@@ -105,6 +105,7 @@ fn time_allowed(cloud: Cloud, calls: &[Call]) -> Duration {
     let time = |(action, count): (&str, u32)| {
         let (per_window, seconds) = match (cloud, action) {
             (Cloud::AlibabaSlb, "CreateVServerGroup" | "CreateLoadBalancerTCPListener") => (90, 60),
+            (Cloud::AlibabaNlb, "AddServersToServerGroup") => (200, 60),
             (Cloud::AlibabaElb, "CreateLoadBalancer") => (5, 1),
             (Cloud::AlibabaElb, "CreateEipInstance") => (50, 1),
             _ => (10, 1),

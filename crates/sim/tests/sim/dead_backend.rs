@@ -15,7 +15,7 @@ on_clouds! {
     during_a_resync,
     just_after_a_restart,
 }
-on_clouds! { [slb, clb, blb]: beside_a_sharer_whose_pods_move_behind_45_ports }
+on_clouds! { [slb, clb, blb, nlb]: beside_a_sharer_whose_pods_move_behind_45_ports }
 on_clouds! { [slb]: a_gate_opens_while_a_sharer_adds_ports, a_delete_does_not_wait_behind_creates }
 
 const LATENCY: Duration = Duration::from_millis(50);

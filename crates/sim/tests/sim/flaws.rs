@@ -254,6 +254,22 @@ impl Provider for Flawed {
         self.real.addresses(instance_tag, instance, requested).await
     }
 
+    async fn regional_groups(&self, owner: &Owner, known: &Observed) -> CloudResult<Vec<BackendGroup>> {
+        self.real.regional_groups(owner, known).await
+    }
+
+    async fn find_unused_group(&self, id: &fairlead_model::GroupId) -> CloudResult<Option<BackendGroup>> {
+        self.real.find_unused_group(id).await
+    }
+
+    async fn security_groups(
+        &self,
+        instance_tags: &[OwnerTag],
+        instance: Option<&Instance>,
+    ) -> CloudResult<Vec<fairlead_model::SecurityGroup>> {
+        self.real.security_groups(instance_tags, instance).await
+    }
+
     async fn acls(&self, owner: &Owner) -> CloudResult<Vec<Acl>> {
         self.real.acls(owner).await
     }

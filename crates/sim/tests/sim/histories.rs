@@ -6,7 +6,8 @@ use fairlead_sim::{
     simulation::{Act, Edit, NodeState, Placement, Port, Scenario, Spec},
 };
 
-const WITH_SHARE_GROUPS: [Cloud; 3] = [Cloud::AlibabaSlb, Cloud::VolcengineClb, Cloud::BaiduBlb];
+const WITH_SHARE_GROUPS: [Cloud; 4] =
+    [Cloud::AlibabaSlb, Cloud::AlibabaNlb, Cloud::VolcengineClb, Cloud::BaiduBlb];
 
 fn spec(cloud: Cloud, placement: Placement, ports: &[u16]) -> Spec {
     let ports = ports.iter().copied().map(Port::tcp).collect();

@@ -7,7 +7,9 @@ use fairlead_sim::{Harm, Json, Kind, Moment, Setup, Site, Trap, World, on_clouds
 use serde_json::Value;
 
 on_clouds! {
-    all:
+        // The clouds that this release had.
+    [slb, elb, clb, blb]:
+
     every_service_keeps_its_address_and_the_cloud_gets_no_write,
     a_crash_in_the_middle_changes_nothing,
     an_invalid_service_keeps_following,

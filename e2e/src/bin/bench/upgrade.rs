@@ -9,11 +9,13 @@ use fairlead_sim::{Json, Service, Site};
 use serde_json::{Value, json};
 
 const FIXTURES: &str = "crates/sim/fixtures/0.1.0";
+/// Those that the release had.
+const CLOUDS: [Cloud; 4] = [Cloud::AlibabaSlb, Cloud::AlibabaElb, Cloud::VolcengineClb, Cloud::BaiduBlb];
 const HINT: &str = "fairlead.dev/bound";
 
 /// `checkout` has the release's `crds/`, and its binary as `target/release/fairlead`.
 pub async fn run(checkout: &Path, record: bool) -> Result<()> {
-    for cloud in Cloud::ALL {
+    for cloud in CLOUDS {
         upgrade(checkout, cloud, record).await?;
     }
     Ok(())

@@ -15,7 +15,7 @@ on_clouds! {
     lists_that_are_empty_for_a_while_cost_no_address,
     an_instance_with_no_listener_yet_can_be_finished_or_deleted,
 }
-on_clouds! { [slb, clb]: tags_that_no_read_shows_cost_no_leak_and_no_loop }
+on_clouds! { [slb, clb, nlb]: tags_that_no_read_shows_cost_no_leak_and_no_loop }
 on_clouds! { [slb]: a_list_of_the_cluster_that_hangs_is_given_up, a_list_of_the_cluster_that_fails_backs_off }
 
 async fn an_error_is_an_error_whatever_its_status(cloud: Cloud) {

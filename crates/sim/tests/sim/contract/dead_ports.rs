@@ -16,11 +16,11 @@ on_clouds! {
     a_new_default_for_a_fixed_option_leaves_old_services_alone,
 }
 on_clouds! {
-    [slb, clb, blb]:
+    [slb, clb, blb, nlb]:
     each_port_gets_its_share_of_the_backend_quota,
     ports_with_one_target_port_each_get_their_own_endpoints,
 }
-on_clouds! { [slb, clb]: a_listener_comes_back_if_its_successor_is_refused }
+on_clouds! { [slb, clb, nlb]: a_listener_comes_back_if_its_successor_is_refused }
 on_clouds! { [slb]: a_redirect_that_loses_its_target_stays_open }
 
 async fn the_last_backends_stay_when_all_nodes_turn_not_ready_or_vanish(cloud: Cloud) {

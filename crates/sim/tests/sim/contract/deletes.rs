@@ -14,7 +14,7 @@ on_clouds! {
     a_wish_to_retain_counts_although_the_watch_has_not_brought_it_yet,
 }
 on_clouds! {
-    [slb, clb, blb]:
+    [slb, clb, blb, nlb]:
     a_newcomer_that_was_refused_has_no_say_in_a_groups_deletion,
     a_groups_instance_stays_under_a_member_that_was_released,
 }

@@ -18,8 +18,8 @@ on_clouds! {
     a_paused_service_is_not_written_to,
     a_pause_ends_with_a_service_that_lost_its_finalizer,
 }
-on_clouds! { [slb, clb, blb]: pods_can_be_the_backends }
-on_clouds! { [slb, clb]: source_ranges_are_enforced }
+on_clouds! { [slb, clb, blb, nlb]: pods_can_be_the_backends }
+on_clouds! { [slb, clb, nlb]: source_ranges_are_enforced }
 on_clouds! { [elb, blb]: source_ranges_are_refused }
 
 async fn ports_come_and_go(cloud: Cloud) {

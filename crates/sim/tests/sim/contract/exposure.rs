@@ -15,7 +15,7 @@ on_clouds! {
     any_other_key_of_another_vendor_gets_a_warning,
 }
 on_clouds! {
-    [slb, clb]:
+    [slb, clb, nlb]:
     a_service_in_conflict_is_narrowed,
     a_port_closes_if_its_acl_is_refused,
     ranges_beside_a_block_list_admit_nobody_outside_them,
@@ -59,7 +59,7 @@ async fn an_invalid_service_is_narrowed(cloud: Cloud) {
 async fn a_service_in_conflict_is_narrowed(cloud: Cloud) {
     let world = World::new(cloud);
     let (option, agreed, other) =
-        if cloud == Cloud::AlibabaSlb { ("name", "shop", "mine") } else { ("spec", "small_1", "small_2") };
+        if cloud == Cloud::VolcengineClb { ("spec", "small_1", "small_2") } else { ("name", "shop", "mine") };
     let member = |name, wish| world.service(name).portable("share-group", "all").vendor(option, wish);
     world.apply(member("api", agreed).tcp(81));
     world.settle().await;
@@ -72,7 +72,11 @@ async fn a_service_in_conflict_is_narrowed(cloud: Cloud) {
 async fn a_port_closes_if_its_acl_is_refused(cloud: Cloud) {
     let world = with_web(cloud).await;
     let id = world.instance("web").id;
-    let action = if cloud == Cloud::AlibabaSlb { "CreateAccessControlList" } else { "CreateAcl" };
+    let action = match cloud {
+        Cloud::AlibabaSlb => "CreateAccessControlList",
+        Cloud::AlibabaNlb => "CreateSecurityGroup",
+        _ => "CreateAcl",
+    };
     world.emulator.inject(Fault::new(Effect::Error(ApiError::new(400, "NoMore", "no more"))).action(action));
     world.edit("web", json!({"spec": {"loadBalancerSourceRanges": [RANGE]}}));
     world.settle().await;

@@ -17,7 +17,7 @@ on_clouds! {
 }
 on_clouds! { [slb, clb]: one_sharers_failing_acl_listing_fails_only_that_one }
 on_clouds! {
-    [slb, clb, blb]:
+    [slb, clb, blb, nlb]:
     ports_over_the_quota_cost_one_write_for_each_retry,
     a_quota_shows_while_a_sharer_is_still_being_made,
     one_sharers_failing_write_holds_up_no_other,
@@ -240,7 +240,7 @@ async fn at_the_quota_a_ports_only_node_is_replaced_when_it_goes(cloud: Cloud) {
 async fn a_skewed_clock_is_not_blamed_on_the_credentials(cloud: Cloud) {
     let world = World::new(cloud);
     let (status, code) = match cloud {
-        Cloud::AlibabaSlb | Cloud::AlibabaElb => (400, "InvalidTimeStamp.Expired"),
+        Cloud::AlibabaSlb | Cloud::AlibabaElb | Cloud::AlibabaNlb => (400, "InvalidTimeStamp.Expired"),
         Cloud::VolcengineClb => (403, "InvalidTimestamp"),
         Cloud::BaiduBlb => (400, "RequestExpired"),
     };

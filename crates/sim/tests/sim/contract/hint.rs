@@ -16,9 +16,9 @@ on_clouds! {
     an_edit_to_a_projected_binding_is_undone,
     an_invalid_service_keeps_following_after_its_binding_is_deleted,
 }
-on_clouds! { [slb, clb]: source_ranges_that_a_replace_drops_are_lifted }
+on_clouds! { [slb, clb, nlb]: source_ranges_that_a_replace_drops_are_lifted }
 on_clouds! {
-    [slb, clb, blb]:
+    [slb, clb, blb, nlb]:
     invented_pools_are_ignored,
     a_hint_cannot_overrule_an_enforced_share_group,
     a_declared_group_goes_on_when_its_provider_is_made_again,

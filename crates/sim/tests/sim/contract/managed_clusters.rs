@@ -17,7 +17,7 @@ on_clouds! {
     an_injected_gate_opens_when_the_service_goes,
 }
 
-const REGIONAL: [Cloud; 3] = [Cloud::AlibabaSlb, Cloud::VolcengineClb, Cloud::BaiduBlb];
+const REGIONAL: [Cloud; 4] = [Cloud::AlibabaSlb, Cloud::AlibabaNlb, Cloud::VolcengineClb, Cloud::BaiduBlb];
 
 #[tokio::test(start_paused = true)]
 async fn a_mistyped_vpc_gets_no_binding_and_can_be_corrected() {
@@ -123,7 +123,10 @@ async fn the_vendors_label_shows_the_instance_for_as_long_as_the_service_has_it(
 async fn the_nodes_of_other_products_are_left_out_in_silence() {
     for cloud in REGIONAL {
         let world = with_web(cloud).await;
-        for (number, other) in (1..).zip(Cloud::ALL).filter(|(_, other)| *other != cloud) {
+        // SLB and NLB take the same ECS nodes.
+        let identity = |cloud| Site::of(cloud).node("any", [10, 9, 0, 1].into(), None);
+        for (number, other) in (1..).zip(Cloud::ALL).filter(|(_, other)| identity(*other) != identity(cloud))
+        {
             let name = format!("other-{number}");
             world.create(Kind::Node, &name, Site::of(other).node(&name, [10, 9, 0, number].into(), None));
         }

@@ -13,8 +13,8 @@ on_clouds! {
     a_refused_node_hides_no_graver_problem,
     a_provider_that_never_connected_holds_no_service,
 }
-on_clouds! { [slb, clb, blb]: a_members_deletion_policy_is_its_own_affair }
-on_clouds! { [slb, clb]: listing_anothers_pods_wins_no_listener }
+on_clouds! { [slb, clb, blb, nlb]: a_members_deletion_policy_is_its_own_affair }
+on_clouds! { [slb, clb, nlb]: listing_anothers_pods_wins_no_listener }
 on_clouds! { [slb]: the_member_that_edits_a_shared_option_is_the_one_refused }
 on_clouds! {
     [elb]:

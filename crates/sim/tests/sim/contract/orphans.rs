@@ -11,8 +11,8 @@ on_clouds! {
     a_listener_on_a_users_instance_is_reported_and_can_be_removed,
     what_a_live_service_uses_is_never_removed,
 }
-on_clouds! { [slb, clb, blb]: a_vanished_sharer_is_reported_and_can_be_removed }
-on_clouds! { [slb, elb, clb, blb]: what_outlives_a_deleted_instance_is_reported }
+on_clouds! { [slb, clb, blb, nlb]: a_vanished_sharer_is_reported_and_can_be_removed }
+on_clouds! { [slb, elb, clb, blb, nlb]: what_outlives_a_deleted_instance_is_reported }
 
 /// With an ACL or an EIP of its own, whichever the cloud has.
 async fn with_all_parts(cloud: Cloud) -> World {

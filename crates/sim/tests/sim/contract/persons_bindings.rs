@@ -16,12 +16,12 @@ on_clouds! {
     one_can_add_a_port_to_an_existing_instance,
 }
 on_clouds! {
-    [slb, clb, blb]:
+    [slb, clb, blb, nlb]:
     one_can_join_a_share_group,
     a_name_that_a_service_needs_is_reported,
     a_gate_waits_for_every_binding_of_the_service,
 }
-on_clouds! { [slb, clb]: two_clusters_fill_one_backend_group }
+on_clouds! { [slb, clb, nlb]: two_clusters_fill_one_backend_group }
 
 const BINDING: Kind = Kind::LoadBalancerBinding;
 

@@ -20,7 +20,7 @@ on_clouds! {
     a_listener_option_can_be_set_for_one_port,
 }
 on_clouds! {
-    [slb, clb, blb]:
+    [slb, clb, blb, nlb]:
     the_providers_tags_go_on_its_instances,
     stated_quotas_count_all_the_sharers,
     the_later_of_two_disagreeing_sharers_is_refused,

@@ -18,7 +18,7 @@ on_clouds! {
     a_burst_of_touches_is_merged,
     one_pools_removal_leaves_the_service_ready,
 }
-on_clouds! { [slb, clb, blb]: unhealthy_backends_show_at_a_periodic_check }
+on_clouds! { [slb, clb, blb, nlb]: unhealthy_backends_show_at_a_periodic_check }
 on_clouds! { [slb]: an_existing_instance_with_no_listener_does_not_serve }
 
 #[track_caller]

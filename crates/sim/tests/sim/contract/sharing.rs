@@ -15,7 +15,7 @@ on_clouds! {
     an_unknown_id_is_reported,
 }
 on_clouds! {
-    [slb, clb, blb]:
+    [slb, clb, blb, nlb]:
     twenty_services_share_one_instance,
     a_group_spans_namespaces_only_if_the_provider_says_so,
 }

@@ -19,7 +19,7 @@ on_clouds! {
     nothing_is_written_before_the_caches_are_full,
     a_copied_name_grants_no_ownership,
 }
-on_clouds! { [slb, blb]: someone_elses_delete_protection_stays_on }
+on_clouds! { [slb, blb, nlb]: someone_elses_delete_protection_stays_on }
 on_clouds! { [slb, clb, blb]: writes_to_a_shared_instance_never_overlap }
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -150,6 +150,9 @@ async fn someone_elses_delete_protection_stays_on(cloud: Cloud) {
     let (id, address) = (world.instance("web").id, world.addresses("web")[0]);
     let (action, params) = match cloud {
         Cloud::BaiduBlb => ("UpdateLoadBalancer", format!("blbId={id} allowDelete=false")),
+        Cloud::AlibabaNlb => {
+            ("UpdateLoadBalancerProtection", format!("LoadBalancerId={id} DeletionProtectionEnabled=true"))
+        }
         _ => ("SetLoadBalancerDeleteProtection", format!("LoadBalancerId={id} DeleteProtection=on")),
     };
     world.console().call(action, &params).unwrap();

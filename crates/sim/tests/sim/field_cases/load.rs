@@ -15,7 +15,7 @@ on_clouds! {
     a_hung_call_holds_up_no_other_instance,
     a_new_service_overtakes_a_resync,
 }
-on_clouds! { [slb, clb, blb]: many_pods_keep_to_batch_and_page_limits }
+on_clouds! { [slb, clb, blb, nlb]: many_pods_keep_to_batch_and_page_limits }
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -18,7 +18,7 @@ on_clouds! {
     no_endpoints_do_not_empty_a_cluster_service,
 }
 on_clouds! { [slb]: cordoning_removes_backends_on_request }
-on_clouds! { [slb, clb, blb]: pod_backends_follow_the_target_port }
+on_clouds! { [slb, clb, blb, nlb]: pod_backends_follow_the_target_port }
 
 async fn local_web(cloud: Cloud) -> World {
     let world = World::new(cloud);
