@@ -77,6 +77,9 @@ spec:
                   weights: {}
                 description: Where the traffic goes.
                 properties:
+                  dualStack:
+                    description: Use the endpoints of the other IP family too.
+                    type: boolean
                   family:
                     default: IPv4
                     description: The IP family of the endpoints to use.
@@ -218,11 +221,34 @@ spec:
                       minimum: 1.0
                       nullable: true
                       type: integer
+                    portRange:
+                      description: >-
+                        Ports that clients connect to in place of port. Each leads to the same port of
+                        a pod.
+                      nullable: true
+                      properties:
+                        first:
+                          description: The lowest port.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        last:
+                          description: The highest port.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - first
+                      - last
+                      type: object
                     protocol:
                       description: "What the listener speaks. Default: the protocol of servicePort."
                       enum:
                       - TCP
                       - UDP
+                      - TLS
                       - HTTPS
                       - HTTP
                       - null
@@ -480,6 +506,9 @@ spec:
                           weights: {}
                         description: Where the traffic goes.
                         properties:
+                          dualStack:
+                            description: Use the endpoints of the other IP family too.
+                            type: boolean
                           family:
                             default: IPv4
                             description: The IP family of the endpoints to use.
@@ -613,11 +642,34 @@ spec:
                               maximum: 65535.0
                               minimum: 0.0
                               type: integer
+                            portRange:
+                              description: >-
+                                Ports that clients connect to in place of port. Each leads to the same port of
+                                a pod.
+                              nullable: true
+                              properties:
+                                first:
+                                  description: The lowest port.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                last:
+                                  description: The highest port.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - first
+                              - last
+                              type: object
                             protocol:
                               description: What the listener speaks.
                               enum:
                               - TCP
                               - UDP
+                              - TLS
                               - HTTPS
                               - HTTP
                               type: string
@@ -749,11 +801,34 @@ spec:
                               maximum: 65535.0
                               minimum: 0.0
                               type: integer
+                            portRange:
+                              description: >-
+                                Ports that clients connect to in place of port. Each leads to the same port of
+                                a pod.
+                              nullable: true
+                              properties:
+                                first:
+                                  description: The lowest port.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                last:
+                                  description: The highest port.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - first
+                              - last
+                              type: object
                             protocol:
                               description: What the listener speaks.
                               enum:
                               - TCP
                               - UDP
+                              - TLS
                               - HTTPS
                               - HTTP
                               type: string
@@ -888,6 +963,12 @@ spec:
                   type: string
                 description: The backend group of each port.
                 type: object
+              hostname:
+                description: >-
+                  The name that leads to those addresses, where the instance has one. Clients
+                  should use it.
+                nullable: true
+                type: string
               instanceId:
                 description: The instance. It stays if the instance vanishes.
                 nullable: true
@@ -909,6 +990,13 @@ spec:
               takenOver:
                 description: The take-over that the spec asks for is complete.
                 type: boolean
+              zones:
+                additionalProperties:
+                  items:
+                    type: string
+                  type: array
+                description: The instance's addresses in each of its zones, private ones included.
+                type: object
             type: object
         required:
         - spec

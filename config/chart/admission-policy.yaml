@@ -309,6 +309,174 @@ variables:
         .map(e, e.key + ": only listener options can be set for one port") +
       variables.alibaba_slb_invalid.map(e, e.key + ": the value is not allowed; allowed: " + variables.alibaba_slb_allowed[e.name]) +
       variables.alibaba_slb_frozen.map(e, e.key + ": is fixed at creation; for another value, create a new Service")
+  - name: alibaba_nlb_edits
+    expression: |-
+      !(params.spec.type == "alibaba-nlb" && (variables.chosen || variables.classless && variables.pooled == false)) ? [] : variables.edited.filter(key,
+        key.startsWith("service.beta.kubernetes.io/alibaba-cloud-loadbalancer-") || key.startsWith("service.beta.kubernetes.io/alicloud-loadbalancer-")
+        || key in ["service.beta.kubernetes.io/backend-type"]
+        || key.contains(".port.fairlead.dev/") && (variables.chosen || !variables.byPool && variables.now.exists(other, other.startsWith("service.beta.kubernetes.io/alibaba-cloud-loadbalancer-") || other.startsWith("service.beta.kubernetes.io/alicloud-loadbalancer-")))
+      ).map(key, {
+        "key": string(key),
+        "value": string(variables.now[key]).trim(),
+        "name": string(
+          key.contains(".port.fairlead.dev/") ? key.split(".port.fairlead.dev/", 2)[1] :
+          key.startsWith("service.beta.kubernetes.io/alibaba-cloud-loadbalancer-") ? key.substring(54) :
+          key.startsWith("service.beta.kubernetes.io/alicloud-loadbalancer-") ? key.substring(49) : key)
+      })
+  - name: alibaba_nlb_allowed
+    expression: |-
+      {
+        "acl-id": "anything",
+        "acl-status": "anything",
+        "acl-type": "anything",
+        "additional-cert-ids": "up to 25, separated by commas, of: an ID of letters, digits and _.-",
+        "additional-resource-tags": "up to 16, separated by commas, of: key=value or key, of letters, digits and _.:/+@-, with a key of up to 64 characters and a value of up to 128",
+        "address-type": "internet, intranet",
+        "alpn": "on, off",
+        "alpn-policy": "HTTP1Only, HTTP2Only, HTTP2Optional, HTTP2Preferred",
+        "backend-ip-version": "ipv4, ipv6, DualStack",
+        "backend-label": "up to 1000 of A=B, separated by commas, each A once; A: a label key; B: a label value",
+        "bandwidth": "anything",
+        "bandwidth-package-id": "an ID of letters, digits and _.-",
+        "cacert": "on, off",
+        "cacert-id": "up to 1, separated by commas, of: an ID of letters, digits and _.-",
+        "cert-id": "up to 1, separated by commas, of: an ID of letters, digits and _.-",
+        "charge-type": "anything",
+        "connection-drain": "on, off",
+        "connection-drain-timeout": "0 to 900",
+        "cookie": "anything",
+        "cookie-timeout": "anything",
+        "cps": "0 to 1000000",
+        "cross-zone-enabled": "on, off",
+        "default-weight": "0 to 100",
+        "delete-protection": "on, off",
+        "domain-extensions": "anything",
+        "established-timeout": "anything",
+        "external-ip-type": "anything",
+        "force-override-listeners": "true, false",
+        "forward-port": "anything",
+        "health-check-connect-port": "0 to 65535",
+        "health-check-connect-timeout": "1 to 300",
+        "health-check-domain": "$SERVER_IP, or a name of up to 80 letters, digits and .-",
+        "health-check-flag": "on, off",
+        "health-check-httpcode": "up to 4, separated by commas, of: http_2xx, http_3xx, http_4xx, http_5xx",
+        "health-check-interval": "1 to 300",
+        "health-check-method": "GET, HEAD",
+        "health-check-switch": "anything",
+        "health-check-timeout": "anything",
+        "health-check-type": "TCP, HTTP",
+        "health-check-uri": "a path of up to 80 characters, beginning with /",
+        "healthy-threshold": "2 to 10",
+        "hostname": "anything",
+        "http2-enabled": "anything",
+        "id": "an ID of letters, digits and _.-",
+        "idle-timeout": "10 to 900",
+        "ignore-weight-update": "on, off",
+        "instance-charge-type": "anything",
+        "ip": "anything",
+        "ip-version": "ipv4, DualStack",
+        "ipv6-address-type": "internet, intranet",
+        "listener-port-range": "up to 1000 of A:B, separated by commas, each A once; A: first port-last port; B: 1 to 65535",
+        "master-zoneid": "anything",
+        "modification-protection": "ConsoleProtection, NonProtection",
+        "name": "2 to 128 letters, Chinese characters, digits and ._-, beginning with a letter or a Chinese character",
+        "network-type": "anything",
+        "persistence-timeout": "anything",
+        "ppv2-pvl-ep-id-enabled": "on, off",
+        "ppv2-pvl-eps-id-enabled": "on, off",
+        "ppv2-pvl-vpc-id-enabled": "on, off",
+        "preserve-client-ip": "on, off",
+        "preserve-lb-on-delete": "true, false",
+        "protocol-port": "up to 1000 of A:B, separated by commas; A: tcp, udp, tcpssl, tls; B: 1 to 65535",
+        "proxy-protocol": "on, off",
+        "region": "anything",
+        "remove-unscheduled-backend": "on, off",
+        "request-timeout": "anything",
+        "resource-group-id": "an ID of letters, digits and _.-",
+        "scheduler": "Wrr, Wlc, rr, sch, tch",
+        "security-group-ids": "up to 4, separated by commas, of: an ID of letters, digits and _.-",
+        "server-group-type": "Instance, Ip",
+        "service.beta.kubernetes.io/backend-type": "ecs, eni",
+        "slave-zoneid": "anything",
+        "spec": "anything",
+        "sticky-session": "anything",
+        "sticky-session-type": "anything",
+        "tls-cipher-policy": "tls_cipher_policy_ and 1_0, 1_1, 1_2, 1_2_strict or 1_2_strict_with_1_3, or the ID of a custom policy, tls-...",
+        "type": "anything",
+        "unhealthy-threshold": "2 to 10",
+        "vgroup-port": "up to 1000 of A:B, separated by commas, each A once; A: an ID of letters, digits and _.-; B: 1 to 65535",
+        "vswitch-id": "anything",
+        "weight": "0 to 100",
+        "xforwardedfor-clientsrcport": "anything",
+        "xforwardedfor-proto": "anything",
+        "xforwardedfor-slbport": "anything",
+        "zone-maps": "up to 10, separated by commas, of: zone:vSwitch, perhaps with :private address and then :EIP ID, where the address may be empty"
+      }
+  - name: alibaba_nlb_judged
+    expression: |-
+      variables.alibaba_nlb_edits.filter(e, e.value != "" && e.name in ["additional-cert-ids", "additional-resource-tags", "address-type", "alpn", "alpn-policy", "backend-ip-version", "backend-label", "bandwidth-package-id", "cacert", "cacert-id", "cert-id", "connection-drain", "connection-drain-timeout", "cps", "cross-zone-enabled", "default-weight", "delete-protection", "force-override-listeners", "health-check-connect-port", "health-check-connect-timeout", "health-check-domain", "health-check-flag", "health-check-httpcode", "health-check-interval", "health-check-method", "health-check-type", "health-check-uri", "healthy-threshold", "id", "idle-timeout", "ignore-weight-update", "ip-version", "ipv6-address-type", "listener-port-range", "modification-protection", "name", "ppv2-pvl-ep-id-enabled", "ppv2-pvl-eps-id-enabled", "ppv2-pvl-vpc-id-enabled", "preserve-client-ip", "preserve-lb-on-delete", "protocol-port", "proxy-protocol", "remove-unscheduled-backend", "resource-group-id", "scheduler", "security-group-ids", "server-group-type", "service.beta.kubernetes.io/backend-type", "tls-cipher-policy", "unhealthy-threshold", "vgroup-port", "weight", "zone-maps"] && !(
+        e.key.startsWith("service.beta.kubernetes.io/alicloud-loadbalancer-") && ["service.beta.kubernetes.io/alibaba-cloud-loadbalancer-"].exists(p, p + e.name in variables.now)
+      ))
+  - name: alibaba_nlb_invalid
+    expression: |-
+      variables.alibaba_nlb_judged.filter(e, !(
+        e.name in ["protocol-port"] && [e.value.split(",").map(item, item.trim()).filter(item, item != "").map(item, item.split(":", 2).map(side, side.trim()))].all(items, size(items) > 0 && size(items) <= 1000 && items.all(pair, size(pair) == 2 && pair[0].lowerAscii() in ["tcp", "udp", "tcpssl", "tls"] && pair[1].matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(pair[1])].all(n, n >= 1 && n <= 65535)))
+        || e.name in ["listener-port-range"] && [e.value.split(",").map(item, item.trim()).filter(item, item != "").map(item, item.split(":", 2).map(side, side.trim()))].all(items, size(items) > 0 && size(items) <= 1000 && items.all(pair, size(pair) == 2 && pair[0].matches("^(?:[0-9]{1,5}-[0-9]{1,5})$") && pair[1].matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(pair[1])].all(n, n >= 1 && n <= 65535)) && (size(items) > 100 || [items.map(pair, [pair[0], string(int(pair[1]))])].all(set, set.all(a, set.all(b, a[0] != b[0] || a[1] == b[1])))))
+        || e.name in ["vgroup-port"] && [e.value.split(",").map(item, item.trim()).filter(item, item != "").map(item, item.split(":", 2).map(side, side.trim()))].all(items, size(items) > 0 && size(items) <= 1000 && items.all(pair, size(pair) == 2 && pair[0].matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && pair[1].matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(pair[1])].all(n, n >= 1 && n <= 65535)) && (size(items) > 100 || [items.map(pair, [pair[0], string(int(pair[1]))])].all(set, set.all(a, set.all(b, a[0] != b[0] || a[1] == b[1])))))
+        || e.name in ["backend-label"] && [e.value.split(",").map(item, item.trim()).filter(item, item != "").map(item, item.split("=", 2).map(side, side.trim()))].all(items, size(items) > 0 && size(items) <= 1000 && items.all(pair, size(pair) == 2 && pair[0].matches("^(?:[A-Za-z0-9][A-Za-z0-9_./-]{0,316})$") && pair[1].matches("^(?:[A-Za-z0-9_.-]{0,63})$")) && (size(items) > 100 || [items.map(pair, [pair[0], pair[1]])].all(set, set.all(a, set.all(b, a[0] != b[0] || a[1] == b[1])))))
+        || e.name in ["health-check-httpcode"] && [e.value.split(",").map(item, item.trim()).filter(item, item != "")].all(items, size(items) > 0 && size(items) <= 1000 && items.all(item, item.lowerAscii() in ["http_2xx", "http_3xx", "http_4xx", "http_5xx"]) && (size(items) <= 4 || size(items) > 100 || [items.map(item, item.lowerAscii())].all(set, set.exists(a, !set.exists_one(b, a == b)))))
+        || e.name in ["cacert-id", "cert-id"] && [e.value.split(",").map(item, item.trim()).filter(item, item != "")].all(items, size(items) > 0 && size(items) <= 1000 && items.all(item, item.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$")) && (size(items) <= 1 || size(items) > 100 || [items.map(item, item)].all(set, set.exists(a, !set.exists_one(b, a == b)))))
+        || e.name in ["additional-cert-ids"] && [e.value.split(",").map(item, item.trim()).filter(item, item != "")].all(items, size(items) > 0 && size(items) <= 1000 && items.all(item, item.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$")) && (size(items) <= 25 || size(items) > 100 || [items.map(item, item)].all(set, set.exists(a, !set.exists_one(b, a == b)))))
+        || e.name in ["security-group-ids"] && [e.value.split(",").map(item, item.trim()).filter(item, item != "")].all(items, size(items) > 0 && size(items) <= 1000 && items.all(item, item.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$")) && (size(items) <= 4 || size(items) > 100 || [items.map(item, item)].all(set, set.exists(a, !set.exists_one(b, a == b)))))
+        || e.name in ["additional-resource-tags"] && [e.value.split(",").map(item, item.trim()).filter(item, item != "")].all(items, size(items) > 0 && size(items) <= 1000 && items.all(item, item.matches("^(?:[A-Za-z0-9_.:/+@-]{1,64}(\\s*=\\s*[A-Za-z0-9_.:/=+@-]{0,128})?)$")) && (size(items) <= 16 || size(items) > 100 || [items.map(item, item)].all(set, set.exists(a, !set.exists_one(b, a == b)))))
+        || e.name in ["zone-maps"] && [e.value.split(",").map(item, item.trim()).filter(item, item != "")].all(items, size(items) > 0 && size(items) <= 1000 && items.all(item, item.matches("^(?:[a-z0-9-]{1,64}:[A-Za-z0-9-]{1,64}(:([0-9]{1,3}(\\.[0-9]{1,3}){3})?(:[A-Za-z0-9-]{1,64})?)?)$")) && (size(items) <= 10 || size(items) > 100 || [items.map(item, item)].all(set, set.exists(a, !set.exists_one(b, a == b)))))
+        || e.name in ["modification-protection"] && e.value.lowerAscii() in ["consoleprotection", "nonprotection"]
+        || e.name in ["service.beta.kubernetes.io/backend-type"] && e.value.lowerAscii() in ["ecs", "eni"]
+        || e.name in ["health-check-method"] && e.value.lowerAscii() in ["get", "head"]
+        || e.name in ["alpn-policy"] && e.value.lowerAscii() in ["http1only", "http2only", "http2optional", "http2preferred"]
+        || e.name in ["server-group-type"] && e.value.lowerAscii() in ["instance", "ip"]
+        || e.name in ["address-type", "ipv6-address-type"] && e.value.lowerAscii() in ["internet", "intranet"]
+        || e.name in ["ip-version"] && e.value.lowerAscii() in ["ipv4", "dualstack"]
+        || e.name in ["backend-ip-version"] && e.value.lowerAscii() in ["ipv4", "ipv6", "dualstack"]
+        || e.name in ["ignore-weight-update", "remove-unscheduled-backend"] && e.value.lowerAscii() in ["on", "off"]
+        || e.name in ["health-check-type"] && e.value.lowerAscii() in ["tcp", "http"]
+        || e.name in ["force-override-listeners"] && e.value.lowerAscii() in ["true", "false"]
+        || e.name in ["health-check-type"] && e.value.lowerAscii() in ["udp", "tcp", "http"]
+        || e.name in ["scheduler"] && e.value.lowerAscii() in ["wrr", "wlc", "rr", "sch", "tch", "qch"]
+        || e.name in ["scheduler"] && e.value.lowerAscii() in ["wrr", "wlc", "rr", "sch", "tch"]
+        || e.name in ["health-check-uri"] && e.value.matches("^(?:/[A-Za-z0-9/.%?#&=_;~!()*@$^:',+-]{0,79})$")
+        || e.name in ["default-weight", "weight"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 0 && n <= 100)
+        || e.name in ["cps"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 0 && n <= 1000000)
+        || e.name in ["health-check-connect-port"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 0 && n <= 65535)
+        || e.name in ["connection-drain-timeout"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 0 && n <= 900)
+        || e.name in ["health-check-connect-timeout", "health-check-interval"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 1 && n <= 300)
+        || e.name in ["idle-timeout"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 10 && n <= 90)
+        || e.name in ["idle-timeout"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 10 && n <= 900)
+        || e.name in ["healthy-threshold", "unhealthy-threshold"] && e.value.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(e.value)].all(n, n >= 2 && n <= 10)
+        || e.name in ["bandwidth-package-id", "id", "resource-group-id"] && e.value.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$")
+        || e.name in ["name"] && e.value.matches("^(?:[A-Za-z\\x{4e00}-\\x{9fff}][A-Za-z0-9\\x{4e00}-\\x{9fff}._-]{1,127})$")
+        || e.name in ["health-check-domain"] && e.value.matches("^(?:\\$SERVER_IP|[A-Za-z0-9.-]{1,80})$")
+        || e.name in ["preserve-lb-on-delete"] && {"on": "true", "yes": "true", "off": "false", "no": "false"}[?e.value.lowerAscii()].orValue(e.value).lowerAscii() in ["true", "false"]
+        || e.name in ["tls-cipher-policy"] && {"tls_cipher_policy_1_0": "tls_cipher_policy_1_0", "tls_cipher_policy_1_1": "tls_cipher_policy_1_1", "tls_cipher_policy_1_2": "tls_cipher_policy_1_2", "tls_cipher_policy_1_2_strict": "tls_cipher_policy_1_2_strict", "tls_cipher_policy_1_2_strict_with_1_3": "tls_cipher_policy_1_2_strict_with_1_3"}[?e.value.lowerAscii()].orValue(e.value).matches("^(?:tls_cipher_policy_1_(0|1|2|2_strict|2_strict_with_1_3)|tls-[A-Za-z0-9]{1,64})$")
+        || e.name in ["alpn", "cacert", "connection-drain", "cross-zone-enabled", "delete-protection", "health-check-flag", "ppv2-pvl-ep-id-enabled", "ppv2-pvl-eps-id-enabled", "ppv2-pvl-vpc-id-enabled", "preserve-client-ip", "proxy-protocol"] && {"true": "on", "false": "off"}[?e.value.lowerAscii()].orValue(e.value).lowerAscii() in ["on", "off"]
+      ))
+  - name: alibaba_nlb_frozen
+    expression: |-
+      !variables.wasReady ? [] : variables.alibaba_nlb_judged.filter(e, e.key in variables.before && !(e in variables.alibaba_nlb_invalid)
+      && [string(variables.before[e.key]).trim()].all(old,
+        e.name in ["id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
+        || e.name in ["address-type"] && old.lowerAscii() in ["internet", "intranet"] && !(old.lowerAscii() == e.value.lowerAscii())
+        || e.name in ["ip-version"] && old.lowerAscii() in ["ipv4", "dualstack"] && !(old.lowerAscii() == e.value.lowerAscii())
+        || e.name in ["resource-group-id"] && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
+      ))
+  - name: alibaba_nlb_complaints
+    expression: |-
+      variables.alibaba_nlb_edits.filter(e, !(e.name in variables.alibaba_nlb_allowed))
+        .map(e, e.key + ": is not a known key; `fairlead explain` finds the nearest") +
+      variables.alibaba_nlb_edits.filter(e, e.key.contains(".port.fairlead.dev/") && e.name in variables.alibaba_nlb_allowed && !(e.name in ["additional-cert-ids", "alpn", "alpn-policy", "cacert", "cacert-id", "cert-id", "connection-drain", "connection-drain-timeout", "cps", "health-check-connect-port", "health-check-connect-timeout", "health-check-domain", "health-check-flag", "health-check-httpcode", "health-check-interval", "health-check-method", "health-check-type", "health-check-uri", "healthy-threshold", "idle-timeout", "ppv2-pvl-ep-id-enabled", "ppv2-pvl-eps-id-enabled", "ppv2-pvl-vpc-id-enabled", "preserve-client-ip", "proxy-protocol", "scheduler", "server-group-type", "tls-cipher-policy", "unhealthy-threshold"]))
+        .map(e, e.key + ": only listener options can be set for one port") +
+      variables.alibaba_nlb_invalid.map(e, e.key + ": the value is not allowed; allowed: " + variables.alibaba_nlb_allowed[e.name]) +
+      variables.alibaba_nlb_frozen.map(e, e.key + ": is fixed at creation; for another value, create a new Service")
   - name: alibaba_elb_edits
     expression: |-
       !(params.spec.type == "alibaba-elb" && (variables.chosen || variables.classless && variables.pooled == true)) ? [] : variables.edited.filter(key,
@@ -642,6 +810,7 @@ variables:
     expression: |-
       variables.portable_complaints +
       variables.alibaba_slb_complaints +
+      variables.alibaba_nlb_complaints +
       variables.alibaba_elb_complaints +
       variables.volcengine_clb_complaints +
       variables.baidu_blb_complaints

@@ -37,6 +37,6 @@ variables:
         && (e.key in variables.labels && variables.labels[e.key] in e.values) == (e.operator == "In"))
   - name: forAnother
     expression: |-
-      object.metadata.?finalizers.orValue([]).exists(name, name in ["service.k8s.alibaba/resources", "service.alibabacloud.com/elb", "service.k8s.alibaba/elb", "service.kubernetes.io/load-balancer-cleanup"])
+      object.metadata.?finalizers.orValue([]).exists(name, name in ["service.k8s.alibaba/resources", "service.k8s.alibaba/nlb", "service.alibabacloud.com/elb", "service.k8s.alibaba/elb", "service.kubernetes.io/load-balancer-cleanup"])
       || variables.now[?"fairlead.dev/release"].orValue("").trim().lowerAscii() == "true"
       || !(variables.now[?"service.beta.kubernetes.io/class"].orValue("").trim() in ["", "fairlead"])

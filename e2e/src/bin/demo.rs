@@ -11,7 +11,7 @@ use fairlead_sim::{Site, addresses};
 const SERVICES: [(&str, &str); 7] = [
     ("web", "slb-1"),
     ("game", "nlb-1"),
-("shop", "clb-1"),
+    ("shop", "clb-1"),
     ("blog", "clb-2"),
     ("api", "blb-1"),
     ("edge", "elb-1"),
@@ -50,8 +50,12 @@ async fn main() -> Result<()> {
     }
     request(back_door).await?;
     for (service, port) in [("web", 5353), ("game", 7777)] {
-let address = SocketAddr::new(bed.until_ready(service).await?.ip(), port);
-println!("a datagram to {address}: {}", eventually("UDP is answered", || traffic::ping(address)).await?); }
+        let address = SocketAddr::new(bed.until_ready(service).await?.ip(), port);
+        println!(
+            "a datagram to {address}: {}",
+            eventually("UDP is answered", || traffic::ping(address)).await?
+        );
+    }
 
     println!("\nThe pod of web moves to another node.");
     bed.set_pods("web", &[("web-pod", "slb-2")]).await?;
@@ -95,7 +99,9 @@ println!("a datagram to {address}: {}", eventually("UDP is answered", || traffic
 
 async fn request_through(bed: &Testbed, name: &str) -> Result<()> {
     let service = bed.object("service", name).await?;
-    for ip in addresses(&service) { request(format!("{ip}:{}", service["spec"]["ports"][0]["port"]).parse()?).await?; }
+    for ip in addresses(&service) {
+        request(format!("{ip}:{}", service["spec"]["ports"][0]["port"]).parse()?).await?;
+    }
     Ok(())
 }
 

@@ -110,10 +110,15 @@ impl Pass<'_> {
         if step.change.creates_apart() || step.change.creates_a_regional_group() {
             self.memory.creates_visible_by = Some(Instant::now() + self.client.capabilities.settle_time);
         }
-        if step.change.creates_apart() {
-            let is_unconfirmed =
-                |error: &CloudError| matches!(error.fault, Fault::Busy | Fault::NotFound | Fault::Conflict);
-            self.memory.unconfirmed_creates += u32::from(result.as_ref().is_err_and(is_unconfirmed));
+        let is_unconfirmed = result
+            .as_ref()
+            .is_err_and(|error| matches!(error.fault, Fault::Busy | Fault::NotFound | Fault::Conflict));
+        if is_unconfirmed && step.change.creates_apart() {
+            self.memory.unconfirmed_creates += 1;
+        }
+        if is_unconfirmed && step.change.creates_a_regional_group() {
+            // If its job never ends, the same token would only lead to that job again.
+            self.memory.part_token_seed = None;
         }
         match result {
             Ok(()) => self.note_success(step),

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use fairlead_emulator::{Certificate, Emulator, PodEni, Role};
+use fairlead_emulator::{Certificate, Emulator, PodEni, Role, Server, Vpc};
 use tokio::process::Command;
 
 use crate::slb_client::Slb;
@@ -34,6 +34,28 @@ async fn alibabas_sdks_drive_every_slb_action() {
     emulator.add_role(Role::oidc("acs:ram::1:role/lb", "projected-token"));
 
     run_script(&emulator, "alibaba_slb.py").await;
+
+    assert!(emulator.snapshot().is_empty());
+}
+
+#[tokio::test]
+async fn alibabas_sdks_drive_every_nlb_action() {
+    let emulator = Emulator::default();
+    emulator.configure(|settings| {
+        (settings.busy, settings.settle, settings.data_plane) = (Duration::ZERO, Duration::ZERO, false);
+    });
+    emulator.add_vpc(
+        Vpc::new("vpc-1", "cn-hangzhou")
+            .with_subnet("vsw-a")
+            .with_subnet_in("vsw-b", 'b')
+            .with_subnet_in("vsw-c", 'c'),
+    );
+    for number in [1, 2] {
+        emulator.add_server(Server::new(&format!("i-{number}"), [10, 0, 0, number].into(), "vpc-1"));
+        emulator.add_certificate(Certificate::new(&format!("cert-{number}")));
+    }
+
+    run_script(&emulator, "alibaba_nlb.py").await;
 
     assert!(emulator.snapshot().is_empty());
 }

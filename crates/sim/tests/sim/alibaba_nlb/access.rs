@@ -38,7 +38,10 @@ async fn ipv4_ranges_keep_ipv6_clients_out() {
     let params = format!("RegionId=cn-hangzhou SecurityGroupId={id}");
     let shown = world.console().call("DescribeSecurityGroupAttribute", &params).unwrap();
     let rules = shown["Permissions"]["Permission"].items();
-    assert!(rules.iter().any(|rule| rule["Policy"] == "Drop" && rule["Ipv6SourceCidrIp"] == "::/0"), "{shown}");
+    assert!(
+        rules.iter().any(|rule| rule["Policy"] == "Drop" && rule["Ipv6SourceCidrIp"] == "::/0"),
+        "{shown}"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -48,7 +51,9 @@ async fn the_users_security_group_is_joined_and_left_but_never_deleted() {
     let id = made["SecurityGroupId"].text();
     let joined = || {
         let params = format!("LoadBalancerId={}", world.instance("web").id);
-        world.console().call("GetLoadBalancerAttribute", &params).unwrap()["SecurityGroupIds"].items().to_vec()
+        world.console().call("GetLoadBalancerAttribute", &params).unwrap()["SecurityGroupIds"]
+            .items()
+            .to_vec()
     };
     serve(&world, &[("security-group-ids", id)]).await;
     assert_eq!(joined(), [id]);

@@ -40,7 +40,8 @@ async fn a_zone_gets_the_chosen_eip() {
 #[tokio::test(start_paused = true)]
 async fn the_name_the_package_and_forwarding_across_zones() {
     let annotations = [("name", "shop"), ("bandwidth-package-id", "cbwp-1"), ("cross-zone-enabled", "off")];
-    let fields = [("LoadBalancerName", "shop"), ("BandwidthPackageId", "cbwp-1"), ("CrossZoneEnabled", "false")];
+    let fields =
+        [("LoadBalancerName", "shop"), ("BandwidthPackageId", "cbwp-1"), ("CrossZoneEnabled", "false")];
     assert_sets(&[], &annotations, instance_fields, &fields).await;
 }
 
@@ -49,8 +50,17 @@ async fn ipv6_is_private_until_it_is_asked_for() {
     let dual = [("ip-version", "DualStack")];
     let world = world();
     serve(&world, &dual).await;
-    assert_fields(&instance_fields(&world), &[("AddressIpVersion", "DualStack"), ("Ipv6AddressType", "Intranet")]);
-    assert_sets(&dual, &[("ipv6-address-type", "internet")], instance_fields, &[("Ipv6AddressType", "Internet")]).await;
+    assert_fields(
+        &instance_fields(&world),
+        &[("AddressIpVersion", "DualStack"), ("Ipv6AddressType", "Intranet")],
+    );
+    assert_sets(
+        &dual,
+        &[("ipv6-address-type", "internet")],
+        instance_fields,
+        &[("Ipv6AddressType", "Internet")],
+    )
+    .await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -59,6 +69,7 @@ async fn bad_values_are_refused() {
     assert_refused(&[("zone-maps", "cn-hangzhou-a")], &["zone:vSwitch"]).await;
     assert_refused(&[("zone-maps", "cn-hangzhou-a:vsw-1,cn-hangzhou-a:vsw-2")], &["twice"]).await;
     assert_refused(&[private, ("zone-maps", &format!("{ZONES}::eip-1"))], &["eip-1", "intranet"]).await;
-    assert_refused(&[private, ("ip-version", "DualStack"), ("ipv6-address-type", "internet")], &["intranet"]).await;
+    assert_refused(&[private, ("ip-version", "DualStack"), ("ipv6-address-type", "internet")], &["intranet"])
+        .await;
     assert_refused(&[("cross-zone-enabled", "perhaps")], &["perhaps", "off"]).await;
 }

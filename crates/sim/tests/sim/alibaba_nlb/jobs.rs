@@ -15,7 +15,10 @@ async fn a_job_that_fails_or_never_ends_is_reported_and_tried_again() {
             world.apply(web(&world, &[]).tcp(80));
             world.wait(Duration::from_mins(20)).await;
             let ready = world.ready("web");
-            assert!(ready.reason != "Ready" && ready.message.contains(action), "{action}, {end:?}: {ready:?}");
+            assert!(
+                ready.reason != "Ready" && ready.message.contains(action),
+                "{action}, {end:?}: {ready:?}"
+            );
 
             world.emulator.configure(|settings| settings.doomed_jobs.clear());
             world.settle().await;

@@ -1,18 +1,51 @@
 //! Options of listeners.
 
-use super::{CERT, PODS, TLS, assert_at_rest, assert_fields, assert_refused, assert_sets, listener_fields, serve, world};
+use super::{
+    CERT, PODS, TLS, assert_at_rest, assert_fields, assert_refused, assert_sets, listener_fields, serve,
+    world,
+};
 
 #[tokio::test(start_paused = true)]
 async fn limits_and_the_proxy_header() {
-    let annotations = [("idle-timeout", "30"), ("cps", "500"), ("proxy-protocol", "on"), ("ppv2-pvl-vpc-id-enabled", "on"), ("ppv2-pvl-ep-id-enabled", "on"), ("ppv2-pvl-eps-id-enabled", "on")];
-    let fields = [("IdleTimeout", "30"), ("Cps", "500"), ("ProxyProtocolEnabled", "true"), ("ProxyProtocolV2Config.Ppv2VpcIdEnabled", "true"), ("ProxyProtocolV2Config.Ppv2PrivateLinkEpIdEnabled", "true"), ("ProxyProtocolV2Config.Ppv2PrivateLinkEpsIdEnabled", "true")];
+    let annotations = [
+        ("idle-timeout", "30"),
+        ("cps", "500"),
+        ("proxy-protocol", "on"),
+        ("ppv2-pvl-vpc-id-enabled", "on"),
+        ("ppv2-pvl-ep-id-enabled", "on"),
+        ("ppv2-pvl-eps-id-enabled", "on"),
+    ];
+    let fields = [
+        ("IdleTimeout", "30"),
+        ("Cps", "500"),
+        ("ProxyProtocolEnabled", "true"),
+        ("ProxyProtocolV2Config.Ppv2VpcIdEnabled", "true"),
+        ("ProxyProtocolV2Config.Ppv2PrivateLinkEpIdEnabled", "true"),
+        ("ProxyProtocolV2Config.Ppv2PrivateLinkEpsIdEnabled", "true"),
+    ];
     assert_sets(&[], &annotations, listener_fields, &fields).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn mutual_tls_with_alpn_and_sni() {
-    let annotations = [("additional-cert-ids", "cert-2"), ("cacert", "on"), ("cacert-id", "cert-3"), ("tls-cipher-policy", "tls_cipher_policy_1_2_strict"), ("alpn", "on"), ("alpn-policy", "HTTP2Preferred")];
-    let fields = [("ListenerProtocol", "TCPSSL"), ("CertificateIds", "cert-1"), ("AdditionalCertificateIds", "cert-2"), ("CaEnabled", "true"), ("CaCertificateIds", "cert-3"), ("SecurityPolicyId", "tls_cipher_policy_1_2_strict"), ("AlpnEnabled", "true"), ("AlpnPolicy", "HTTP2Preferred")];
+    let annotations = [
+        ("additional-cert-ids", "cert-2"),
+        ("cacert", "on"),
+        ("cacert-id", "cert-3"),
+        ("tls-cipher-policy", "tls_cipher_policy_1_2_strict"),
+        ("alpn", "on"),
+        ("alpn-policy", "HTTP2Preferred"),
+    ];
+    let fields = [
+        ("ListenerProtocol", "TCPSSL"),
+        ("CertificateIds", "cert-1"),
+        ("AdditionalCertificateIds", "cert-2"),
+        ("CaEnabled", "true"),
+        ("CaCertificateIds", "cert-3"),
+        ("SecurityPolicyId", "tls_cipher_policy_1_2_strict"),
+        ("AlpnEnabled", "true"),
+        ("AlpnPolicy", "HTTP2Preferred"),
+    ];
     assert_sets(&[TLS, CERT], &annotations, listener_fields, &fields).await;
 }
 

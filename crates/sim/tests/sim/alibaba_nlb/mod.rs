@@ -7,7 +7,7 @@ mod jobs;
 mod listeners;
 mod switches;
 
-use fairlead_emulator::{Certificate, Cloud, snapshot::Fields};
+use fairlead_emulator::{BandwidthPackage, Certificate, Cloud, snapshot::Fields};
 use fairlead_sim::{Service, Setup, World};
 
 use crate::contract::assert_at_rest;
@@ -23,7 +23,7 @@ fn world() -> World {
     world_with(|_| {})
 }
 
-/// With the certificates `cert-1` to `cert-3`.
+/// With the certificates `cert-1` to `cert-3`, and the bandwidth package `cbwp-1`.
 fn world_with(change: impl FnOnce(&mut Setup)) -> World {
     let mut setup = Setup::new(Cloud::AlibabaNlb);
     change(&mut setup);
@@ -31,6 +31,9 @@ fn world_with(change: impl FnOnce(&mut Setup)) -> World {
     for id in ["cert-1", "cert-2", "cert-3"] {
         world.emulator.add_certificate(Certificate::new(id));
     }
+    world
+        .emulator
+        .edit_inventory(|it| it.bandwidth_packages.push(BandwidthPackage::new("cbwp-1", "cn-hangzhou")));
     world
 }
 

@@ -6,7 +6,8 @@ use super::{CERT, PODS, TLS, assert_at_rest, assert_fields, listener_fields, web
 
 #[tokio::test(start_paused = true)]
 async fn the_story_ends_the_same_with_any_switch() {
-    let all: Vec<_> = Switch::ALL.iter().copied().filter(|switch| format!("{switch:?}").starts_with("Nlb")).collect();
+    let all: Vec<_> =
+        Switch::ALL.iter().copied().filter(|switch| format!("{switch:?}").starts_with("Nlb")).collect();
     assert!(all.contains(&Switch::NlbGroupsShareTheLock));
     for switches in all.chunks(1).chain([&all[..], &[]]) {
         println!("with {switches:?}");
@@ -25,7 +26,13 @@ async fn story(switches: &[Switch]) {
         assert_eq!(world.listener("web", 53).access, Access::Only(vec![range.into()]));
         assert_at_rest(&world).await;
     };
-    for action in ["CreateLoadBalancer", "CreateServerGroup", "AddServersToServerGroup", "CreateListener", "AuthorizeSecurityGroup"] {
+    for action in [
+        "CreateLoadBalancer",
+        "CreateServerGroup",
+        "AddServersToServerGroup",
+        "CreateListener",
+        "AuthorizeSecurityGroup",
+    ] {
         world.emulator.inject(Fault::new(Effect::LoseReply).action(action).times(1));
     }
     serve(&[], "192.0.2.0/24").await;

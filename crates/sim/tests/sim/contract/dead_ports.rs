@@ -161,7 +161,10 @@ async fn a_listener_comes_back_if_its_successor_is_refused(cloud: Cloud) {
     world.apply(web.clone());
     world.settle().await;
 
-    let https = web.vendor("protocol-port", "https:443");
+    // NLB ends TLS in a TCP listener.
+    let (name, protocol) =
+        if world.site.has_http { ("https", Protocol::Https) } else { ("tcpssl", Protocol::Tcp) };
+    let https = web.vendor("protocol-port", &format!("{name}:443"));
     world.apply(https.clone().vendor("cert-id", "cert-mistyped"));
     world.settle().await;
     assert!(!world.ready("web").ok);
@@ -175,7 +178,9 @@ async fn a_listener_comes_back_if_its_successor_is_refused(cloud: Cloud) {
     world.apply(https.vendor("cert-id", "cert-1"));
     world.settle().await;
     world.assert_ready("web");
-    assert_eq!(world.listener("web", 443).protocol, Protocol::Https);
+    let listener = world.listener("web", 443);
+    assert_eq!(listener.protocol, protocol);
+    assert!(listener.attributes.values().any(|value| value == "cert-1"), "{listener:?}");
 }
 
 async fn a_redirect_that_loses_its_target_stays_open(cloud: Cloud) {

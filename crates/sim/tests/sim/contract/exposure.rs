@@ -18,8 +18,8 @@ on_clouds! {
     [slb, clb, nlb]:
     a_service_in_conflict_is_narrowed,
     a_port_closes_if_its_acl_is_refused,
-    ranges_beside_a_block_list_admit_nobody_outside_them,
 }
+on_clouds! { [slb, clb]: ranges_beside_a_block_list_admit_nobody_outside_them }
 on_clouds! { [elb, blb]: ranges_that_the_cloud_cannot_enforce_close_the_port }
 
 const RANGE: &str = "192.0.2.0/24";

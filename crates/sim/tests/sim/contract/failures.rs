@@ -47,7 +47,10 @@ async fn ports_over_the_quota_cost_one_write_for_each_retry(cloud: Cloud) {
     world.settle().await;
     world.ready("web").assert("QuotaExceeded", &["listeners"]);
     let instance = world.instance("web");
-    assert!(instance.listeners.len() == 50 && instance.groups.len() == 51);
+    assert_eq!(
+        (instance.listeners.len(), instance.groups.len() + world.snapshot().loose_groups.len()),
+        (50, 51)
+    );
 
     let calls = world.calls_since(before);
     let retries: Vec<_> = calls.chunk_by(|a, b| b.at - a.at < Duration::from_secs(12)).skip(1).collect();

@@ -53,8 +53,8 @@ async fn what_outlives_a_deleted_instance_is_reported(cloud: Cloud) {
     world.erase("web");
     world.console().delete_instance(&id).unwrap();
     world.restart().await;
-    let Snapshot { eips, acls, .. } = world.snapshot();
-    assert_eq!((eips.len() + acls.len(), world.orphans().len()), (1, 1));
+    let Snapshot { eips, acls, loose_groups, .. } = world.snapshot();
+    assert_eq!((eips.len() + acls.len(), world.orphans().len()), (1, 1 + loose_groups.len()));
 
     clean_up(&world).await;
     world.assert_cloud_is_empty();

@@ -234,7 +234,10 @@ async fn two_clusters_fill_one_backend_group(cloud: Cloud) {
     let server = fairlead_emulator::Server::new("i-legacy", [10, 9, 9, 9].into(), blue.site.vpc);
     blue.emulator.add_server(server.clone());
     blue.console().create_group(&id, &server).unwrap();
-    let group = || blue.snapshot().instance(&id).unwrap().groups[0].clone();
+    let group = || {
+        let snapshot = blue.snapshot();
+        snapshot.instance(&id).unwrap().groups.iter().chain(&snapshot.loose_groups).next().unwrap().clone()
+    };
     let weights =
         |port| group().members.iter().filter(|it| it.port == Some(port)).map(|it| it.weight).sum::<u32>();
     let join = |world: &World, weight: u8| {

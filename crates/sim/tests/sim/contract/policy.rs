@@ -194,6 +194,7 @@ async fn a_listener_option_can_be_set_for_one_port(cloud: Cloud) {
     let (field, general, special) = match cloud {
         Cloud::BaiduBlb => ("scheduler", "RoundRobin", "Hash"),
         Cloud::VolcengineClb => ("Scheduler", "wlc", "sh"),
+        Cloud::AlibabaNlb => ("Scheduler", "Wlc", "sch"),
         _ => ("Scheduler", "wrr", "sch"),
     };
     let suffix = if cloud == Cloud::BaiduBlb { "load-balancer-scheduler" } else { "scheduler" };

@@ -66,7 +66,7 @@ async fn a_users_listener_is_taken_only_under_a_grant(cloud: Cloud) {
 
     world.grant_reuse();
     world.settle().await;
-    if matches!(cloud, Cloud::AlibabaSlb | Cloud::AlibabaElb) {
+    if matches!(cloud, Cloud::AlibabaSlb | Cloud::AlibabaElb | Cloud::AlibabaNlb) {
         assert_eq!(world.backends("web", 80), NODES);
     } else {
         // These vendors have no annotation that forces an override.
