@@ -9,7 +9,7 @@ nlb = Sdk("alibabacloud_nlb20220430", REGION)
 ecs = Sdk("alibabacloud_ecs20140526", REGION)
 SDK_BY_VERSION = {"2022-04-30": nlb, "2014-05-26": ecs}
 
-TAG = [{"Key": "note", "Value": "a b+c/d=e&f"}]
+TAG = [{"Key": "note", "Value": "a+b/c=d@e"}]
 ZONES = [{"ZoneId": "cn-hangzhou-a", "VSwitchId": "vsw-a"}, {"ZoneId": "cn-hangzhou-b", "VSwitchId": "vsw-b"}]
 
 
@@ -47,7 +47,8 @@ def instance():
 
 def server_group():
     check = {"HealthCheckType": "HTTP", "HealthCheckUrl": "/up", "HealthCheckHttpCode": ["http_2xx", "http_3xx"]}
-    created = job("CreateServerGroup", VpcId="vpc-1", ServerGroupName="web", HealthCheckConfig=check, Tag=TAG)
+    order = {"VpcId": "vpc-1", "ServerGroupName": "web", "PreserveClientIpEnabled": False}
+    created = job("CreateServerGroup", **order, HealthCheckConfig=check, Tag=TAG)
     group = {"ServerGroupId": created["ServerGroupId"]}
     job("UpdateServerGroupAttribute", **group, Scheduler="Wlc")
     [shown] = nlb("ListServerGroups", ServerGroupIds=list(group.values()))["ServerGroups"]

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use fairlead_emulator::{Certificate, Emulator, PodEni, Role, Server, Vpc};
+use fairlead_emulator::{BandwidthPackage, Certificate, Emulator, PodEni, Role, Server, Vpc};
 use tokio::process::Command;
 
 use crate::slb_client::Slb;
@@ -50,6 +50,7 @@ async fn alibabas_sdks_drive_every_nlb_action() {
             .with_subnet_in("vsw-b", 'b')
             .with_subnet_in("vsw-c", 'c'),
     );
+    emulator.edit_inventory(|it| it.bandwidth_packages.push(BandwidthPackage::new("cbwp-1", "cn-hangzhou")));
     for number in [1, 2] {
         emulator.add_server(Server::new(&format!("i-{number}"), [10, 0, 0, number].into(), "vpc-1"));
         emulator.add_certificate(Certificate::new(&format!("cert-{number}")));
