@@ -3,7 +3,9 @@
 //! The benchmark does it with the real controller, and a test repeats it with what that left.
 
 mod fixture;
+mod nlb;
 mod scene;
+mod slb;
 
 use std::{collections::BTreeMap, net::SocketAddr};
 
@@ -12,15 +14,15 @@ use fairlead_emulator::{Call, Snapshot};
 use fairlead_sim::Json;
 use serde_json::Value;
 
-use self::scene::CONTROL_PLANE_SERVER;
+use self::scene::{CONTROL_PLANE_ADDRESS, CONTROL_PLANE_SERVER};
 pub use self::{
     fixture::Fixture,
-    scene::{run_pods, services, testbed},
+    nlb::NLB,
+    scene::{Scene, run_pods},
+    slb::SLB,
 };
 use crate::{Testbed, eventually, traffic::Load};
 
-const VENDOR_FINALIZER: &str = "service.k8s.alibaba/resources";
-const FENCE: &str = "service.beta.kubernetes.io/class";
 const OURS: &str = "fairlead.dev/";
 
 /// How many there were of each action.
@@ -29,13 +31,14 @@ pub type Writes = BTreeMap<String, usize>;
 /// The Services and the cloud as the vendor's controller left them.
 pub struct Estate<'a> {
     bed: &'a Testbed,
+    scene: &'a Scene,
     addresses: BTreeMap<String, SocketAddr>,
     cloud: Snapshot,
 }
 
 impl<'a> Estate<'a> {
-    pub async fn survey(bed: &'a Testbed) -> Result<Self> {
-        Ok(Self { bed, addresses: addresses(bed).await?, cloud: bed.cloud.snapshot() })
+    pub async fn survey(bed: &'a Testbed, scene: &'a Scene) -> Result<Self> {
+        Ok(Self { bed, scene, addresses: addresses(bed).await?, cloud: bed.cloud.snapshot() })
     }
 
     pub fn names(&self) -> Vec<&str> {
@@ -54,10 +57,14 @@ impl<'a> Estate<'a> {
         for name in names {
             self.bed.until_ready(name).await?;
         }
-        let writes = self.only_marks_and_node_rules().await?;
+        let writes = self.only_expected_writes().await?;
         for service in load_balancers(self.bed).await?.iter().filter(|s| names.contains(&s.name())) {
-            let fenced = service.annotation(FENCE).is_some() && !is_vendors(service);
-            ensure!(fenced, "the vendor's controller is not fenced off {}", service.name());
+            let is_fenced = self.scene.fence.is_none_or(|fence| service.annotation(fence).is_some());
+            ensure!(
+                is_fenced && !self.scene.vendor_holds(service),
+                "the vendor's controller may still act on {}",
+                service.name()
+            );
         }
         Ok(writes)
     }
@@ -67,12 +74,13 @@ impl<'a> Estate<'a> {
         eventually("every Service is released", async || {
             for service in load_balancers(self.bed).await? {
                 let held = service.finalizers().iter().any(|finalizer| finalizer.text().starts_with(OURS));
-                ensure!(!held && service.annotation(FENCE).is_none(), "this one is not: {service}");
+                let is_fenced = self.scene.fence.is_some_and(|fence| service.annotation(fence).is_some());
+                ensure!(!held && !is_fenced, "this one is not: {service}");
             }
             Ok(())
         })
         .await?;
-        let writes = self.only_marks_and_node_rules().await?;
+        let writes = self.only_expected_writes().await?;
         ensure!(
             !serde_json::to_string(&self.bed.cloud.snapshot())?.contains(OURS),
             "an owner tag of ours is left"
@@ -85,14 +93,17 @@ impl<'a> Estate<'a> {
         self.ensure_same_in(|cloud| without_servers(cloud, &[])).await
     }
 
-    async fn only_marks_and_node_rules(&self) -> Result<Writes> {
+    async fn only_expected_writes(&self) -> Result<Writes> {
         self.bed.until_quiet().await?;
         let mut writes = Writes::new();
         for call in self.bed.cloud.take_calls().into_iter().filter(|call| call.is_write) {
-            ensure!(is_mark_or_node_rule(&call), "a take-over does not call for {call:#?}");
+            ensure!(
+                is_about_our_tags(&call) || (self.scene.may_write)(&call),
+                "a take-over does not call for {call:#?}"
+            );
             *writes.entry(call.action).or_default() += 1;
         }
-        let disputed = [CONTROL_PLANE_SERVER];
+        let disputed = [CONTROL_PLANE_SERVER, CONTROL_PLANE_ADDRESS];
         self.ensure_same_in(|cloud| without_our_tags(without_servers(cloud, &disputed))).await?;
         Ok(writes)
     }
@@ -108,18 +119,6 @@ impl<'a> Estate<'a> {
     }
 }
 
-/// Every Service has an address, and the finalizer of the vendor's controller.
-pub async fn vendor_holds_all(bed: &Testbed) -> Result<()> {
-    for service in load_balancers(bed).await? {
-        ensure!(is_vendors(&service), "it does not hold {}", service.name());
-    }
-    addresses(bed).await.map(drop)
-}
-
-fn is_vendors(service: &Value) -> bool {
-    service.finalizers().contains(&VENDOR_FINALIZER.into())
-}
-
 async fn load_balancers(bed: &Testbed) -> Result<Vec<Value>> {
     let list: Value = bed.plane.admin().get(&["services", "--field-selector=spec.type=LoadBalancer"]).await?;
     Ok(list["items"].items().to_vec())
@@ -128,27 +127,21 @@ async fn load_balancers(bed: &Testbed) -> Result<Vec<Value>> {
 /// Of each Service, with its first port.
 async fn addresses(bed: &Testbed) -> Result<BTreeMap<String, SocketAddr>> {
     let address = |service: &Value| {
-        let (name, ip) = (service.name(), service["status"]["loadBalancer"]["ingress"][0]["ip"].text());
-        let address = format!("{ip}:{}", service["spec"]["ports"][0]["port"]).parse();
-        Ok((name.to_owned(), address.with_context(|| format!("{name} has no address"))?))
+        let ip = fairlead_sim::addresses(service).first().copied();
+        let address = ip.zip(service["spec"]["ports"][0]["port"].port()).map(SocketAddr::from);
+        Ok((
+            service.name().to_owned(),
+            address.with_context(|| format!("{} has no address", service.name()))?,
+        ))
     };
     load_balancers(bed).await?.iter().map(address).collect()
 }
 
-fn is_mark_or_node_rule(call: &Call) -> bool {
-    let names_only = |server: &str| {
-        let members: Value =
-            call.param("BackendServers").and_then(|text| text.parse().ok()).unwrap_or_default();
-        matches!(members.items(), [member] if member["ServerId"] == server)
-    };
+fn is_about_our_tags(call: &Call) -> bool {
     let is_key = |name: &str| name.starts_with("TagKey.") || name.split('.').next_back() == Some("Key");
-    match call.action.as_str() {
-        "TagResources" | "UntagResources" => {
-            call.params.iter().filter(|(name, _)| is_key(name)).all(|(_, key)| key.starts_with(OURS))
-        }
-        "RemoveVServerGroupBackendServers" => names_only(CONTROL_PLANE_SERVER),
-        _ => false,
-    }
+    let mut keys = call.params.iter().filter(|(name, _)| is_key(name)).map(|(_, key)| key);
+    ["TagResources", "UntagResources"].contains(&call.action.as_str())
+        && keys.all(|key| key.starts_with(OURS))
 }
 
 /// The other members are sorted.
@@ -173,6 +166,9 @@ fn without_our_tags(mut cloud: Snapshot) -> Snapshot {
         for tags in listeners.chain(groups).chain([&mut instance.tags]) {
             tags.retain(|key, _| !key.starts_with(OURS));
         }
+    }
+    for security_group in &mut cloud.acls {
+        security_group.tags.retain(|key, _| !key.starts_with(OURS));
     }
     cloud
 }

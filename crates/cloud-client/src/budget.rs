@@ -104,11 +104,13 @@ impl Budget {
         }
     }
 
-    /// Lets a call go before its turn, if no other is waiting. The calls after it then have to be further apart,
-    /// so it may go only while that is by two gaps at most: the next backend change must not pay for this one.
+    /// Lets a call go before its turn, if no other is waiting. To keep within the rate, the calls after it must
+    /// then be further apart. It is refused if they would be over twice as far apart as usual, since one of them
+    /// may be the next backend change.
     pub fn take_early_turn(&self) -> bool {
         let (mut state, now) = (self.state.lock(), Instant::now());
         let is_slowed = state.gap > self.gap;
+        state.window.forget_old_calls(now);
         let has_room = state.window.gap_after_a_call(now).is_some_and(|gap| gap <= self.gap * 2);
         let may_go = !is_slowed && state.line.is_empty() && has_room;
         if may_go {
@@ -177,6 +179,7 @@ impl State {
     }
 
     fn count_call(&mut self, at: Instant) {
+        self.window.forget_old_calls(at);
         self.next = at + self.window.gap_after_a_call(at).unwrap_or_default().max(self.gap);
         self.window.calls.push_back(at);
     }
@@ -184,16 +187,20 @@ impl State {
 
 impl Window {
     fn new(gap: Duration) -> Self {
+        // Just over a second, since the gap is 3% longer than the rate calls for: at 10 a second, ten calls span 1,030 ms.
         const LONGEST: Duration = Duration::from_millis(1040);
         let most = LONGEST.as_nanos().checked_div(gap.as_nanos()).and_then(|most| u16::try_from(most).ok());
         let most = most.unwrap_or(u16::MAX).max(1);
         Self { most: most.into(), span: gap * most.into(), calls: VecDeque::new() }
     }
 
-    /// If a call goes at this time, the gap that spreads the calls that are left evenly, until the oldest one no
-    /// longer counts. `None` if no call is left.
-    fn gap_after_a_call(&mut self, at: Instant) -> Option<Duration> {
-        while self.calls.pop_front_if(|call| *call + self.span <= at).is_some() {}
+    fn forget_old_calls(&mut self, now: Instant) {
+        while self.calls.pop_front_if(|call| *call + self.span <= now).is_some() {}
+    }
+
+    /// How far apart the next calls must be if one goes at this time. Those that the window still allows are
+    /// spread evenly until its oldest call drops out. `None`: the window is full.
+    fn gap_after_a_call(&self, at: Instant) -> Option<Duration> {
         let left = u32::try_from(self.most.saturating_sub(self.calls.len())).ok()?;
         (*self.calls.front().unwrap_or(&at) + self.span).duration_since(at).checked_div(left)
     }

@@ -2,8 +2,8 @@
 
 use fairlead_api::{Assignment, ProviderSpec};
 use fairlead_model::{
-    Access, Capabilities, Problem, Reason, Spec,
-    options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Table},
+    Access, Capabilities, Problem, Reason, Spec, grant_advice,
+    options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Part, Table},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
@@ -92,14 +92,36 @@ pub fn prohibition(spec: &ProviderSpec, assignment: &Assignment, namespace: &Lab
 pub fn access(provider: &ProviderSpec, spec: &Spec, namespace: &Labels) -> Access {
     let instance = spec.instance.id.as_ref().map(ToString::to_string);
     let named = instance.or_else(|| spec.requested_address.map(|ip| ip.to_string()));
-    let (Some(grants), Some(id)) = (&provider.reuse, named) else { return Access::Basic };
+    named.map_or(Access::Basic, |id| access_to(&id, provider, namespace))
+}
+
+fn access_to(id: &str, provider: &ProviderSpec, namespace: &Labels) -> Access {
+    let Some(grants) = &provider.reuse else { return Access::Basic };
     let grants = grants.iter().filter(|grant| admits(grant.namespace_selector.as_ref(), namespace));
     let levels = grants.flat_map(|grant| &grant.instance_ids).map(|granted| match granted.as_str() {
         "*" => Access::Granted,
-        named if named == id.as_str() => Access::Named,
+        named if named == id => Access::Named,
         _ => Access::Denied,
     });
     levels.max().unwrap_or(Access::Denied)
+}
+
+/// Why the namespace may not have an existing public address that one of the instance's options names.
+pub fn ungranted_address(
+    table: &Table,
+    provider: &ProviderSpec,
+    spec: &Spec,
+    namespace: &str,
+    labels: &Labels,
+) -> Option<Problem> {
+    table.of(Part::Instance).find_map(|row| {
+        let claimed = (row.claimed_addresses)(spec.options.get(row.name)?);
+        let id = claimed.into_iter().find(|id| access_to(id, provider, labels) == Access::Denied)?;
+        let (key, advice) = (table.key(row.name), grant_advice(namespace, id));
+        let message =
+            format!("{key}: the provider's reuse list does not grant {id} to this namespace; {advice}");
+        Some(Reason::NotPermitted.because(message))
+    })
 }
 
 /// A warning for a binding that joined a share group before the provider declared it.

@@ -88,6 +88,13 @@ impl Service {
         self.spec("loadBalancerClass", Value::Null)
     }
 
+    /// As it would be written for the vendor's controller.
+    pub fn for_the_vendor(self) -> Self {
+        let site = self.site;
+        let service = self.spec("loadBalancerClass", site.vendor_class);
+        site.vendor_annotations.iter().fold(service, |service, (suffix, value)| service.vendor(suffix, value))
+    }
+
     /// Sets a field of the spec. Null removes it.
     pub fn spec(mut self, field: &str, value: impl Into<Value>) -> Self {
         self.manifest["spec"].put(field, value.into());

@@ -33,7 +33,7 @@ impl Workload {
         (0..self.nodes).map(node_name)
     }
 
-    /// Each Service and its EndpointSlice. They have no class, so that any controller serves them.
+    /// Each Service and its EndpointSlice. Fairlead and the vendor's controller can both serve them.
     pub fn manifests(&self) -> Vec<Value> {
         (0..self.pods.len()).flat_map(|service| [self.service(service), self.slice(service)]).collect()
     }
@@ -67,6 +67,9 @@ impl Workload {
         let found = (services.len(), cloud.instances.len());
         if found != (self.pods.len(), self.pods.len()) {
             return Err(format!("there are {} Services and {} instances", found.0, found.1));
+        }
+        if let Some(group) = cloud.loose_groups.first() {
+            return Err(format!("no listener uses group {}", group.name));
         }
         for (number, name) in self.names().enumerate() {
             let service = services.iter().find(|service| service.name() == name);
@@ -104,7 +107,7 @@ impl Workload {
 
     fn service(&self, number: usize) -> Value {
         let service = PORTS.into_iter().fold(Service::new(self.site, &service_name(number)), Service::tcp);
-        let service = if self.site.is_edge() { service } else { service.classless() };
+        let service = service.for_the_vendor();
         if is_local(number) { service.local().into() } else { service.into() }
     }
 

@@ -1,86 +1,70 @@
-//! A cluster with twenty Services that were written for Alibaba's controller.
+//! A cluster whose Services were written for Alibaba's controller.
 
-use anyhow::Result;
-use fairlead_emulator::{Certificate, Cloud, Quotas, Settings};
+use anyhow::{Result, ensure};
+use fairlead_emulator::{Call, Certificate, Cloud, Quotas, Settings};
 use fairlead_sim::{Json, Service, Site};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::load_balancers;
+use super::{addresses, load_balancers};
 use crate::Testbed;
 
-const SLB: Cloud = Cloud::AlibabaSlb;
-/// The vendor's controller registers it, and we do not.
+/// The vendor's controller registers this node, and we do not.
 pub const CONTROL_PLANE_SERVER: &str = "i-control";
+/// The same node, in a group that takes addresses.
+pub const CONTROL_PLANE_ADDRESS: &str = "10.1.0.4";
 
-/// With a provider and nodes, and no Service yet.
-pub async fn testbed() -> Result<Testbed> {
-    let bed = Testbed::empty(Settings { quotas: Quotas::Off, ..Settings::default() }).await?;
-    bed.add_provider(SLB).await?;
-    bed.cloud.add_certificate(Certificate::new("cert-1"));
-    let site = Site::of(SLB);
-    let mut nodes =
-        ["n1", "n2", "cordoned", "control", "unready"].map(|name| bed.node(site, name, site.vpc, None));
-    let [n1, _, cordoned, control, unready] = &mut nodes;
-    n1["metadata"]["labels"]["tier"] = "front".into();
-    cordoned["spec"]["unschedulable"] = true.into();
-    control["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = "".into();
-    unready["status"]["conditions"] = json!([{"type": "Ready", "status": "False"}]);
-    bed.apply_all(nodes).await?;
-    Ok(bed)
+/// What differs between the two products that the controller serves.
+pub struct Scene {
+    pub cloud: Cloud,
+    /// Also makes what they name in the cloud.
+    pub services: fn(&Testbed) -> Result<Vec<Service>>,
+    /// An annotation that makes the controller skip a Service.
+    pub fence: Option<&'static str>,
+    pub(super) finalizer: &'static str,
+    /// Whether a take-over calls for a write that is not about our tags.
+    pub(super) may_write: fn(&Call) -> bool,
+    /// The file that holds what the real controller left.
+    pub(super) fixture: &'static str,
 }
 
-/// Makes the ACL and the instance that some of them name. The two that share it are in different halves by name.
-pub fn services(bed: &Testbed) -> Result<Vec<Service>> {
-    let console = |action, params: &[_]| bed.cloud.console(SLB, action, params);
-    let shared = console("CreateLoadBalancer", &[("LoadBalancerName", "made-by-hand")])?;
-    let reuse = format!("id={} force-override-listeners=true", shared["LoadBalancerId"].text());
-    let acl = console("CreateAccessControlList", &[("AclName", "office")])?;
-    let acl = acl["AclId"].text();
-    console("AddAccessControlListEntry", &[("AclId", acl), ("AclEntrys", r#"[{"entry":"127.0.0.0/8"}]"#)])?;
-    let on = |port, name, annotations: &str| {
-        let pairs = annotations.split(' ').filter_map(|pair| pair.split_once('='));
-        pairs.fold(Testbed::service(SLB, name).classless().tcp(port), |s, (key, value)| s.vendor(key, value))
-    };
-    let service = |name, annotations: &str| on(8000, name, annotations);
-    let http = "protocol-port=http:8000";
-    let https = "protocol-port=https:8000,http:8001 cert-id=cert-1";
-    Ok(vec![
-        service("acl", &format!("acl-status=on acl-type=white acl-id={acl}")),
-        service("borrower", &reuse),
-        service(
-            "by-spec",
-            "instance-charge-type=PayBySpec spec=slb.s2.small charge-type=paybybandwidth bandwidth=20",
-        ),
-        service(
-            "checked",
-            "health-check-type=http health-check-uri=/healthz health-check-interval=5 healthy-threshold=4",
-        ),
-        service(
-            "cookies",
-            &format!("{http} sticky-session=on sticky-session-type=insert cookie-timeout=1800"),
-        ),
-        service("dns", "").udp(5353),
-        service("draining", "connection-drain=on connection-drain-timeout=30 persistence-timeout=60"),
-        service("eni", "").annotate("service.beta.kubernetes.io/backend-type", "eni"),
-        service("extra-tags", "name=shop-front additional-resource-tags=team=shop,stage=prod"),
-        service("few-nodes", "backend-label=tier=front").local(),
-        service(
-            "http",
-            &format!(
-                "{http} health-check-flag=on health-check-uri=/up xforwardedfor-proto=on idle-timeout=30"
-            ),
-        ),
-        service("https", &format!("{https} forward-port=8001:8000 tls-cipher-policy=tls_cipher_policy_1_2"))
-            .tcp(8001),
-        service("intranet", "address-type=intranet delete-protection=off"),
-        service("legacy", "").annotate("service.beta.kubernetes.io/alicloud-loadbalancer-scheduler", "sch"),
-        service("local", "scheduler=wrr").local(),
-        service("plain", ""),
-        service("ports", "default-weight=50").tcp(8001).tcp(8002),
-        service("schedulable", "remove-unscheduled-backend=on"),
-        on(8001, "tenant", &reuse),
-        service("unchecked", "health-check-switch=off"),
-    ])
+impl Scene {
+    /// With a provider and nodes, and no Service yet.
+    pub async fn testbed(&self) -> Result<Testbed> {
+        let bed = Testbed::empty(Settings { quotas: Quotas::Off, ..Settings::default() }).await?;
+        bed.add_provider(self.cloud).await?;
+        for id in ["cert-1", "cert-2", "cert-3"] {
+            bed.cloud.add_certificate(Certificate::new(id));
+        }
+        let site = Site::of(self.cloud);
+        let mut nodes =
+            ["n1", "n2", "cordoned", "control", "unready"].map(|name| bed.node(site, name, site.vpc, None));
+        let [n1, _, cordoned, control, unready] = &mut nodes;
+        n1["metadata"]["labels"]["tier"] = "front".into();
+        cordoned["spec"]["unschedulable"] = true.into();
+        control["metadata"]["labels"]["node-role.kubernetes.io/control-plane"] = "".into();
+        unready["status"]["conditions"] = json!([{"type": "Ready", "status": "False"}]);
+        bed.apply_all(nodes).await?;
+        Ok(bed)
+    }
+
+    /// Every Service has an address, and the finalizer of the vendor's controller.
+    pub async fn vendor_holds_all(&self, bed: &Testbed) -> Result<()> {
+        for service in load_balancers(bed).await? {
+            ensure!(self.vendor_holds(&service), "it does not hold {}", service.name());
+        }
+        addresses(bed).await.map(drop)
+    }
+
+    pub(super) fn vendor_holds(&self, service: &Value) -> bool {
+        service.finalizers().contains(&self.finalizer.into())
+    }
+}
+
+/// With one TCP port. The `suffix=value` pairs of the annotations are apart by spaces.
+pub(super) fn service(cloud: Cloud, name: &str, port: u16, annotations: &str) -> Service {
+    let pairs = annotations.split(' ').filter_map(|pair| pair.split_once('='));
+    let service = Testbed::service(cloud, name).for_the_vendor().tcp(port);
+    pairs.fold(service, |service, (suffix, value)| service.vendor(suffix, value))
 }
 
 /// Gives each Service three pods, and has them and the nodes answer.

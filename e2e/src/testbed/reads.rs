@@ -94,9 +94,13 @@ impl Testbed {
 
     /// Waits until no cloud has had a call for two seconds.
     pub async fn until_quiet(&self) -> Result<()> {
+        self.until_quiet_for(Duration::from_secs(2)).await
+    }
+
+    pub async fn until_quiet_for(&self, silence: Duration) -> Result<()> {
         eventually("the clouds get no more calls", async || {
             let before = self.cloud.call_count();
-            sleep(Duration::from_secs(2)).await;
+            sleep(silence).await;
             ensure!(self.cloud.call_count() == before, "they still do");
             Ok(())
         })

@@ -65,6 +65,7 @@ async fn serves_and_cleans_up(bed: &Testbed, cloud: Cloud, scheduler: &str) -> R
 async fn the_values_for_ack_vke_and_cce_serve_the_vendors_manifests() -> Result<()> {
     for (platform, cloud, scheduler) in [
         ("ack", Cloud::AlibabaSlb, "wrr"),
+        ("ack-nlb", Cloud::AlibabaNlb, "rr"),
         ("vke", Cloud::VolcengineClb, "wlc"),
         ("cce", Cloud::BaiduBlb, "LeastConnection"),
     ] {

@@ -89,7 +89,7 @@ impl AdmittedBinding {
             life = Life::Outdated;
         }
         let namespace = namespace.unwrap_or_default();
-        let prohibition = admission.prohibition(&namespace).filter(|_| life.goal().stays());
+        let prohibition = admission.prohibition(&request.spec, &namespace).filter(|_| life.goal().stays());
         life = match (life, request.life) {
             (
                 Life::Serving | Life::Restricted | Life::Preview,
@@ -375,14 +375,19 @@ impl Admission<'_> {
         earlier.followed_by(&request.spec, &self.provider.spec.tags)
     }
 
-    fn prohibition(&self, namespace: &Namespace) -> Option<Problem> {
+    fn prohibition(&self, spec: &Spec, namespace: &Namespace) -> Option<Problem> {
+        let (provider, labels) = (&self.provider.spec, &namespace.labels);
         let is_turned_away = self.provider.metadata.deletion_timestamp.is_some()
             && !(self.object.is_bound() || self.object.is_being_recovered());
-        policy::prohibition(&self.provider.spec, &self.object.assignment(), &namespace.labels).or_else(|| {
-            is_turned_away.then(|| {
-                Reason::NoProvider.because(format!("provider {} is being deleted", self.provider.name_any()))
+        let name = self.object.metadata.namespace.as_deref().unwrap_or_default();
+        policy::prohibition(provider, &self.object.assignment(), labels)
+            .or_else(|| policy::ungranted_address(&self.capabilities.table, provider, spec, name, labels))
+            .or_else(|| {
+                is_turned_away.then(|| {
+                    Reason::NoProvider
+                        .because(format!("provider {} is being deleted", self.provider.name_any()))
+                })
             })
-        })
     }
 
     fn instance_tag(&self, owner: &Owner, namespace: &Namespace) -> OwnerTag {

@@ -146,7 +146,15 @@ impl Reader<'_> {
         }
         let filtering = self.bindings.iter().filter(|it| self.scope.acls.contains(&it.owner.owner_tag));
         let instance_tags: Vec<_> = filtering.clone().map(|binding| binding.instance_tag).collect();
-        observed.security_groups = cloud.security_groups(&instance_tags, observed.instance.as_ref()).await?;
+        match cloud.security_groups(&instance_tags, observed.instance.as_ref()).await {
+            Ok(groups) => observed.security_groups = groups,
+            Err(error) if instance_tags.is_empty() => return Err(error),
+            Err(error) => {
+                scope.acls.clear();
+                failures.extend(filtering.map(|binding| (binding.owner.owner_tag, error.clone())));
+                return Ok(failures);
+            }
+        }
         for owner in filtering.map(|binding| &binding.owner) {
             match cloud.acls(owner).await {
                 Ok(acls) => observed.acls.extend(acls),

@@ -33,6 +33,8 @@ pub struct Row {
     pub help: &'static str,
     /// Whether a wanted value is met by the one in the cloud, where that takes less than being equal.
     pub is_met_by: Option<fn(&str, &str) -> bool>,
+    /// The IDs of the existing public addresses that a value claims. The provider's `reuse` list governs them.
+    pub claimed_addresses: fn(&str) -> Vec<&str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,6 +149,7 @@ impl Row {
             field: "",
             help,
             is_met_by: None,
+            claimed_addresses: |_| Vec::new(),
         }
     }
 
@@ -245,6 +248,10 @@ impl Row {
 
     pub const fn met_by(self, is_met_by: fn(&str, &str) -> bool) -> Self {
         Self { is_met_by: Some(is_met_by), ..self }
+    }
+
+    pub const fn claiming(self, claimed_addresses: fn(&str) -> Vec<&str>) -> Self {
+        Self { claimed_addresses, ..self }
     }
 
     /// Whether it can be set for each port.

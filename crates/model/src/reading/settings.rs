@@ -188,6 +188,13 @@ impl Layer {
         annotations: &Annotations,
         reading: &mut Reading,
     ) {
+        if row.scope == Scope::Ignored {
+            // Its aliases are other keys that have no effect for the same reason, so none wins over another.
+            if annotations.get(key).is_some_and(|value| !value.trim().is_empty()) {
+                reading.warn(key, format!("has no effect: {}", row.help));
+            }
+            return;
+        }
         let Some(setting) = winner(table, row, annotations) else { return };
         if setting.key != key {
             if annotations.get(key).is_some_and(|value| value.trim() != setting.value.trim()) {
@@ -197,7 +204,6 @@ impl Layer {
         }
         match row.scope {
             Scope::Bookkeeping => {}
-            Scope::Ignored => reading.warn(key, format!("has no effect: {}", row.help)),
             Scope::Core(role, _) => {
                 let value = check(row, &setting, reading).and_then(|value| role_value(row, &value));
                 self.add_role(role, value.map(|value| Setting { value, ..setting }), reading);

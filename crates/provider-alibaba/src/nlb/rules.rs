@@ -7,8 +7,8 @@ use fairlead_model::{
 
 use super::{
     options::{
-        CHECK_FLAG, CHECK_INTERVAL, CHECK_PORT, CHECK_TIMEOUT, CHECK_TYPE, GROUP_TYPE, IP_VERSION,
-        IPV6_EXPOSURE, PACKAGE, PROXY_PROTOCOL, SECURITY_GROUPS, TABLE,
+        ACL_SWITCH, CHECK_FLAG, CHECK_INTERVAL, CHECK_PORT, CHECK_TIMEOUT, CHECK_TYPE, GROUP_TYPE,
+        IP_VERSION, IPV6_EXPOSURE, NO_ACLS, PACKAGE, PROXY_PROTOCOL, SECURITY_GROUPS, TABLE,
     },
     zones,
 };
@@ -25,6 +25,7 @@ pub fn listener_traits(_: Protocol, options: &Options) -> ListenerTraits {
 
 pub fn check(rules: &mut Rules<'_>) {
     ack::check(rules);
+    no_acls(rules);
     distinct_zones(rules);
     privacy(rules);
     families(rules);
@@ -35,6 +36,15 @@ pub fn check(rules: &mut Rules<'_>) {
             SECURITY_GROUPS,
             "their rules that accept at priority 1 admit clients outside spec.loadBalancerSourceRanges",
         );
+    }
+}
+
+/// Alibaba's controller ignores the key, so a manifest that was written for SLB would lose its protection unnoticed.
+fn no_acls(rules: &mut Rules<'_>) {
+    let listeners = rules.spec_mut().listeners.iter_mut();
+    let switches: Vec<_> = listeners.filter_map(|listener| listener.options.remove(ACL_SWITCH)).collect();
+    if switches.iter().any(|switch| switch == "on") {
+        rules.refuse(ACL_SWITCH, format!("\"on\" is not allowed: {NO_ACLS}; allowed: off"));
     }
 }
 
@@ -56,9 +66,7 @@ fn privacy(rules: &mut Rules<'_>) {
         rules
             .refuse(IPV6_EXPOSURE, "\"internet\" is not allowed for an intranet instance; allowed: intranet");
     }
-    let eip =
-        options.get(zones::OPTION).and_then(|text| zones::parse(text).find(|[.., eip]| !eip.is_empty()));
-    if let Some([.., eip]) = eip {
+    if let Some(eip) = options.get(zones::OPTION).and_then(|text| zones::eips(text).pop()) {
         rules.refuse(
             zones::OPTION,
             format!("{eip:?} is not allowed for an intranet instance; allowed: no EIP"),

@@ -24,6 +24,10 @@ pub fn parse(text: &str) -> impl Iterator<Item = [&str; 4]> {
     })
 }
 
+pub fn eips(text: &str) -> Vec<&str> {
+    parse(text).map(|[.., eip]| eip).filter(|eip| !eip.is_empty()).collect()
+}
+
 pub fn text(zones: &[wire::Zone]) -> String {
     let item = |zone: &wire::Zone| {
         let addresses = zone.addresses.first();

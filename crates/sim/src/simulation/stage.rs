@@ -127,7 +127,7 @@ impl Stage {
             return;
         }
         let port = self.specs[name].ports[0].number;
-        // With no backend to remove, it would be half a move.
+        // A move adds one backend and removes another. With none to remove, it would seem faster than it is.
         if world.backends(name, port).is_empty() {
             return;
         }

@@ -19,6 +19,10 @@ pub struct Site {
     pub second_subnet: Option<&'static str>,
     /// What the vendor's annotation keys begin with.
     pub prefix: &'static str,
+    /// The class by which the vendor's controller knows its Services, if not by their lack of one.
+    pub vendor_class: Option<&'static str>,
+    /// What that controller requires of a Service that gets a new instance.
+    pub vendor_annotations: &'static [(&'static str, &'static str)],
     /// The part of a Node that tells which of the cloud's servers it is.
     node_identity: fn(&str) -> Value,
     /// What a Service needs besides the ID, to have listeners of its own on an existing instance.
@@ -74,9 +78,11 @@ impl Site {
             "vendorClusterId": crate::VENDOR_CLUSTER_ID,
             "classless": true,
         });
+        if let Some(class) = self.vendor_class {
+            spec["classes"] = json!([class]);
+        }
         if self.is_edge() {
             spec["region"] = "cn-hangzhou".into();
-            spec["classes"] = json!(["alibabacloud.com/elb"]);
         } else {
             let subnets: Vec<_> = [self.subnet].into_iter().chain(self.second_subnet).collect();
             spec["network"] = json!({"vpcId": self.vpc, "subnetIds": subnets});

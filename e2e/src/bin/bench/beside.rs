@@ -21,8 +21,8 @@ pub async fn run(program: &Path) -> Result<()> {
         (0..count).map(move |n| Testbed::service(AlibabaSlb, &format!("{stem}-{n}")).classless().tcp(80))
     };
     bed.apply_all(services("older", OLDER)).await?;
-    let mut peer = Peer::start(program, Tuning::Tuned, bed)?;
-    peer.process.until("the peer holds its Services", || take_over::vendor_holds_all(bed)).await?;
+    let mut peer = Peer::start(program, Tuning::Tuned, bed, AlibabaSlb)?;
+    peer.process.until("the peer holds its Services", || take_over::SLB.vendor_holds_all(bed)).await?;
     bed.until_quiet().await?;
     let (older, its_instances) = (named(bed, "older").await?, bed.cloud.snapshot().instances);
     bed.take_writes();
@@ -34,7 +34,7 @@ pub async fn run(program: &Path) -> Result<()> {
     // A controller that starts looks at every Service.
     peer.process.terminate().await?;
     let calls = bed.cloud.call_count();
-    peer = Peer::start(program, Tuning::Tuned, bed)?;
+    peer = Peer::start(program, Tuning::Tuned, bed, AlibabaSlb)?;
     eventually("the peer calls again", async || {
         (bed.cloud.call_count() > calls).then_some(()).context("it has not")
     })

@@ -18,10 +18,10 @@ pub struct Crowd {
 }
 
 impl Crowd {
-    pub async fn gather(bed: &Testbed) -> Result<Self> {
+    pub async fn gather(bed: &Testbed, cloud: Cloud) -> Result<Self> {
         let mut nodes = Vec::new();
         for number in 0..NODES {
-            let mut node = node(bed, &format!("crowd-{number}"), NODES + number)?;
+            let mut node = node(bed, cloud, &format!("crowd-{number}"), NODES + number)?;
             // No cloud takes thousands of backends on one instance.
             node["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"] = "".into();
             nodes.push(node);

@@ -5,8 +5,8 @@ use std::{fmt::Write, sync::Arc, time::Duration};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use fairlead_e2e::{Testbed, eventually};
-use fairlead_emulator::{Cloud::AlibabaSlb, Quotas, Rates, Settings};
-use fairlead_sim::{Service, Site, Workload};
+use fairlead_emulator::{Call, Cloud, Quotas, Rates, Settings};
+use fairlead_sim::{Service, Site, Workload, addresses};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::{
     Api, Client, Config,
@@ -47,14 +47,14 @@ pub enum Case {
 }
 
 /// Prints the median and the worst of each contender in each case.
-pub async fn run(contenders: &[Contender<'_>], cases: &[Case]) -> Result<()> {
+pub async fn run(cloud: Cloud, contenders: &[Contender<'_>], cases: &[Case]) -> Result<()> {
     let names: Vec<_> = contenders.iter().map(|contender| contender.name()).collect();
     println!("\nTime on a dead backend: the median and the worst of {MOVES} moves\n");
     println!("| Case | {} |\n{}|", names.join(" | "), "| --- ".repeat(names.len() + 1));
     for case in cases {
         let mut row = format!("| {case:?} |");
         for contender in contenders {
-            let mut times = Box::pin(measure(*contender, *case)).await?;
+            let mut times = Box::pin(measure(cloud, *contender, *case)).await?;
             times.sort();
             let shown = |time: Duration| {
                 if time >= LONGEST {
@@ -70,21 +70,21 @@ pub async fn run(contenders: &[Contender<'_>], cases: &[Case]) -> Result<()> {
     Ok(())
 }
 
-async fn measure(contender: Contender<'_>, case: Case) -> Result<Vec<Duration>> {
+async fn measure(cloud: Cloud, contender: Contender<'_>, case: Case) -> Result<Vec<Duration>> {
     let settings = Settings { latency: Duration::from_millis(50), data_plane: false, ..Settings::default() };
     let bed = &Testbed::empty(settings).await?;
     if case != Case::SharerOverQuota {
         bed.cloud.configure(|settings| settings.quotas = Quotas::Off);
     }
-    bed.add_provider(AlibabaSlb).await?;
-    let others = Workload::new(Site::of(AlibabaSlb), OTHERS, NODES);
-    let nodes = others.node_names().enumerate().map(|(number, name)| node(bed, &name, number));
+    bed.add_provider(cloud).await?;
+    let others = Workload::new(Site::of(cloud), OTHERS, NODES);
+    let nodes = others.node_names().enumerate().map(|(number, name)| node(bed, cloud, &name, number));
     send(bed, &["create"], &nodes.collect::<Result<Vec<_>>>()?).await?;
     let is_shared = matches!(case, Case::Sharer | Case::SharerOverQuota);
-    let instance = is_shared.then(|| bed.console(AlibabaSlb).create_instance()).transpose()?;
+    let instance = is_shared.then(|| bed.console(cloud).create_instance()).transpose()?;
     let service = |name: &str, ports: std::ops::Range<u16>| {
         let service =
-            ports.clone().fold(Testbed::service(AlibabaSlb, name).classless().local(), Service::tcp);
+            ports.clone().fold(Testbed::service(cloud, name).for_the_vendor().local(), Service::tcp);
         let service = instance
             .iter()
             .fold(service, |it, id| it.vendor("id", id).vendor("force-override-listeners", "true"));
@@ -96,17 +96,17 @@ async fn measure(contender: Contender<'_>, case: Case) -> Result<Vec<Duration>> 
     }
 
     // What is there at first is made with no limit on rates.
-    let mut controller = contender.for_setting_up().start(bed, "0").await?;
+    let mut controller = contender.for_setting_up().start(bed, cloud, "0").await?;
     let mut pod = Pod::find(bed).await?;
     bed.until_quiet().await?;
     controller.process().terminate().await?;
-    bed.patch("lbprovider slb", json!({"spec": {"limits": null}})).await?;
+    bed.patch(&format!("lbprovider {}", Site::of(cloud).provider), json!({"spec": {"limits": null}})).await?;
     bed.cloud.configure(|settings| settings.rates = Rates::Documented);
     if case == Case::Restart {
-        return pod.move_after_restarts(bed, contender).await;
+        return pod.move_after_restarts(bed, cloud, contender).await;
     }
 
-    let mut controller = contender.start(bed, if case == Case::Resync { "5s" } else { "0" }).await?;
+    let mut controller = contender.start(bed, cloud, if case == Case::Resync { "5s" } else { "0" }).await?;
     // A first move makes sure that the controller has read the instance.
     pod.move_within(Duration::from_mins(3)).await?;
     match case {
@@ -166,18 +166,16 @@ impl Pod {
     async fn find(bed: &Testbed) -> Result<Self> {
         let group = eventually("the Service is served", async || {
             let service = bed.object("service", "moving").await?;
-            let address =
-                service["status"]["loadBalancer"]["ingress"][0]["ip"].as_str().context("no address")?;
+            let address = *addresses(&service).first().context("no address")?;
             let cloud = bed.cloud.snapshot();
-            let listener =
-                cloud.instance_at(address.parse()?).and_then(|instance| instance.listeners.first());
+            let listener = cloud.instance_at(address).and_then(|instance| instance.listeners.first());
             listener.and_then(|listener| listener.group_id.clone()).context("no listener")
         })
         .await?;
         let awaited = Arc::<Mutex<Option<Awaited>>>::default();
         let in_hook = awaited.clone();
         bed.cloud.on_change(move |emulator, call| {
-            if call.params.get("VServerGroupId") != Some(&group) {
+            if !call.params.values().any(|value| *value == group) {
                 return;
             }
             let (now, cloud) = (Instant::now(), emulator.snapshot());
@@ -215,13 +213,16 @@ impl Pod {
     async fn move_after_restarts(
         &mut self,
         bed: &Testbed,
+        cloud: Cloud,
         contender: Contender<'_>,
     ) -> Result<Vec<Duration>> {
         let mut times = Vec::new();
         for _ in 0..MOVES {
             bed.cloud.clear_calls();
-            let mut controller = contender.start(bed, "0").await?;
-            while !bed.cloud.take_calls().iter().any(|call| call.action == "DescribeVServerGroups") {
+            let mut controller = contender.start(bed, cloud, "0").await?;
+            let reads_groups =
+                |call: &Call| ["DescribeVServerGroups", "ListServerGroups"].contains(&call.action.as_str());
+            while !bed.cloud.take_calls().iter().any(reads_groups) {
                 controller.process().ensure_running()?;
                 sleep(Duration::from_millis(10)).await;
             }

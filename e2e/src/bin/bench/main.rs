@@ -15,7 +15,8 @@ mod webhook;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{Parser, ValueEnum};
+use fairlead_e2e::take_over::{NLB, SLB};
 
 use crate::{peer::Tuning, phases::Contender};
 
@@ -26,6 +27,9 @@ use crate::{peer::Tuning, phases::Contender};
 )]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 struct Args {
+    /// The product for the workload, the time on a dead backend and --take-over
+    #[arg(long, value_enum, default_value_t = Product::Slb, conflicts_with_all = ["webhook", "beside", "upgrade_from"])]
+    product: Product,
     /// A binary of Alibaba's cloud controller manager, to run as well
     #[arg(long, value_name = "PATH")]
     peer: Option<PathBuf>,
@@ -60,6 +64,13 @@ struct Args {
     record: bool,
 }
 
+/// Those that the peer serves too.
+#[derive(Clone, Copy, ValueEnum)]
+enum Product {
+    Slb,
+    Nlb,
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
     let args = Args::parse();
@@ -69,6 +80,10 @@ async fn main() -> Result<()> {
     if args.webhook {
         return webhook::run().await;
     }
+    let scene = match args.product {
+        Product::Slb => &SLB,
+        Product::Nlb => &NLB,
+    };
     let find =
         |path: &PathBuf| path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
     let peer = args.peer.as_ref().map(find).transpose()?;
@@ -78,17 +93,17 @@ async fn main() -> Result<()> {
             return beside::run(peer).await;
         }
         if args.take_over {
-            return take_over::run(peer, args.record).await;
+            return take_over::run(peer, scene, args.record).await;
         }
     }
     let peers = peer.iter().flat_map(|peer| args.tuning.iter().map(|tuning| Contender::Peer(peer, *tuning)));
     let contenders: Vec<_> = [Contender::Fairlead].into_iter().chain(peers).collect();
     for contender in contenders.iter().filter(|_| args.dead_backend.is_none()) {
-        phases::run(*contender, args.services.into(), args.crowd).await?;
+        phases::run(scene.cloud, *contender, args.services.into(), args.crowd).await?;
     }
     if !args.workload {
         let cases = args.dead_backend.as_deref().filter(|cases| !cases.is_empty());
-        dead_backend::run(&contenders, cases.unwrap_or(clap::ValueEnum::value_variants())).await?;
+        dead_backend::run(scene.cloud, &contenders, cases.unwrap_or(ValueEnum::value_variants())).await?;
     }
     if !args.workload && args.dead_backend.is_none() {
         webhook::run().await?;

@@ -10,8 +10,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 /// Makes the server in the cloud, and returns its Node, which lists 50 images.
-pub fn node(bed: &Testbed, name: &str, number: usize) -> Result<Value> {
-    let site = Site::of(Cloud::AlibabaSlb);
+pub fn node(bed: &Testbed, cloud: Cloud, name: &str, number: usize) -> Result<Value> {
+    let site = Site::of(cloud);
     let ip = Ipv4Addr::from_bits(Ipv4Addr::new(10, 1, 0, 1).to_bits() + u32::try_from(number)?).into();
     bed.cloud.add_server(Server::new(&format!("i-{name}"), ip, site.vpc));
     let image = |number: u32| {

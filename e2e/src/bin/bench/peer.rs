@@ -25,11 +25,16 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn start(program: &Path, tuning: Tuning, bed: &Testbed) -> Result<Self> {
+    pub fn start(program: &Path, tuning: Tuning, bed: &Testbed, cloud: Cloud) -> Result<Self> {
         isolation::check()?;
-        // It sends twice as many as the API documents.
-        bed.cloud.configure(|settings| settings.members_per_call = Some(40));
-        let site = Site::of(Cloud::AlibabaSlb);
+        let controller = if cloud == Cloud::AlibabaNlb {
+            "--controllers=nlb"
+        } else {
+            // It sends twice as many as the API documents.
+            bed.cloud.configure(|settings| settings.members_per_call = Some(40));
+            "--controllers=service"
+        };
+        let site = Site::of(cloud);
         let zone = format!("{}-a", site.region);
         let config = json!({"Global": {
             "clusterID": VENDOR_CLUSTER_ID,
@@ -50,7 +55,7 @@ impl Peer {
             .envs(endpoints.map(|name| (format!("{name}_ENDPOINT"), bed.endpoint.url())))
             .arg("--cloud-config")
             .arg(bed.plane.folder().write("cloud-config.json", config.to_string())?)
-            .args(["--controllers=service", "--configure-cloud-routes=false", "--leader-elect=false"])
+            .args([controller, "--configure-cloud-routes=false", "--leader-elect=false"])
             .arg("--pprof-bind-addr=0")
             .arg(format!("--metrics-bind-addr={}", ports[0].address()))
             .arg(format!("--health-probe-bind-addr={}", ports[1].address()));

@@ -48,12 +48,12 @@ impl Contender<'_> {
     }
 
     /// `resync` is for Fairlead.
-    pub async fn start(self, bed: &Testbed, resync: &str) -> Result<Running> {
+    pub async fn start(self, bed: &Testbed, cloud: Cloud, resync: &str) -> Result<Running> {
         Ok(match self {
             Self::Fairlead => {
                 Running::Fairlead(bed.operator(&[&format!("--resync={resync}"), "--pools=off"]).await?)
             }
-            Self::Peer(program, tuning) => Running::Peer(Peer::start(program, tuning, bed)?),
+            Self::Peer(program, tuning) => Running::Peer(Peer::start(program, tuning, bed, cloud)?),
         })
     }
 }
@@ -78,26 +78,26 @@ struct Run<'a> {
     calls: usize,
 }
 
-pub async fn run(contender: Contender<'_>, services: usize, crowded: bool) -> Result<()> {
+pub async fn run(cloud: Cloud, contender: Contender<'_>, services: usize, crowded: bool) -> Result<()> {
     let latency = Duration::from_millis(50);
     let settings = Settings { latency, quotas: Quotas::Off, data_plane: false, ..Settings::default() };
     let bed = &Testbed::empty(settings).await?;
-    bed.add_provider(Cloud::AlibabaSlb).await?;
-    let workload = Workload::new(Site::of(Cloud::AlibabaSlb), services, NODES);
-    let nodes = workload.node_names().enumerate().map(|(number, name)| node(bed, &name, number));
+    bed.add_provider(cloud).await?;
+    let workload = Workload::new(Site::of(cloud), services, NODES);
+    let nodes = workload.node_names().enumerate().map(|(number, name)| node(bed, cloud, &name, number));
     send(bed, &["create"], &nodes.collect::<Result<Vec<_>>>()?).await?;
     send(bed, &["create"], &workload.manifests()).await?;
-    let crowd = if crowded { Some(Crowd::gather(bed).await?) } else { None };
+    let crowd = if crowded { Some(Crowd::gather(bed, cloud).await?) } else { None };
 
     println!("\n{}, with {services} Services\n", contender.name());
     println!("| Phase | Reads | Writes | Correct after | CPU | Load average |\n{}|", "| --- ".repeat(6));
     let phase_began = Instant::now();
-    let controller = contender.start(bed, "0").await?;
+    let controller = contender.start(bed, cloud, "0").await?;
     let (used, cpu_reported, calls) = Default::default();
     let mut run = Run { bed, workload, controller, phase_began, used, cpu_reported, calls };
     run.end_phase("Create", QUIET).await?;
 
-    send(bed, &["create"], &[node(bed, &run.workload.add_node(), NODES)?]).await?;
+    send(bed, &["create"], &[node(bed, cloud, &run.workload.add_node(), NODES)?]).await?;
     run.end_phase("A node joins", QUIET).await?;
 
     send(bed, &["replace"], &[run.workload.move_one_local_pod()]).await?;
@@ -113,7 +113,7 @@ pub async fn run(contender: Contender<'_>, services: usize, crowded: bool) -> Re
 
     run.used = run.usage()?;
     run.controller.process().terminate().await?;
-    run.controller = contender.start(bed, "0").await?;
+    run.controller = contender.start(bed, cloud, "0").await?;
     run.end_phase("Restart", QUIET * 2).await?;
 
     run.workload.delete_all();

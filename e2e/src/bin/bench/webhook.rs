@@ -27,7 +27,7 @@ pub async fn run() -> Result<()> {
     };
     send(bed, &["create"], &(0..SERVICES).map(|number| service(number).into()).collect::<Vec<_>>()).await?;
     let release = Release::install(bed, AlibabaSlb, &repository("config/values/ack.yaml"), &[]).await?;
-    send(bed, &["create"], &[node(bed, "node", 0)?]).await?;
+    send(bed, &["create"], &[node(bed, AlibabaSlb, "node", 0)?]).await?;
     let _operator = release.start(bed).await?;
 
     #[expect(deprecated, reason = "as in the operator")]

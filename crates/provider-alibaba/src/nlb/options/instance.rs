@@ -2,7 +2,7 @@
 
 use fairlead_model::options::{Kind, Role, Row};
 
-use super::{CROSS_ZONE, IP_VERSION, IPV6_EXPOSURE, PACKAGE, SECURITY_GROUPS, switch};
+use super::{CROSS_ZONE, IP_VERSION, IPV6_EXPOSURE, NO_ACLS, PACKAGE, SECURITY_GROUPS, switch};
 use crate::{
     ack::options::{DELETE_PROTECTION, MODIFICATION_PROTECTION, NAME},
     nlb::zones,
@@ -34,7 +34,8 @@ pub const ROWS: &[Row] = &[
         .default("")
         .field("LoadBalancerName"),
     Row::instance(zones::OPTION, Kind::List { of: &ZONE, max: zones::MOST }, "The instance's zones, two at least. A zone that is left out loses its addresses. Unset: the zones of the provider's subnets.")
-        .met_by(zones::is_met_by),
+        .met_by(zones::is_met_by)
+        .claiming(zones::eips),
     Row::instance(IP_VERSION, Kind::Choice(&["ipv4", "DualStack"]), "With DualStack, each zone has an IPv6 address too. Its vSwitch must have IPv6.")
         .default("ipv4")
         .field("AddressIpVersion")
@@ -66,8 +67,7 @@ pub const ROWS: &[Row] = &[
 const SLB: &str = "it is for SLB";
 
 pub const IGNORED: &[Row] = &[
-    Row::ignored("acl-status", "NLB has no ACLs; use loadBalancerSourceRanges, or security-group-ids")
-        .aliases(&["acl-id", "acl-type"]),
+    Row::ignored("acl-id", NO_ACLS).aliases(&["acl-type"]),
     Row::ignored("vswitch-id", "NLB takes its vSwitches from zone-maps").aliases(&[
         "master-zoneid",
         "slave-zoneid",

@@ -5,7 +5,7 @@ use fairlead_model::{
     options::{Kind, Row},
 };
 
-use super::{ALL, MORE_CERTIFICATES, ON, PROXY_PROTOCOL, STREAMS, UDP, switch};
+use super::{ACL_SWITCH, ALL, MORE_CERTIFICATES, ON, PROXY_PROTOCOL, STREAMS, UDP, switch};
 use crate::ack::options::{PRESET_TLS_POLICIES, TLS_POLICIES};
 
 const TLS: &[Protocol] = &[Protocol::Tls];
@@ -52,6 +52,12 @@ pub const ROWS: &[Row] = &[
         "ppv2-pvl-eps-id-enabled",
         "ProxyProtocolV2Config.Ppv2PrivateLinkEpsIdEnabled",
         "Add the PrivateLink endpoint service to the PROXY header.",
+    ),
+    Row::listener(
+        ACL_SWITCH,
+        ALL,
+        Kind::SWITCH,
+        "Only off is allowed: NLB has no ACLs, and the port would be open to everyone.",
     ),
     Row::listener("cert-id", TLS, ONE_ID, "The server certificate.").required().field("CertificateIds"),
     Row::listener(

@@ -14,6 +14,7 @@ use serde_json::{Map, Value};
 use crate::ack;
 
 // The options that code refers to.
+pub const ACL_SWITCH: &str = "acl-status";
 pub const CHECK_FLAG: &str = "health-check-flag";
 pub const CHECK_INTERVAL: &str = "health-check-interval";
 pub const CHECK_PORT: &str = "health-check-connect-port";
@@ -28,6 +29,8 @@ pub const MORE_CERTIFICATES: &str = "additional-cert-ids";
 pub const PACKAGE: &str = "bandwidth-package-id";
 pub const PROXY_PROTOCOL: &str = "proxy-protocol";
 pub const SECURITY_GROUPS: &str = "security-group-ids";
+
+pub const NO_ACLS: &str = "NLB has no ACLs; use loadBalancerSourceRanges, or security-group-ids";
 
 const ALL: &[Protocol] = &[Protocol::Tcp, Protocol::Udp, Protocol::Tls];
 const STREAMS: &[Protocol] = &[Protocol::Tcp, Protocol::Tls];

@@ -3,7 +3,7 @@
 use fairlead_emulator::snapshot::Access;
 use fairlead_sim::Json;
 
-use super::{assert_at_rest, serve, world};
+use super::{assert_at_rest, assert_refused, serve, world};
 
 #[tokio::test(start_paused = true)]
 async fn each_member_of_a_share_group_has_its_own_ranges() {
@@ -63,4 +63,10 @@ async fn the_users_security_group_is_joined_and_left_but_never_deleted() {
     world.delete("web");
     world.settle().await;
     assert_eq!(world.snapshot().acls.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_relies_on_an_acl_gets_no_open_port() {
+    assert_refused(&[("acl-id", "acl-1"), ("acl-status", "on")], &["no ACLs", "loadBalancerSourceRanges"])
+        .await;
 }

@@ -1,10 +1,12 @@
 //! Alibaba NLB. The expected values come from the vendor's pages and SDK, not from our option table.
 
 mod access;
+mod backends;
 mod groups;
 mod instances;
 mod jobs;
 mod listeners;
+mod reuse;
 mod switches;
 
 use fairlead_emulator::{BandwidthPackage, Certificate, Cloud, snapshot::Fields};
@@ -16,6 +18,7 @@ use crate::contract::assert_at_rest;
 type Pairs<'a> = &'a [(&'a str, &'a str)];
 
 const PODS: (&str, &str) = ("service.beta.kubernetes.io/backend-type", "eni");
+const ZONES: &str = "cn-hangzhou-a:vsw-nlb,cn-hangzhou-b:vsw-nlb-b";
 const TLS: (&str, &str) = ("protocol-port", "TCPSSL:80");
 const CERT: (&str, &str) = ("cert-id", "cert-1");
 

@@ -15,7 +15,7 @@ on_clouds! {
     a_skewed_clock_is_not_blamed_on_the_credentials,
     an_enforced_option_that_is_fixed_names_the_provider,
 }
-on_clouds! { [slb, clb]: one_sharers_failing_acl_listing_fails_only_that_one }
+on_clouds! { [slb, clb, nlb]: one_sharers_failing_acl_listing_fails_only_that_one }
 on_clouds! {
     [slb, clb, blb, nlb]:
     ports_over_the_quota_cost_one_write_for_each_retry,
@@ -120,7 +120,11 @@ async fn one_sharers_failing_acl_listing_fails_only_that_one(cloud: Cloud) {
     world.apply(member(&world, "guarded", 80).spec("loadBalancerSourceRanges", ["192.0.2.0/24"]));
     world.apply(member(&world, "open", 81));
     world.settle().await;
-    let action = if cloud == Cloud::AlibabaSlb { "DescribeAccessControlLists" } else { "DescribeAcls" };
+    let action = match cloud {
+        Cloud::AlibabaSlb => "DescribeAccessControlLists",
+        Cloud::AlibabaNlb => "DescribeSecurityGroupAttribute",
+        _ => "DescribeAcls",
+    };
     world.emulator.inject(Fault::new(Effect::Error(ApiError::new(403, "Forbidden", "no"))).action(action));
 
     world.add_node("node-4");

@@ -20,7 +20,7 @@ on_clouds! {
     a_copied_name_grants_no_ownership,
 }
 on_clouds! { [slb, blb, nlb]: someone_elses_delete_protection_stays_on }
-on_clouds! { [slb, clb, blb]: writes_to_a_shared_instance_never_overlap }
+on_clouds! { [slb, clb, blb, nlb]: writes_to_a_shared_instance_never_overlap }
 
 const SECOND: Duration = Duration::from_secs(1);
 
