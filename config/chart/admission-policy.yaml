@@ -327,7 +327,7 @@ variables:
     expression: |-
       {
         "acl-id": "anything",
-        "acl-status": "anything",
+        "acl-status": "on, off",
         "acl-type": "anything",
         "additional-cert-ids": "up to 25, separated by commas, of: an ID of letters, digits and _.-",
         "additional-resource-tags": "up to 16, separated by commas, of: key=value or key, of letters, digits and _.:/+@-, with a key of up to 64 characters and a value of up to 128",
@@ -414,7 +414,7 @@ variables:
       }
   - name: alibaba_nlb_judged
     expression: |-
-      variables.alibaba_nlb_edits.filter(e, e.value != "" && e.name in ["additional-cert-ids", "additional-resource-tags", "address-type", "alpn", "alpn-policy", "backend-ip-version", "backend-label", "bandwidth-package-id", "cacert", "cacert-id", "cert-id", "connection-drain", "connection-drain-timeout", "cps", "cross-zone-enabled", "default-weight", "delete-protection", "force-override-listeners", "health-check-connect-port", "health-check-connect-timeout", "health-check-domain", "health-check-flag", "health-check-httpcode", "health-check-interval", "health-check-method", "health-check-type", "health-check-uri", "healthy-threshold", "id", "idle-timeout", "ignore-weight-update", "ip-version", "ipv6-address-type", "listener-port-range", "modification-protection", "name", "ppv2-pvl-ep-id-enabled", "ppv2-pvl-eps-id-enabled", "ppv2-pvl-vpc-id-enabled", "preserve-client-ip", "preserve-lb-on-delete", "protocol-port", "proxy-protocol", "remove-unscheduled-backend", "resource-group-id", "scheduler", "security-group-ids", "server-group-type", "service.beta.kubernetes.io/backend-type", "tls-cipher-policy", "unhealthy-threshold", "vgroup-port", "weight", "zone-maps"] && !(
+      variables.alibaba_nlb_edits.filter(e, e.value != "" && e.name in ["acl-status", "additional-cert-ids", "additional-resource-tags", "address-type", "alpn", "alpn-policy", "backend-ip-version", "backend-label", "bandwidth-package-id", "cacert", "cacert-id", "cert-id", "connection-drain", "connection-drain-timeout", "cps", "cross-zone-enabled", "default-weight", "delete-protection", "force-override-listeners", "health-check-connect-port", "health-check-connect-timeout", "health-check-domain", "health-check-flag", "health-check-httpcode", "health-check-interval", "health-check-method", "health-check-type", "health-check-uri", "healthy-threshold", "id", "idle-timeout", "ignore-weight-update", "ip-version", "ipv6-address-type", "listener-port-range", "modification-protection", "name", "ppv2-pvl-ep-id-enabled", "ppv2-pvl-eps-id-enabled", "ppv2-pvl-vpc-id-enabled", "preserve-client-ip", "preserve-lb-on-delete", "protocol-port", "proxy-protocol", "remove-unscheduled-backend", "resource-group-id", "scheduler", "security-group-ids", "server-group-type", "service.beta.kubernetes.io/backend-type", "tls-cipher-policy", "unhealthy-threshold", "vgroup-port", "weight", "zone-maps"] && !(
         e.key.startsWith("service.beta.kubernetes.io/alicloud-loadbalancer-") && ["service.beta.kubernetes.io/alibaba-cloud-loadbalancer-"].exists(p, p + e.name in variables.now)
       ))
   - name: alibaba_nlb_invalid
@@ -438,7 +438,7 @@ variables:
         || e.name in ["address-type", "ipv6-address-type"] && e.value.lowerAscii() in ["internet", "intranet"]
         || e.name in ["ip-version"] && e.value.lowerAscii() in ["ipv4", "dualstack"]
         || e.name in ["backend-ip-version"] && e.value.lowerAscii() in ["ipv4", "ipv6", "dualstack"]
-        || e.name in ["ignore-weight-update", "remove-unscheduled-backend"] && e.value.lowerAscii() in ["on", "off"]
+        || e.name in ["acl-status", "ignore-weight-update", "remove-unscheduled-backend"] && e.value.lowerAscii() in ["on", "off"]
         || e.name in ["health-check-type"] && e.value.lowerAscii() in ["tcp", "http"]
         || e.name in ["force-override-listeners"] && e.value.lowerAscii() in ["true", "false"]
         || e.name in ["health-check-type"] && e.value.lowerAscii() in ["udp", "tcp", "http"]
@@ -473,7 +473,7 @@ variables:
     expression: |-
       variables.alibaba_nlb_edits.filter(e, !(e.name in variables.alibaba_nlb_allowed))
         .map(e, e.key + ": is not a known key; `fairlead explain` finds the nearest") +
-      variables.alibaba_nlb_edits.filter(e, e.key.contains(".port.fairlead.dev/") && e.name in variables.alibaba_nlb_allowed && !(e.name in ["additional-cert-ids", "alpn", "alpn-policy", "cacert", "cacert-id", "cert-id", "connection-drain", "connection-drain-timeout", "cps", "health-check-connect-port", "health-check-connect-timeout", "health-check-domain", "health-check-flag", "health-check-httpcode", "health-check-interval", "health-check-method", "health-check-type", "health-check-uri", "healthy-threshold", "idle-timeout", "ppv2-pvl-ep-id-enabled", "ppv2-pvl-eps-id-enabled", "ppv2-pvl-vpc-id-enabled", "preserve-client-ip", "proxy-protocol", "scheduler", "server-group-type", "tls-cipher-policy", "unhealthy-threshold"]))
+      variables.alibaba_nlb_edits.filter(e, e.key.contains(".port.fairlead.dev/") && e.name in variables.alibaba_nlb_allowed && !(e.name in ["acl-status", "additional-cert-ids", "alpn", "alpn-policy", "cacert", "cacert-id", "cert-id", "connection-drain", "connection-drain-timeout", "cps", "health-check-connect-port", "health-check-connect-timeout", "health-check-domain", "health-check-flag", "health-check-httpcode", "health-check-interval", "health-check-method", "health-check-type", "health-check-uri", "healthy-threshold", "idle-timeout", "ppv2-pvl-ep-id-enabled", "ppv2-pvl-eps-id-enabled", "ppv2-pvl-vpc-id-enabled", "preserve-client-ip", "proxy-protocol", "scheduler", "server-group-type", "tls-cipher-policy", "unhealthy-threshold"]))
         .map(e, e.key + ": only listener options can be set for one port") +
       variables.alibaba_nlb_invalid.map(e, e.key + ": the value is not allowed; allowed: " + variables.alibaba_nlb_allowed[e.name]) +
       variables.alibaba_nlb_frozen.map(e, e.key + ": is fixed at creation; for another value, create a new Service")
