@@ -192,6 +192,18 @@ fn presentable(error: CloudError, keys: &Keys) -> CloudError {
     CloudError { code: tidy(&error.code), message, ..error }
 }
 
+/// As [`poll`], for the job of a write. For a change of backends, a look with no pause is worth its call: the
+/// next write waits for this one, and traffic goes to a dead backend meanwhile.
+pub async fn poll_job<F>(what: &str, mut look: impl FnMut() -> F) -> CloudResult<()>
+where
+    F: Future<Output = CloudResult<Option<()>>>,
+{
+    if crate::Caller::current().urgency == crate::Urgency::Backends && look().await?.is_some() {
+        return Ok(());
+    }
+    poll(what, look).await
+}
+
 /// Asks until the cloud has finished something, with growing pauses. `what` completes "waiting for".
 pub async fn poll<T, F>(what: &str, mut look: impl FnMut() -> F) -> CloudResult<T>
 where

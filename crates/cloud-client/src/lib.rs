@@ -20,7 +20,7 @@ pub mod wire;
 pub use batch::Batcher;
 pub use budget::Rates;
 pub use caller::{Caller, Urgency, in_background, urgently};
-pub use client::{Action, Client, poll};
+pub use client::{Action, Client, poll, poll_job};
 pub use concurrency::Concurrency;
 pub use connection::{Connection, Driver, Endpoint, Endpoints, SettingsError};
 pub use credentials::{Credentials, KeySource, Keys, TemporaryKeys};

@@ -218,6 +218,8 @@ switches! {
     NlbLowerCase,
     /// A group and the instances that use it cannot be written at the same time.
     NlbGroupsShareTheLock,
+    /// A listener cannot be pointed at a group while a job changes that group.
+    NlbListenersNeedIdleGroups,
     /// A `ClientToken` is forgotten after a minute, not after a day.
     NlbShortLivedTokens,
     /// An ECS member reads back with its `ServerIp`.

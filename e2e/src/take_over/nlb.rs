@@ -50,6 +50,8 @@ fn may_write(call: &Call) -> bool {
             call.param("Servers.1.ServerId").is_some_and(is_the_one)
                 && call.param("Servers.2.ServerId").is_none()
         }
+        // The vendor's tags are sent again along with ours. The snapshot shows that they keep their values.
+        "TagResources" => call.params.values().any(|value| value == "fairlead.dev/owner"),
         // The vendor's rules for all ports give way to rules for each port.
         "AuthorizeSecurityGroup" | "RevokeSecurityGroup" => true,
         _ => false,

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use super::state::{Listener, Member, Progress};
 use super::{DESCRIPTION, Nlb, choice, kept, listed, nested, not_found, over_quota, page, refused, tags};
 use crate::Quota;
+use crate::Switch;
 use crate::kit::wire::{array, flatten, merge};
 use crate::kit::{
     Action, Attribute, Attributes, Context, Deadline, Health, Params, Product, Reply, Result, Rule,
@@ -200,7 +201,7 @@ fn check_group(nlb: &Nlb, listener: &Listener, cx: &Context) -> Result<()> {
     let others = nlb.listeners_of(&instance.id).filter(|it| it.id != listener.id && !it.progress.is_deleted);
     let groups: BTreeSet<_> = others.map(Listener::group_id).chain([listener.group_id()]).collect();
     let members = groups.into_iter().filter_map(|id| nlb.groups.get(id)).map(|it| it.members.len()).sum();
-    let code = if group.progress.is_busy(cx) {
+    let code = if cx.is_on(Switch::NlbListenersNeedIdleGroups) && group.progress.is_busy(cx) {
         "IncorrectStatus.serverGroup"
     } else if !is("VpcId", instance.attributes.text("VpcId")) {
         "Mismatch.VpcId"

@@ -1,7 +1,7 @@
 //! Most writes only start a job. The change is in force when that has succeeded.
 
 use fairlead_cloud_client::{
-    Action, poll,
+    Action, poll_job,
     wire::{Params, unreadable},
 };
 use fairlead_model::{CloudError, CloudResult, Fault};
@@ -35,7 +35,7 @@ impl Nlb {
                 _ => Ok(None),
             }
         };
-        poll(&format!("the job of {}", action.name), look).await?;
+        poll_job(&format!("the job of {}", action.name), look).await?;
         Ok(started.fields)
     }
 
