@@ -45,6 +45,9 @@ spec:
     - jsonPath: .spec.instance.shareGroup
       name: Group
       type: string
+    - jsonPath: .metadata.annotations.fairlead\.dev/move-status
+      name: Move
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -180,6 +183,14 @@ spec:
                   inherited:
                     description: The vendor's controller made the instance with this ID for the Service.
                     type: boolean
+                  ordinal:
+                    description: >-
+                      Which of the share group's instances, counted from 0. It must be below the
+                      group's maxInstances.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
                   shareGroup:
                     description: The share group. Services in the same one share one instance.
                     maxLength: 253
@@ -306,6 +317,29 @@ spec:
                 description: What the operator knows of the Service, in a binding that it wrote.
                 nullable: true
                 properties:
+                  autoPorts:
+                    description: >-
+                      The ports that the operator picked. Each stays for as long as the Service has
+                      its own.
+                    items:
+                      properties:
+                        port:
+                          description: The number that clients connect to.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        servicePort:
+                          description: The number that the Service lists.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - port
+                      - servicePort
+                      type: object
+                    type: array
                   checksum:
                     description: >-
                       Of the spec and its generation. A spec that fails it was edited by someone
@@ -332,11 +366,54 @@ spec:
                     - message
                     - reason
                     type: object
+                  expectedBackends:
+                    description: >-
+                      How many backends the Service had when it was placed. They count until the
+                      status has the true number.
+                    format: uint32
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
                   heldByVendor:
                     description: >-
                       The vendor's controller holds the Service, so a take-over is planned, but
                       nothing is written.
                     type: boolean
+                  move:
+                    description: The binding's part in a move.
+                    properties:
+                      drainSeconds:
+                        default: 0
+                        description: For how long it drains.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      lastNumber:
+                        default: 0
+                        description: >-
+                          That of the Service's latest move. No number is used twice, since an instance
+                          may be retained under it.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        type: integer
+                      phase:
+                        default: Current
+                        description: |-
+                          Arriving: the Service's status does not show this binding's address yet. Current: it does. Draining: it
+                          no longer does. Leaving: the binding is being torn down.
+                        enum:
+                        - Leaving
+                        - Arriving
+                        - Draining
+                        - Current
+                        type: string
+                      since:
+                        description: When it began to drain.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    type: object
                   namedInstance:
                     description: The instance that the Service names by its ID, which is therefore never deleted.
                     nullable: true
@@ -392,6 +469,9 @@ spec:
                     - all
                     - bound
                     type: string
+                  autoPorts:
+                    description: The operator picks the listeners' ports, so the status shows them too.
+                    type: boolean
                   hostname:
                     description: A host name to show in place of any address.
                     nullable: true
@@ -422,6 +502,12 @@ spec:
               service:
                 description: The Service whose nodes or pods get the traffic.
                 properties:
+                  move:
+                    description: "Set by the operator in a binding that it made for a move: which of the Service's moves that was."
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
                   name:
                     description: The name of a Service in this namespace.
                     maxLength: 63
@@ -468,14 +554,16 @@ spec:
               rule: "has(self.instance.id) ? has(oldSelf.instance.id) && self.instance.id == oldSelf.instance.id : !has(oldSelf.instance.id)"
             - message: instance.shareGroup is immutable
               rule: "has(self.instance.shareGroup) ? has(oldSelf.instance.shareGroup) && self.instance.shareGroup == oldSelf.instance.shareGroup : !has(oldSelf.instance.shareGroup)"
+            - message: instance.ordinal is immutable
+              rule: "has(self.instance.ordinal) ? has(oldSelf.instance.ordinal) && self.instance.ordinal == oldSelf.instance.ordinal : !has(oldSelf.instance.ordinal)"
             - message: service.uid is immutable
               rule: "has(self.service.uid) ? has(oldSelf.service.uid) && self.service.uid == oldSelf.service.uid : !has(oldSelf.service.uid)"
             - message: service is immutable in a binding of the operator's
               rule: "!has(self.service.uid) || self.service == oldSelf.service"
-            - message: projection and service.namespace are for the operator's bindings
+            - message: projection, service.namespace and service.move are for the operator's bindings
               rule: >-
                 has(self.service.uid) || !(has(self.projection) ||
-                has(self.service.__namespace__))
+                has(self.service.__namespace__) || has(self.service.move))
           status:
             description: What is in the cloud.
             nullable: true
@@ -604,6 +692,14 @@ spec:
                           inherited:
                             description: The vendor's controller made the instance with this ID for the Service.
                             type: boolean
+                          ordinal:
+                            description: >-
+                              Which of the share group's instances, counted from 0. It must be below the
+                              group's maxInstances.
+                            format: uint16
+                            maximum: 65535.0
+                            minimum: 0.0
+                            type: integer
                           shareGroup:
                             description: The share group. Services in the same one share one instance.
                             maxLength: 253
@@ -719,6 +815,9 @@ spec:
                             - all
                             - bound
                             type: string
+                          autoPorts:
+                            description: The operator picks the listeners' ports, so the status shows them too.
+                            type: boolean
                           hostname:
                             description: A host name to show in place of any address.
                             nullable: true
@@ -952,6 +1051,16 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              exposure:
+                description: >-
+                  Whether the instance was on the internet when the binding first had an address
+                  on it.
+                enum:
+                - public
+                - private
+                - null
+                nullable: true
+                type: string
               formerAddresses:
                 description: The addresses that reached it, while none does.
                 items:
@@ -987,6 +1096,47 @@ spec:
               ports:
                 description: The listeners, for display.
                 type: string
+              room:
+                description: >-
+                  On one member of each instance of a share group that grows, and on any that
+                  found no room there.
+                properties:
+                  backendQuota:
+                    description: How many backends it had when the cloud refused another.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  listenerQuota:
+                    description: How many listeners the instance had when the cloud refused another.
+                    format: uint16
+                    maximum: 65535.0
+                    minimum: 0.0
+                    nullable: true
+                    type: integer
+                  otherListeners:
+                    description: The ports of its listeners that belong to no binding.
+                    items:
+                      properties:
+                        first:
+                          description: The lowest port.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        last:
+                          description: The highest port.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                      required:
+                      - first
+                      - last
+                      type: object
+                    type: array
+                type: object
               takenOver:
                 description: The take-over that the spec asks for is complete.
                 type: boolean

@@ -333,6 +333,18 @@ spec:
                 items:
                   description: A share group that spans namespaces.
                   properties:
+                    autoPorts:
+                      description: "The ports for members with `fairlead.dev/ports: auto`, such as 20000-29999."
+                      maxLength: 63
+                      nullable: true
+                      type: string
+                    maxInstances:
+                      description: "The most instances. Each new member is placed on the first that has room for it. Default: 1."
+                      format: uint16
+                      maximum: 65535.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
                     name:
                       description: The value of the share-group annotation.
                       type: string

@@ -35,6 +35,7 @@ end
 local unready = {
   Provisioning = "Progressing",
   Deleting = "Progressing",
+  Moving = "Progressing",
   CloudUnavailable = "Progressing",
   Paused = "Suspended",
 }

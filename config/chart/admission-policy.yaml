@@ -30,8 +30,16 @@ variables:
   - name: byPool
     expression: |-
       variables.lbClass == "fairlead.dev/pools"
+  - name: mayMove
+    expression: |-
+      variables.now[?"fairlead.dev/move"].orValue("").trim() != "" && !variables.pooled
+  - name: movedTo
+    expression: |-
+      variables.lbClass.startsWith("fairlead.dev/") && !variables.byPool && variables.named != ""
+      && (variables.mayMove || variables.now[?"fairlead.dev/bound"].orValue("").trim().contains("\"provider\":\"" + variables.named + "\""))
   - name: chosen
     expression: |-
+      variables.movedTo ? variables.named == params.metadata.name :
       variables.lbClass == "fairlead.dev/" + params.metadata.name
       || variables.lbClass in params.spec.?classes.orValue([]) && variables.named in ["", string(params.metadata.name)]
       || variables.lbClass == "" && variables.named == params.metadata.name
@@ -70,7 +78,9 @@ variables:
         "exposure": "public, private",
         "instance-id": "an instance ID, or <pool>=<ID>,...",
         "ip-mode": "VIP, Proxy",
+        "move": "a time of under 1000 hours, such as 90s, 10m or 1h30m",
         "paused": "true, false",
+        "ports": "auto, fixed",
         "provider": "a name of lower-case letters, digits and .-",
         "recreate-if-lost": "true, false",
         "release": "true, false",
@@ -79,25 +89,28 @@ variables:
       }
   - name: portable_judged
     expression: |-
-      variables.portable_edits.filter(e, e.value != "" && e.name in ["backends", "deletion-policy", "exposure", "instance-id", "ip-mode", "paused", "provider", "recreate-if-lost", "release", "share-group", "take-over"] && !(
+      variables.portable_edits.filter(e, e.value != "" && e.name in ["backends", "deletion-policy", "exposure", "instance-id", "ip-mode", "move", "paused", "ports", "provider", "recreate-if-lost", "release", "share-group", "take-over"] && !(
         false
       ))
   - name: portable_invalid
     expression: |-
       variables.portable_judged.filter(e, !(
-        e.name in ["deletion-policy"] && e.value.lowerAscii() in ["delete", "retain"]
+        e.name in ["ports"] && e.value.lowerAscii() in ["auto", "fixed"]
+        || e.name in ["deletion-policy"] && e.value.lowerAscii() in ["delete", "retain"]
         || e.name in ["backends"] && e.value.lowerAscii() in ["nodes", "pods"]
         || e.name in ["exposure"] && e.value.lowerAscii() in ["public", "private"]
         || e.name in ["paused", "recreate-if-lost", "release", "take-over"] && e.value.lowerAscii() in ["true", "false"]
         || e.name in ["ip-mode"] && e.value.lowerAscii() in ["vip", "proxy"]
+        || e.name in ["move"] && e.value.matches("^(?:([0-9]{1,3}h)([0-9]{1,4}m)?([0-9]{1,5}s)?|([0-9]{1,4}m)([0-9]{1,5}s)?|[0-9]{1,5}s)$")
         || e.name in ["instance-id"] && e.value.matches("^(?:[A-Za-z0-9][\\w.-]{0,127}|([a-z0-9.-]+\\s*=\\s*[A-Za-z0-9][\\w.-]{0,127}\\s*(,\\s*|$))+)$")
         || e.name in ["provider", "share-group"] && e.value.matches("^(?:[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)$")
       ))
   - name: portable_frozen
     expression: |-
-      !variables.wasReady ? [] : variables.portable_judged.filter(e, e.key in variables.before && !(e in variables.portable_invalid)
+      !variables.wasReady || variables.mayMove ? [] : variables.portable_judged.filter(e, e.key in variables.before && !(e in variables.portable_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
         e.name in ["instance-id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][\\w.-]{0,127}|([a-z0-9.-]+\\s*=\\s*[A-Za-z0-9][\\w.-]{0,127}\\s*(,\\s*|$))+)$") && !(old == e.value)
+        || e.name in ["ports"] && old.lowerAscii() in ["auto", "fixed"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["exposure"] && old.lowerAscii() in ["public", "private"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["provider", "share-group"] && old.matches("^(?:[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)$") && !(old == e.value)
       ))
@@ -108,7 +121,7 @@ variables:
       variables.portable_edits.filter(e, e.key.contains(".port.fairlead.dev/") && e.name in variables.portable_allowed && !(e.name in []))
         .map(e, e.key + ": only listener options can be set for one port") +
       variables.portable_invalid.map(e, e.key + ": the value is not allowed; allowed: " + variables.portable_allowed[e.name]) +
-      variables.portable_frozen.map(e, e.key + ": is fixed at creation; for another value, create a new Service")
+      variables.portable_frozen.map(e, e.key + ": is fixed at creation; fairlead.dev/move lets a Service move to another instance")
   - name: alibaba_slb_edits
     expression: |-
       !(params.spec.type == "alibaba-slb" && (variables.chosen || variables.classless && variables.pooled == false)) ? [] : variables.edited.filter(key,
@@ -292,7 +305,7 @@ variables:
       ))
   - name: alibaba_slb_frozen
     expression: |-
-      !variables.wasReady ? [] : variables.alibaba_slb_judged.filter(e, e.key in variables.before && !(e in variables.alibaba_slb_invalid)
+      !variables.wasReady || variables.mayMove ? [] : variables.alibaba_slb_judged.filter(e, e.key in variables.before && !(e in variables.alibaba_slb_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
         e.name in ["id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
         || e.name in ["address-type"] && old.lowerAscii() in ["internet", "intranet"] && !(old.lowerAscii() == e.value.lowerAscii())
@@ -308,7 +321,7 @@ variables:
       variables.alibaba_slb_edits.filter(e, e.key.contains(".port.fairlead.dev/") && e.name in variables.alibaba_slb_allowed && !(e.name in ["acl-id", "acl-status", "acl-type", "cert-id", "connection-drain", "connection-drain-timeout", "cookie", "cookie-timeout", "domain-extensions", "established-timeout", "health-check-connect-port", "health-check-connect-timeout", "health-check-domain", "health-check-flag", "health-check-httpcode", "health-check-interval", "health-check-method", "health-check-switch", "health-check-timeout", "health-check-type", "health-check-uri", "healthy-threshold", "http2-enabled", "idle-timeout", "persistence-timeout", "proxy-protocol", "request-timeout", "scheduler", "sticky-session", "sticky-session-type", "tls-cipher-policy", "unhealthy-threshold", "xforwardedfor-clientsrcport", "xforwardedfor-proto", "xforwardedfor-slbport"]))
         .map(e, e.key + ": only listener options can be set for one port") +
       variables.alibaba_slb_invalid.map(e, e.key + ": the value is not allowed; allowed: " + variables.alibaba_slb_allowed[e.name]) +
-      variables.alibaba_slb_frozen.map(e, e.key + ": is fixed at creation; for another value, create a new Service")
+      variables.alibaba_slb_frozen.map(e, e.key + ": is fixed at creation; fairlead.dev/move lets a Service move to another instance")
   - name: alibaba_nlb_edits
     expression: |-
       !(params.spec.type == "alibaba-nlb" && (variables.chosen || variables.classless && variables.pooled == false)) ? [] : variables.edited.filter(key,
@@ -462,7 +475,7 @@ variables:
       ))
   - name: alibaba_nlb_frozen
     expression: |-
-      !variables.wasReady ? [] : variables.alibaba_nlb_judged.filter(e, e.key in variables.before && !(e in variables.alibaba_nlb_invalid)
+      !variables.wasReady || variables.mayMove ? [] : variables.alibaba_nlb_judged.filter(e, e.key in variables.before && !(e in variables.alibaba_nlb_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
         e.name in ["id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
         || e.name in ["address-type"] && old.lowerAscii() in ["internet", "intranet"] && !(old.lowerAscii() == e.value.lowerAscii())
@@ -476,7 +489,7 @@ variables:
       variables.alibaba_nlb_edits.filter(e, e.key.contains(".port.fairlead.dev/") && e.name in variables.alibaba_nlb_allowed && !(e.name in ["acl-status", "additional-cert-ids", "alpn", "alpn-policy", "cacert", "cacert-id", "cert-id", "connection-drain", "connection-drain-timeout", "cps", "health-check-connect-port", "health-check-connect-timeout", "health-check-domain", "health-check-flag", "health-check-httpcode", "health-check-interval", "health-check-method", "health-check-type", "health-check-uri", "healthy-threshold", "idle-timeout", "ppv2-pvl-ep-id-enabled", "ppv2-pvl-eps-id-enabled", "ppv2-pvl-vpc-id-enabled", "preserve-client-ip", "proxy-protocol", "scheduler", "server-group-type", "tls-cipher-policy", "unhealthy-threshold"]))
         .map(e, e.key + ": only listener options can be set for one port") +
       variables.alibaba_nlb_invalid.map(e, e.key + ": the value is not allowed; allowed: " + variables.alibaba_nlb_allowed[e.name]) +
-      variables.alibaba_nlb_frozen.map(e, e.key + ": is fixed at creation; for another value, create a new Service")
+      variables.alibaba_nlb_frozen.map(e, e.key + ": is fixed at creation; fairlead.dev/move lets a Service move to another instance")
   - name: alibaba_elb_edits
     expression: |-
       !(params.spec.type == "alibaba-elb" && (variables.chosen || variables.classless && variables.pooled == true)) ? [] : variables.edited.filter(key,
@@ -554,7 +567,7 @@ variables:
       ))
   - name: alibaba_elb_frozen
     expression: |-
-      !variables.wasReady ? [] : variables.alibaba_elb_judged.filter(e, e.key in variables.before && !(e in variables.alibaba_elb_invalid)
+      !variables.wasReady || variables.mayMove ? [] : variables.alibaba_elb_judged.filter(e, e.key in variables.before && !(e in variables.alibaba_elb_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
         e.name in ["id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
         || e.name in ["eip-internet-charge-type"] && old.lowerAscii() in ["95bandwidthbymonth"] && !(old.lowerAscii() == e.value.lowerAscii())
@@ -571,7 +584,7 @@ variables:
       variables.alibaba_elb_edits.filter(e, e.key.contains(".port.fairlead.dev/") && e.name in variables.alibaba_elb_allowed && !(e.name in ["check-interval", "established-timeout", "health-check-connect-timeout", "health-check-interval", "healthy-threshold", "persistence-timeout", "scheduler", "unhealthy-threshold"]))
         .map(e, e.key + ": only listener options can be set for one port") +
       variables.alibaba_elb_invalid.map(e, e.key + ": the value is not allowed; allowed: " + variables.alibaba_elb_allowed[e.name]) +
-      variables.alibaba_elb_frozen.map(e, e.key + ": is fixed at creation; for another value, create a new Service")
+      variables.alibaba_elb_frozen.map(e, e.key + ": is fixed at creation; fairlead.dev/move lets a Service move to another instance")
   - name: volcengine_clb_edits
     expression: |-
       !(params.spec.type == "volcengine-clb") ? [] : variables.edited.filter(key,
@@ -700,7 +713,7 @@ variables:
       ))
   - name: volcengine_clb_frozen
     expression: |-
-      !variables.wasReady ? [] : variables.volcengine_clb_judged.filter(e, e.key in variables.before && !(e in variables.volcengine_clb_invalid)
+      !variables.wasReady || variables.mayMove ? [] : variables.volcengine_clb_judged.filter(e, e.key in variables.before && !(e in variables.volcengine_clb_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
         e.name in ["id"] && !old.contains("=") && old.matches("^(?:clb-[A-Za-z0-9_-]{1,124})$") && !(old == e.value)
         || e.name in ["additional-resource-tags"] && [old.split(",").map(item, item.trim()).filter(item, item != "").map(item, item.split("=", 2).map(side, side.trim()))].all(items, size(items) > 0 && size(items) <= 1000 && items.all(pair, size(pair) == 2 && pair[0].matches("^(?:[^=,]{1,128})$") && pair[1].matches("^(?:[^,]{0,256})$")) && (size(items) > 100 || [items.map(pair, [pair[0], pair[1]])].all(set, set.all(a, set.all(b, a[0] != b[0] || a[1] == b[1]))))) && !(sets.equivalent(old.split(",").map(item, item.trim()).filter(item, item != "").map(item, item.split("=", 2).map(side, side.trim())).map(pair, pair[0] + "," + pair[1]), e.value.split(",").map(item, item.trim()).filter(item, item != "").map(item, item.split("=", 2).map(side, side.trim())).map(pair, pair[0] + "," + pair[1])))
@@ -720,7 +733,7 @@ variables:
       variables.volcengine_clb_edits.filter(e, e.key.contains(".port.fairlead.dev/") && e.name in variables.volcengine_clb_allowed && !(e.name in ["acl-id", "acl-status", "acl-type", "ca-cert-id", "ca-enabled", "cert-id", "cert-source", "client-body-timeout", "client-header-timeout", "connection-drain", "connection-drain-timeout", "established-timeout", "health-check-connect-timeout", "health-check-domain", "health-check-flag", "health-check-http-code", "health-check-interval", "health-check-method", "health-check-udp-expect", "health-check-udp-request", "health-check-uri", "healthy-threshold", "keepalive-timeout", "listener-bandwidth", "persistence-timeout", "proxy-connect-timeout", "proxy-protocol", "proxy-read-timeout", "proxy-send-timeout", "scheduler", "security-policy-id", "send-timeout", "unhealthy-threshold"]))
         .map(e, e.key + ": only listener options can be set for one port") +
       variables.volcengine_clb_invalid.map(e, e.key + ": the value is not allowed; allowed: " + variables.volcengine_clb_allowed[e.name]) +
-      variables.volcengine_clb_frozen.map(e, e.key + ": is fixed at creation; for another value, create a new Service")
+      variables.volcengine_clb_frozen.map(e, e.key + ": is fixed at creation; fairlead.dev/move lets a Service move to another instance")
   - name: baidu_blb_edits
     expression: |-
       !(params.spec.type == "baidu-blb") ? [] : variables.edited.filter(key,
@@ -788,7 +801,7 @@ variables:
       ))
   - name: baidu_blb_frozen
     expression: |-
-      !variables.wasReady ? [] : variables.baidu_blb_judged.filter(e, e.key in variables.before && !(e in variables.baidu_blb_invalid)
+      !variables.wasReady || variables.mayMove ? [] : variables.baidu_blb_judged.filter(e, e.key in variables.before && !(e in variables.baidu_blb_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
         e.name in ["load-balancer-exist-id"] && !old.contains("=") && old.matches("^(?:lb-[A-Za-z0-9-]{1,64})$") && !(old == e.value)
         || e.name in ["elastic-ip-reservation-length"] && old.lowerAscii() in ["1", "2", "3", "4", "5", "6", "7", "8", "9", "12", "24", "36"] && !(old.lowerAscii() == e.value.lowerAscii())
@@ -805,7 +818,7 @@ variables:
       variables.baidu_blb_edits.filter(e, e.key.contains(".port.fairlead.dev/") && e.name in variables.baidu_blb_allowed && !(e.name in ["load-balancer-health-check-interval", "load-balancer-health-check-string", "load-balancer-health-check-timeout-in-second", "load-balancer-healthy-threshold", "load-balancer-scheduler", "load-balancer-unhealthy-threshold"]))
         .map(e, e.key + ": only listener options can be set for one port") +
       variables.baidu_blb_invalid.map(e, e.key + ": the value is not allowed; allowed: " + variables.baidu_blb_allowed[e.name]) +
-      variables.baidu_blb_frozen.map(e, e.key + ": is fixed at creation; for another value, create a new Service")
+      variables.baidu_blb_frozen.map(e, e.key + ": is fixed at creation; fairlead.dev/move lets a Service move to another instance")
   - name: complaints
     expression: |-
       variables.portable_complaints +

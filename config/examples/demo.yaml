@@ -56,6 +56,43 @@ spec:
   externalTrafficPolicy: Local
   ports: [{name: http, port: 8082}]
 ---
+# Three Services that ask for one port, in a share group that picks their ports and grows.
+apiVersion: v1
+kind: Service
+metadata:
+  name: room-1
+  labels: {example: demo}
+  annotations: {fairlead.dev/share-group: rooms, fairlead.dev/ports: auto}
+spec:
+  type: LoadBalancer
+  loadBalancerClass: fairlead.dev/clb
+  externalTrafficPolicy: Local
+  ports: [{name: play, port: 7777}]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: room-2
+  labels: {example: demo}
+  annotations: {fairlead.dev/share-group: rooms, fairlead.dev/ports: auto}
+spec:
+  type: LoadBalancer
+  loadBalancerClass: fairlead.dev/clb
+  externalTrafficPolicy: Local
+  ports: [{name: play, port: 7777}]
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: room-3
+  labels: {example: demo}
+  annotations: {fairlead.dev/share-group: rooms, fairlead.dev/ports: auto}
+spec:
+  type: LoadBalancer
+  loadBalancerClass: fairlead.dev/clb
+  externalTrafficPolicy: Local
+  ports: [{name: play, port: 7777}]
+---
 # A private Baidu BLB that sends traffic straight to the pods.
 apiVersion: v1
 kind: Service

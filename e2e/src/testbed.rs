@@ -131,6 +131,14 @@ impl Testbed {
         self.apply_all([self.provider(cloud)]).await
     }
 
+    /// See [`Site::second_provider`].
+    pub async fn add_second_provider(&self, cloud: Cloud, name: &str) -> Result<()> {
+        let ((spec, network), mut manifest) = (Site::of(cloud).second_provider(), self.provider(cloud));
+        json_patch::merge(&mut manifest, &json!({"metadata": {"name": name}, "spec": spec}));
+        self.cloud.add_vpc(network);
+        self.apply_all([manifest]).await
+    }
+
     pub async fn add_nodes(&self, cloud: Cloud, names: &[&str]) -> Result<()> {
         let site = Site::of(cloud);
         self.apply_all(names.iter().map(|name| self.node(site, name, site.vpc, None))).await

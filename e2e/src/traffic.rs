@@ -99,11 +99,16 @@ impl Load {
     const MOST_REQUESTS: usize = 100_000;
 
     pub fn start(addresses: Vec<SocketAddr>) -> Self {
+        Self::send_to(addresses.into_iter().cycle())
+    }
+
+    /// Each request goes to the next of these.
+    pub fn send_to(addresses: impl Iterator<Item = SocketAddr> + Send + 'static) -> Self {
         let (stop, sent) = (Arc::<AtomicBool>::default(), Arc::<AtomicUsize>::default());
         let (stopped, count) = (stop.clone(), sent.clone());
         let task = tokio::spawn(async move {
             let mut failures = Vec::new();
-            let turns = addresses.into_iter().cycle().take(Self::MOST_REQUESTS);
+            let turns = addresses.take(Self::MOST_REQUESTS);
             for address in turns.take_while(|_| !stopped.load(Ordering::Relaxed)) {
                 failures.extend(get(address, "/").await.err().map(|error| format!("{error:#}")));
                 count.fetch_add(1, Ordering::Relaxed);

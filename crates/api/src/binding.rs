@@ -14,7 +14,7 @@ use kube::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::BindingStatus;
+use crate::{BindingStatus, Move, MoveNumber, MovePhase};
 
 /// What is wanted.
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -52,6 +52,7 @@ use crate::BindingStatus;
         json_path = ".status.conditions[?(@.type=='Serving')].status"
     ),
     printcolumn(name = "Group", type_ = "string", json_path = ".spec.instance.shareGroup"),
+    printcolumn(name = "Move", type_ = "string", json_path = r".metadata.annotations.fairlead\.dev/move-status"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(
         name = "Backends",
@@ -77,9 +78,10 @@ use crate::BindingStatus;
     validation = immutable("pool"),
     validation = immutable("instance.id"),
     validation = immutable("instance.shareGroup"),
+    validation = immutable("instance.ordinal"),
     validation = immutable("service.uid"),
     validation = Rule::new("!has(self.service.uid) || self.service == oldSelf.service").message("service is immutable in a binding of the operator's"),
-    validation = Rule::new("has(self.service.uid) || !(has(self.projection) || has(self.service.__namespace__))").message("projection and service.namespace are for the operator's bindings")
+    validation = Rule::new("has(self.service.uid) || !(has(self.projection) || has(self.service.__namespace__) || has(self.service.move))").message("projection, service.namespace and service.move are for the operator's bindings")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct BindingSpec {
@@ -129,6 +131,9 @@ pub struct ServiceRef {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 63))]
     pub namespace: Option<String>,
+    /// Set by the operator in a binding that it made for a move: which of the Service's moves that was.
+    #[serde(default, rename = "move", skip_serializing_if = "MoveNumber::is_none")]
+    pub move_number: MoveNumber,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, KubeSchema)]
@@ -207,6 +212,24 @@ pub struct Projection {
     /// The PoolService asked to retain the instance. It may go before the teardown is done.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub retained_by_pool: bool,
+    /// The binding's part in a move.
+    #[serde(default, rename = "move", skip_serializing_if = "Move::is_none")]
+    pub moving: Move,
+    /// The ports that the operator picked. Each stays for as long as the Service has its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub auto_ports: Vec<AutoPort>,
+    /// How many backends the Service had when it was placed. They count until the status has the true number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_backends: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AutoPort {
+    /// The number that the Service lists.
+    pub service_port: u16,
+    /// The number that clients connect to.
+    pub port: u16,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -323,7 +346,7 @@ impl LoadBalancerBinding {
         if self.is_projected() {
             Self::title_for(
                 service.namespace.as_deref().unwrap_or(namespace),
-                &service.name,
+                &service.move_number.name_of(&service.name),
                 self.spec.pool.as_deref(),
             )
         } else {
@@ -336,6 +359,10 @@ impl LoadBalancerBinding {
             "Service {namespace}/{service}{}",
             pool.map(|pool| format!(" in pool {pool}")).unwrap_or_default()
         )
+    }
+
+    pub fn move_phase(&self) -> MovePhase {
+        self.spec.projection.as_ref().map(|projection| projection.moving.phase).unwrap_or_default()
     }
 
     pub fn is_terminating(&self) -> bool {

@@ -2,13 +2,13 @@
 
 use std::{borrow::Cow, collections::BTreeMap, net::IpAddr};
 
-use fairlead_model::{Annotations, Applied, GroupId, History, InstanceId, Spec, Zones};
+use fairlead_model::{Annotations, Applied, Exposure, GroupId, History, InstanceId, PortRange, Spec, Zones};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{LoadBalancerBinding, names};
+use crate::{LoadBalancerBinding, MovePhase, names};
 
 /// What is in the cloud.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,6 +39,9 @@ pub struct BindingStatus {
     #[serde(default, skip_serializing_if = "Zones::is_empty")]
     #[schemars(with = "BTreeMap<String, Vec<String>>")]
     pub zones: Zones,
+    /// Whether the instance was on the internet when the binding first had an address on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exposure: Option<Exposure>,
     /// The addresses that reached it, while none does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(with = "Vec<String>")]
@@ -52,6 +55,9 @@ pub struct BindingStatus {
     /// The backends of the port that is worst off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends: Option<BackendCounts>,
+    /// On one member of each instance of a share group that grows, and on any that found no room there.
+    #[serde(default, skip_serializing_if = "Room::is_unknown")]
+    pub room: Room,
     /// What has been sent to the cloud, so that what is later taken out of the spec can be undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<Applied>,
@@ -89,6 +95,26 @@ pub struct BackendCounts {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+pub struct Room {
+    /// How many listeners the instance had when the cloud refused another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listener_quota: Option<u16>,
+    /// How many backends it had when the cloud refused another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backend_quota: Option<u16>,
+    /// The ports of its listeners that belong to no binding.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub other_listeners: Vec<PortRange>,
+}
+
+impl Room {
+    pub fn is_unknown(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct PersonsAssignment {
     /// The share group is one that the provider declares.
     pub spans_namespaces: bool,
@@ -107,11 +133,35 @@ impl BindingStatus {
         }
     }
 
+    /// Whether users have been shown an address, now or earlier.
+    pub fn has_had_an_address(&self) -> bool {
+        !(self.addresses.is_empty() && self.former_addresses.is_empty() && self.hostname.is_none())
+    }
+
     /// The part that a binding passes on to the one that replaces it.
     pub fn for_successor(&self) -> Self {
-        let Self { instance_id, addresses, hostname, former_addresses, applied, taken_over, .. } =
-            self.clone();
-        Self { instance_id, addresses, hostname, former_addresses, applied, taken_over, ..Self::default() }
+        let Self {
+            instance_id,
+            addresses,
+            hostname,
+            exposure,
+            former_addresses,
+            room,
+            applied,
+            taken_over,
+            ..
+        } = self.clone();
+        Self {
+            instance_id,
+            addresses,
+            hostname,
+            exposure,
+            former_addresses,
+            room,
+            applied,
+            taken_over,
+            ..Self::default()
+        }
     }
 }
 
@@ -159,6 +209,13 @@ impl LoadBalancerBinding {
         self.is_being_recovered()
             && !is_the_vendors
             && self.own_status().is_some_and(|status| status.applied.is_some())
+    }
+
+    /// Whether it is the operator's, and no client has been told of it.
+    pub fn may_be_placed_again(&self) -> bool {
+        self.is_projected()
+            && matches!(self.move_phase(), MovePhase::Current | MovePhase::Arriving)
+            && !self.known_status().has_had_an_address()
     }
 
     /// Its teardown or release is done.

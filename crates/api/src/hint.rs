@@ -8,7 +8,7 @@ use fairlead_model::{Annotations, Placement};
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::{LoadBalancerBinding, names};
+use crate::{AutoPort, LoadBalancerBinding, Move, MoveNumber, names};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hint {
@@ -22,9 +22,12 @@ pub struct Hint {
     pub selector: Option<String>,
     #[serde(rename = "seats")]
     pub assignments: Vec<Assignment>,
+    /// That of a binding that has ended, if a later one could not otherwise find what was retained or released.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former: Option<Assignment>,
 }
 
-/// What a binding keeps for life, whatever is edited on its Service. Its spec describes the fields.
+/// What a binding records that cannot be read from its Service. Its spec describes the fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Assignment {
@@ -45,6 +48,14 @@ pub struct Assignment {
     /// `None` in a hint of release 0.1.0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub creation_defaults: Option<Annotations>,
+    #[serde(default, skip_serializing_if = "MoveNumber::is_none")]
+    pub move_number: MoveNumber,
+    #[serde(default, rename = "move", skip_serializing_if = "Move::is_none")]
+    pub moving: Move,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub auto_ports: Vec<AutoPort>,
+    #[serde(skip)]
+    pub expected_backends: Option<u32>,
 }
 
 impl Hint {
@@ -61,8 +72,8 @@ impl Hint {
         serde_json::from_str(service.annotations.as_ref()?.get(names::HINT)?).ok()
     }
 
-    pub fn assignment(&self, pool: Option<&str>) -> Option<&Assignment> {
-        self.assignments.iter().find(|assignment| assignment.pool.as_deref() == pool)
+    pub fn assignment(&self, pool: Option<&str>, move_number: MoveNumber) -> Option<&Assignment> {
+        self.assignments.iter().find(|it| it.pool.as_deref() == pool && it.move_number == move_number)
     }
 }
 
@@ -78,6 +89,10 @@ impl LoadBalancerBinding {
             had_source_ranges: false,
             retained_by_pool: projection.is_some_and(|it| it.retained_by_pool),
             creation_defaults: projection.map(|it| it.creation_defaults.clone()),
+            move_number: self.spec.service.move_number,
+            moving: projection.map(|it| it.moving.clone()).unwrap_or_default(),
+            auto_ports: projection.map(|it| it.auto_ports.clone()).unwrap_or_default(),
+            expected_backends: projection.and_then(|it| it.expected_backends),
         }
     }
 }

@@ -6,12 +6,16 @@
 mod binding;
 mod binding_status;
 mod hint;
+mod moves;
 mod pools;
 mod provider;
 
-pub use binding::{BindingListener, BindingSpec, LoadBalancerBinding, Projection, ServiceError, ServiceRef};
-pub use binding_status::{BackendCounts, BindingStatus, PersonsAssignment, Phase};
+pub use binding::{
+    AutoPort, BindingListener, BindingSpec, LoadBalancerBinding, Projection, ServiceError, ServiceRef,
+};
+pub use binding_status::{BackendCounts, BindingStatus, PersonsAssignment, Phase, Room};
 pub use hint::{Assignment, Hint};
+pub use moves::{Move, MoveNumber, MovePhase};
 pub use pools::{NodePool, NodePoolSpec, PoolService, PoolServiceSpec, PoolServiceStatus};
 pub use provider::{
     Credentials, Grant, InstanceRole, Limits, LoadBalancerProvider, Network, ProviderSpec, ProviderStatus,
@@ -29,6 +33,10 @@ pub mod names {
     pub const BINDING_CRD: &str = "loadbalancerbindings.fairlead.dev";
     pub const TAKE_OVER: &str = "fairlead.dev/take-over";
     pub const RELEASE: &str = "fairlead.dev/release";
+    /// Lets a Service move to another instance.
+    pub const MOVE: &str = "fairlead.dev/move";
+    /// The annotation that shows a binding's phase in a move, and the time left, in a printer column.
+    pub const MOVE_STATUS: &str = "fairlead.dev/move-status";
     /// Names a provider, on a Service with no class or on a NodePool.
     pub const PROVIDER: &str = "fairlead.dev/provider";
     /// With a provider's name, a load balancer class.

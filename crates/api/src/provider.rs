@@ -10,7 +10,7 @@ use std::{
     ops::Not,
 };
 
-use fairlead_model::AccountId;
+use fairlead_model::{AccountId, PortRange};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
 use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
@@ -191,6 +191,32 @@ pub struct ShareGroup {
     /// The namespaces that may join. Default: all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace_selector: Option<LabelSelector>,
+    /// The most instances. Each new member is placed on the first that has room for it. Default: 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub max_instances: Option<u16>,
+    /// The ports for members with `fairlead.dev/ports: auto`, such as 20000-29999.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 63))]
+    pub auto_ports: Option<String>,
+}
+
+impl ShareGroup {
+    /// Whether the operator chooses its members' instances and ports. Otherwise all ask for one instance.
+    pub fn places_members(&self) -> bool {
+        self.max_instances.is_some() || self.auto_ports.is_some()
+    }
+
+    pub fn most_instances(&self) -> u16 {
+        self.max_instances.unwrap_or(1)
+    }
+
+    /// The error says what is wrong with `autoPorts`.
+    pub fn port_range(&self) -> Result<Option<PortRange>, String> {
+        let Some(text) = &self.auto_ports else { return Ok(None) };
+        let allowed = "two ports from 1 to 65535, the lower first, such as 20000-29999";
+        PortRange::parse(text).map(Some).ok_or_else(|| format!("{text:?} is not allowed; allowed: {allowed}"))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -226,6 +252,11 @@ impl ProviderSpec {
     /// Whether the share group is one that spans namespaces.
     pub fn declares(&self, group: Option<&str>) -> bool {
         self.share_groups.iter().any(|declared| Some(declared.name.as_str()) == group)
+    }
+
+    /// The share group, if it [places its members](ShareGroup::places_members).
+    pub fn placing_group(&self, name: &str) -> Option<&ShareGroup> {
+        self.share_groups.iter().find(|group| group.name == name && group.places_members())
     }
 
     pub fn quotas(&self) -> QuotaLimits {

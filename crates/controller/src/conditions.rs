@@ -31,9 +31,12 @@ impl State {
     pub fn event_type(&self) -> Option<EventType> {
         match self.reason {
             Reason::Provisioning | Reason::Deleting | Reason::Accepted => None,
-            Reason::Ready | Reason::Serving | Reason::ZeroWeight | Reason::Deleted | Reason::Paused => {
-                Some(EventType::Normal)
-            }
+            Reason::Ready
+            | Reason::Serving
+            | Reason::ZeroWeight
+            | Reason::Moving
+            | Reason::Deleted
+            | Reason::Paused => Some(EventType::Normal),
             _ => Some(EventType::Warning),
         }
     }

@@ -2,6 +2,9 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use jiff::Timestamp;
+use tokio::time::Instant;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Where the providers' Secrets and the Lease are.
@@ -14,6 +17,7 @@ pub struct Config {
     pub election: Option<Election>,
     /// Where projected ServiceAccount tokens are mounted.
     pub token_folder: PathBuf,
+    pub clock: Clock,
 }
 
 impl Default for Config {
@@ -25,7 +29,25 @@ impl Default for Config {
             pools: PoolMode::Off,
             election: None,
             token_folder: "/var/run/secrets/fairlead".into(),
+            clock: Clock::starting_at(Timestamp::now()),
         }
+    }
+}
+
+/// The time of day, for deadlines that outlive the process. It runs on tokio's clock, which a simulation controls.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    time: Timestamp,
+    at: Instant,
+}
+
+impl Clock {
+    pub fn starting_at(time: Timestamp) -> Self {
+        Self { time, at: Instant::now() }
+    }
+
+    pub fn now(self) -> Timestamp {
+        self.time + self.at.elapsed()
     }
 }
 

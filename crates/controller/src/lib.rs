@@ -11,6 +11,7 @@
 //! `webhook` amends Services and Pods before they are stored. `operator` wires them all.
 //! `docs/architecture.md` follows a Service through them.
 
+mod backends;
 mod clients;
 mod cluster;
 mod conditions;
@@ -23,6 +24,7 @@ mod load_balancer;
 mod metrics;
 mod operator;
 mod orphans;
+mod placement;
 mod policy;
 mod pool_service;
 mod projection;
@@ -37,7 +39,7 @@ mod webhook;
 
 pub use clients::settings_flaws;
 pub use cluster::{Cluster, ServiceView, service_facts};
-pub use config::{Config, Election, PoolMode};
+pub use config::{Clock, Config, Election, PoolMode};
 pub use dry_run::{BindingReport, DryRun, ProviderReport, Report};
 pub use error::Error;
 pub use leader::Renewer;

@@ -1,6 +1,6 @@
 //! What a provider's policy allows, and mistakes in that policy.
 
-use fairlead_api::{Assignment, ProviderSpec};
+use fairlead_api::{Assignment, ProviderSpec, ShareGroup, names};
 use fairlead_model::{
     Access, Capabilities, Problem, Reason, Spec, grant_advice,
     options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Part, Table},
@@ -44,6 +44,9 @@ pub fn policy_flaws(capabilities: &Capabilities, spec: &ProviderSpec) -> impl It
 }
 
 fn annotation_flaw(table: &Table, key: &str, value: &str) -> Option<String> {
+    if key == names::MOVE {
+        return Some("belongs on the Service that is to move".into());
+    }
     let for_port = key.split_once(PORT_KEY_INFIX).map(|(_, name)| table.key(name));
     let key = for_port.clone().unwrap_or_else(|| key.to_owned());
     let rows: Vec<_> = table.rows_for(&key).chain(PORTABLE.rows_for(&key)).collect();
@@ -85,6 +88,28 @@ pub fn prohibition(spec: &ProviderSpec, assignment: &Assignment, namespace: &Lab
         return None;
     }
     forbid(format!("join share group {group}: see its shareGroups"))
+}
+
+/// The share group that chooses the binding's instance. In a node pool, a group has only one.
+pub fn placing_group<'a>(spec: &'a ProviderSpec, assignment: &Assignment) -> Option<&'a ShareGroup> {
+    let group = spec.placing_group(assignment.instance.share_group.as_ref()?)?;
+    (assignment.spans_namespaces && assignment.pool.is_none()).then_some(group)
+}
+
+/// Why the share group would not have given this instance, or these ports. A person or a hint may name any.
+pub fn forbidden_place(spec: &ProviderSpec, assignment: &Assignment) -> Option<Problem> {
+    let group = placing_group(spec, assignment);
+    let (ordinal, most) = (assignment.instance.ordinal.0, group.map_or(1, ShareGroup::most_instances));
+    if ordinal >= most {
+        let message = format!("instance.ordinal is {ordinal}, but the share group's maxInstances is {most}");
+        return Some(Reason::NotPermitted.because(message));
+    }
+    let range = group.and_then(|group| group.port_range().ok().flatten());
+    let stray =
+        assignment.auto_ports.iter().find(|it| !range.is_some_and(|range| range.contains(it.port)))?;
+    Some(
+        Reason::NotPermitted.because(format!("port {} is not among the share group's autoPorts", stray.port)),
+    )
 }
 
 /// The access that the provider's `reuse` grants to the existing instance that a binding names or, if it

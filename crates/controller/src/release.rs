@@ -1,6 +1,6 @@
 //! What `fairlead release` adds to the controllers, which do the work.
 
-use fairlead_api::names;
+use fairlead_api::{MovePhase, names};
 use fairlead_model::{Problem, Reason};
 use kube::ResourceExt;
 
@@ -47,6 +47,10 @@ impl Cluster {
             let obstacle = match ready.map(State::from) {
                 _ if has_no_provider => Some(
                     Reason::NoProvider.because(format!("there is no provider {}", binding.spec.provider)),
+                ),
+                _ if binding.move_phase() == MovePhase::Draining => Some(
+                    Reason::Moving
+                        .because("its old address is still draining; wait, or shorten fairlead.dev/move"),
                 ),
                 Some(State { is_true: false, reason, message }) if reason != Reason::Deleted => {
                     Some(reason.because(message))

@@ -2,7 +2,7 @@
 //! the cloud's own reads lag behind.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,16 @@ impl Snapshot {
 
     pub fn instance(&self, id: &str) -> Option<&Instance> {
         self.instances.iter().find(|instance| instance.id == id)
+    }
+
+    /// Those that get the TCP connections to an address and port.
+    pub fn backends_at(&self, endpoint: SocketAddr) -> &[Backend] {
+        let instance = self.instance_at(endpoint.ip()).filter(|instance| instance.serving);
+        let takes_them =
+            |it: &&Listener| it.running && it.port == endpoint.port() && it.protocol != Protocol::Udp;
+        instance
+            .and_then(|instance| instance.listeners.iter().find(takes_them))
+            .map_or(&[], |it| &it.backends)
     }
 
     pub fn instance_at(&self, address: IpAddr) -> Option<&Instance> {

@@ -15,6 +15,7 @@ pub struct Desired {
     pub capabilities: &'static Capabilities,
     /// Oldest first.
     pub bindings: Vec<Binding>,
+    /// As the provider's `limits` state them.
     pub quotas: Quotas,
     /// A mistake in the provider's policy. Until it is mended, no instance, address or port is added.
     pub policy_flaw: Option<Problem>,
@@ -65,6 +66,9 @@ pub struct Binding {
     /// The instance that the Service names by its ID, which is therefore never deleted.
     pub named: Option<InstanceId>,
     pub history: History,
+    /// It is new to a share group that has other instances to offer. So it gets all its backends or none, and
+    /// takes no part of the others' quota.
+    pub must_fit: bool,
     pub undo: Undo,
     pub backends: BTreeMap<Port, WantedBackends>,
 }
@@ -160,7 +164,7 @@ impl WantedBackends {
     }
 }
 
-/// The quotas that the provider's `limits` state. The others are left to the cloud.
+/// The quotas that are known. The others are left to the cloud.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Quotas {
     pub instances_used_up: bool,

@@ -48,14 +48,14 @@ pub use problem::{Problem, Reason, grant_advice, some_of};
 pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider, Sweep};
 pub use reading::{
     Annotations, Complaint, MAX_ANNOTATIONS, MAX_LIST_ITEMS, MAX_PORTS, Policy, Reading, Rules, ServiceFacts,
-    ServicePort, creation_defaults, read, read_spec,
+    ServicePort, creation_defaults, default_to_private, read, read_spec,
 };
 pub use regional_group::{GroupKind, RegionalGroup};
 pub use resource::Resource;
 pub use security_group::{PortFilter, SecurityGroup, SecurityGroupChange};
 pub use selector::{Selector, SelectorError};
 pub use spec::{
-    BackendMode, BackendRule, DeletionPolicy, Exposure, IpFamily, IpMode, ListenerSpec, Placement, Publish,
-    PublishedAddresses, Spec, Weights,
+    BackendMode, BackendRule, DeletionPolicy, Exposure, IpFamily, IpMode, ListenerSpec, Ordinal, Placement,
+    Publish, PublishedAddresses, Spec, Weights,
 };
 pub use step::{Change, Effect, NewAddress, NewBackendGroup, NewInstance, Step};

@@ -113,3 +113,22 @@ pub struct PortRange {
     /// The highest port.
     pub last: u16,
 }
+
+impl PortRange {
+    /// Reads `20000-29999`. `None` unless both are ports, and the lower comes first.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (first, last) = text.split_once('-')?;
+        let range = Self { first: first.trim().parse().ok()?, last: last.trim().parse().ok()? };
+        (0 < range.first && range.first <= range.last).then_some(range)
+    }
+
+    pub fn contains(self, port: u16) -> bool {
+        (self.first..=self.last).contains(&port)
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.first, self.last)
+    }
+}

@@ -25,6 +25,11 @@ impl Digest {
         f64::from(u16::from_be_bytes([self.0[0], self.0[1]])) / f64::from(u16::MAX)
     }
 
+    /// Spread from 0 to just below `limit`.
+    pub fn below(self, limit: u16) -> u16 {
+        u16::from_be_bytes([self.0[0], self.0[1]]).checked_rem(limit).unwrap_or_default()
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let mut bytes = [0; 8];
         hex::decode_to_slice(text, &mut bytes).ok()?;

@@ -46,6 +46,8 @@ reasons! {
     Accepted: "The Service is valid.",
     Ignored: "The Service is valid, but a part of it has no effect. The message says which: correct or remove it.",
     Provisioning: "Work is in progress. Wait.",
+    Moving: "The Service is moving to another instance, and keeps its address until that one serves. The message says what the move waits for.",
+    MoveBlocked: "The Service asks for a move that cannot be made. Traffic goes on. The message says why: undo the edit.",
     Deleting: "What was made for the Service is being removed. Wait.",
     Deleted: "What was made for the Service is gone, or was retained or released as asked.",
     Paused: "The Service or its provider is paused. The message lists the steps that wait.",
@@ -59,7 +61,7 @@ reasons! {
     NoProvider: "No LoadBalancerProvider serves the Service. Create one, or add the Service's class to `classes`.",
     AmbiguousProvider: "Several providers could serve the Service. Name one with `fairlead.dev/provider`.",
     ProviderNotReady: "The provider cannot reach its cloud. See `kubectl get lbproviders -o wide`.",
-    ImmutableOption: "An option that is fixed at creation was edited. Traffic goes on. Undo the edit, on the Service or in the provider's `enforce`, or create a new Service.",
+    ImmutableOption: "An option that is fixed at creation was edited. Traffic goes on. Undo the edit, on the Service or in the provider's `enforce`. For another provider, share group, instance ID or exposure, set `fairlead.dev/move`.",
     OptionConflict: "The Service disagrees with the instance, or with an earlier Service on it. Make them agree.",
     PortConflict: "Another holds the port. The Service takes it when it is freed.",
     AwaitingInstanceId: "The Service says that its instance is yours, but not which one. Annotate the ID.",
@@ -72,6 +74,7 @@ reasons! {
     VendorControlled: "The vendor's controller holds the Service. Set `fairlead.dev/take-over`; if its finalizer came back, stop that controller and remove the finalizer.",
     TakeOverBlocked: "Adopting the instance would interrupt traffic. The message lists the steps: make the Service match the cloud.",
     QuotaExceeded: "A quota is used up. The message names it and the ways out.",
+    ShareGroupFull: "No instance of the share group can take the Service, and the group may add none. The message names the limit. The Service is placed as soon as a member leaves, or `maxInstances` or `autoPorts` is raised.",
     BackendsRefused: "Some backends could not be registered; the others serve. The message names them. To leave nodes out, use the backend label annotation, or label them `node.kubernetes.io/exclude-from-external-load-balancers`.",
     NoNodesMatch: "No eligible node has the labels that the backend label annotation asks for, so no request is answered. Correct it, or label nodes.",
     DeleteProtected: "Someone turned on delete protection. Turn it off, or set `fairlead.dev/deletion-policy` to `retain`.",
@@ -105,6 +108,11 @@ impl Reason {
     /// Whether it says that a Service is not serving for a cause that its owner may well intend.
     pub fn is_idle(self) -> bool {
         matches!(self, Self::NoEndpoints | Self::ZeroWeight)
+    }
+
+    /// Whether another instance of a share group might take a Service that was refused for this.
+    pub fn is_lack_of_room(self) -> bool {
+        matches!(self, Self::PortConflict | Self::QuotaExceeded)
     }
 
     /// Whether a take-over goes ahead although this would remain.

@@ -138,9 +138,35 @@ pub struct Placement {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 253))]
     pub share_group: Option<String>,
+    /// Which of the share group's instances, counted from 0. It must be below the group's maxInstances.
+    #[serde(default, skip_serializing_if = "Ordinal::is_first")]
+    pub ordinal: Ordinal,
     /// The vendor's controller made the instance with this ID for the Service.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub inherited: bool,
+}
+
+impl Placement {
+    /// What owner tags call the share group's instance. No group's name has a slash, so no two are called alike.
+    pub fn shared_instance(&self) -> Option<String> {
+        let group = self.share_group.as_ref()?;
+        Some(if self.ordinal.is_first() { group.clone() } else { format!("{group}/{}", self.ordinal.0) })
+    }
+
+    /// Whether the instance is one that was made for this Service alone.
+    pub fn is_own(&self) -> bool {
+        self.share_group.is_none() && (self.id.is_none() || self.inherited)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Ordinal(pub u16);
+
+impl Ordinal {
+    pub fn is_first(&self) -> bool {
+        self.0 == 0
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -304,6 +330,9 @@ pub struct Publish {
     /// With Proxy, calls from inside the cluster go through the load balancer too.
     #[serde(default)]
     pub ip_mode: IpMode,
+    /// The operator picks the listeners' ports, so the status shows them too.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub auto_ports: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

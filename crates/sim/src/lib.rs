@@ -12,6 +12,7 @@
 mod check;
 mod cluster;
 mod console;
+mod games;
 mod json;
 mod operator;
 mod service;
@@ -24,17 +25,20 @@ mod world;
 pub use check::{Guarantee, Violation};
 pub use cluster::{ApiFault, Cluster, Key, Kind, Mishap, Object, Refusal, Revision};
 pub use console::Console;
+pub use games::Games;
 pub use json::Json;
 pub use service::Service;
 pub use site::Site;
 pub use wiring::{Harm, Moment, Trap};
 pub use workload::Workload;
-pub use world::{Bookmark, Pod, Report, Setup, World, addresses};
+pub use world::{Bookmark, Pod, Report, Setup, World, addresses, endpoint};
 
 /// The operator's namespace.
 pub const NAMESPACE: &str = "fairlead-system";
 /// The Secret there that every provider refers to.
 pub const SECRET: &str = "cloud-keys";
+/// The provider that Services move to. See [`Site::second_provider`].
+pub const SECOND_PROVIDER: &str = "second";
 pub const VENDOR_CLUSTER_ID: &str = "cce-abc12345";
 /// The NodePool of an edge world's first nodes.
 pub const POOL: &str = "east";

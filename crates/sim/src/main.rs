@@ -17,6 +17,9 @@ enum Command {
         /// Runs only the seeds that are on the cloud of the first.
         #[arg(long)]
         one_cloud: bool,
+        /// Runs only the histories of placements and moves.
+        #[arg(long)]
+        placements: bool,
     },
     /// Prints the history of one seed.
     Replay {
@@ -31,9 +34,10 @@ enum Command {
 
 fn main() -> ExitCode {
     match Command::parse() {
-        Command::Run { from, seeds, one_cloud } => {
+        Command::Run { from, seeds, one_cloud, placements } => {
             let is_chosen = |seed: &u64| !one_cloud || Scenario::cloud_of(*seed) == Scenario::cloud_of(from);
-            run((from..from.saturating_add(seeds)).filter(is_chosen))
+            let scenarios = (from..from.saturating_add(seeds)).filter(is_chosen).map(Scenario::from_seed);
+            run(scenarios.filter(|scenario| !placements || scenario.growth.is_some()))
         }
         Command::Story { seed } => {
             println!("{}", serde_json::json!(Scenario::from_seed(seed).shrink()));
@@ -49,11 +53,11 @@ fn main() -> ExitCode {
     }
 }
 
-fn run(seeds: impl Iterator<Item = u64>) -> ExitCode {
+fn run(scenarios: impl Iterator<Item = Scenario>) -> ExitCode {
     let start = Instant::now();
     let (mut passed, mut failed, mut calls, mut writes, mut crashes) = (0, 0, 0, 0, 0);
-    for seed in seeds {
-        match Scenario::from_seed(seed).run() {
+    for scenario in scenarios {
+        match scenario.run() {
             Ok(outcome) => {
                 passed += 1;
                 calls += outcome.cloud_calls;

@@ -2,17 +2,21 @@
 
 use std::{fs, net::SocketAddr};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use fairlead_e2e::{Testbed, eventually, repository, traffic};
 use fairlead_emulator::{Cloud, Settings};
-use fairlead_sim::{Site, addresses};
+use fairlead_sim::{Site, addresses, endpoint};
+use serde_json::json;
 
 /// The Services of the example, each with the node that runs its pod.
-const SERVICES: [(&str, &str); 7] = [
+const SERVICES: [(&str, &str); 10] = [
     ("web", "slb-1"),
     ("game", "nlb-1"),
     ("shop", "clb-1"),
     ("blog", "clb-2"),
+    ("room-1", "clb-1"),
+    ("room-2", "clb-2"),
+    ("room-3", "clb-2"),
     ("api", "blb-1"),
     ("edge", "elb-1"),
     ("global", "slb-2"),
@@ -28,6 +32,10 @@ async fn main() -> Result<()> {
         bed.add_provider(cloud).await?;
         bed.add_pool(name, cloud, &[&format!("{name}-1"), &format!("{name}-2")]).await?;
     }
+    // With so low a quota, three Services are enough for the group to grow.
+    let group = json!({"name": "rooms", "maxInstances": 2, "autoPorts": "20000-29999"});
+    let limits = json!({"quotas": {"listenersPerInstance": 2}});
+    bed.patch("lbprovider clb", json!({"spec": {"shareGroups": [group], "limits": limits}})).await?;
     let operator = bed.operator(&["--log-format=text", "--leader-elect"]).await?;
 
     println!("\n$ kubectl apply -f config/examples/demo.yaml");
@@ -61,6 +69,8 @@ async fn main() -> Result<()> {
     bed.set_pods("web", &[("web-pod", "slb-2")]).await?;
     traffic::until_answered_by(bed.until_ready("web").await?, &["slb-2/web"]).await?;
     request_through(&bed, "web").await?;
+    move_web(&bed).await?;
+
     let reconciles = operator.metric("fairlead_reconcile_total", &[]).await?;
     let calls = operator.metric("fairlead_cloud_calls_total", &[]).await?;
     println!(
@@ -97,10 +107,26 @@ async fn main() -> Result<()> {
     }
 }
 
+async fn move_web(bed: &Testbed) -> Result<()> {
+    const COMMAND: &str = "annotate service web fairlead.dev/move=5m fairlead.dev/exposure=private";
+    let old = bed.until_ready("web").await?;
+    println!("\nweb moves to a private instance. Both addresses answer for five minutes.");
+    print!("$ kubectl {COMMAND}\n{}", bed.kubectl(COMMAND).await?);
+    let new = bed.until_moved("web", old).await?;
+    bed.until_quiet().await?;
+    print!(
+        "$ kubectl get lbbindings web web.move-1\n{}",
+        bed.kubectl("get lbbindings web web.move-1").await?
+    );
+    request(new).await?;
+    request(old).await
+}
+
 async fn request_through(bed: &Testbed, name: &str) -> Result<()> {
     let service = bed.object("service", name).await?;
+    let port = endpoint(&service).context("the Service shows no address")?.port();
     for ip in addresses(&service) {
-        request(format!("{ip}:{}", service["spec"]["ports"][0]["port"]).parse()?).await?;
+        request(SocketAddr::new(ip, port)).await?;
     }
     Ok(())
 }

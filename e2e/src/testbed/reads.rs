@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use fairlead_emulator::Snapshot;
-use fairlead_sim::{Json, READY, addresses};
+use fairlead_sim::{Json, READY, endpoint};
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -38,8 +38,7 @@ impl Testbed {
     pub async fn until_ready(&self, service: &str) -> Result<SocketAddr> {
         self.until_reason("service", service, "Ready").await?;
         let service = self.object("service", service).await?;
-        let ip = *addresses(&service).first().context("the Service shows no address")?;
-        Ok(SocketAddr::new(ip, service["spec"]["ports"][0]["port"].as_u64().unwrap_or_default().try_into()?))
+        endpoint(&service).context("the Service shows no address")
     }
 
     /// Waits until a binding is ready, and returns its first address with its first port.
@@ -48,6 +47,16 @@ impl Testbed {
         let binding = self.object("lbbinding", name).await?;
         let (ip, port) = (binding["status"]["addresses"][0].text(), &binding["spec"]["listeners"][0]["port"]);
         Ok(format!("{ip}:{port}").parse()?)
+    }
+
+    /// Waits until a Service is ready at another address than `old`, and returns that.
+    pub async fn until_moved(&self, service: &str, old: SocketAddr) -> Result<SocketAddr> {
+        eventually("the Service shows another address", async || {
+            endpoint(&self.object("service", service).await?).filter(|now| *now != old).context("it does not")
+        })
+        .await
+        .with_context(|| self.end_of_log())?;
+        self.until_ready(service).await
     }
 
     /// Waits until this many Services are ready.

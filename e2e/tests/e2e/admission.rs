@@ -76,8 +76,28 @@ async fn denied(bed: &Testbed, verb: &str, services: Vec<Value>) -> Result<BTree
 /// Values in and around a kind, some of them spelt sloppily.
 fn samples(kind: &Kind) -> Vec<String> {
     const TEXTS: &[&str] = &[
-        "lb-1", "clb-1", "lb-2", "clb-2", "web", "api", "elb.s1", "elb.s2", "/a", "/b", "10", "20", "a b\tc",
-        "tls-1", "tls-2", "负载",
+        "lb-1",
+        "clb-1",
+        "lb-2",
+        "clb-2",
+        "web",
+        "api",
+        "elb.s1",
+        "elb.s2",
+        "/a",
+        "/b",
+        "10",
+        "20",
+        "a b\tc",
+        "tls-1",
+        "tls-2",
+        "负载",
+        "zone-a:vsw-1",
+        "zone-b:vsw-2",
+        "1-2",
+        "3-4",
+        "90s",
+        "1h30m",
     ];
     let good = |kind: &Kind| {
         samples(kind).into_iter().filter(|text| kind.canonical(text).is_some()).collect::<Vec<_>>()
@@ -210,8 +230,13 @@ async fn only_our_services_and_the_keys_that_count_are_judged() -> Result<()> {
     let services = [
         bad("no-classless").classless(),
         bad("no-named").classless().portable("provider", "slb"),
-        bad("nlb").class("alibabacloud.com/nlb").vendor("unheard-of", "1"),
-        bad("fenced").classless().annotate("service.beta.kubernetes.io/class", "another"),
+        bad("no-nlb").class("alibabacloud.com/nlb"),
+        bad("alb").class("alibabacloud.com/alb").vendor("unheard-of", "1"),
+        // Only SLB reads these two keys.
+        slb("fenced")
+            .vendor("charge-type", "free")
+            .classless()
+            .annotate("service.beta.kubernetes.io/class", "another"),
         bad("other-provider").class("fairlead.dev/absent"),
         bad("node-port").classless().spec("type", "NodePort"),
         slb_only(slb("not-for-elb")),
@@ -255,6 +280,18 @@ async fn a_warned_service_can_still_be_served_edited_and_deleted_under_deny() ->
     bed.until_ready("web").await?;
     let (accepted, refusal) = try_out(&bed, web.clone().portable("exposure", "private")).await?;
     assert!(!accepted && refusal.contains("fairlead.dev/exposure: is fixed at creation"), "{refusal}");
+    assert!(refusal.contains("fairlead.dev/move"), "{refusal}");
+    let moving = web.clone().portable("exposure", "private").portable("move", "10m");
+    assert!(try_out(&bed, moving.clone()).await?.0);
+    // The keys are judged by the provider that the Service moves to.
+    bed.add_second_provider(Cloud::AlibabaSlb, "nlb").await?;
+    let to_nlb = moving.portable("provider", "nlb").vendor("cross-zone-enabled", "off");
+    eventually("the policy knows the provider", async || {
+        ensure!(!try_out(&bed, to_nlb.clone().vendor("cps", "many")).await?.0, "a bad value passes");
+        Ok(())
+    })
+    .await?;
+    assert!(try_out(&bed, to_nlb).await?.0);
     bed.apply(web.tcp(8081).vendor("scheduler", "wrr")).await?;
     bed.kubectl("delete service web").await?;
     assert!(bed.cloud.snapshot().is_empty());

@@ -230,7 +230,7 @@ async fn orphans_are_listed_and_deleted_one_by_one() -> Result<()> {
     bed.apply(Testbed::service(AlibabaSlb, "kept").pools("cloud=slb").portable("share-group", "g").tcp(8080))
         .await?;
     let mut operator = bed.operator(&[]).await?;
-    bed.until_all_ready(5).await?;
+    bed.until_all_ready(Cloud::ALL.len() + 1).await?;
     fairlead(&bed, "orphans", &[]).await?.succeeds(&["There are no orphans."]);
     operator.terminate().await?;
 

@@ -59,6 +59,8 @@ async fn the_demo_runs_to_its_end() -> Result<()> {
         "elb-1/global",
         "clb-2/blog",
         "nlb-1/game",
+        "clb-2/room-3",
+        "Draining, 5m left",
         "api-pod",
         "admin-pod",
         "slb-2/web",

@@ -36,7 +36,7 @@ async fn an_ordinary_service_gets_an_instance_that_follows_it_and_goes_with_it()
         header,
         [
             "NAME", "SERVICE", "PROVIDER", "INSTANCE", "ADDRESS", "PORTS", "READY", "REASON", "SERVING",
-            "GROUP", "AGE"
+            "GROUP", "MOVE", "AGE"
         ]
     );
     assert_eq!(

@@ -13,6 +13,7 @@ mod failover;
 mod guides;
 mod harness;
 mod lifecycle;
+mod moves;
 mod providers;
 mod take_over;
 mod webhook;

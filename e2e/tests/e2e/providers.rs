@@ -74,7 +74,7 @@ async fn the_api_server_guards_a_provider_and_its_services_hold_it() -> Result<(
 
     let _operator = bed.operator(&[]).await?;
     let mut unknown = bed.provider(AlibabaSlb);
-    (unknown["metadata"]["name"], unknown["spec"]["type"]) = ("unknown".into(), "alibaba-nlb".into());
+    (unknown["metadata"]["name"], unknown["spec"]["type"]) = ("unknown".into(), "alibaba-alb".into());
     bed.apply_all([unknown]).await?;
     assert!(
         bed.until_reason("lbprovider", "unknown", "InvalidProvider").await?.contains("allowed: alibaba-slb")

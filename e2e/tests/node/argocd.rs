@@ -57,6 +57,7 @@ async fn health_follows_the_ready_condition_and_else_the_address() -> Result<()>
         (ours("True", "Paused"), "Healthy"),
         (ours("False", "VendorControlled"), "Healthy"),
         (ours("False", "Provisioning"), "Progressing"),
+        (ours("False", "Moving"), "Progressing"),
         (ours("False", "CloudUnavailable"), "Progressing"),
         (ours("False", "Paused"), "Suspended"),
         (ours("False", "InvalidAnnotation"), "Degraded"),

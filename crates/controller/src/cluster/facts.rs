@@ -16,7 +16,7 @@ use kube::{
     api::{DynamicObject, ObjectMeta},
 };
 
-use super::{Cached, Index, InstanceKey, ObjectKey};
+use super::{Cached, Index, InstanceKey, ObjectKey, ShareGroupKey};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -51,7 +51,10 @@ impl Cached for LoadBalancerBinding {
     }
 
     fn indexes(&self) -> Vec<Index> {
-        vec![Index::Service(ObjectKey::service_of(self)), Index::Instance(InstanceKey::of(self))]
+        let mut indexes =
+            vec![Index::Service(ObjectKey::service_of(self)), Index::Instance(InstanceKey::of(self))];
+        indexes.extend(ShareGroupKey::of(self).map(Index::ShareGroup));
+        indexes
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use fairlead_api::LoadBalancerBinding;
+use fairlead_api::{LoadBalancerBinding, MoveNumber};
 use fairlead_model::InstanceId;
 use kube::{ResourceExt, api::ObjectMeta};
 
@@ -39,7 +39,7 @@ impl fmt::Display for ObjectKey {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum InstanceKey {
     /// Made for one Service or one person's binding, which has this UID.
-    Own { provider: String, uid: String, pool: Option<String> },
+    Own { provider: String, uid: String, pool: Option<String>, move_number: MoveNumber },
     /// Made for a share group. `namespace` is `None` if the share group spans namespaces.
     Shared { provider: String, namespace: Option<String>, share_group: String, pool: Option<String> },
     /// Named by its ID, through whichever provider.
@@ -52,11 +52,16 @@ impl InstanceKey {
         let (provider, pool) = (spec.provider.clone(), spec.pool.clone());
         if let Some(id) = &instance.id {
             Self::Existing(id.clone())
-        } else if let Some(share_group) = instance.share_group.clone() {
+        } else if let Some(share_group) = instance.shared_instance() {
             let namespace = (!binding.spans_namespaces()).then(|| ObjectKey::service_of(binding).namespace);
             Self::Shared { provider, namespace, share_group, pool }
         } else {
-            Self::Own { provider, uid: spec.service.uid.clone().or(binding.uid()).unwrap_or_default(), pool }
+            Self::Own {
+                provider,
+                uid: spec.service.uid.clone().or(binding.uid()).unwrap_or_default(),
+                pool,
+                move_number: spec.service.move_number,
+            }
         }
     }
 }
@@ -65,12 +70,30 @@ impl fmt::Display for InstanceKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pool = match self {
             Self::Existing(id) => return write!(f, "{id}"),
-            Self::Own { provider, uid, pool } => write!(f, "{provider}/{uid}").map(|()| pool),
+            Self::Own { provider, uid, pool, move_number } => {
+                write!(f, "{provider}/{}", move_number.name_of(uid)).map(|()| pool)
+            }
             Self::Shared { provider, namespace, share_group, pool } => {
                 write!(f, "{provider}/{}/{share_group}", namespace.as_deref().unwrap_or("*")).map(|()| pool)
             }
         }?;
         pool.as_ref().map_or(Ok(()), |pool| write!(f, "/{pool}"))
+    }
+}
+
+/// A share group that its provider declares. Members in node pools are left out, since they are not placed.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ShareGroupKey {
+    pub provider: String,
+    pub name: String,
+}
+
+impl ShareGroupKey {
+    pub fn of(binding: &LoadBalancerBinding) -> Option<Self> {
+        let spec = &binding.spec;
+        let name = spec.load_balancer.instance.share_group.clone()?;
+        (spec.pool.is_none() && binding.spans_namespaces())
+            .then(|| Self { provider: spec.provider.clone(), name })
     }
 }
 
@@ -80,4 +103,6 @@ pub enum Index {
     Service(ObjectKey),
     /// An instance's bindings.
     Instance(InstanceKey),
+    /// The bindings on all instances of a share group.
+    ShareGroup(ShareGroupKey),
 }

@@ -20,7 +20,7 @@ use fairlead_api::{Hint, LoadBalancerBinding, LoadBalancerProvider, PoolService,
 use fairlead_cloud_client::Concurrency;
 use fairlead_model::{Digest, Owner};
 use k8s_openapi::api::core::v1::Service;
-pub use keys::{Index, InstanceKey, ObjectKey};
+pub use keys::{Index, InstanceKey, ObjectKey, ShareGroupKey};
 use kube::{Client, ResourceExt};
 pub use pools::{Pools, pool_ingress, pool_resource, pool_service_key, serves};
 pub use requests::{Writable, list, patch_params, request};
@@ -153,7 +153,9 @@ impl Cluster {
         let (cluster, pool) = (self.identity().digest, binding.spec.pool.as_deref());
         let ObjectKey { namespace, name } = ObjectKey::service_of(binding);
         match &binding.spec.service.uid {
-            Some(uid) => Owner::new(cluster, &namespace, &name, uid, pool),
+            Some(uid) => {
+                Owner::new(cluster, &namespace, &binding.spec.service.move_number.name_of(&name), uid, pool)
+            }
             None => Owner::of_binding(
                 cluster,
                 &namespace,

@@ -17,6 +17,8 @@ pub trait ServiceView {
     fn has_finalizer(&self, name: &str) -> bool;
     fn conditions(&self) -> &[Condition];
     fn ingress(&self) -> &[LoadBalancerIngress];
+    /// Without stray spaces. An empty one counts as unset.
+    fn annotation(&self, key: &str) -> Option<&str>;
     fn pool_selector(&self) -> Option<&str>;
 }
 
@@ -46,11 +48,12 @@ impl ServiceView for Service {
         status.and_then(|status| status.ingress.as_deref()).unwrap_or_default()
     }
 
+    fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations().get(key).map(|text| text.trim()).filter(|text| !text.is_empty())
+    }
+
     fn pool_selector(&self) -> Option<&str> {
-        self.annotations()
-            .get(names::yurt::POOL_SELECTOR)
-            .map(|text| text.trim())
-            .filter(|text| !text.is_empty())
+        self.annotation(names::yurt::POOL_SELECTOR)
     }
 }
 

@@ -14,16 +14,18 @@ use crate::{
     cluster::{Cluster, ObjectKey, ServiceView},
     conditions::joined,
     load_balancer::{persons_assignment, provider_of},
+    placement::Placer,
     projection::{Choice, DesiredBinding, Surroundings, choose_for_new, project},
 };
 
 /// A line of the report, with its binding if it would have one.
 pub(super) type Entry = (BindingReport, Option<LoadBalancerBinding>);
 
-pub(super) fn entries(cluster: &Cluster, drivers: &'static [Driver]) -> Result<Vec<Entry>, Error> {
+pub(super) fn entries(cluster: &Arc<Cluster>, drivers: &'static [Driver]) -> Result<Vec<Entry>, Error> {
+    let placer = Placer::new(cluster.clone());
     let mut entries = Vec::new();
     for service in cluster.services.all() {
-        entries.extend(of_service(&service, cluster, drivers)?);
+        entries.extend(of_service(&service, &placer, drivers)?);
     }
     for binding in cluster.bindings.all() {
         let service = cluster.services.get(&ObjectKey::service_of(&binding));
@@ -55,8 +57,12 @@ fn assigned(
     LoadBalancerBinding { status: Some(status), ..binding.clone() }
 }
 
-fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) -> Result<Vec<Entry>, Error> {
-    let around = once_installed(Surroundings::of(service, cluster, drivers)?);
+fn of_service(
+    service: &Service,
+    placer: &Arc<Placer>,
+    drivers: &'static [Driver],
+) -> Result<Vec<Entry>, Error> {
+    let around = once_installed(Surroundings::of(service, &placer.cluster, drivers)?.with_placer(placer));
     let service = &with_assigned_class(service, &around);
     let mut projection = project(service, &around);
     // Where the vendor's controller sets no finalizer, a published address is the sign that it serves the
@@ -82,9 +88,9 @@ fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) 
         }
     }
     let key = ObjectKey::of(&service.metadata);
-    let title = |pool| LoadBalancerBinding::title_for(&key.namespace, &key.name, pool);
+
     let whole = BindingReport {
-        title: title(None),
+        title: LoadBalancerBinding::title_for(&key.namespace, &key.name, None),
         problems: Vec::from_iter(
             projection.problem.filter(|_| projection.bindings.iter().all(|it| it.problem.is_none())),
         ),
@@ -101,7 +107,12 @@ fn of_service(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) 
         let advice = "the vendor's controller holds this Service; set fairlead.dev/take-over to adopt it";
         let advice = (assumes_take_over && is_vendors(desired)).then(|| advice.to_owned());
         let report = BindingReport {
-            title: title(desired.target.pool.as_deref()),
+            title: LoadBalancerBinding::title_for(
+                &key.namespace,
+                &desired.target.move_number.name_of(&key.name),
+                desired.target.pool.as_deref(),
+            ),
+            move_status: desired.target.move_status(around.now),
             takes_over: is_vendors(desired) || desired.is_held_by_vendor,
             problems: Vec::from_iter(desired.problem.clone().filter(|_| binding.is_none())),
             warning: joined(

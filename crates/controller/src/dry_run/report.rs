@@ -36,6 +36,8 @@ pub struct BindingReport {
     /// The vendor's controller holds the Service.
     pub takes_over: bool,
     pub is_paused: bool,
+    /// Its phase in a move, and the time left.
+    pub move_status: Option<String>,
     /// What waits to be done.
     pub steps: Vec<Step>,
     /// What would still be wrong after that.

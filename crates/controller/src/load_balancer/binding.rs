@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PersonsAssignment};
+use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, MovePhase, PersonsAssignment};
 use fairlead_cloud_client::Driver;
 use fairlead_model::{
     Access, Annotations, Applied, BackendMode, Capabilities, DeletionPolicy, History, InstanceId, Owner,
@@ -38,6 +38,8 @@ pub struct AdmittedBinding {
     /// An earlier leader, or a binding that this one replaces, may have created resources that the cloud's
     /// reads do not show yet.
     pub is_resumed: bool,
+    /// Its share group chooses an instance for each of its members.
+    pub is_placed: bool,
     /// Why the binding is not accepted.
     pub problem: Option<Problem>,
     pub warning: Option<String>,
@@ -71,6 +73,16 @@ impl AdmittedBinding {
         self.spec.take_over
             && self.life.goal() == fairlead_model::Goal::Serve
             && !self.object.known_status().taken_over
+    }
+
+    /// Whether its Service is to move to it, once it serves.
+    pub fn is_arriving(&self) -> bool {
+        self.life == Life::Serving && self.object.move_phase() == MovePhase::Arriving
+    }
+
+    /// Whether it could still go to another instance of its share group, and no client would notice.
+    pub fn is_being_placed(&self) -> bool {
+        self.is_placed && self.object.may_be_placed_again()
     }
 
     pub fn admit(
@@ -121,6 +133,7 @@ impl AdmittedBinding {
             named: request.named,
             is_paused: (request.spec.paused && !has_outlived_its_service(&object, cluster))
                 || provider.spec.paused,
+            is_placed: policy::placing_group(&provider.spec, &object.assignment()).is_some(),
             is_resumed: object.is_bound() || object.is_being_recovered(),
             problem: prohibition.or(request.problem).filter(|_| life.goal().stays()),
             warning: request.warning,
@@ -380,7 +393,11 @@ impl Admission<'_> {
         let is_turned_away = self.provider.metadata.deletion_timestamp.is_some()
             && !(self.object.is_bound() || self.object.is_being_recovered());
         let name = self.object.metadata.namespace.as_deref().unwrap_or_default();
-        policy::prohibition(provider, &self.object.assignment(), labels)
+        let assignment = self.object.assignment();
+        // Members stay where they are when the provider narrows their share group.
+        let is_new = !self.object.is_bound() && !self.object.known_status().has_had_an_address();
+        policy::prohibition(provider, &assignment, labels)
+            .or_else(|| policy::forbidden_place(provider, &assignment).filter(|_| is_new))
             .or_else(|| policy::ungranted_address(&self.capabilities.table, provider, spec, name, labels))
             .or_else(|| {
                 is_turned_away.then(|| {
@@ -391,7 +408,7 @@ impl Admission<'_> {
     }
 
     fn instance_tag(&self, owner: &Owner, namespace: &Namespace) -> OwnerTag {
-        let Some(group) = &self.object.spec.load_balancer.instance.share_group else {
+        let Some(group) = &self.object.spec.load_balancer.instance.shared_instance() else {
             return owner.owner_tag;
         };
         let (scope, owner_uid) = if self.object.spans_namespaces() {

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use fairlead_model::{Change, GroupId, InstanceId, OwnerTag, Plan, Problem, Reason, Step, plan};
+use fairlead_model::{Change, Goal, GroupId, InstanceId, OwnerTag, Plan, Problem, Reason, Step, plan};
 use tokio::time::Instant;
 
-use super::{observe::Trust, pass::Pass};
+use super::{
+    observe::Trust,
+    pass::{Pass, Report},
+};
 use crate::{Error, cluster::InstanceKey};
 
 /// Why a pass ended early.
@@ -53,6 +56,7 @@ pub struct Progress {
     pub doubts: usize,
     /// The instance was retained or released, so it no longer bears the binding's owner tag.
     pub handed_over: bool,
+    has_read_health: bool,
     /// The bindings whose used-up quota is in their status already.
     reported: BTreeSet<OwnerTag>,
 }
@@ -85,16 +89,38 @@ impl Pass<'_> {
                     Some(until) => return Err(Abort::NotYetVisible(until)),
                     None => self.observe().await?,
                 }
-            } else if plan.steps.is_empty() && self.memory.wants_health {
-                self.memory.wants_health = false;
+            } else if plan.steps.is_empty() && self.must_read_health() {
+                self.progress.has_read_health = true;
                 self.read_health().await;
             } else if plan.steps.is_empty() {
+                self.leave_the_instance_to_newcomers().await?;
                 return Ok(plan);
             } else {
                 self.report_used_up_quotas(&plan).await?;
                 self.apply_all(&plan).await?;
             }
         }
+    }
+
+    /// A share group's instance stays after its last member if a newcomer asks for it. One that is refused
+    /// has made no write, and could be reassigned with no teardown. It must not, now that it holds the instance.
+    async fn leave_the_instance_to_newcomers(&self) -> Result<(), Error> {
+        let instance = self.memory.observation.as_ref().and_then(|it| it.observed.instance.as_ref());
+        let (staying, leaving): (Vec<_>, Vec<_>) = self.own_bindings().partition(|it| it.life.goal().stays());
+        let is_left = leaving.iter().any(|it| {
+            !it.is_read_only() && instance.is_some_and(|instance| instance.ownership.is(it.instance_tag))
+        });
+        if is_left && !staying.iter().any(|binding| binding.object.is_bound()) {
+            for newcomer in staying.into_iter().filter(|binding| binding.life.goal() == Goal::Serve) {
+                self.controller.mark_as_bound(newcomer).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn must_read_health(&self) -> bool {
+        let has_an_arrival = self.own_bindings().any(super::AdmittedBinding::is_arriving);
+        self.memory.wants_health || (has_an_arrival && !self.progress.has_read_health)
     }
 
     /// A neighbour's many steps can make a pass last for minutes, and a change of backends that failed must not
@@ -174,9 +200,8 @@ impl Pass<'_> {
                 && self.progress.announced.contains(&tag)
                 && self.progress.reported.insert(tag)
             {
-                self.controller
-                    .report(binding, &super::pass::Report { result: Some(Err(problem)), serving: None })
-                    .await?;
+                let report = Report { result: Some(Err(problem)), serving: None, room: self.room() };
+                self.controller.report(binding, &report).await?;
             }
         }
         Ok(())

@@ -11,15 +11,10 @@ use fairlead_model::{
     WantedBackends, Writes,
 };
 
-use super::{
-    AdmittedBinding,
-    backends::{BackendSelector, NodeHealth, WeightedHost},
-    converge::Abort,
-    failures::Failed,
-    pass::Pass,
-};
+use super::{AdmittedBinding, converge::Abort, failures::Failed, pass::Pass};
 use crate::{
     Error,
+    backends::{BackendSelector, NodeHealth, WeightedHost},
     cluster::{InstanceKey, Node},
     policy::policy_flaws,
 };
@@ -107,6 +102,7 @@ impl Pass<'_> {
                 access: binding.access,
                 named: binding.named.clone(),
                 history: binding.history.clone(),
+                must_fit: binding.is_being_placed(),
                 undo: binding.applied.undo.clone(),
                 backends: self
                     .backends_unless_failing(binding, &BackendSelector { gated: &gated, ..selector })

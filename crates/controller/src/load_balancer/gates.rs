@@ -22,9 +22,10 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{AdmittedBinding, backends::BackendSelector, failures::Failed, pass::Pass};
+use super::{AdmittedBinding, failures::Failed, pass::Pass};
 use crate::{
     Error,
+    backends::BackendSelector,
     cluster::{ObjectKey, PodRef, request},
 };
 

@@ -1,6 +1,6 @@
 //! A binding's lifecycle state, from the caches. `confirm` checks it live before anything is deleted.
 
-use fairlead_api::{LoadBalancerBinding, Phase, Projection};
+use fairlead_api::{LoadBalancerBinding, MovePhase, Phase, Projection};
 use fairlead_model::Goal;
 use k8s_openapi::api::core::v1::Service;
 
@@ -56,7 +56,8 @@ impl Life {
         if binding.spec.load_balancer.release {
             return Self::Releasing;
         }
-        if !own.is_live() || has_left_its_pool(binding, projection, own, pools) {
+        let has_moved_away = projection.moving.phase == MovePhase::Leaving;
+        if !own.is_live() || has_moved_away || has_left_its_pool(binding, projection, own, pools) {
             return if binding.is_terminating() && !projection.held_by_vendor {
                 Self::Deleting
             } else {

@@ -150,8 +150,12 @@ impl Memory {
         }
         self.failures.retain(|owner| requests.iter().any(|request| request.owner == owner));
         self.failures.end_pauses_that_are_over(self.moved_at.is_some());
-        // After a restart, only the status remembers that the backends were unhealthy.
-        self.wants_health |= self.requests.is_empty() && bindings.iter().any(was_unhealthy);
+        // After a restart, only the status remembers that the backends were unhealthy, or a quota used up.
+        let was_left_with = |reason| self.requests.is_empty() && bindings.iter().any(|it| shows(it, reason));
+        self.wants_health |= was_left_with(Reason::BackendsUnhealthy);
+        if was_left_with(Reason::QuotaExceeded) {
+            self.known_failures.resume_at_a_quota();
+        }
         // A recovered binding's predecessor may have created resources since the last listing, so only a
         // newer listing proves that they do not exist.
         if self.requests.is_empty()
@@ -232,6 +236,6 @@ impl Memory {
     }
 }
 
-fn was_unhealthy(binding: &AdmittedBinding) -> bool {
-    binding.object.known_status().conditions.iter().any(|it| it.reason == Reason::BackendsUnhealthy.name())
+fn shows(binding: &AdmittedBinding, reason: Reason) -> bool {
+    binding.object.known_status().conditions.iter().any(|it| it.reason == reason.name())
 }

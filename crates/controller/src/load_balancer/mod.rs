@@ -8,7 +8,6 @@
 
 mod absence;
 mod apply;
-mod backends;
 mod binding;
 mod confirm;
 mod converge;
@@ -22,6 +21,7 @@ mod observe;
 mod pass;
 mod persons_spec;
 mod read;
+mod room;
 mod serving;
 mod status;
 mod triggers;

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
+use fairlead_api::names;
 use fairlead_cloud_client::urgently;
 use fairlead_model::{InstanceId, Observed, OwnerTag};
 use tokio::time::Instant;
@@ -14,6 +15,7 @@ use super::{
     pass::Pass,
     read::{Read, Reader},
 };
+use crate::conditions;
 
 /// What an observation is still good for. Each level allows all that the earlier ones do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -185,9 +187,29 @@ impl Pass<'_> {
             self.doubt(Trust::Doubtful);
             return Err(Abort::NotYetVisible(until));
         }
+        // A regional group that was just made may not show yet. The plan may then make another, or miss that it is
+        // spare, and no later event would lead to it.
+        if self.client.capabilities.layout.regional_groups
+            && !observation.proves_absence
+            && self.may_have_made_a_group(began)
+            && let Some(until) = self.visible_by()
+        {
+            self.memory.look_again(until);
+        }
         self.believe(&observation, &missing);
         self.memory.observation = Some(observation);
         Ok(())
+    }
+
+    /// Within the settle time before `read`, in this process or an earlier one.
+    fn may_have_made_a_group(&self, read: Instant) -> bool {
+        let was_at_work = |binding: &AdmittedBinding| {
+            let status = binding.object.known_status();
+            let ready = conditions::find(&status.conditions, names::READY).filter(|it| it.status == "True");
+            binding.is_resumed
+                && ready.is_none_or(|ready| ready.observed_generation != binding.object.metadata.generation)
+        };
+        self.memory.creates_visible_by.is_some_and(|at| at > read) || self.own_bindings().any(was_at_work)
     }
 
     pub(super) fn trust(&self) -> Trust {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use fairlead_api::LoadBalancerProvider;
+use fairlead_api::{LoadBalancerProvider, Room};
 use fairlead_model::{
     CloudError, Desired, Fault, Outcome, OwnerTag, Plan, Problem, Reason, Step, Writes, plan,
 };
@@ -41,6 +41,7 @@ pub struct Report {
     /// An error: the work for the binding did not finish.
     pub result: Option<Result<Planned, Problem>>,
     pub serving: Option<State>,
+    pub room: Option<Room>,
 }
 
 pub struct Pass<'a> {
@@ -179,8 +180,9 @@ impl<'a> Pass<'a> {
                 (None, Err(Abort::NotYetVisible(_))) => self.why_it_waits(binding).map(Err),
                 (None, Err(_)) => None,
             };
-            reports.push(Report { result, serving: self.serving(binding) });
+            reports.push(Report { result, serving: self.serving(binding), room: None });
         }
+        self.report_room(&mut reports);
         self.note_size();
         if self.progress.handed_over {
             self.memory.observation = None;
@@ -254,6 +256,10 @@ impl<'a> Pass<'a> {
     }
 
     fn note_size(&self) {
+        // A share group that grows fills each instance to its quota, which is no cause for an alert.
+        if self.bindings.iter().any(|binding| binding.is_placed) {
+            return;
+        }
         if let Some(instance) = self.memory.observation.as_ref().and_then(|it| it.observed.instance.as_ref())
         {
             let size = (self.name().to_owned(), instance.listeners.len(), instance.backend_count());

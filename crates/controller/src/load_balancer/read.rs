@@ -148,7 +148,13 @@ impl Reader<'_> {
         let instance_tags: Vec<_> = filtering.clone().map(|binding| binding.instance_tag).collect();
         match cloud.security_groups(&instance_tags, observed.instance.as_ref()).await {
             Ok(groups) => observed.security_groups = groups,
-            Err(error) if instance_tags.is_empty() => return Err(error),
+            // With no source ranges on the instance, a group that is left over is everyone's to remove.
+            Err(error)
+                if instance_tags.is_empty()
+                    && self.bindings.iter().all(|it| it.spec.source_ranges.is_empty()) =>
+            {
+                return Err(error);
+            }
             Err(error) => {
                 scope.acls.clear();
                 failures.extend(filtering.map(|binding| (binding.owner.owner_tag, error.clone())));

@@ -7,8 +7,8 @@ use fairlead_model::{
     Reason, WantedBackends, some_of,
 };
 
-use super::{AdmittedBinding, Controller, Life, backends::BackendSelector, pass::Pass};
-use crate::{Error, conditions::State};
+use super::{AdmittedBinding, Controller, Life, failures::Failed, pass::Pass};
+use crate::{Error, backends::BackendSelector, conditions::State};
 
 /// The backends that failed the health check of each listener, at the last periodic check.
 pub type Unhealthy = BTreeMap<Port, BTreeSet<Backend>>;
@@ -86,28 +86,32 @@ impl Pass<'_> {
                 self.serving(binding).filter(|_| !self.progress.announced.contains(&binding.owner.owner_tag))
             {
                 self.controller
-                    .report(binding, &super::pass::Report { result: None, serving: Some(state) })
+                    .report(binding, &super::pass::Report { serving: Some(state), ..Default::default() })
                     .await?;
             }
         }
         Ok(())
     }
 
-    /// Asks the cloud about the listeners that should be serving. One whose answer fails keeps its last.
+    /// Asks the cloud about the listeners that should be serving: all if a check is due, and in any case those
+    /// that a Service is about to move to. One whose answer fails keeps its last.
     pub(super) async fn read_health(&mut self) {
+        let is_due = std::mem::take(&mut self.memory.wants_health);
         let Some(instance) = self.memory.observation.as_ref().and_then(|it| it.observed.instance.clone())
         else {
             return;
         };
         let mut listeners = BTreeMap::new();
-        for binding in self.own_bindings().filter(|binding| self.controller.lack_of_pods(binding).is_none()) {
+        let chosen = self.own_bindings().filter(|binding| is_due || binding.is_arriving());
+        for binding in chosen.filter(|binding| self.controller.lack_of_pods(binding).is_none()) {
             for port in self.port_views(binding, &instance).unwrap_or_default() {
-                listeners.extend(port.listeners().map(|listener| (listener.key(), listener.clone())));
+                listeners
+                    .extend(port.listeners().map(|listener| (listener.key(), (binding, listener.clone()))));
             }
         }
-        self.memory.unhealthy.retain(|port, _| listeners.contains_key(port));
+        self.memory.unhealthy.retain(|port, _| !is_due || listeners.contains_key(port));
         let cloud = self.client.cloud.clone();
-        for (port, listener) in listeners {
+        for (port, (binding, listener)) in listeners {
             let Some(group) = listener.group.as_ref().and_then(|id| instance.group(id)) else { continue };
             match self.meanwhile(cloud.healthy(&instance, &listener)).await {
                 Ok(healthy) => {
@@ -115,6 +119,10 @@ impl Pass<'_> {
                     self.memory
                         .unhealthy
                         .insert(port, group.backends.keys().filter(fails).cloned().collect());
+                }
+                // A move must not go ahead on an instance that may not answer.
+                Err(error) if binding.is_arriving() => {
+                    self.fail(binding.owner.owner_tag, Failed::Other, &error);
                 }
                 Err(error) => tracing::warn!(%error, "cannot read the health of backends"),
             }

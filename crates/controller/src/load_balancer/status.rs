@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fairlead_api::{
-    BackendCounts, BindingStatus, LoadBalancerBinding, Phase,
+    BackendCounts, BindingStatus, LoadBalancerBinding, MovePhase, Phase,
     names::{ACCEPTED, READY, SERVING},
 };
 use fairlead_model::{DeletionPolicy, Outcome, Problem, Reason, Undo, some_of};
@@ -66,6 +66,10 @@ impl Controller {
         .map(drop)
     }
 
+    pub(super) async fn mark_as_bound(&self, binding: &AdmittedBinding) -> Result<(), Error> {
+        self.edit_status(&binding.object, |status| status.phase = Some(Phase::Bound)).await.map(drop)
+    }
+
     pub(super) async fn report(
         &self,
         binding: &AdmittedBinding,
@@ -86,6 +90,9 @@ impl Controller {
             }
             if let Some(serving) = report.serving.as_ref().filter(|_| !status.conditions.is_empty()) {
                 conditions::set(&mut status.conditions, SERVING, serving, generation);
+            }
+            if let Some(room) = &report.room {
+                status.room.clone_from(room);
             }
             if let Some(Ok(planned)) = &report.result {
                 record(status, binding, planned);
@@ -187,6 +194,7 @@ fn give_up_addresses(status: &mut BindingStatus, phase: Phase) {
     status.phase = Some(phase);
     status.conditions.retain(|condition| condition.type_ != SERVING);
     status.instance_id = None;
+    status.exposure = None;
     status.addresses.clear();
     status.former_addresses.clear();
     status.hostname = None;
@@ -236,8 +244,13 @@ fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &Plann
 }
 
 fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outcome: &Outcome) {
-    status.instance_id = outcome.instance.clone().or(status.instance_id.take());
+    if outcome.instance.is_some() && outcome.instance != status.instance_id {
+        status.instance_id.clone_from(&outcome.instance);
+        status.exposure = None;
+    }
     if !outcome.addresses.is_empty() {
+        // An EIP that someone binds or unbinds later must not look like a reason to move the Service.
+        status.exposure = status.exposure.or(outcome.exposure);
         status.addresses.clone_from(&outcome.addresses);
         status.hostname.clone_from(&outcome.hostname);
         status.zones.clone_from(&outcome.zones);
@@ -302,6 +315,9 @@ fn last_word(binding: &AdmittedBinding, outcome: &Outcome) -> String {
     match &outcome.found {
         _ if binding.life == Life::Releasing => {
             format!("{owner} is released; its load balancer goes on serving")
+        }
+        Some(id) if binding.object.move_phase() == MovePhase::Leaving => {
+            format!("the Service has left instance {id}")
         }
         Some(id) if binding.spec.deletion_policy == DeletionPolicy::Retain => {
             format!("{owner} is done with its load balancer; instance {id} is retained")

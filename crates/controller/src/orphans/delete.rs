@@ -133,6 +133,7 @@ fn leaving(owner_tag: OwnerTag, instance_tag: OwnerTag) -> Binding {
         access: Access::Basic,
         named: None,
         history: History::default(),
+        must_fit: false,
         undo: Undo::default(),
         backends: std::collections::BTreeMap::new(),
     }

@@ -34,6 +34,7 @@ impl Owners {
         let uid = service.metadata.uid.as_deref().unwrap_or_default();
         let hinted = Hint::of(&service.metadata).unwrap_or_default().assignments;
         for assignment in hinted.into_iter().chain([Assignment::default()]) {
+            let name = assignment.move_number.name_of(&name);
             let owner =
                 Owner::new(cluster.identity().digest, &namespace, &name, uid, assignment.pool.as_deref());
             self.add(&owner, &assignment);
@@ -51,7 +52,7 @@ impl Owners {
 }
 
 pub fn share_group_subject(owner: &Owner, assignment: &Assignment) -> Option<Digest> {
-    let group = assignment.instance.share_group.as_ref()?;
+    let group = &assignment.instance.shared_instance()?;
     let namespace = (!assignment.spans_namespaces).then_some(owner.namespace.as_str());
     Some(
         OwnerTag::of_share_group(

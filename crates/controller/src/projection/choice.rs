@@ -29,7 +29,11 @@ pub enum Choice {
 /// For a Service as it is stored.
 pub fn choose(drivers: &[Driver], providers: Providers, service: &Service) -> Choice {
     let chooser = Chooser { drivers, service };
-    match (service.class(), chooser.annotation(names::PROVIDER)) {
+    match (service.class(), service.annotation(names::PROVIDER)) {
+        // A class cannot be edited, so this is how a Service moves to another provider.
+        (Some(class), Some(name)) if names_a_provider(class) && service.annotation(names::MOVE).is_some() => {
+            Choice::Provider(name.to_owned())
+        }
         (Some(class), _) => chooser.by_class(providers, class),
         (None, Some(name)) => Choice::Provider(name.to_owned()),
         (None, None) => chooser.without_class(providers),
@@ -52,7 +56,7 @@ pub fn choose_for_new(
         chooser.is_for_a_third_controller(driver.capabilities)
             || chooser.has_vendors_finalizer(driver.capabilities)
     });
-    let is_released = chooser.annotation(names::RELEASE).is_some_and(is_true);
+    let is_released = service.annotation(names::RELEASE).is_some_and(is_true);
     let assigns = |provider: &&Arc<LoadBalancerProvider>| {
         // A class is for life, so a provider that serves only pools must not take any other Service.
         let lacks_a_pool = service.pool_selector().is_none()
@@ -67,13 +71,17 @@ pub fn choose_for_new(
     if assigning.is_empty() || is_for_another || is_released {
         return Choice::NotOurs(None);
     }
-    match chooser.annotation(names::PROVIDER) {
+    match service.annotation(names::PROVIDER) {
         Some(name) if providers.iter().any(|provider| provider.name_any() == name) => {
             Choice::Provider(name.to_owned())
         }
         Some(_) => chooser.one_of(&assigning),
         None => chooser.one_of(&chooser.best_fitting(assigning)),
     }
+}
+
+pub(super) fn names_a_provider(class: &str) -> bool {
+    class.starts_with(names::CLASS_PREFIX) && class != names::POOLS_CLASS
 }
 
 fn is_true(value: &str) -> bool {
@@ -86,10 +94,6 @@ struct Chooser<'a> {
 }
 
 impl Chooser<'_> {
-    fn annotation(&self, key: &str) -> Option<&str> {
-        self.service.annotations().get(key).map(|value| value.trim()).filter(|value| !value.is_empty())
-    }
-
     fn capabilities(&self, provider: &LoadBalancerProvider) -> Option<&'static Capabilities> {
         self.drivers.iter().map(|driver| driver.capabilities).find(|it| it.name == provider.spec.kind)
     }
@@ -134,7 +138,7 @@ impl Chooser<'_> {
 
     fn one_of(&self, providers: &Providers) -> Choice {
         let names: Vec<_> = providers.iter().map(|provider| provider.name_any()).collect();
-        match (&names[..], self.annotation(names::PROVIDER)) {
+        match (&names[..], self.service.annotation(names::PROVIDER)) {
             (_, Some(name)) if names.iter().any(|candidate| candidate == name) => {
                 Choice::Provider(name.to_owned())
             }
@@ -150,7 +154,7 @@ impl Chooser<'_> {
     /// The skip annotation keeps the vendor's controller off a Service. If its value is not ours, the Service
     /// is meant for some third controller.
     fn is_for_a_third_controller(&self, capabilities: &Capabilities) -> bool {
-        let value = capabilities.predecessor.skip_annotation.and_then(|key| self.annotation(key));
+        let value = capabilities.predecessor.skip_annotation.and_then(|key| self.service.annotation(key));
         value.is_some_and(|value| value != names::MANAGER)
     }
 
@@ -174,7 +178,8 @@ impl Chooser<'_> {
     /// only if an annotation can keep that controller away.
     fn is_taken_from_a_running_vendor(&self, provider: &LoadBalancerProvider) -> bool {
         self.capabilities(provider).and_then(|it| it.predecessor.skip_annotation).is_some_and(|key| {
-            let was_taken = provider.spec.assign_class && self.annotation(key) == Some(names::MANAGER);
+            let was_taken =
+                provider.spec.assign_class && self.service.annotation(key) == Some(names::MANAGER);
             was_taken || self.asks_to_leave_the_vendor(provider)
         })
     }

@@ -5,11 +5,16 @@
 //!                                                                    └ status() ─────▶ Service, PoolService
 //! ```
 //!
-//! All of that is pure. `service/`, `pool_service/` and the dry run share it, and so they always agree.
+//! All of that is pure, but for the place in a share group, which the `Placer` gives out. `service/`,
+//! `pool_service/` and the dry run share it, and so they always agree.
 
 mod choice;
+mod edits;
+mod moves;
+mod placing;
 mod spec;
 mod status;
+mod status_in_a_move;
 mod targets;
 #[cfg(test)]
 mod tests;
@@ -25,9 +30,12 @@ use fairlead_api::{
 };
 use fairlead_cloud_client::Driver;
 use fairlead_model::{Capabilities, Problem, Reason};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
-pub use status::StatusDelay;
+pub use moves::Standing;
+pub use placing::LOOK_FOR_ROOM;
+pub use status::{StatusDelay, is_the_same_ingress};
 pub use targets::Target;
 pub use triggers::changed_services;
 
@@ -35,6 +43,7 @@ use crate::{
     Error, PoolMode,
     cluster::{Cluster, Namespace, ObjectKey, Pools},
     conditions::shortened,
+    placement::Placer,
 };
 
 /// All that a Service's bindings depend on, besides the Service.
@@ -55,6 +64,9 @@ pub struct Surroundings {
     pub bindings: Vec<Arc<LoadBalancerBinding>>,
     /// The LoadBalancerBinding CRD exists, and is not being deleted.
     pub takes_bindings: bool,
+    pub now: Timestamp,
+    /// With none, a Service that joins a share group gets its first instance.
+    pub placer: Option<Arc<Placer>>,
 }
 
 impl Surroundings {
@@ -75,7 +87,13 @@ impl Surroundings {
             awaits_pool_services: cluster.pool_services.is_served(),
             bindings,
             takes_bindings: cluster.takes_bindings(),
+            now: cluster.config.clock.now(),
+            placer: None,
         })
+    }
+
+    pub fn with_placer(self, placer: &Arc<Placer>) -> Self {
+        Self { placer: Some(placer.clone()), ..self }
     }
 
     fn provider(&self, name: &str) -> Option<&LoadBalancerProvider> {
@@ -90,6 +108,7 @@ impl Surroundings {
 
 #[derive(Default)]
 pub struct Projection {
+    /// During a move, the one that the Service's status shows comes first.
     pub bindings: Vec<DesiredBinding>,
     /// A problem with the whole Service rather than with one target.
     pub problem: Option<Problem>,

@@ -1,17 +1,20 @@
 //! The spec of the binding that a Service calls for at one target.
 
 use fairlead_api::{
-    Assignment, BindingSpec, LoadBalancerBinding, LoadBalancerProvider, Phase, Projection, ServiceRef,
+    Assignment, BindingSpec, LoadBalancerBinding, LoadBalancerProvider, MovePhase, Phase, Projection,
+    ServiceRef,
     names::{self, yurt},
 };
 use fairlead_model::{
-    Annotations, Capabilities, DeletionPolicy, Placement, Policy, Problem, Reading, Reason, Spec,
-    creation_defaults, read,
+    Annotations, Capabilities, DeletionPolicy, Exposure, Policy, Problem, Reading, Reason, Spec,
+    creation_defaults, default_to_private, options::Role, read,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::{DesiredBinding, Surroundings, Target, upgrade};
+use super::{
+    DesiredBinding, Standing, Surroundings, Target, edits::drop_noted_ids, placing::on_its_ports, upgrade,
+};
 use crate::{
     PoolMode, clients,
     cluster::{ServiceView, service_facts, source_hash},
@@ -20,14 +23,15 @@ use crate::{
 };
 
 /// The Service as one provider reads it for one target.
-struct View<'a> {
-    service: &'a Service,
-    around: &'a Surroundings,
-    target: &'a Target,
-    provider: &'a LoadBalancerProvider,
-    capabilities: &'static Capabilities,
+pub(super) struct View<'a> {
+    pub service: &'a Service,
+    pub around: &'a Surroundings,
+    pub target: &'a Target,
+    pub provider: &'a LoadBalancerProvider,
+    pub capabilities: &'static Capabilities,
     creation_defaults: Annotations,
-    reading: Reading,
+    pub reading: Reading,
+    pub asks_for_its_release: bool,
 }
 
 pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: Target) -> DesiredBinding {
@@ -63,22 +67,21 @@ fn work_out<'a>(
     };
     // Until a binding has something in the cloud, its assignment follows the Service, so that a mistake such
     // as a mistyped instance ID can still be corrected.
-    let is_unused = |binding: &LoadBalancerBinding| match binding.phase() {
-        None => binding.spec.projection.is_some() && !binding.is_being_recovered(),
-        Some(phase) => phase == Phase::Unbound,
-    };
-    if target.binding.as_deref().is_some_and(is_unused)
-        && let Ok((view, Ok(Some(spec)))) = as_asked()
-    {
-        return Ok((view, Ok(Some(spec))));
+    let mut obstacle = None;
+    if target.standing == Standing::Alone && target.is_unused() {
+        match as_asked() {
+            Ok((view, Ok(Some(spec)))) => return Ok((view, Ok(Some(spec)))),
+            Ok((_, Err(problem))) | Err(problem) => obstacle = Some(problem),
+            Ok((_, Ok(None))) => {}
+        }
     }
     let view = View::new(service, around, target, Some(&assignment.provider))?;
-    let decision = view.can_be_written().map(|()| Some(view.later_spec(assignment)));
+    let decision = view.can_be_written().map(|()| Some(view.later_spec(assignment, obstacle)));
     Ok((view, decision))
 }
 
 impl<'a> View<'a> {
-    fn new(
+    pub fn new(
         service: &'a Service,
         around: &'a Surroundings,
         target: &'a Target,
@@ -96,11 +99,20 @@ impl<'a> View<'a> {
             creation_defaults(&capabilities.table, &tables, &provider.spec.defaults, annotations)
         };
         let none = Policy::default();
-        let creation_defaults = match target.assignment.as_ref().filter(|_| target.may_have_an_instance()) {
+        let creation_defaults = match target
+            .assignment
+            .as_ref()
+            .filter(|_| target.may_have_an_instance() || target.is_arriving())
+        {
             // Release 0.1.0 recorded no creation defaults, and ignored other vendors' annotations when it
             // created an instance. So work them out without the Service's annotations.
             Some(assignment) => {
                 assignment.creation_defaults.clone().unwrap_or_else(|| current(none.defaults))
+            }
+            None if target.stays_private => {
+                let mut defaults = current(service.annotations());
+                default_to_private(&capabilities.table, &mut defaults);
+                defaults
             }
             None => current(service.annotations()),
         };
@@ -117,8 +129,27 @@ impl<'a> View<'a> {
                 .map_or(none.pool_annotations, |pool| &pool.annotations),
             overrides: target.pool_service.as_ref().map_or(none.overrides, |found| found.annotations()),
         };
-        let reading = read(capabilities, &service_facts(service), policy);
-        Ok(Self { service, around, target, provider, capabilities, creation_defaults, reading })
+        let mut facts = service_facts(service);
+        let is_moving = target.standing != Standing::Alone;
+        if is_moving || (!target.move_number.is_none() && target.assignment.is_some()) {
+            drop_noted_ids(&mut facts, service, around, capabilities);
+        }
+        let mut reading = read(capabilities, &facts, policy);
+        // A release waits until the Service has one instance, since the others would be paid for and used by
+        // nobody. If the Service goes first, they are torn down, and its current one is released.
+        let asks_for_its_release = reading.spec.release;
+        reading.spec.release &=
+            !is_moving || (!service.is_live() && target.moving.phase == MovePhase::Current);
+        Ok(Self {
+            service,
+            around,
+            target,
+            provider,
+            capabilities,
+            creation_defaults,
+            reading,
+            asks_for_its_release,
+        })
     }
 
     /// The spec for a target that has no assignment yet. Any problem here means that no binding is created.
@@ -127,12 +158,14 @@ impl<'a> View<'a> {
         if spec.release || self.target.is_leaving {
             return Ok(None);
         }
-        if (self.is_held_by_vendor() || self.shows_the_vendors_work()) && !spec.take_over {
+        let is_the_vendors = self.is_held_by_vendor() || self.shows_the_vendors_work();
+        if is_the_vendors && !spec.take_over && self.target.standing == Standing::Alone {
             let message =
                 "the vendor's controller holds this Service; set fairlead.dev/take-over to adopt it";
             return Err(Reason::VendorControlled.because(message));
         }
-        let assignment = Assignment {
+        let mut assignment = Assignment {
+            pool: self.target.pool.clone(),
             spans_namespaces: self.provider.spec.declares(spec.instance.share_group.as_deref()),
             provider: provider.clone(),
             instance: spec.instance.clone(),
@@ -155,7 +188,7 @@ impl<'a> View<'a> {
         }
         if self.reading.awaits_id {
             let table = &self.capabilities.table;
-            let key = table.playing(fairlead_model::options::Role::InstanceId).map(|row| table.key(row.name));
+            let key = table.playing(Role::InstanceId).map(|row| table.key(row.name));
             let pool = self.target.pool.as_deref().unwrap_or_default();
             let advice = format!(
                 "set {} on PoolService {}-{pool}, or fairlead.dev/instance-id to {pool}=<ID> on the Service",
@@ -174,14 +207,20 @@ impl<'a> View<'a> {
             return trouble.map_or(Ok(None), |message| Err(Reason::ProviderNotReady.because(message)));
         }
         self.can_be_written()?;
-        Ok(Some(self.binding_spec(&assignment, spec.clone(), None)))
+        self.place(&mut assignment)?;
+        Ok(Some(self.binding_spec(&assignment, on_its_ports(spec, &assignment), None)))
     }
 
     /// A binding keeps its assignment whatever is edited, and its last valid options while the Service is
-    /// invalid.
-    fn later_spec(&self, assignment: &Assignment) -> BindingSpec {
-        let asked = &self.reading.spec;
+    /// invalid. `obstacle` is what keeps an unused binding from following an edit.
+    fn later_spec(&self, assignment: &Assignment, obstacle: Option<Problem>) -> BindingSpec {
+        if !self.target.standing.is_wanted() {
+            return self.kept_spec(assignment);
+        }
+        let assignment = &mut assignment.clone();
         let invalid = self.target.problem.clone().or_else(|| self.reading.problem());
+        let invalid = invalid.or_else(|| self.update_auto_ports(assignment).err());
+        let asked = &on_its_ports(&self.reading.spec, assignment);
         let spec = match (&invalid, self.target.last_valid_spec()) {
             (None, _) => asked.clone(),
             (Some(_), Some(last_valid)) => last_valid.following(asked),
@@ -190,8 +229,30 @@ impl<'a> View<'a> {
             (Some(_), None) => Spec { listeners: Vec::new(), ..asked.clone() },
         };
         let error = self.vendor_came_back().or(invalid).or_else(|| self.vendor_noted_another_id(assignment));
-        let error = error.or_else(|| self.ignored_edit(assignment));
+        let error =
+            error.or_else(|| self.ignored_edit(assignment).map(|ignored| obstacle.unwrap_or(ignored)));
         self.binding_spec(assignment, spec, error.filter(|_| self.stays()))
+    }
+
+    /// For a binding that the Service is moving away from. Its options are meant for the new instance now, so
+    /// this one keeps what it has, and follows the Service as it would an invalid one.
+    fn kept_spec(&self, assignment: &Assignment) -> BindingSpec {
+        let asked = on_its_ports(&self.reading.spec, assignment);
+        let mut spec = match self.target.last_valid_spec() {
+            Some(last_valid) => last_valid.following(&asked),
+            None if self.reading.errors.is_empty() => {
+                // The binding was lost. Asking for a public address could give a private instance one.
+                Spec { exposure: Some(Exposure::Private), ..asked }
+            }
+            None => Spec { listeners: Vec::new(), ..asked },
+        };
+        let actual = self.target.binding.as_ref().and_then(|binding| binding.known_status().exposure);
+        spec.exposure = spec.exposure.and(actual).or(spec.exposure);
+        // With an error, a binding that has nothing in the cloud gets nothing.
+        let is_bound = self.target.binding.as_ref().is_some_and(|binding| binding.is_bound());
+        let error =
+            (!is_bound).then(|| Reason::Moving.because("the Service is moving away from this binding"));
+        self.binding_spec(assignment, spec, error)
     }
 
     fn binding_spec(&self, assignment: &Assignment, mut spec: Spec, error: Option<Problem>) -> BindingSpec {
@@ -222,12 +283,20 @@ impl<'a> View<'a> {
             pool_selector: target.last_selector.clone(),
             pool_crd: selected_under.map(|pools| pools.crd_uid.clone()).or(assignment.pool_crd.clone()),
             retained_by_pool,
+            moving: target.moving.clone(),
+            auto_ports: assignment.auto_ports.clone(),
+            expected_backends: assignment.expected_backends,
         };
         let namespace = match &target.binding {
             Some(binding) => binding.spec.service.namespace.clone(),
             None => self.service.namespace().filter(|_| self.around.namespace.is_terminating),
         };
-        let service = ServiceRef { name: self.service.name_any(), uid: self.service.uid(), namespace };
+        let service = ServiceRef {
+            name: self.service.name_any(),
+            uid: self.service.uid(),
+            namespace,
+            move_number: target.move_number,
+        };
         let written = BindingSpec::new(service, target.pool.clone(), assignment.provider.clone(), spec);
         BindingSpec { projection: Some(projection), ..written }
     }
@@ -243,7 +312,7 @@ impl<'a> View<'a> {
         if !self.around.takes_bindings {
             return Err(Reason::NotInstalled.because("the LoadBalancerBinding CRD is not installed"));
         }
-        let name = LoadBalancerBinding::name_for(&self.service.name_any(), self.target.pool.as_deref());
+        let name = self.target.binding_name(&self.service.name_any());
         match self.around.bindings.iter().find(|binding| binding.name_any() == name) {
             Some(other) if other.is_projected() => Err(Reason::Provisioning
                 .because("waiting for the binding of an earlier Service of this name to go")),
@@ -254,7 +323,7 @@ impl<'a> View<'a> {
         }
     }
 
-    fn is_held_by_vendor(&self) -> bool {
+    pub fn is_held_by_vendor(&self) -> bool {
         let of_pool_service = self.target.pool_service.iter().flat_map(|found| found.finalizers());
         let mut finalizers = self.service.finalizers().iter().chain(of_pool_service);
         finalizers.any(|finalizer| self.capabilities.predecessor.finalizers.contains(&finalizer.as_str()))
@@ -270,21 +339,6 @@ impl<'a> View<'a> {
         self.service.class().is_none() && !was_served_by_us && (has_id || !self.service.ingress().is_empty())
     }
 
-    /// Such a controller, if it serves one of our Services too, replaces the ID that we noted with that of its
-    /// own instance.
-    fn vendor_noted_another_id(&self, assignment: &Assignment) -> Option<Problem> {
-        let key = self.capabilities.predecessor.id_annotation?;
-        let is_replaced = self.service.class().is_none()
-            && assignment.instance == Placement::default()
-            && self.reading.named_instance.is_none()
-            && !self.means_the_same_instance(assignment);
-        let noted = self.reading.spec.instance.id.as_ref().filter(|_| is_replaced)?;
-        Some(Reason::VendorControlled.because(format!(
-            "{key} names {noted}, which is not this Service's instance; unless you edited it, the vendor's \
-             controller serves the Service too: create it again with a class"
-        )))
-    }
-
     fn vendor_came_back(&self) -> Option<Problem> {
         let is_being_taken_over =
             self.target.binding.as_ref().is_some_and(|it| it.phase() == Some(Phase::Adoptable));
@@ -292,51 +346,17 @@ impl<'a> View<'a> {
         (self.is_held_by_vendor() && !is_being_taken_over).then(|| Reason::VendorControlled.because(message))
     }
 
-    fn ignored_edit(&self, assignment: &Assignment) -> Option<Problem> {
-        let (assigned, asked) = (&assignment.instance, &self.reading.spec.instance);
-        let kept = if self.target.provider.as_ref().is_some_and(|name| *name != assignment.provider) {
-            format!("provider {}", assignment.provider)
-        } else if asked.share_group == assigned.share_group && self.means_the_same_instance(assignment) {
-            return None;
-        } else if let Some(id) = &assigned.id {
-            format!("instance {id}")
-        } else if let Some(group) = &assigned.share_group {
-            format!("share group {group}")
-        } else {
-            "an instance of its own".to_owned()
-        };
-        let message = format!(
-            "the Service is bound to {kept}; an edit to its provider, share group or instance ID is ignored"
-        );
-        Some(Reason::ImmutableOption.because(message))
-    }
-
-    fn means_the_same_instance(&self, assignment: &Assignment) -> bool {
-        let spec = &self.reading.spec;
-        match (&spec.instance.id, &assignment.instance.id) {
-            (Some(asked), Some(assigned)) => asked == assigned,
-            (Some(asked), None) => {
-                let made = self.target.previous_status(self.service).instance_id;
-                // We write the ID annotation ourselves, and it lags while an instance is being created or
-                // recreated. A mismatch is then no user's edit.
-                let note_may_lag = made.is_none() || spec.recreate_if_lost;
-                made.as_ref() == Some(asked)
-                    || (note_may_lag && self.capabilities.predecessor.id_annotation.is_some())
-            }
-            // A recreated PoolService has lost its ID annotation. Do not report that as a user's edit.
-            // Nor has a replaced Service the ID that a controller noted on it before a take-over.
-            (None, Some(_)) => {
-                let was_noted = spec.take_over && self.capabilities.predecessor.id_annotation.is_some();
-                assignment.instance.inherited || was_noted || self.reading.awaits_id
-            }
-            (None, None) => !self.reading.awaits_id,
-        }
-    }
-
     fn warning(&self) -> Option<String> {
+        if !self.target.standing.is_wanted() {
+            return None;
+        }
         let mut warnings: Vec<_> = self.reading.warnings.iter().map(ToString::to_string).collect();
         let assignment = self.target.assignment.as_ref().filter(|_| self.target.may_have_an_instance());
         warnings.extend(assignment.and_then(|it| policy::late_declaration(&self.provider.spec, it)));
+        if self.target.pool.is_some() && self.service.annotation(names::MOVE).is_some() {
+            warnings
+                .push(format!("{}: has no effect, since a Service in node pools cannot move", names::MOVE));
+        }
         let may_lack_yurthub = self.target.pool.is_some() && self.around.pool_mode == PoolMode::Own;
         if may_lack_yurthub
             && !self.reading.spec.backends.local
@@ -350,6 +370,18 @@ impl<'a> View<'a> {
 }
 
 impl Target {
+    pub fn binding_name(&self, service: &str) -> String {
+        LoadBalancerBinding::name_for(&self.move_number.name_of(service), self.pool.as_deref())
+    }
+
+    /// Whether it has a binding that has nothing in the cloud.
+    pub(super) fn is_unused(&self) -> bool {
+        self.binding.as_ref().is_some_and(|binding| match binding.phase() {
+            None => binding.spec.projection.is_some() && !binding.is_being_recovered(),
+            Some(phase) => phase == Phase::Unbound,
+        })
+    }
+
     fn may_have_an_instance(&self) -> bool {
         self.binding.as_ref().is_none_or(|binding| {
             binding.spec.projection.is_none()

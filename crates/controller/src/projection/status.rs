@@ -10,9 +10,9 @@ use fairlead_api::{
     BindingStatus, LoadBalancerBinding, Phase,
     names::{ACCEPTED, READY, SERVING},
 };
-use fairlead_model::{IpMode, Publish, Reason, some_of};
+use fairlead_model::{IpMode, ListenerSpec, Protocol, Reason, Spec, some_of};
 use k8s_openapi::{
-    api::core::v1::{LoadBalancerIngress, Service},
+    api::core::v1::{LoadBalancerIngress, PortStatus, Service},
     apimachinery::pkg::apis::meta::v1::Condition,
 };
 use kube::runtime::events::EventType;
@@ -20,7 +20,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{DesiredBinding, Projection};
+use super::{DesiredBinding, Projection, Target};
 use crate::{
     Error,
     cluster::{Cluster, ObjectKey, ServiceView, Writable, pool_ingress},
@@ -45,7 +45,7 @@ impl DesiredBinding {
             .then_some(binding)
     }
 
-    fn reported(&self, kind: &str) -> Option<State> {
+    pub(super) fn reported(&self, kind: &str) -> Option<State> {
         conditions::find(&self.reported_binding()?.own_status()?.conditions, kind).map(Into::into)
     }
 
@@ -69,7 +69,7 @@ impl DesiredBinding {
 
     /// Work in progress is reported only if `is_overdue`; see [`StatusDelay`].
     pub fn status(&self, is_overdue: bool) -> Status {
-        let ingress = self.ingress();
+        let ingress = self.target.ingress();
         if self.is_finished() {
             return Status { ingress, ..Status::default() };
         }
@@ -97,23 +97,10 @@ impl DesiredBinding {
         Status { accepted, ready, serving, ingress }
     }
 
-    fn ingress(&self) -> Option<Vec<LoadBalancerIngress>> {
-        let binding = self.target.binding.as_ref()?;
-        let status = binding.own_status()?;
-        match status.phase? {
-            Phase::Deleting | Phase::Deleted => Some(Vec::new()),
-            Phase::Bound if status.instance_id.is_some() => {
-                Some(entries(status, &status.applied.as_ref()?.spec.publish))
-            }
-            // An address that another controller published is not ours to take away.
-            Phase::Unbound | Phase::Adoptable | Phase::Bound | Phase::Released => None,
-        }
-    }
-
     /// This pool's part of the Service's addresses. `None` if its binding was lost or is taking over, and
     /// neither the PoolService nor the Service shows which addresses were the pool's.
     fn part_of(&self, service: &Service) -> Option<Vec<LoadBalancerIngress>> {
-        if let Some(ingress) = self.ingress() {
+        if let Some(ingress) = self.target.ingress() {
             return Some(ingress);
         }
         let target = &self.target;
@@ -135,15 +122,46 @@ impl DesiredBinding {
     }
 }
 
-fn no_load_balancer() -> State {
+impl Target {
+    pub(super) fn ingress(&self) -> Option<Vec<LoadBalancerIngress>> {
+        let status = self.binding.as_ref()?.own_status()?;
+        match status.phase? {
+            Phase::Deleting | Phase::Deleted => Some(Vec::new()),
+            Phase::Bound if status.instance_id.is_some() => {
+                Some(entries(status, &status.applied.as_ref()?.spec))
+            }
+            // An address that another controller published is not ours to take away.
+            Phase::Unbound | Phase::Adoptable | Phase::Bound | Phase::Released => None,
+        }
+    }
+}
+
+/// An API server without `ipMode` drops the field, so a missing value is no difference.
+pub fn is_the_same_ingress(new: &[LoadBalancerIngress], old: &[LoadBalancerIngress]) -> bool {
+    let is_same = |(new, old): (&LoadBalancerIngress, &LoadBalancerIngress)| {
+        (&new.ip, &new.hostname, &new.ports) == (&old.ip, &old.hostname, &old.ports)
+            && (old.ip_mode.is_none() || new.ip_mode == old.ip_mode)
+    };
+    new.len() == old.len() && new.iter().zip(old).all(is_same)
+}
+
+pub(super) fn no_load_balancer() -> State {
     Reason::NoListener.because("there is no load balancer").into()
 }
 
-fn entries(status: &BindingStatus, publish: &Publish) -> Vec<LoadBalancerIngress> {
+fn entries(status: &BindingStatus, spec: &Spec) -> Vec<LoadBalancerIngress> {
+    let publish = &spec.publish;
+    let port = |listener: &ListenerSpec| PortStatus {
+        port: listener.port.into(),
+        protocol: if listener.protocol == Protocol::Udp { "UDP" } else { "TCP" }.into(),
+        error: None,
+    };
+    let ports = publish.auto_ports.then(|| spec.listeners.iter().map(port).collect::<Vec<_>>());
     let annotated = publish.hostname.as_ref().filter(|_| !status.addresses.is_empty());
     if let Some(hostname) = annotated.or(status.hostname.as_ref()) {
         return vec![LoadBalancerIngress {
             hostname: Some(hostname.clone()),
+            ports,
             ..LoadBalancerIngress::default()
         }];
     }
@@ -151,6 +169,7 @@ fn entries(status: &BindingStatus, publish: &Publish) -> Vec<LoadBalancerIngress
     let entry = |ip: &IpAddr| LoadBalancerIngress {
         ip: Some(ip.to_string()),
         ip_mode: Some(mode.into()),
+        ports: ports.clone(),
         ..LoadBalancerIngress::default()
     };
     status.addresses.iter().map(entry).collect()
@@ -171,6 +190,9 @@ impl Projection {
 
     /// The worst of the bindings' conditions, and all their addresses.
     pub fn status(&self, service: &Service, is_overdue: bool) -> Status {
+        if let Some(status) = self.status_in_a_move(is_overdue).filter(|_| service.is_live()) {
+            return status;
+        }
         let mut each: Vec<_> = self.concerned().map(|it| (&it.target, it.status(is_overdue))).collect();
         // A pool that is being removed says nothing of the Service, unless that fails or no other pool is left.
         if each.iter().any(|(target, _)| !target.is_leaving) {
@@ -203,10 +225,10 @@ impl Projection {
     fn ingress(&self, service: &Service) -> Option<Vec<LoadBalancerIngress>> {
         let first = self.bindings.first()?;
         if first.target.pool.is_none() {
-            return first.ingress();
+            return first.target.ingress();
         }
         // Addresses that were released, or that another controller published, stay.
-        if self.bindings.iter().all(|binding| binding.ingress().is_none()) {
+        if self.bindings.iter().all(|binding| binding.target.ingress().is_none()) {
             return None;
         }
         let parts =
@@ -282,14 +304,7 @@ impl Status {
             );
         }
         news.dedup();
-        // An API server without `ipMode` drops the field, so a missing value is no difference.
-        let is_same = |(new, old): (&LoadBalancerIngress, &LoadBalancerIngress)| {
-            (&new.ip, &new.hostname) == (&old.ip, &old.hostname)
-                && (old.ip_mode.is_none() || new.ip_mode == old.ip_mode)
-        };
-        let differs =
-            |new: &&Vec<_>| new.len() != old_ingress.len() || !new.iter().zip(old_ingress).all(is_same);
-        let ingress = self.ingress.as_ref().filter(differs);
+        let ingress = self.ingress.as_ref().filter(|new| !is_the_same_ingress(new, old_ingress));
         if conditions == old_conditions && ingress.is_none() {
             return Ok((None, news));
         }

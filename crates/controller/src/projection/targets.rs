@@ -1,16 +1,17 @@
-//! The places where a Service has, or should have, a load balancer: one, or one in each pool.
+//! The places where a Service has, or should have, a load balancer: one, one in each pool, or several while it
+//! moves.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fairlead_api::{
-    Assignment, Hint, LoadBalancerBinding, PoolService,
+    Assignment, Hint, LoadBalancerBinding, Move, MoveNumber, MovePhase, PoolService,
     names::{self, yurt},
 };
 use fairlead_model::{Problem, Reason, options::Role};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::{Choice, Surroundings, choose, upgrade};
+use super::{Choice, Standing, Surroundings, choice::names_a_provider, choose, moves, placing, upgrade};
 use crate::{
     PoolMode,
     cluster::{Pool, ServiceView, pool_service_key, serves},
@@ -20,6 +21,16 @@ use crate::{
 #[derive(Default)]
 pub struct Target {
     pub pool: Option<String>,
+    pub move_number: MoveNumber,
+    /// What its binding is to record of a move. The assignment has what is recorded now.
+    pub moving: Move,
+    pub standing: Standing,
+    /// The Service is moving here from a private address, so it gets no public one unless it says so.
+    pub stays_private: bool,
+    /// For a target with no assignment: that of an earlier binding, whose instance may be retained or released.
+    pub former: Option<Assignment>,
+    /// When its binding is due to change although nothing happens.
+    pub recheck: Option<Duration>,
     /// The NodePool, while the Service selects it.
     pub node_pool: Option<Arc<Pool>>,
     pub pool_service: Option<Arc<PoolService>>,
@@ -32,7 +43,7 @@ pub struct Target {
     pub is_hinted: bool,
     /// The provider that the Service asks for now, which an assignment overrules.
     pub provider: Option<String>,
-    /// The Service is being deleted, is no LoadBalancer, or no longer selects the pool.
+    /// The Service is being deleted, is no LoadBalancer, no longer selects the pool, or has moved away.
     pub is_leaving: bool,
     /// Why the Service cannot be read for this target.
     pub problem: Option<Problem>,
@@ -58,7 +69,11 @@ pub(super) fn targets(service: &Service, around: &Surroundings) -> Targets {
     for target in &mut targets.all {
         target.find_pool_service(service, around);
     }
-    targets.all.sort_by(|a, b| a.pool.cmp(&b.pool));
+    if targets.all.iter().all(|target| target.pool.is_none()) {
+        targets.all.iter_mut().for_each(|target| placing::leave_if_refused(service, around, target));
+        moves::arrange(service, around, &mut targets.all);
+    }
+    targets.all.sort_by_key(|target| (target.pool.clone(), !target.standing.is_shown()));
     targets
 }
 
@@ -70,23 +85,35 @@ fn existing(service: &Service, around: &Surroundings) -> Vec<Target> {
         around.bindings.iter().filter(|it| it.is_projected() && it.spec.service.uid == service.metadata.uid);
     for binding in own {
         let (pool, projection) = (binding.spec.pool.clone(), binding.spec.projection.as_ref());
-        let hinted = hint.assignment(pool.as_deref());
+        let move_number = binding.spec.service.move_number;
+        let hinted = hint.assignment(pool.as_deref(), move_number);
         let is_preview =
             projection.is_some_and(|it| it.held_by_vendor) && !binding.is_bound() && hinted.is_none();
         let (assignment, last_selector) = match projection {
-            Some(projection) => (binding.assignment(), projection.pool_selector.clone()),
+            Some(projection) => (unedited_assignment(binding, hinted), projection.pool_selector.clone()),
             None => (upgrade::assignment(binding, hinted, around), hint.selector.clone()),
         };
         let assignment = (!is_preview).then(|| believable(assignment, around));
         let target =
             Target { binding: Some(binding.clone()), assignment, last_selector, ..Target::default() };
-        targets.entry(pool.clone()).or_insert(Target { pool, is_hinted: hinted.is_some(), ..target });
+        targets.entry((pool.clone(), move_number)).or_insert(Target {
+            pool,
+            move_number,
+            is_hinted: hinted.is_some(),
+            ..target
+        });
     }
     let mut pools_that_are_gone = 0;
     for hinted in &hint.assignments {
         // A Service has either pooled targets or a single unpooled one. Skip hint entries of the other kind.
-        let fits = targets.keys().next().is_none_or(|other| other.is_some() == hinted.pool.is_some());
-        if !fits || targets.contains_key(&hinted.pool) {
+        let fits = targets.keys().next().is_none_or(|(pool, _)| pool.is_some() == hinted.pool.is_some());
+        let is_possible = if hinted.pool.is_some() {
+            hinted.move_number.is_none()
+        } else {
+            targets.len() < moves::MOST_BINDINGS
+        };
+        let key = (hinted.pool.clone(), hinted.move_number);
+        if !fits || !is_possible || targets.contains_key(&key) {
             continue;
         }
         if let Some(pool) = &hinted.pool {
@@ -104,20 +131,64 @@ fn existing(service: &Service, around: &Surroundings) -> Vec<Target> {
         }
         let target = Target {
             pool: hinted.pool.clone(),
+            move_number: hinted.move_number,
             assignment: Some(believable(hinted.clone(), around)),
             last_selector: hint.selector.clone(),
             is_hinted: true,
             ..Target::default()
         };
-        targets.insert(hinted.pool.clone(), target);
+        targets.insert(key, target);
+    }
+    for target in targets.values_mut() {
+        target.moving = target.assignment.as_ref().map(|it| it.moving.clone()).unwrap_or_default();
     }
     targets.into_values().collect()
+}
+
+/// Someone else's edit to a binding must neither end it nor change its ports. The hint has what was there before.
+fn unedited_assignment(binding: &LoadBalancerBinding, hinted: Option<&Assignment>) -> Assignment {
+    let mut assignment = binding.assignment();
+    let could_matter = |it: &Assignment| !(it.moving.is_none() && it.auto_ports.is_empty());
+    if (could_matter(&assignment) || hinted.is_some_and(could_matter))
+        && binding.intact_projection().is_none()
+    {
+        assignment.moving = hinted.map(|it| it.moving.clone()).unwrap_or_default();
+        assignment.auto_ports = hinted.map_or(assignment.auto_ports, |it| it.auto_ports.clone());
+    }
+    assignment
+}
+
+/// That of the Service's last binding, or of the one that it had when it was backed up.
+fn former_assignment(service: &Service) -> Option<Assignment> {
+    let restored = || {
+        let Hint { assignments, former, .. } = Hint::of_original(&service.metadata)?;
+        assignments.into_iter().rfind(|it| it.moving.phase == MovePhase::Current).or(former)
+    };
+    Hint::of(&service.metadata).and_then(|hint| hint.former).or_else(restored)
+}
+
+/// The first target of a Service that has no binding. If it has had one, it goes by the same name in owner
+/// tags, and so finds what that one left.
+fn first_target(service: &Service, provider: Option<String>) -> Target {
+    let former = former_assignment(service);
+    let (move_number, last_number) =
+        former.as_ref().map(|it| (it.move_number, it.moving.last_number)).unwrap_or_default();
+    Target {
+        move_number,
+        moving: Move { last_number, ..Move::default() },
+        former,
+        provider,
+        ..Target::default()
+    }
 }
 
 /// Tenants can write the hint. So keep `inherited` only on a cloud whose vendor's controller notes its
 /// instance's ID on the Service, where a Service could have asked for the same.
 fn believable(mut assignment: Assignment, around: &Surroundings) -> Assignment {
     let capabilities = around.capabilities_of(&assignment.provider);
+    if assignment.pool.is_some() {
+        assignment.moving = Move::default();
+    }
     assignment.instance.inherited &=
         capabilities.is_none_or(|capabilities| capabilities.table.playing(Role::InheritedId).is_some());
     assignment
@@ -128,7 +199,7 @@ impl Targets {
         let choice = choose(around.drivers, around.providers.clone(), service);
         let is_assigned = self.all.iter().any(|target| target.assignment.is_some());
         let provider = match &choice {
-            Choice::Provider(name) => Some(name.clone()),
+            Choice::Provider(name) => Some(self.moved_to(service).unwrap_or(name).to_owned()),
             Choice::Unclear(problem) if !is_assigned => return self.problem = Some(problem.clone()),
             Choice::NotOurs(advice) if !is_assigned => return self.advice.clone_from(advice),
             Choice::ByPool | Choice::Unclear(_) | Choice::NotOurs(_) => None,
@@ -137,10 +208,10 @@ impl Targets {
         let needs_pools =
             provider.as_ref().and_then(|name| around.capabilities_of(name)).is_some_and(|it| it.needs_pool);
         let asks_for_pools = service.pool_selector().is_some() || is_by_pool || needs_pools;
-        match self.all.first_mut() {
-            None if !asks_for_pools => self.all.push(Target { provider, ..Target::default() }),
+        match self.all.first() {
+            None if !asks_for_pools => self.all.push(first_target(service, provider)),
             Some(target) if target.pool.is_none() => {
-                target.provider = provider;
+                self.all.iter_mut().for_each(|target| target.provider.clone_from(&provider));
                 let message =
                     format!("{}: is ignored, since the Service was bound without pools", yurt::POOL_SELECTOR);
                 self.problem = service.pool_selector().map(|_| Reason::ImmutableOption.because(message));
@@ -152,6 +223,16 @@ impl Targets {
             }
             _ => self.add_pools(service, around, |_| provider.clone()),
         }
+    }
+
+    /// The provider that the Service has moved to. Its class still names the first, and the key that allowed
+    /// the move may be gone by now.
+    fn moved_to<'a>(&self, service: &'a Service) -> Option<&'a str> {
+        let named =
+            service.annotation(names::PROVIDER).filter(|_| service.class().is_some_and(names_a_provider))?;
+        let former = former_assignment(service).filter(|it| !it.move_number.is_none());
+        let mut assignments = self.all.iter().filter_map(|target| target.assignment.as_ref()).chain(&former);
+        assignments.any(|assignment| assignment.provider == named).then_some(named)
     }
 
     fn add_pools(

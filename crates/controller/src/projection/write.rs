@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use fairlead_api::{BindingSpec, BindingStatus, LoadBalancerBinding, names};
+use fairlead_api::{BindingSpec, BindingStatus, LoadBalancerBinding, MovePhase, names};
 use fairlead_model::{Applied, Reason, Undo};
 use k8s_openapi::api::core::v1::Service;
 use kube::{Resource, ResourceExt};
@@ -12,7 +12,7 @@ use kube::{Resource, ResourceExt};
 use super::{DesiredBinding, Surroundings, Target, upgrade};
 use crate::{
     Error,
-    cluster::{Cluster, ServiceView, pool_ingress},
+    cluster::{Cluster, ObjectKey, ServiceView, pool_ingress},
 };
 
 #[derive(Debug, PartialEq)]
@@ -45,7 +45,8 @@ impl DesiredBinding {
             };
         }
         let is_reassigned = self.spec.as_ref().is_some_and(|spec| !has_the_assignment_of(spec, &binding));
-        if !is_reassigned && let Some(updated) = self.updated_binding(service).filter(|new| *new != *binding)
+        if !is_reassigned
+            && let Some(updated) = self.updated_binding(service, around).filter(|new| *new != *binding)
         {
             return Some(Write::Update(updated));
         }
@@ -71,7 +72,7 @@ impl DesiredBinding {
         let is_kept =
             |binding: &Arc<_>| self.spec.as_ref().is_some_and(|spec| has_the_assignment_of(spec, binding));
         if self.target.binding.as_ref().is_some_and(is_kept) {
-            self.updated_binding(service)
+            self.updated_binding(service, around)
         } else {
             self.new_binding(service, around)
         }
@@ -83,22 +84,21 @@ impl DesiredBinding {
             Some(_) => (Some(around.operator_namespace.clone()), service.uid()?),
             None => (service.namespace(), service.name_any()),
         };
-        let mut binding =
-            LoadBalancerBinding::new(&LoadBalancerBinding::name_for(&stem, spec.pool.as_deref()), spec);
+        let mut binding = LoadBalancerBinding::new(&self.target.binding_name(&stem), spec);
         binding.metadata.namespace = namespace;
         binding.metadata.generation = Some(1);
-        self.set_metadata(&mut binding, service);
+        self.set_metadata(&mut binding, service, around);
         Some(binding)
     }
 
-    fn updated_binding(&self, service: &Service) -> Option<LoadBalancerBinding> {
+    fn updated_binding(&self, service: &Service, around: &Surroundings) -> Option<LoadBalancerBinding> {
         let mut binding = LoadBalancerBinding::clone(self.target.binding.as_ref()?);
         if !self.has_its_spec(&binding) {
             let generation = binding.metadata.generation.unwrap_or_default() + 1;
             binding.spec = self.spec.clone()?.sealed(generation);
             binding.metadata.generation = Some(generation);
         }
-        self.set_metadata(&mut binding, service);
+        self.set_metadata(&mut binding, service, around);
         Some(binding)
     }
 
@@ -109,7 +109,12 @@ impl DesiredBinding {
         spec == binding.spec
     }
 
-    fn set_metadata(&self, binding: &mut LoadBalancerBinding, service: &Service) {
+    fn set_metadata(&self, binding: &mut LoadBalancerBinding, service: &Service, around: &Surroundings) {
+        if let Some(text) = self.target.move_status(around.now) {
+            binding.annotations_mut().insert(names::MOVE_STATUS.into(), text);
+        } else if let Some(annotations) = &mut binding.metadata.annotations {
+            annotations.remove(names::MOVE_STATUS);
+        }
         if !binding.is_terminating() && !binding.finalizers().iter().any(|name| name == names::FINALIZER) {
             binding.finalizers_mut().push(names::FINALIZER.into());
         }
@@ -138,7 +143,8 @@ impl DesiredBinding {
 fn has_the_assignment_of(spec: &BindingSpec, binding: &LoadBalancerBinding) -> bool {
     let (new, old) = (&spec.load_balancer.instance, &binding.spec.load_balancer.instance);
     let spans_namespaces = |spec: &BindingSpec| spec.projection.as_ref().map(|it| it.spans_namespaces);
-    (&spec.provider, &new.id, &new.share_group) == (&binding.spec.provider, &old.id, &old.share_group)
+    (&spec.provider, &new.id, new.shared_instance())
+        == (&binding.spec.provider, &old.id, old.shared_instance())
         && spans_namespaces(&binding.spec).is_none_or(|old| Some(old) == spans_namespaces(spec))
 }
 
@@ -153,7 +159,8 @@ impl Target {
             (Some(binding), _) => binding.known_status().for_successor(),
             (None, assignment) => {
                 let ingress = match self.pool {
-                    None => service.ingress(),
+                    None if self.standing.is_shown() => service.ingress(),
+                    None => &[],
                     Some(_) => self.pool_service.as_deref().map(pool_ingress).unwrap_or_default(),
                 };
                 // A lost binding may have had source ranges. Assume so, so that any leftover is cleaned up.
@@ -174,13 +181,21 @@ impl Write {
     pub async fn send(self, cluster: &Cluster, service: &Service) -> Result<(), Error> {
         match self {
             Self::Create(new) => {
-                // The old binding may be gone because its Service was deleted and the cache is behind.
-                if new.is_being_recovered() {
+                // If the cache is behind, the old binding may be gone because its Service is, and an edit that asks
+                // for a move may have been undone.
+                if new.is_being_recovered() || new.move_phase() == MovePhase::Arriving {
                     cluster.confirm_unchanged(service).await?;
                 }
                 create(cluster, &new).await
             }
-            Self::Update(new) => check_schema(&new, &cluster.replace(&new).await?),
+            Self::Update(new) => {
+                // A step of a move rests on what the Service asks for and shows, and may not be taken back.
+                let old = cluster.bindings.get(&ObjectKey::of(&new.metadata));
+                if old.is_none_or(|old| old.move_phase() != new.move_phase()) {
+                    cluster.confirm_unchanged(service).await?;
+                }
+                check_schema(&new, &cluster.replace(&new).await?)
+            }
             Self::Delete(old) => cluster.delete(&*old).await,
             Self::Remove(old) => cluster.set_finalizer(&*old, false).await.map(drop),
             Self::Replace(old, successor) => {

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use fairlead_api::{Hint, Phase, names};
+use fairlead_api::{Assignment, Hint, MovePhase, Phase, names};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::projection::{DesiredBinding, Projection, Surroundings};
+use crate::projection::{DesiredBinding, Projection, Standing, Surroundings};
 
 /// Finalizers and annotations change in one patch, so that during a take-over the Service never has two
 /// controllers, or none. `None`: nothing needs to change.
@@ -17,15 +17,18 @@ pub(super) fn patch(service: &Service, around: &Surroundings, projection: &Proje
         cluster_id: Some(around.cluster_id.clone()),
         selector: projection.bindings.iter().filter_map(|it| it.target.last_selector.clone()).next_back(),
         assignments: projection.bindings.iter().filter_map(DesiredBinding::hinted_assignment).collect(),
+        former: former(service, projection),
     };
     let is_ours = !hint.assignments.is_empty();
     let mut finalizers = service.finalizers().to_vec();
     let (mut annotations, mut labels) = (BTreeMap::new(), BTreeMap::new());
     // A restored Service keeps its old hint until it has a binding, so that the warning about that is not lost.
-    if is_ours || Hint::of_original(&service.metadata).is_none() {
-        annotations.insert(names::HINT, is_ours.then(|| json!(hint).to_string()));
+    let is_worth_keeping = is_ours || hint.former.is_some();
+    if is_worth_keeping || Hint::of_original(&service.metadata).is_none() {
+        annotations.insert(names::HINT, is_worth_keeping.then(|| json!(hint).to_string()));
     }
-    for binding in &projection.bindings {
+    // During a move, the binding that the status shows has the last word.
+    for binding in projection.bindings.iter().rev() {
         let Some(vendor) = binding.capabilities.map(|capabilities| &capabilities.predecessor) else {
             continue;
         };
@@ -44,7 +47,14 @@ pub(super) fn patch(service: &Service, around: &Surroundings, projection: &Proje
             labels.insert(key, labelled_id(binding, service.labels().get(key)));
         }
         if let Some(key) = vendor.id_annotation {
-            annotations.insert(key, noted_id(binding, service.annotations().get(key)));
+            let noted = service.annotations().get(key);
+            let note = if binding.target.standing == Standing::Alone {
+                noted_id(binding, noted)
+            } else {
+                // After the move, the old instance's ID would read as a request to go back to it.
+                noted.filter(|id| !around.was_made_for(service, id)).cloned()
+            };
+            annotations.insert(key, note);
         }
     }
     let has_finalizer = finalizers.iter().any(|finalizer| finalizer == names::FINALIZER);
@@ -61,6 +71,30 @@ pub(super) fn patch(service: &Service, around: &Surroundings, projection: &Proje
     )
 }
 
+/// The assignment of a binding that has ended, for as long as the Service has no other. Only after a move or
+/// a placement does it say more than the Service.
+fn former(service: &Service, projection: &Projection) -> Option<Assignment> {
+    let mut ended = projection
+        .bindings
+        .iter()
+        .filter(|it| it.is_finished() && it.target.moving.phase == MovePhase::Current);
+    let Some(binding) = ended.find_map(|it| it.target.binding.as_ref()) else {
+        let has_another =
+            projection.bindings.iter().any(|it| it.target.assignment.is_some() && !it.target.is_leaving);
+        return Hint::of(&service.metadata)?.former.filter(|_| !has_another);
+    };
+    let mut former = binding.assignment();
+    if binding.phase() != Some(Phase::Released) {
+        former.instance = fairlead_model::Placement::default();
+        former.auto_ports.clear();
+    }
+    let is_plain = former.move_number.is_none()
+        && former.moving.last_number.is_none()
+        && former.instance.ordinal.is_first()
+        && former.auto_ports.is_empty();
+    (!is_plain).then_some(former)
+}
+
 /// OpenKruiseGame, for one, finds out which ports of an instance are taken by listing the Services with this
 /// label. A Service in pools has several instances, and gets none.
 fn labelled_id(desired: &DesiredBinding, labelled: Option<&String>) -> Option<String> {
@@ -68,6 +102,9 @@ fn labelled_id(desired: &DesiredBinding, labelled: Option<&String>) -> Option<St
     let binding = desired.target.binding.as_ref().filter(|binding| binding.spec.pool.is_none());
     let Some(status) = binding.and_then(|binding| binding.own_status()) else { return labelled.cloned() };
     match (status.phase, &status.instance_id) {
+        (_, id) if !desired.target.standing.is_shown() => {
+            labelled.filter(|it| id.as_ref().is_none_or(|id| id.as_str() != *it)).cloned()
+        }
         (Some(Phase::Deleted), _) => None,
         (Some(Phase::Bound), Some(id)) if id.as_str().len() <= LONGEST_LABEL_VALUE => Some(id.to_string()),
         _ => labelled.cloned(),

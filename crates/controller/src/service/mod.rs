@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use fairlead_api::names;
 use fairlead_cloud_client::Driver;
 use fairlead_model::Problem;
-use futures::StreamExt;
+use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -21,7 +21,11 @@ use crate::{
     cluster::{Cluster, ObjectKey, ServiceView},
     conditions::{self, State},
     metrics::Metrics,
-    projection::{DesiredBinding, Projection, StatusDelay, Surroundings, changed_services, project},
+    placement::Placer,
+    projection::{
+        DesiredBinding, LOOK_FOR_ROOM, Projection, StatusDelay, Surroundings, changed_services,
+        is_the_same_ingress, project,
+    },
     runner::Runner,
 };
 
@@ -29,6 +33,7 @@ pub struct Controller {
     cluster: Arc<Cluster>,
     drivers: &'static [Driver],
     pub runner: Arc<Runner<Service>>,
+    placer: Arc<Placer>,
     status_delay: StatusDelay,
     /// The last advice Event for each Service. Advice has no condition to
     /// compare with, so this keeps the Event from repeating.
@@ -38,10 +43,13 @@ pub struct Controller {
 impl Controller {
     pub fn new(cluster: Arc<Cluster>, drivers: &'static [Driver], metrics: &Metrics) -> Arc<Self> {
         let runner = Runner::new(&cluster.services, metrics.queue("service"));
+        let placer = Placer::new(cluster.clone());
+        placer.note_freed_ports();
         Arc::new(Self {
             cluster,
             drivers,
             runner,
+            placer,
             status_delay: StatusDelay::default(),
             advice_given: Mutex::default(),
         })
@@ -49,8 +57,11 @@ impl Controller {
 
     /// Call it before the caches fill. The future never ends.
     pub fn watch(&self) -> impl Future<Output = ()> {
-        changed_services(&self.cluster).for_each(async |key| {
+        let woken =
+            self.cluster.bindings.changes().flat_map(|change| stream::iter(self.placer.woken_by(&change)));
+        stream::select(changed_services(&self.cluster), woken).for_each(async |key| {
             if self.cluster.services.get(&key).is_none() {
+                self.placer.forget(&key);
                 self.status_delay.left(&key, false);
                 self.advice_given.lock().remove(&key);
             }
@@ -64,7 +75,8 @@ impl Controller {
 
     async fn reconcile(self: Arc<Self>, service: Arc<Service>) -> Result<Option<Duration>, Error> {
         let key = ObjectKey::of(&service.metadata);
-        let around = Surroundings::of(&service, &self.cluster, self.drivers)?;
+        self.placer.forget(&key);
+        let around = Surroundings::of(&service, &self.cluster, self.drivers)?.with_placer(&self.placer);
         let projection = project(&service, &around);
         let status_delay =
             self.status_delay.left(&key, projection.bindings.iter().any(DesiredBinding::is_in_progress));
@@ -85,9 +97,15 @@ impl Controller {
             self.cluster.patch(service, patch).await?;
             self.announce_deletions(service, &projection).await;
         }
+        let rechecks = projection.bindings.iter().filter_map(|binding| binding.target.recheck);
+        let waits = [
+            status_delay.filter(|left| !left.is_zero()),
+            self.placer.is_waiting(&key).then_some(LOOK_FOR_ROOM),
+        ];
+        let next_pass = rechecks.chain(waits.into_iter().flatten()).min();
         self.advise(key, service, projection.advice).await;
         results.into_iter().collect::<Result<(), _>>()?;
-        Ok(status_delay.filter(|left| !left.is_zero()))
+        Ok(next_pass)
     }
 
     /// Returns the Service if it was changed.
@@ -102,6 +120,13 @@ impl Controller {
         let is_pooled = projection.bindings.iter().any(|binding| binding.target.pool.is_some());
         if !service.is_live() || (is_pooled && !pool_services::are_ours(service, around)) {
             status.ingress = None;
+        }
+        // A new leader's cache may still have a move's earlier phases, and an address that is about to go.
+        if let [shown, _, ..] = &projection.bindings[..]
+            && let Some(binding) = shown.target.binding.as_deref().filter(|_| !is_pooled)
+            && status.ingress.as_ref().is_some_and(|new| !is_the_same_ingress(new, service.ingress()))
+        {
+            self.cluster.confirm_unchanged(binding).await?;
         }
         let (patched, news) =
             status.send(&self.cluster, service, service.conditions(), service.ingress()).await?;

@@ -87,10 +87,21 @@ fn request() -> Vec<Variable> {
         ("named", annotation(names::PROVIDER)),
         ("pooled", format!(r#"{} != """#, annotation(yurt::POOL_SELECTOR))),
         ("byPool", format!("variables.lbClass == {}", text(names::POOLS_CLASS))),
+        ("mayMove", format!(r#"{} != "" && !variables.pooled"#, annotation(names::MOVE))),
+        // The provider that the Service is moving to, or has moved to, outranks its class.
+        (
+            "movedTo",
+            format!(
+                "variables.lbClass.startsWith({}) && !variables.byPool && variables.named != \"\"\n\
+                 && (variables.mayMove || {}.contains({} + variables.named + {}))",
+                text(names::CLASS_PREFIX), annotation(names::HINT), text(r#""provider":""#), text("\""),
+            ),
+        ),
         (
             "chosen",
             format!(
-                "variables.lbClass == {} + params.metadata.name\n\
+                "variables.movedTo ? variables.named == params.metadata.name :\n\
+                 variables.lbClass == {} + params.metadata.name\n\
                  || variables.lbClass in params.spec.?classes.orValue([]) && variables.named in [\"\", string(params.metadata.name)]\n\
                  || variables.lbClass == \"\" && variables.named == params.metadata.name",
                 text(names::CLASS_PREFIX)

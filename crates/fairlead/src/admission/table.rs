@@ -106,7 +106,7 @@ impl TableRules {
         format!("{}.filter(e, !(\n  {valid}\n))", self.variable("judged"))
     }
 
-    /// The valid edits that give an immutable option another value.
+    /// The valid edits that give an immutable option another value. With a move, they are for the new instance.
     fn frozen(&self) -> String {
         let is_ours = |row: &Row| self.written_by_us == Some(self.table.key(row.name).as_str());
         let immutable = self.options().filter(|row| row.mutability == Mutability::Immutable && !is_ours(row));
@@ -118,7 +118,7 @@ impl TableRules {
             (row, format!("{is_single}{was_valid} && !({same})"))
         });
         format!(
-            "!variables.wasReady ? [] : {}.filter(e, e.key in variables.before && !(e in {})\n\
+            "!variables.wasReady || variables.mayMove ? [] : {}.filter(e, e.key in variables.before && !(e in {})\n\
              && [string(variables.before[e.key]).trim()].all(old,\n  {}\n))",
             self.variable("judged"),
             self.variable("invalid"),
@@ -138,7 +138,7 @@ impl TableRules {
 {edits}.filter(e, e.key.contains({infix}) && e.name in {allowed} && !(e.name in {of_listeners}))
   .map(e, e.key + ": only listener options can be set for one port") +
 {invalid}.map(e, e.key + ": the value is not allowed; allowed: " + {allowed}[e.name]) +
-{frozen}.map(e, e.key + ": is fixed at creation; for another value, create a new Service")"#
+{frozen}.map(e, e.key + ": is fixed at creation; fairlead.dev/move lets a Service move to another instance")"#
         )
     }
 }

@@ -23,6 +23,14 @@ pub fn check(manifest: &Manifest<LoadBalancerProvider>) -> Result<Vec<Finding>, 
         let path: Vec<_> = ["spec"].into_iter().chain(flaw.field.split('.')).collect();
         findings.push(source.field_error(&path, flaw.message));
     }
+    for (index, group) in spec.share_groups.iter().enumerate() {
+        let index = index.to_string();
+        let error = |field, message| source.field_error(&["spec", "shareGroups", &index, field], message);
+        findings.extend(group.port_range().err().map(|flaw| error("autoPorts", flaw)));
+        findings.extend(
+            (group.most_instances() == 0).then(|| error("maxInstances", "must be at least 1".into())),
+        );
+    }
     let in_policy =
         capabilities_named(&spec.kind).into_iter().flat_map(|capabilities| policy_flaws(capabilities, spec));
     findings.extend(in_policy.map(|flaw| match &flaw.key {

@@ -1,6 +1,6 @@
 //! A Service as the operator would read it, less what only a cluster knows.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 use fairlead_api::{
     LoadBalancerProvider, ProviderSpec,
@@ -9,7 +9,7 @@ use fairlead_api::{
 use fairlead_controller::{Choice, ServiceView, choose, choose_for_new, policy_flaws, service_facts};
 use fairlead_model::{
     Capabilities, Complaint, Options, Placement, Policy, Selector, Spec, creation_defaults,
-    options::{PORT_KEY_INFIX, PORTABLE, Role, pairs},
+    options::{PORT_KEY_INFIX, PORTABLE, Role, Row, pairs},
     read,
 };
 use k8s_openapi::api::core::v1::Service;
@@ -120,7 +120,8 @@ impl Case<'_> {
         fields.into_iter().chain(in_ports).flatten().collect()
     }
 
-    /// Those whose annotations the Service has. Of two with one prefix, the pool selector picks one.
+    /// Those whose annotations the Service has. Of several with one prefix, the pool selector picks one, then
+    /// the number of the Service's keys that have an effect there, and then their order.
     fn carried_capabilities(&self) -> Vec<&'static Capabilities> {
         let carries = |capabilities: &&Capabilities| {
             let is_its = |key: &String| {
@@ -133,14 +134,19 @@ impl Case<'_> {
         };
         let fits =
             |capabilities: &Capabilities| capabilities.needs_pool == self.service.pool_selector().is_some();
-        let carried = all_capabilities().filter(carries);
-        let is_outdone = |capabilities: &Capabilities| {
-            !fits(capabilities)
-                && carried
-                    .clone()
-                    .any(|other| fits(other) && other.table.shares_keys_with(&capabilities.table))
+        let rank = |capabilities: &Capabilities| {
+            let has_effect = |key: &&String| capabilities.table.rows_for(key).any(Row::has_effect);
+            Reverse((fits(capabilities), self.service.annotations().keys().filter(has_effect).count()))
         };
-        carried.clone().filter(|capabilities| !is_outdone(capabilities)).collect()
+        let mut ranked: Vec<_> = all_capabilities().filter(carries).collect();
+        ranked.sort_by_cached_key(|capabilities| rank(capabilities));
+        let mut chosen = Vec::<&'static Capabilities>::new();
+        for capabilities in ranked {
+            if !chosen.iter().any(|better| better.table.shares_keys_with(&capabilities.table)) {
+                chosen.push(capabilities);
+            }
+        }
+        chosen
     }
 
     fn selector_flaw(&self, all_capabilities: &[&Capabilities]) -> Option<Finding> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fairlead_api::LoadBalancerProvider;
+use fairlead_api::{LoadBalancerProvider, ShareGroup};
 use fairlead_model::{Capabilities, Exposure, Port, Spec, Transport, grant_advice};
 use kube::ResourceExt;
 
@@ -39,6 +39,7 @@ pub fn check(sharers: &[Sharer<'_>]) -> Vec<Finding> {
     let (mut findings, mut instances) = (Vec::new(), BTreeMap::<_, Taken<'_>>::new());
     for sharer in sharers {
         findings.extend(sharer.missing_grant());
+        findings.extend(sharer.missing_auto_ports());
         if let Some(instance) = sharer.instance() {
             findings.extend(sharer.conflict(instances.entry(instance).or_default()));
         }
@@ -79,6 +80,12 @@ impl<'a> Sharer<'a> {
                 return Some(if self.spec.instance.id.is_some() { finding.into_warning() } else { finding });
             }
         }
+        // A Service whose port is taken on one instance of such a group goes to the next.
+        if self.spec.publish.auto_ports
+            || self.placing_group().is_some_and(|group| group.most_instances() > 1)
+        {
+            return None;
+        }
         for listener in self.spec.listeners.iter().filter(|it| self.capabilities.manages(&self.spec, it)) {
             let mut port = listener.key();
             if self.capabilities.ports_clash_by_number {
@@ -95,6 +102,25 @@ impl<'a> Sharer<'a> {
             }
         }
         None
+    }
+
+    fn placing_group(&self) -> Option<&ShareGroup> {
+        let group = self.provider?.spec.placing_group(self.spec.instance.share_group.as_ref()?);
+        group.filter(|_| self.pools.is_none())
+    }
+
+    fn missing_auto_ports(&self) -> Option<Finding> {
+        let (provider, group) = (self.provider?.name_any(), self.spec.instance.share_group.as_ref()?);
+        let message = match self.pools {
+            _ if !self.spec.publish.auto_ports
+                || self.placing_group().is_some_and(|it| it.auto_ports.is_some()) =>
+            {
+                return None;
+            }
+            Some(_) => "a Service in node pools cannot have automatic ports".to_owned(),
+            None => format!("provider {provider} declares no autoPorts for share group {group}"),
+        };
+        Some(self.source.error(&["metadata"], "fairlead.dev/ports", message))
     }
 
     /// A namespace's labels are not known offline, so any grant of the instance will do.

@@ -59,6 +59,7 @@ fn binding(binding: &BindingReport) -> Vec<String> {
     let details = [
         binding.provider.as_ref().map(|provider| format!("provider {provider}")),
         binding.instance.as_ref().map(|instance| format!("instance {instance}")),
+        binding.move_status.as_ref().map(|status| format!("move: {status}")),
         binding.takes_over.then(|| "take-over".to_owned()),
         (binding.goal == Some(Goal::Leave)).then(|| "teardown".to_owned()),
         (binding.goal == Some(Goal::Release)).then(|| "release".to_owned()),

@@ -165,7 +165,12 @@ fn the_type_comes_from_the_provider_the_class_the_flag_or_the_keys() {
     assert_eq!(findings(&[], &[ours]), ["warning 80.port.fairlead.dev/scheduler"]);
     let bad = json!({format!("{SLB}scheduler"): "fastest"});
     assert_eq!(findings(&[], &[service(None, &bad)]), ["error scheduler"]);
-    assert_eq!(findings(&[], &[service(Some("alibabacloud.com/nlb"), &bad)]), [""; 0]);
+    assert_eq!(findings(&[], &[service(Some("alibabacloud.com/nlb"), &bad)]), ["error scheduler"]);
+    assert_eq!(findings(&[], &[service(Some("example.com/other"), &bad)]), [""; 0]);
+    // With no class, Alibaba's keys are SLB's, unless only NLB knows one of them.
+    let of_slb = json!({format!("{SLB}protocol-port"): "http:80"});
+    let of_nlb = json!({format!("{SLB}cross-zone-enabled"): "off"});
+    assert_eq!(findings(&[], &[service(None, &of_slb), service(None, &of_nlb)]), [""; 0]);
 }
 
 #[test]
@@ -314,6 +319,28 @@ fn conflicts_between_services_and_missing_grants_are_found() {
         (vec![granting("lb-1"), reuser], &[]),
     ] {
         assert_eq!(findings(&[], &objects), expected);
+    }
+}
+
+#[test]
+fn a_share_group_that_grows_has_no_port_conflicts_and_needs_a_good_range() {
+    let members = |ports: &str| {
+        ["a", "b"].map(|name| {
+            let annotations = json!({"fairlead.dev/share-group": "g", "fairlead.dev/ports": ports});
+            let mut service = service(Some("fairlead.dev/p"), &annotations);
+            service["metadata"]["name"] = name.into();
+            service
+        })
+    };
+    for (group, ports, expected) in [
+        (json!({"name": "g", "maxInstances": 2}), "fixed", &[][..]),
+        (json!({"name": "g", "autoPorts": "20000-29999"}), "auto", &[]),
+        (json!({"name": "g", "autoPorts": "20000-29999"}), "fixed", &["error port 80/TCP"]),
+        (json!({"name": "g", "maxInstances": 2}), "auto", &["error fairlead.dev/ports"; 2]),
+        (json!({"name": "g", "autoPorts": "2-1"}), "auto", &["error spec.shareGroups.0.autoPorts"]),
+    ] {
+        let objects = [&[provider(&json!({"shareGroups": [group]}))][..], &members(ports)].concat();
+        assert_eq!(findings(&[], &objects), expected, "{group}");
     }
 }
 

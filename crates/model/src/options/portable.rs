@@ -11,10 +11,15 @@ const INSTANCE_IDS: Kind = Kind::text(
     "an instance ID, or <pool>=<ID>,...",
 );
 
+const DURATION: Kind = Kind::text(
+    "([0-9]{1,3}h)([0-9]{1,4}m)?([0-9]{1,5}s)?|([0-9]{1,4}m)([0-9]{1,5}s)?|[0-9]{1,5}s",
+    "a time of under 1000 hours, such as 90s, 10m or 1h30m",
+);
+
 pub const PORTABLE: Table = Table {
     prefixes: &["fairlead.dev/"],
     rows: &[
-        Row::core("provider", Role::Provider, Kind::NAME, "The provider for a Service that has no class.")
+        Row::core("provider", Role::Provider, Kind::NAME, "The provider for a Service that has no class. With fairlead.dev/move, it outranks a class of Fairlead's.")
             .immutable(),
         Row::core(
             "exposure",
@@ -42,9 +47,23 @@ pub const PORTABLE: Table = Table {
             "share-group",
             Role::ShareGroup,
             Kind::NAME,
-            "Services with the same group share one instance, made for the first and deleted after the last.",
+            "Services with the same group share an instance, made for the first and deleted after the last.",
         )
         .immutable(),
+        Row::core(
+            "ports",
+            Role::Ports,
+            Kind::Choice(&["auto", "fixed"]),
+            "With auto, in a share group that has autoPorts, Fairlead picks each listener's port. The status shows it.",
+        )
+        .default("fixed")
+        .immutable(),
+        Row::core(
+            "move",
+            Role::Move,
+            DURATION,
+            "Lets an edit to the provider, share group, instance ID or exposure move the Service to another instance. The old address serves for this long after the new one is shown.",
+        ),
         Row::core(
             "deletion-policy",
             Role::DeletionPolicy,
@@ -56,7 +75,7 @@ pub const PORTABLE: Table = Table {
             "ip-mode",
             Role::IpMode,
             Kind::Choice(&["VIP", "Proxy"]),
-            "The ipMode in the Service's status. Unset: Proxy if a listener is L7 or adds PROXY protocol.",
+            "The ipMode in the Service's status. Unset: Proxy if a listener is L7, adds PROXY protocol or has an automatic port.",
         ),
         Row::core(
             "paused",

@@ -91,6 +91,10 @@ pub enum Role {
     UserManaged,
     /// A name.
     ShareGroup,
+    /// `auto`, `fixed`.
+    Ports,
+    /// A duration, such as `1h30m`.
+    Move,
     /// `delete`, `retain`.
     DeletionPolicy,
     /// `VIP`, `Proxy`.

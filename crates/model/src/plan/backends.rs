@@ -3,7 +3,7 @@
 use super::Planner;
 use crate::{
     Backend, BackendGroup, BackendMode, Backends, Binding, Change, GroupId, ListenerSpec, Ownership, Port,
-    Quota, Reason, Registration, ServerKind, WantedBackends, some_of,
+    Reason, Registration, ServerKind, WantedBackends, some_of,
 };
 
 impl Planner<'_> {
@@ -151,8 +151,7 @@ impl Planner<'_> {
             .collect();
         let is_full = self.room() == 0 || self.rest_of_share(binding, listener) == 0;
         let problem = if is_full && !self.missing(binding, group, wanted).is_empty() {
-            let stated = || self.capabilities.over_quota(Quota::BackendsPerInstance, "the provider's limits");
-            self.known_failures.capacity.as_ref().map_or_else(stated, |(_, problem)| problem.clone())
+            self.full_backend_quota()
         } else if let Some((_, first)) = refused.first() {
             let backends = some_of(refused.iter().map(|(backend, _)| backend));
             first.reason.because(format!("cannot register {backends}: {}", first.message))

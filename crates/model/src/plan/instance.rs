@@ -224,8 +224,14 @@ impl Planner<'_> {
         } else {
             ""
         };
-        let message =
-            format!("{key}: {wanted:?}{asker} is ignored, since it is fixed at creation and is {actual:?}");
+        let way_out = if key == EXPOSURE && binding.owner.pool.is_none() {
+            "; with fairlead.dev/move, a Service can move to another instance"
+        } else {
+            ""
+        };
+        let message = format!(
+            "{key}: {wanted:?}{asker} is ignored, since it is fixed at creation and is {actual:?}{way_out}"
+        );
         self.report(binding, Reason::ImmutableOption.because(message));
     }
 
@@ -237,7 +243,11 @@ impl Planner<'_> {
         let wanted = |key: &String| {
             provider_tags.contains_key(key) || serving.iter().any(|other| other.spec.tags.contains_key(key))
         };
-        let dropped = binding.undo.tags.iter().filter(|key| actual.contains_key(*key) && !wanted(key));
+        // A member that is leaving may be the only one that knows of a tag to remove.
+        let sharers = self.desired.bindings.iter().filter(|other| other.instance_tag == binding.instance_tag);
+        let dropped = sharers
+            .flat_map(|other| &other.undo.tags)
+            .filter(|key| actual.contains_key(*key) && !wanted(key));
         let mut remove: BTreeSet<_> = dropped.cloned().collect();
         let fixed =
             self.capabilities.table.playing(Role::Tags).filter(|row| row.mutability == Mutability::Immutable);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     Backend, Capabilities, Change, CloudError, Fault, GroupId, Listener, NewBackendGroup, Observed, OwnerTag,
-    Port, Problem, Quota, Reason, Step,
+    Port, Problem, Quota, Quotas, Reason, Step,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -61,6 +61,11 @@ impl KnownFailures {
         *self = Self { replacements, was_out_of_listeners: self.is_out_of_listeners(), ..Self::default() };
     }
 
+    /// An earlier process was refused at a quota. If that was of listeners, this one tries again as that would have.
+    pub fn resume_at_a_quota(&mut self) {
+        self.was_out_of_listeners = true;
+    }
+
     /// The owner's Service was edited, so its successors may be tried again.
     pub fn note_edit(&mut self, owner: OwnerTag) {
         for (_, replacement) in self.replacements.iter_mut().filter(|((owner_tag, _), _)| *owner_tag == owner)
@@ -98,6 +103,16 @@ impl KnownFailures {
         let replacement =
             self.replacements.get(&(owner, successor.key())).filter(|it| it.is_by(successor))?;
         replacement.refusal.as_ref().map(|(_, problem)| problem)
+    }
+
+    /// The quotas at which the cloud has refused a listener or a backend.
+    pub fn shown_quotas(&self) -> Quotas {
+        let most = |capacity: &Option<(usize, Problem)>| capacity.as_ref().map(|(most, _)| *most);
+        Quotas {
+            listeners: most(&self.listener_capacity),
+            backends: most(&self.capacity),
+            ..Quotas::default()
+        }
     }
 
     pub fn is_out_of_listeners(&self) -> bool {

@@ -128,7 +128,8 @@ impl<'a> Planner<'a> {
         for binding in serving.iter().chain(&kept) {
             self.close_removed_ports(binding);
         }
-        let allotted = self.allot_ports(&serving);
+        let mut allotted = self.allot_ports(&serving);
+        self.turn_away_what_does_not_fit(&serving, &mut allotted);
         self.divide_quota(&kept, &serving, &allotted);
         for binding in kept {
             self.maintain(binding, &serving);
@@ -139,6 +140,9 @@ impl<'a> Planner<'a> {
             } else {
                 self.admitted.remove(&binding.owner.owner_tag);
             }
+        }
+        for binding in staying {
+            self.drop_groups_of_a_refused_newcomer(binding);
         }
     }
 
@@ -261,12 +265,15 @@ impl<'a> Planner<'a> {
 
     fn owns_anything(&self, binding: &Binding) -> bool {
         let (instance, owner_tag) = (self.instance(), binding.owner.owner_tag);
+        // A regional group that no listener uses yet is not on the instance, and gives no place in its share group.
+        let is_a_newcomer = binding.spec.instance.share_group.is_some() && !binding.history.has_an_address();
+        let mut groups = instance
+            .groups
+            .iter()
+            .filter(|group| !is_a_newcomer || group.regional.is_none() || instance.uses(&group.id));
         instance.ownership.is(owner_tag)
             || instance.listeners.iter().any(|listener| listener.ownership.is(owner_tag))
-            || instance
-                .groups
-                .iter()
-                .any(|group| group.ownership.is(owner_tag) || group.has_backends_of(owner_tag))
+            || groups.any(|group| group.ownership.is(owner_tag) || group.has_backends_of(owner_tag))
     }
 
     /// Whether the provider's policy lets the binding have something new.

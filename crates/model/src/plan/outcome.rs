@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use super::Planner;
-use crate::{Binding, GroupId, InstanceId, InstanceState, Port, Problem, PublishedAddresses, Zones};
+use crate::{
+    Binding, Exposure, GroupId, InstanceId, InstanceState, Port, Problem, PublishedAddresses, Zones,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
@@ -22,6 +24,7 @@ pub struct Outcome {
     /// Those of the instance, where it has them.
     pub hostname: Option<String>,
     pub zones: Zones,
+    pub exposure: Option<Exposure>,
     pub groups: BTreeMap<Port, GroupId>,
     /// With `registered`, the backend counts of the port that lacks the most.
     pub wanted: usize,
@@ -59,6 +62,7 @@ impl Planner<'_> {
             },
             hostname: self.instance().hostname.clone(),
             zones: self.instance().zones.clone(),
+            exposure: on_it.then(|| self.cloud.exposure(self.capabilities.separate_address)),
             found: self.cloud.instance.as_ref().map(|instance| instance.id.clone()),
             vendor_cluster: self.instance().vendor_cluster.clone(),
             groups,

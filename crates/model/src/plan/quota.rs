@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Planner;
-use crate::{Backend, BackendGroup, Binding, ListenerSpec, Port};
+use crate::{Backend, BackendGroup, Binding, ListenerSpec, Port, Problem, Quota};
 
 /// One backend group's part of the quota.
 pub(super) struct Share<'a> {
@@ -23,6 +23,43 @@ impl<'a> Planner<'a> {
     /// How many more backends the instance takes.
     pub(super) fn room(&self) -> usize {
         self.capacity().map_or(usize::MAX, |most| most.saturating_sub(self.instance().backend_count()))
+    }
+
+    pub(super) fn full_backend_quota(&self) -> Problem {
+        let stated = || self.capabilities.over_quota(Quota::BackendsPerInstance, "the provider's limits");
+        self.known_failures.capacity.as_ref().map_or_else(stated, |(_, problem)| problem.clone())
+    }
+
+    /// Takes their ports from the newcomers that [must fit](Binding::must_fit) and do not. One that would be
+    /// alone is let in, since no other instance would have more room for it.
+    pub(super) fn turn_away_what_does_not_fit(
+        &mut self,
+        serving: &[&Binding],
+        allotted: &mut [Option<BTreeSet<Port>>],
+    ) {
+        let Some(capacity) = self.capacity() else { return };
+        let members =
+            self.desired.bindings.iter().filter(|binding| binding.goal.stays() && !binding.must_fit);
+        let mut needed: usize = members.map(|binding| self.whole_demand(binding)).sum();
+        for (binding, ports) in serving.iter().zip(allotted) {
+            if !binding.must_fit || ports.is_none() {
+                continue;
+            }
+            let demand = self.whole_demand(binding);
+            if needed == 0 || needed + demand <= capacity {
+                needed += demand;
+            } else {
+                *ports = None;
+                self.report(binding, self.full_backend_quota());
+            }
+        }
+    }
+
+    fn whole_demand(&self, binding: &Binding) -> usize {
+        let mut seen = BTreeSet::new();
+        let groups =
+            binding.spec.listeners.iter().filter(|listener| seen.insert(self.group_key(binding, listener)));
+        groups.map(|listener| self.demand(binding, listener)).sum()
     }
 
     /// `allotted` has the ports of each of `serving`.

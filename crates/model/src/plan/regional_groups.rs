@@ -52,6 +52,22 @@ impl Planner<'_> {
         }
     }
 
+    /// It may have made them before another Service took the port, or set terms that it does not meet.
+    pub(super) fn drop_groups_of_a_refused_newcomer(&mut self, binding: &Binding) {
+        let owner_tag = binding.owner.owner_tag;
+        if self.admitted.contains(&owner_tag) || self.owns_anything(binding) {
+            return;
+        }
+        let own = self
+            .instance()
+            .groups
+            .iter()
+            .filter(|group| group.ownership.is(owner_tag) && !group.is_used_elsewhere());
+        for id in own.map(|group| group.id.clone()).collect::<Vec<_>>() {
+            self.take(binding, Change::DeleteGroup(id));
+        }
+    }
+
     /// For a binding that leaves or is released, and whose instance is gone.
     pub(super) fn drop_loose_groups(&mut self, binding: &Binding) {
         for group in self.cloud.loose_groups.clone() {

@@ -26,6 +26,7 @@ fn binding(capabilities: &Capabilities, name: &str, service: &ServiceFacts, node
         access: Access::Basic,
         named: None,
         history: History::default(),
+        must_fit: false,
         undo: crate::Undo::default(),
     }
 }

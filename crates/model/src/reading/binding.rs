@@ -36,9 +36,10 @@ pub fn read_spec(capabilities: &Capabilities, spec: &Spec, policy: Policy<'_>) -
 }
 
 impl Policy<'_> {
-    /// The provider's `enforce`, less the keys that choose an instance.
+    /// The provider's `enforce`, less the keys that choose an instance, or ports on it.
     pub fn enforce_on_any_instance(&self, capabilities: &Capabilities) -> Annotations {
-        let chooses = |row: &Row| matches!(row.role(), Some(Role::InstanceId | Role::ShareGroup));
+        let chooses =
+            |row: &Row| matches!(row.role(), Some(Role::InstanceId | Role::ShareGroup | Role::Ports));
         let mut enforce = self.enforce.clone();
         enforce.retain(|key, _| !capabilities.table.rows_for(key).chain(PORTABLE.rows_for(key)).any(chooses));
         enforce
@@ -191,6 +192,7 @@ fn roles(capabilities: &Capabilities, spec: &Spec) -> Vec<(Role, &'static str, O
         (Role::PublishedAddresses, "publish.addresses", word(publish.addresses == PublishedAddresses::Bound, "bound")),
         (Role::Hostname, "publish.hostname", publish.hostname.clone()),
         (Role::IpMode, "publish.ipMode", word(publish.ip_mode == IpMode::Proxy, "Proxy")),
+        (Role::Ports, "publish.autoPorts", word(publish.auto_ports, "auto")),
         (Role::DeletionPolicy, "deletionPolicy", word(spec.deletion_policy == DeletionPolicy::Retain, "retain")),
         (Role::Paused, "paused", word(spec.paused, "true")),
         (Role::TakeOver, "takeOver", word(spec.take_over, "true")),

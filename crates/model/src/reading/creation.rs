@@ -17,10 +17,14 @@ pub fn creation_defaults(
     let mut fixed = defaults.clone();
     fixed.retain(|key, _| is_fixed(table, key));
     if service.iter().any(|(key, value)| is_foreign_wish_for_privacy(table, other_vendors, key, value)) {
-        fixed.retain(|key, _| !table.rows_for(key).any(|row| row.role() == Some(Role::Exposure)));
-        fixed.insert(PORTABLE.key("exposure"), "private".into());
+        default_to_private(table, &mut fixed);
     }
     fixed
+}
+
+pub fn default_to_private(table: &Table, defaults: &mut Annotations) {
+    defaults.retain(|key, _| !table.rows_for(key).any(|row| row.role() == Some(Role::Exposure)));
+    defaults.insert(PORTABLE.key("exposure"), "private".into());
 }
 
 pub(super) fn is_fixed(table: &Table, key: &str) -> bool {

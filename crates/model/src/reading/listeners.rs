@@ -64,10 +64,7 @@ impl Reader<'_> {
     fn port_ranges(&mut self) {
         let key = self.settings.key(Role::PortRanges);
         for (numbers, port) in pairs(self.settings.value(Role::PortRanges).unwrap_or_default(), ':') {
-            let range = numbers.split_once('-').and_then(|(first, last)| {
-                Some(PortRange { first: first.parse().ok()?, last: last.parse().ok()? })
-            });
-            let outcome = match range.filter(|range| 0 < range.first && range.first < range.last) {
+            let outcome = match PortRange::parse(numbers).filter(|range| range.first < range.last) {
                 Some(range) => self.give_range(range, port),
                 None => Err("is no range; allowed: two ports from 1 to 65535, the lower first".to_owned()),
             };

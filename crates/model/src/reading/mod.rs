@@ -12,7 +12,7 @@ mod tests;
 use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 pub use binding::read_spec;
-pub use creation::creation_defaults;
+pub use creation::{creation_defaults, default_to_private};
 use ipnet::IpNet;
 pub use rules::Rules;
 use settings::Settings;
@@ -189,6 +189,7 @@ impl Reader<'_> {
         self.source_ranges();
         self.other_fields();
         self.ip_mode();
+        self.auto_ports();
         self.foreign_keys(policy);
         (self.capabilities.rules)(&mut Rules::new(
             &self.capabilities.table,
@@ -237,7 +238,7 @@ impl Reader<'_> {
                     _ => PublishedAddresses::Main,
                 },
                 hostname: settings.value(Role::Hostname).map(str::to_owned),
-                ip_mode: IpMode::Vip,
+                ..Publish::default()
             },
             deletion_policy: if retains { DeletionPolicy::Retain } else { DeletionPolicy::Delete },
             paused: is(Role::Paused, "true") || settings.is_unreadable(Role::Paused),
@@ -289,6 +290,7 @@ impl Reader<'_> {
             id: id.or(inherited).map(Into::into),
             share_group: share_group.map(str::to_owned),
             inherited: inherited.is_some(),
+            ..Placement::default()
         };
     }
 
@@ -423,6 +425,30 @@ impl Reader<'_> {
                 .any(|l| !Protocol::L4.contains(&l.protocol) || self.capabilities.traits(l).proxy_protocol),
         };
         spec.publish.ip_mode = if proxies { IpMode::Proxy } else { IpMode::Vip };
+    }
+
+    fn auto_ports(&mut self) {
+        let (key, spec) = (self.settings.key(Role::Ports), &mut self.reading.spec);
+        if self.settings.value(Role::Ports) != Some("auto") {
+            return;
+        }
+        let flaw = if spec.instance.share_group.is_none() {
+            // In a provider's `defaults` or `enforce`, the key is meant for the members of share groups.
+            self.service.annotations.contains_key(&key).then_some("needs a share group that has autoPorts")
+        } else if spec.listeners.iter().any(|listener| listener.port_range.is_some()) {
+            Some("cannot be combined with port ranges")
+        } else if self.settings.value(Role::IpMode) == Some("VIP") {
+            Some(
+                "needs the ipMode Proxy: with VIP, nodes would take the Service's own port on the shared address",
+            )
+        } else {
+            spec.publish.auto_ports = true;
+            spec.publish.ip_mode = IpMode::Proxy;
+            None
+        };
+        if let Some(flaw) = flaw {
+            self.reading.refuse(Reason::InvalidAnnotation, &key, format!("\"auto\" {flaw}"));
+        }
     }
 
     fn unsupported(&mut self, key: &str, what: &str) {

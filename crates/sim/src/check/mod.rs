@@ -9,6 +9,7 @@ mod backends;
 mod claims;
 mod marks;
 mod persons;
+pub mod places;
 mod rest;
 mod serving;
 mod status;
@@ -48,7 +49,7 @@ pub struct Violation {
     pub evidence: String,
 }
 
-type Verdict = Result<(), Violation>;
+pub(crate) type Verdict = Result<(), Violation>;
 
 macro_rules! require {
     ($holds:expr, $guarantee:ident, $($evidence:tt)+) => {
@@ -66,9 +67,6 @@ macro_rules! violated {
     };
 }
 pub(crate) use violated;
-
-/// The clouds document ten calls a second for the writes of a backend change.
-const TURN_IN_A_BUDGET: Duration = Duration::from_millis(100);
 
 /// Under this name, a listener's attributes have its protocol.
 const PROTOCOL: &str = "protocol";
@@ -145,7 +143,7 @@ impl Checker {
             site,
             switches: settings.switches.clone(),
             backend_quota: settings.quota_overrides.get(&Quota::BackendsPerInstance).copied().flatten(),
-            one_write: settings.latency + settings.busy + TURN_IN_A_BUDGET,
+            one_write: settings.latency + settings.busy + site.backend_write_gap,
             foreign: cloud.clone(),
             cloud,
             window,

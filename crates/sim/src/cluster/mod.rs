@@ -17,6 +17,7 @@ pub use kinds::{Key, Kind};
 use parking_lot::Mutex;
 pub(crate) use rest::{Listed, Reply};
 use serde_json::{Value, json};
+pub(crate) use store::EPOCH;
 pub use store::{Answer, Object, Refusal, Revision};
 use store::{Part, Store};
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{Key, Kind, services::NodePorts, watch::Watches};
 use crate::Json;
 
-const EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
+pub(crate) const EPOCH: Timestamp = Timestamp::constant(1_767_225_600, 0);
 
 pub type Object = Arc<Value>;
 

@@ -21,6 +21,8 @@ pub const FORGER: Name = "hostile/web";
 pub enum Act {
     Create(Name, Spec),
     Edit(Name, Edit),
+    /// Creates or edits a Service, in a history that has a [`Growth`].
+    Place(Name, Wish),
     /// `kubectl replace`, which drops the finalizer and the hint.
     Replace(Name),
     /// The Service is released, and takes its instance over again at the next rest.
@@ -74,6 +76,39 @@ pub enum Act {
     Rest,
     /// After a rest: the operator is started anew, and must find nothing to write.
     Recheck,
+}
+
+/// The share group of a history in which Services are placed and moved. The cloud's quotas are in its settings.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Growth {
+    pub max_instances: u16,
+    /// How many there are.
+    pub auto_ports: u16,
+    /// The provider states the quotas. Otherwise the cloud must show them.
+    pub states_quotas: bool,
+}
+
+/// A Service that may move. All of them ask for the same ports.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a choice of its own")]
+pub struct Wish {
+    pub home: Home,
+    pub auto_ports: bool,
+    pub second_port: bool,
+    pub local: bool,
+    pub source_ranges: bool,
+    pub drain_seconds: u16,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Home {
+    #[default]
+    Own,
+    Private,
+    ShareGroup,
+    Existing,
+    SecondProvider,
 }
 
 /// What a user can vary about a Service.

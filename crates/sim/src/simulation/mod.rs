@@ -1,21 +1,25 @@
 //! Histories of changes and faults, played against the real operator while the checker watches.
 
 mod act;
+mod faults;
 mod generate;
 mod manifests;
+mod places;
 mod stage;
 mod users;
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 pub use act::{
-    Act, Edit, Forgery, NodeState, PERSONS, Placement, Port, ProviderEdit, Spec, Tampering, WatchFault,
+    Act, Edit, Forgery, Growth, Home, NodeState, PERSONS, Placement, Port, ProviderEdit, Spec, Tampering,
+    WatchFault, Wish,
 };
 use fairlead_cloud_client::Driver;
 use fairlead_emulator::{Cloud, Settings, Snapshot};
 use stage::Stage;
+use tokio::time::Instant;
 
-use crate::Violation;
+use crate::{Setup, Violation, World};
 
 /// As JSON it is a story, which keeps its meaning when the generator changes.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -32,6 +36,9 @@ pub struct Scenario {
     /// Two replicas run, and elect a leader.
     #[serde(default)]
     pub has_standby: bool,
+    /// Set in a history of placements and moves, which has a checker of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub growth: Option<Growth>,
     /// A rest and a recheck follow the last.
     pub acts: Vec<Act>,
 }
@@ -90,6 +97,7 @@ impl Scenario {
             settings: Settings::default(),
             users_port: Some(6443),
             has_standby: false,
+            growth: None,
             acts,
         }
     }
@@ -128,23 +136,49 @@ impl Scenario {
         fastrand::seed(self.seed);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         runtime.expect("a runtime without I/O needs nothing of the system").block_on(async {
-            let mut stage = Stage::set(self, drivers).await;
-            for act in self.acts.iter().chain(&[Act::Rest, Act::Recheck]) {
-                stage.play(act).await;
-                if let Some((at, violation)) = stage.checker.first_violation() {
-                    let history = format!("{}\n{}", self.conditions(), stage.world.history_until(at));
-                    return Err(Failure { seed: self.seed, cloud: self.cloud, violation, history });
+            let acts = self.acts.iter().chain(&[Act::Rest, Act::Recheck]);
+            if let Some(growth) = self.growth {
+                let mut stage = places::Stage::set(self, growth, drivers).await;
+                for act in acts {
+                    stage.world.remark(format!("{act:?}"));
+                    stage.play(act).await;
+                    self.judge(&stage.world, stage.checker.first_violation())?;
                 }
+                return Ok(self.outcome(&stage.world, narrates));
             }
-            let calls = stage.world.emulator.calls();
-            Ok(Outcome {
-                cloud: stage.world.snapshot(),
-                cloud_calls: calls.len(),
-                cloud_writes: calls.iter().filter(|call| call.took_effect).count(),
-                traps_sprung: stage.world.traps_sprung(),
-                history: narrates.then(|| format!("{}\n{}", self.conditions(), stage.world.history())),
-            })
+            let mut stage = Stage::set(self, drivers).await;
+            for act in acts {
+                stage.world.remark(format!("{act:?}"));
+                stage.play(act).await;
+                self.judge(&stage.world, stage.checker.first_violation())?;
+            }
+            Ok(self.outcome(&stage.world, narrates))
         })
+    }
+
+    fn setup(&self, drivers: &'static [Driver]) -> Setup {
+        let (seed, settings) = (self.seed, self.settings.clone());
+        let mut setup =
+            Setup { seed, settings, has_standby: self.has_standby, drivers, ..Setup::new(self.cloud) };
+        setup.config.resync = Some(Duration::from_mins(10));
+        setup
+    }
+
+    fn judge(&self, world: &World, violation: Option<(Instant, Violation)>) -> Result<(), Failure> {
+        let Some((at, violation)) = violation else { return Ok(()) };
+        let history = format!("{}\n{}", self.conditions(), world.history_until(at));
+        Err(Failure { seed: self.seed, cloud: self.cloud, violation, history })
+    }
+
+    fn outcome(&self, world: &World, narrates: bool) -> Outcome {
+        let calls = world.emulator.calls();
+        Outcome {
+            cloud: world.snapshot(),
+            cloud_calls: calls.len(),
+            cloud_writes: calls.iter().filter(|call| call.took_effect).count(),
+            traps_sprung: world.traps_sprung(),
+            history: narrates.then(|| format!("{}\n{}", self.conditions(), world.history())),
+        }
     }
 
     fn conditions(&self) -> String {
@@ -153,7 +187,8 @@ impl Scenario {
         let switches: Vec<_> =
             switches.iter().filter(|s| format!("{s:?}").to_lowercase().starts_with(prefix)).collect();
         format!(
-            "latency {latency:?}, busy {busy:?}, settle {settle:?}, reads lag {visibility_lag:?}, rates {rates:?}, {switches:?}"
+            "latency {latency:?}, busy {busy:?}, settle {settle:?}, reads lag {visibility_lag:?}, rates {rates:?}, {switches:?}, {:?}, {:?}",
+            self.settings.quota_overrides, self.growth
         )
     }
 }

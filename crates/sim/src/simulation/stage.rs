@@ -7,12 +7,13 @@ use std::{
 };
 
 use fairlead_cloud_client::Driver;
-use fairlead_emulator::{Fault, Quota, Server};
+use fairlead_emulator::{Quota, Server};
 use tokio::time::Instant;
 
 use super::{
     Scenario,
-    act::{Act, Name, Spec, Tampering, WatchFault},
+    act::{Act, Name, Spec, Tampering},
+    faults,
 };
 use crate::{
     POOL, Setup, World,
@@ -41,17 +42,7 @@ pub(super) struct Stage {
 
 impl Stage {
     pub async fn set(scenario: &Scenario, drivers: &'static [Driver]) -> Self {
-        let (cloud, seed, settings) = (scenario.cloud, scenario.seed, scenario.settings.clone());
-        let mut setup = Setup {
-            seed,
-            settings,
-            has_standby: scenario.has_standby,
-            drivers,
-            nodes: 0,
-            ..Setup::new(cloud)
-        };
-        setup.config.resync = Some(Duration::from_mins(10));
-        let world = World::start(setup);
+        let (cloud, world) = (scenario.cloud, World::start(Setup { nodes: 0, ..scenario.setup(drivers) }));
         if !world.site.is_edge() {
             world.add_pool(POOL, cloud);
         }
@@ -83,34 +74,19 @@ impl Stage {
     }
 
     pub async fn play(&mut self, act: &Act) {
-        let World { cluster, emulator, .. } = &self.world;
-        self.world.remark(format!("{act:?}"));
+        if let Act::Quota(quota, _) = *act {
+            self.checker.note_quota(quota);
+        }
         match *act {
-            Act::Wait(time) => self.world.wait(time).await,
+            _ if faults::play(&self.world, act).await => {}
             Act::Rest => return self.rest().await,
-            Act::Recheck => return self.recheck().await,
-            Act::Trap(trap) => self.world.set_trap(Some(trap)),
-            Act::Stop => self.world.stop(),
-            Act::Start => self.world.start_operator(),
-            Act::CutOffLeader(time) => self.world.cut_off_leader(time),
+            Act::Recheck => {
+                return self
+                    .checker
+                    .report(faults::recheck(&self.world, self.checker.expects_refusals()).await);
+            }
             Act::Move(name) => self.time_move(name).await,
             Act::Tamper(index, tampering) => self.tamper(index, tampering),
-            Act::Quota(quota, most) => {
-                self.checker.note_quota(quota);
-                emulator.configure(|settings| settings.quota_overrides.extend([(quota, Some(most))]));
-            }
-            Act::CloudFault { ref effect, writes, skip, times } => {
-                let fault = Fault::new(effect.clone()).skip(skip).times(times);
-                emulator.inject(if writes { fault.writes() } else { fault.reads() });
-            }
-            Act::ApiFault { mishap, kind, writes, times } => {
-                let fault = crate::ApiFault::new(mishap).on(kind).times(times);
-                cluster.inject(if writes { fault.writes() } else { fault.reads() });
-            }
-            Act::Watch(kind, WatchFault::Lag(lag)) => cluster.lag_watches(kind, lag),
-            Act::Watch(kind, WatchFault::Silence) => cluster.silence_watches(kind),
-            Act::Watch(kind, WatchFault::Close) => cluster.close_watches(kind),
-            Act::Watch(kind, WatchFault::Expire) => cluster.expire_watches(kind),
             _ => {
                 self.edit_cluster(act);
                 self.checker.note_edit(&self.world.cluster);
@@ -126,16 +102,16 @@ impl Stage {
         if !world.exists(name) || !world.ready(name).ok {
             return;
         }
-        let port = self.specs[name].ports[0].number;
+        let endpoint = world.endpoint(name);
         // A move adds one backend and removes another. With none to remove, it would seem faster than it is.
-        if world.backends(name, port).is_empty() {
+        if world.backends_at(endpoint).is_empty() {
             return;
         }
-        let node = if world.backends(name, port) == [NODES[0].0] { NODES[1].0 } else { NODES[0].0 };
+        let node = if world.backends_at(endpoint) == [NODES[0].0] { NODES[1].0 } else { NODES[0].0 };
         world.set_pods(name, [node]);
         self.checker.note_edit(&world.cluster);
         let start = Instant::now();
-        while world.backends(name, port) != [node] && start.elapsed() < Duration::from_mins(1) {
+        while world.backends_at(endpoint) != [node] && start.elapsed() < Duration::from_mins(1) {
             world.wait(Duration::from_millis(20)).await;
         }
         if self.is_quiet {
@@ -183,14 +159,8 @@ impl Stage {
 
     async fn rest(&mut self) {
         self.end_what_is_temporary();
-        let world = &self.world;
-        world.set_trap(None);
-        world.cut_off_leader(Duration::ZERO);
-        world.cluster.clear_faults();
-        world.emulator.clear_faults();
-        world.emulator.configure(|settings| settings.quota_overrides.clone_from(&self.lasting_quotas));
-        world.start_operator();
-        let mut settled = world.try_settle().await;
+        faults::end_all(&self.world, &self.lasting_quotas);
+        let mut settled = self.world.try_settle().await;
         if self.take_back_what_was_released() {
             settled = settled.and(self.world.try_settle().await);
         }
@@ -204,20 +174,5 @@ impl Stage {
         self.checker.note_rest(&self.world);
         self.unguarded.clear();
         (self.is_quiet, self.idle_move) = (true, None);
-    }
-
-    /// G1's second half: a fresh operator, which reads everything, finds nothing to write.
-    async fn recheck(&self) {
-        let before = self.world.bookmark();
-        self.world.stop();
-        self.world.start_operator();
-        self.world.wait(Duration::from_mins(1)).await;
-        let calls = self.world.calls_since(before);
-        let retries = self.checker.expects_refusals();
-        let writes = calls.iter().filter(|call| call.took_effect || (call.is_write && !retries));
-        let writes: Vec<_> = writes.map(|call| &call.action).collect();
-        if !writes.is_empty() {
-            self.checker.report(violated!(Converges, "at rest, a restart led to {writes:?}"));
-        }
     }
 }

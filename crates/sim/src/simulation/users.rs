@@ -66,16 +66,7 @@ impl Stage {
                 ProviderEdit::Rate(calls) => json!({"limits": {"callsPerSecond": calls}}),
                 ProviderEdit::Pause(paused) => json!({"paused": paused}),
             }),
-            Act::DeleteProjection(kind, index) => {
-                let mut objects = world.cluster.list(kind);
-                objects.retain(|object| object.name() != PERSONS);
-                if let Some(object) = objects.iter().cycle().nth(index) {
-                    world.remove(
-                        kind,
-                        &format!("{}/{}", object["metadata"]["namespace"].text(), object.name()),
-                    );
-                }
-            }
+            Act::DeleteProjection(kind, index) => super::faults::delete_projection(world, kind, index),
             _ => {}
         }
     }

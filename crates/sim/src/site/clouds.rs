@@ -1,5 +1,7 @@
 //! One fixture for each cloud. With it, the contract, the field cases, the crash points and the simulation run there.
 
+use std::time::Duration;
+
 use fairlead_emulator::{Cloud, Switch};
 use serde_json::json;
 
@@ -35,6 +37,7 @@ macro_rules! on_clouds {
     };
     (all: $($story:ident),+ $(,)?) => { $($crate::on_clouds!(@all async $story);)+ };
     (blocking: $($story:ident),+ $(,)?) => { $($crate::on_clouds!(@all blocking $story);)+ };
+    (blocking $clouds:tt: $($story:ident),+ $(,)?) => { $($crate::on_clouds!(@blocking $story $clouds);)+ };
     ($clouds:tt: $($story:ident),+ $(,)?) => { $($crate::on_clouds!(@async $story $clouds);)+ };
 }
 
@@ -50,6 +53,7 @@ impl Site {
     }
 }
 
+const TEN_A_SECOND: Duration = Duration::from_millis(100);
 const ALIBABA: &str = "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-";
 
 const SLB: Site = Site {
@@ -76,6 +80,7 @@ const SLB: Site = Site {
     has_tags: true,
     has_one_backend_list: false,
     one_protocol_per_port: None,
+    backend_write_gap: TEN_A_SECOND,
     gaps: Gaps { on_retarget: false, on_edit: None },
 };
 
@@ -91,6 +96,8 @@ const NLB: Site = Site {
     schedulers: ["rr", "Wrr"],
     sparse_replies: Switch::NlbSparseReplies,
     has_http: false,
+    // 200 a minute.
+    backend_write_gap: Duration::from_millis(300),
     ..SLB
 };
 
@@ -118,6 +125,7 @@ const ELB: Site = Site {
     has_tags: false,
     has_one_backend_list: true,
     one_protocol_per_port: None,
+    backend_write_gap: TEN_A_SECOND,
     gaps: Gaps { on_retarget: true, on_edit: Some(Switch::ElbListenersMustStop) },
 };
 
@@ -142,6 +150,7 @@ const CLB: Site = Site {
     has_tags: true,
     has_one_backend_list: false,
     one_protocol_per_port: None,
+    backend_write_gap: TEN_A_SECOND,
     gaps: Gaps { on_retarget: false, on_edit: None },
 };
 
@@ -166,5 +175,6 @@ const BLB: Site = Site {
     has_tags: true,
     has_one_backend_list: false,
     one_protocol_per_port: Some(Switch::BlbOneProtocolPerPort),
+    backend_write_gap: TEN_A_SECOND,
     gaps: Gaps { on_retarget: true, on_edit: None },
 };

@@ -2,6 +2,8 @@
 
 mod clouds;
 
+use std::time::Duration;
+
 use fairlead_emulator::{Cloud, Switch, Vpc};
 use serde_json::{Value, json};
 
@@ -43,6 +45,8 @@ pub struct Site {
     /// Set where a port number belongs to one Service. With the switch on, it takes one protocol too.
     pub one_protocol_per_port: Option<Switch>,
     pub gaps: Gaps,
+    /// The time between two writes of a backend change, at the cloud's documented rate.
+    pub backend_write_gap: Duration,
 }
 
 /// When the cloud forces a listener to be interrupted, as `docs/guarantees.md` lists.
@@ -88,6 +92,25 @@ impl Site {
             spec["network"] = json!({"vpcId": self.vpc, "subnetIds": subnets});
         }
         spec
+    }
+
+    /// The spec of another provider for the same nodes, and the network with the second zone that it may need.
+    /// On Alibaba it is of the other product.
+    pub fn second_provider(&self) -> (Value, Vpc) {
+        const SUBNET: &str = "vsw-second";
+        let mut spec = self.provider_spec();
+        spec["classless"] = false.into();
+        spec["classes"] = json!([]);
+        match self.cloud {
+            Cloud::AlibabaSlb => {
+                spec["type"] = Self::of(Cloud::AlibabaNlb).provider_type.into();
+                spec["network"]["subnetIds"] = json!([self.subnet, SUBNET]);
+                return (spec, self.network().with_subnet_in(SUBNET, 'b'));
+            }
+            Cloud::AlibabaNlb => spec["type"] = Self::of(Cloud::AlibabaSlb).provider_type.into(),
+            _ => {}
+        }
+        (spec, self.network())
     }
 
     /// A NodePool with the labels `name=<name>` and `cloud=<provider>`, and its network. At the edge,

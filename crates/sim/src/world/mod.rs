@@ -14,13 +14,13 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fairlead_cloud_client::Driver;
-use fairlead_controller::{Config, PoolMode};
+use fairlead_controller::{Clock, Config, PoolMode};
 use fairlead_emulator::{ACCESS_KEY_ID, Cloud, Emulator, SECRET_ACCESS_KEY, Settings};
 use futures::FutureExt;
 use nodes::Network;
 use parking_lot::Mutex;
 pub use pods::Pod;
-pub use reads::{Bookmark, Report, addresses};
+pub use reads::{Bookmark, Report, addresses, endpoint};
 use serde_json::{Value, json};
 use tokio::{
     task::JoinHandle,
@@ -69,6 +69,7 @@ impl Setup {
                 pools: PoolMode::Own,
                 // Long, so that a story meets a periodic check only where it asks for one.
                 resync: Some(Duration::from_hours(240)),
+                clock: Clock::starting_at(crate::cluster::EPOCH),
                 ..Config::default()
             },
         }
@@ -225,6 +226,13 @@ impl World {
         self.stop();
         self.start_operator();
         self.settle().await;
+    }
+
+    /// As `restart`, for a world that must not come to rest yet.
+    pub async fn restart_and_wait(&self, time: Duration) {
+        self.stop();
+        self.start_operator();
+        sleep(time).await;
     }
 
     /// Replaces any trap that has not gone off.

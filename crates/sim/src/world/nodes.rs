@@ -23,6 +23,12 @@ impl World {
         self.create(Kind::LoadBalancerProvider, site.provider, json!({"spec": site.provider_spec()}));
     }
 
+    pub fn add_second_provider(&self) {
+        let (spec, network) = self.site.second_provider();
+        self.emulator.add_vpc(network);
+        self.create(Kind::LoadBalancerProvider, crate::SECOND_PROVIDER, json!({"spec": spec}));
+    }
+
     /// Merges `spec` into that of the world's first provider.
     #[expect(clippy::needless_pass_by_value, reason = "callers write the JSON in place")]
     pub fn edit_provider(&self, spec: Value) {

@@ -1,6 +1,6 @@
 //! What a user sees, in the cluster and in the cloud.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use fairlead_emulator::{
     Call, Snapshot,
@@ -121,6 +121,23 @@ impl World {
         addresses(&self.object(Kind::Service, service))
     }
 
+    /// Where clients reach the Service's first port.
+    #[track_caller]
+    pub fn endpoint(&self, service: &str) -> SocketAddr {
+        let Some(endpoint) = endpoint(&self.object(Kind::Service, service)) else {
+            panic!("{service} shows no address: {:?}", self.ready(service))
+        };
+        endpoint
+    }
+
+    /// The names of the nodes and pods that get what is sent there over TCP, sorted.
+    pub fn backends_at(&self, endpoint: SocketAddr) -> Vec<String> {
+        let mut names: Vec<_> =
+            self.snapshot().backends_at(endpoint).iter().map(|it| self.host_at(it.ip)).collect();
+        names.sort();
+        names
+    }
+
     /// The nodePort of the Service's first port with this number.
     #[track_caller]
     pub fn node_port(&self, service: &str, port: u16) -> u16 {
@@ -206,4 +223,13 @@ pub fn addresses(service: &Value) -> Vec<IpAddr> {
         .iter()
         .filter_map(|entry| entry["ip"].text().parse().ok().or_else(|| resolve(entry["hostname"].text())))
         .collect()
+}
+
+/// Where a Service's status sends the clients of its first port.
+pub fn endpoint(service: &Value) -> Option<SocketAddr> {
+    let picked = service["status"]["loadBalancer"]["ingress"][0]["ports"][0]["port"].port();
+    Some(SocketAddr::new(
+        *addresses(service).first()?,
+        picked.or(service["spec"]["ports"][0]["port"].port())?,
+    ))
 }

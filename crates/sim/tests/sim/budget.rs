@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use fairlead_emulator::{Call, Cloud, Outcome, Quotas, Rates};
-use fairlead_sim::{Kind, Setup, Workload, World, on_clouds};
+use fairlead_sim::{Games, Harm, Kind, Moment, Setup, Trap, Workload, World, on_clouds};
 use serde_json::{Value, json};
 use tokio::time::{Instant, advance};
 
@@ -100,12 +100,39 @@ async fn each_phase_of_the_benchmark_costs_what_is_documented() {
     assert_eq!(costs, documented);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_thousand_services_for_one_port_end_on_the_fewest_instances() {
+    let mut setup = Setup { nodes: 50, has_standby: true, ..Setup::new(Cloud::AlibabaSlb) };
+    (setup.settings.latency, setup.settings.rates) = (Duration::from_millis(50), Rates::Documented);
+    let world = World::start(setup);
+    let games = Games::new(world.site, 1000, 50);
+    world.edit_provider(Games::provider_spec());
+    world.settle().await;
+    world.emulator.clear_calls();
+
+    let start = Instant::now();
+    games.manifests().into_iter().for_each(|manifest| world.apply(manifest));
+    world.set_trap(Some(Trap { skip: 1500, moment: Moment::AfterEffect, harm: Harm::Crash }));
+    world.settle().await;
+
+    let services: Vec<_> = world.cluster.list(Kind::Service).iter().map(|it| Value::clone(it)).collect();
+    assert_eq!(games.check(&world.snapshot(), &services), Ok(()));
+    assert_eq!((world.snapshot().instances.len(), world.traps_sprung()), (20, 1));
+    let calls = world.emulator.take_calls();
+    let took = calls.iter().rfind(|call| call.took_effect).expect("there are writes").at - start;
+    let allowed = time_allowed(Cloud::AlibabaSlb, &calls);
+    println!("{took:.1?}, where the rates allow {allowed:.1?}: {:?}", by_action(&calls));
+    assert!(took <= allowed.mul_f64(1.15));
+}
+
 /// The least time in which the cloud lets these writes in, if each window is filled the moment that it opens.
 fn time_allowed(cloud: Cloud, calls: &[Call]) -> Duration {
     let time = |(action, count): (&str, u32)| {
         let (per_window, seconds) = match (cloud, action) {
             (Cloud::AlibabaSlb, "CreateVServerGroup" | "CreateLoadBalancerTCPListener") => (90, 60),
-            (Cloud::AlibabaNlb, "AddServersToServerGroup") => (200, 60),
+            // Backend changes need this action too. A minute's calls at once would leave them none, so here
+            // the measure is the even rate of 200 a minute.
+            (Cloud::AlibabaNlb, "AddServersToServerGroup") => (10, 3),
             (Cloud::AlibabaElb, "CreateLoadBalancer") => (5, 1),
             (Cloud::AlibabaElb, "CreateEipInstance") => (50, 1),
             _ => (10, 1),

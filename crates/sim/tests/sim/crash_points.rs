@@ -1,14 +1,16 @@
 //! Every call of a story fails in turn, before and after it takes effect, once by a crash and once
 //! by a lost connection. The cloud must end as it does undisturbed.
 
-use fairlead_emulator::{Cloud, Snapshot, snapshot::Instance};
+use fairlead_emulator::{Cloud, Quota, Snapshot, snapshot::Instance};
 use fairlead_sim::{
     Harm, Moment, Pod, Site, Trap, on_clouds,
-    simulation::{Act, Edit, Placement, Port, Scenario, Spec},
+    simulation::{Act, Edit, Growth, Home, Placement, Port, Scenario, Spec, Wish},
 };
 use serde_json::Value;
 
 on_clouds! { blocking: create, edit, share, delete }
+
+on_clouds! { blocking [slb, clb, blb, nlb]: grow, move_away }
 
 struct Story {
     given: Vec<Act>,
@@ -56,6 +58,18 @@ fn delete(cloud: Cloud) {
     );
 }
 
+/// A newcomer finds the first instance full, and is placed again on a second.
+fn grow(cloud: Cloud) {
+    let member =
+        |name| Act::Place(name, Wish { home: Home::ShareGroup, auto_ports: true, ..Wish::default() });
+    fail_at_every_call(cloud, &Story { given: vec![member("first")], when: vec![member("second")] });
+}
+
+fn move_away(cloud: Cloud) {
+    let web = |home| Act::Place("web", Wish { home, drain_seconds: 5, ..Wish::default() });
+    fail_at_every_call(cloud, &Story { given: vec![web(Home::Own)], when: vec![web(Home::ShareGroup)] });
+}
+
 fn fail_at_every_call(cloud: Cloud, story: &Story) {
     let run = |trap: Option<Trap>| {
         let mut acts = story.given.clone();
@@ -63,7 +77,12 @@ fn fail_at_every_call(cloud: Cloud, story: &Story) {
         acts.extend(trap.map(Act::Trap));
         acts.extend(story.when.iter().cloned());
         acts.push(Act::Wait(std::time::Duration::from_mins(1)));
-        Scenario::new(cloud, acts).run().unwrap()
+        let mut scenario = Scenario::new(cloud, acts);
+        if matches!(story.when[0], Act::Place(..)) {
+            scenario.growth = Some(Growth { max_instances: 2, auto_ports: 100, states_quotas: false });
+            scenario.settings.quota_overrides.insert(Quota::ListenersPerInstance, Some(1));
+        }
+        scenario.run().unwrap()
     };
     let undisturbed = outline(&run(None).cloud);
     for harm in [Harm::Crash, Harm::Disconnect] {

@@ -85,7 +85,9 @@ impl Moving {
 
     /// Twice the idle time, and one write. A move is two writes.
     fn bound(&self) -> Duration {
-        self.idle * 2 + self.idle / 2
+        // There a write lasts until its job is seen to end: the call, a pause of 130 ms, and a look.
+        let job = LATENCY * 2 + Duration::from_millis(130);
+        self.idle * 2 + if self.world.site.cloud == Cloud::AlibabaNlb { job } else { self.idle / 2 }
     }
 
     async fn assert_is_not_slowed(&mut self) {

@@ -90,6 +90,7 @@ impl Flaw {
         let reusers =
             count(|act| matches!(act, Act::Create(_, spec) if spec.placement == Placement::Existing));
         match self {
+            _ if scenario.growth.is_some() => false,
             Self::IgnoresEdits => count(|act| matches!(act, Act::Edit(_, Edit::Scheduler(Some(_))))) > 0,
             Self::TakesUntaggedListeners => reusers > 0,
             Self::DeletesWhatIsRetained => {
@@ -158,7 +159,9 @@ impl Provider for Flawed {
             {
                 return Ok(Effect::AsPlanned);
             }
-            Change::UpdateListener { .. } if self.flaw == Flaw::IgnoresEdits => return Ok(Effect::AsPlanned),
+            Change::UpdateListener { .. } | Change::UpdateGroup { .. } if self.flaw == Flaw::IgnoresEdits => {
+                return Ok(Effect::AsPlanned);
+            }
             Change::SetInstanceOwner(Ownership::Retained { .. })
                 if self.flaw == Flaw::DeletesWhatIsRetained =>
             {
@@ -188,6 +191,10 @@ impl Provider for Flawed {
             }
             _ if self.flaw == Flaw::RunsOneStepAtATime => {
                 let _turn = self.one_at_a_time.lock().await;
+                // As if it waited for a rate budget with the turn in hand.
+                if matches!(step.change, Change::CreateListener { .. }) {
+                    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+                }
                 return self.real.apply(&step, &observed).await;
             }
             Change::AddBackends { group, backends } if self.flaw == Flaw::RemovesBeforeAdding => {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use fairlead_e2e::{Testbed, eventually};
 use fairlead_emulator::{Call, Cloud, Quotas, Rates, Settings};
-use fairlead_sim::{Service, Site, Workload, addresses};
+use fairlead_sim::{Service, Site, Workload, endpoint};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::{
     Api, Client, Config,
@@ -29,7 +29,7 @@ const MOVES: usize = 20;
 const NODES: usize = 50;
 const OTHERS: usize = 200;
 /// A move that takes longer is given up, and counts as this long.
-const LONGEST: Duration = Duration::from_secs(5);
+pub const LONGEST: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Case {
@@ -132,7 +132,7 @@ async fn measure(cloud: Cloud, contender: Contender<'_>, case: Case) -> Result<V
     Ok(times)
 }
 
-fn slice(service: &str, ports: std::ops::Range<u16>, node: usize) -> Value {
+pub fn slice(service: &str, ports: std::ops::Range<u16>, node: usize) -> Value {
     json!({
         "apiVersion": "discovery.k8s.io/v1",
         "kind": "EndpointSlice",
@@ -149,7 +149,7 @@ fn slice(service: &str, ports: std::ops::Range<u16>, node: usize) -> Value {
 }
 
 /// The pod of the Service `moving`.
-struct Pod {
+pub struct Pod {
     /// Starting `kubectl` would take longer than a move.
     slices: Api<EndpointSlice>,
     node: usize,
@@ -163,12 +163,14 @@ struct Awaited {
 
 impl Pod {
     /// Waits until the Service has its backend group.
-    async fn find(bed: &Testbed) -> Result<Self> {
+    pub async fn find(bed: &Testbed) -> Result<Self> {
         let group = eventually("the Service is served", async || {
             let service = bed.object("service", "moving").await?;
-            let address = *addresses(&service).first().context("no address")?;
+            let endpoint = endpoint(&service).context("no address")?;
             let cloud = bed.cloud.snapshot();
-            let listener = cloud.instance_at(address).and_then(|instance| instance.listeners.first());
+            let listener = cloud
+                .instance_at(endpoint.ip())
+                .and_then(|instance| instance.listeners.iter().find(|it| it.port == endpoint.port()));
             listener.and_then(|listener| listener.group_id.clone()).context("no listener")
         })
         .await?;
@@ -197,7 +199,7 @@ impl Pod {
     }
 
     /// From the request to the API server until the listener has just the new node.
-    async fn move_within(&mut self, longest: Duration) -> Result<Duration> {
+    pub async fn move_within(&mut self, longest: Duration) -> Result<Duration> {
         self.node = self.node % NODES + 1;
         let (done, arrival) = oneshot::channel();
         *self.awaited.lock() = Some(Awaited { server: format!("i-node-{}", self.node), done });

@@ -3,6 +3,7 @@
 mod beside;
 mod crowd;
 mod dead_backend;
+mod growing_group;
 mod isolation;
 mod objects;
 mod peer;
@@ -50,6 +51,11 @@ struct Args {
     /// Measure only how long the webhook takes to answer
     #[arg(long, conflicts_with_all = ["dead_backend", "workload"])]
     webhook: bool,
+    /// Measure only a share group that grows, with each of these numbers of Services
+    #[arg(long, value_name = "SERVICES", value_delimiter = ',', num_args = 0.., default_missing_value = "100,1000")]
+    #[arg(conflicts_with_all = ["dead_backend", "workload", "webhook", "product", "peer"])]
+    #[arg(value_parser = clap::value_parser!(u16).range(2..=2500))]
+    growing_group: Option<Vec<u16>>,
     /// Instead of measuring, install the chart beside the peer, and check that each keeps to its own Services
     #[arg(long, requires = "peer")]
     beside: bool,
@@ -79,6 +85,9 @@ async fn main() -> Result<()> {
     }
     if args.webhook {
         return webhook::run().await;
+    }
+    if let Some(sizes) = &args.growing_group {
+        return growing_group::run(sizes).await;
     }
     let scene = match args.product {
         Product::Slb => &SLB,

@@ -1,5 +1,7 @@
 //! From a seed to a history. A change here gives every seed another meaning, so regressions are kept as stories.
 
+mod places;
+
 use std::time::Duration;
 
 use fairlead_emulator::{Cloud, Effect, Quota, Rates, Settings, Switch};
@@ -48,6 +50,14 @@ impl Scenario {
         let mut dice =
             Dice { rng, users_port, site: Site::of(cloud), created: Vec::new(), private, has_standby, habit };
         let settings = dice.settings();
+        if dice.one_in(4) && !dice.site.is_edge() {
+            return dice.placements_and_moves(Self {
+                seed,
+                settings,
+                has_standby,
+                ..Self::new(cloud, Vec::new())
+            });
+        }
         let mut acts = Vec::new();
         // A cloud that throttles below its documented rates slows every call down, whoever makes it.
         if dice.one_in(6) && matches!(settings.rates, Rates::Off | Rates::Documented) {
@@ -71,7 +81,7 @@ impl Scenario {
         acts.extend(SERVICES.map(Act::Delete));
         acts.push(Act::Wait(dice.millis(40_000)));
 
-        Self { seed, cloud, settings, users_port, has_standby, acts }
+        Self { seed, cloud, settings, users_port, has_standby, growth: None, acts }
     }
 }
 

@@ -1,0 +1,177 @@
+//! Whether a Service still asks for the instance that a binding is on.
+
+use fairlead_api::{Assignment, names};
+use fairlead_model::{
+    Capabilities, Exposure, Placement, Problem, Reason, ServiceFacts,
+    options::{PORTABLE, Role},
+};
+use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
+
+use super::{Surroundings, Target, spec::View};
+use crate::cluster::ServiceView;
+
+/// How well a binding's instance suits what the Service asks for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fit {
+    No,
+    /// The Service names no exposure and the instance is private, or its exposure is not known yet.
+    Tolerable,
+    Exact,
+}
+
+impl View<'_> {
+    pub(super) fn fit(&self, assignment: &Assignment) -> Fit {
+        if !self.asks_for_the_provider_of(assignment) || !self.asks_for_the_instance_of(assignment) {
+            return Fit::No;
+        }
+        // With another exposure and all else the same, only an instance of its own would be another.
+        if !assignment.instance.is_own() {
+            return Fit::Exact;
+        }
+        match (self.reading.spec.exposure, self.target.exposure()) {
+            (Some(Exposure::Public), Some(Exposure::Private)) if !self.states_its_exposure() => {
+                Fit::Tolerable
+            }
+            (Some(asked), Some(actual)) if asked != actual => Fit::No,
+            (_, None) | (None, Some(Exposure::Private)) => Fit::Tolerable,
+            (_, Some(_)) => Fit::Exact,
+        }
+    }
+
+    /// False if it comes from the provider's `defaults`, which must not put a private Service on the internet.
+    fn states_its_exposure(&self) -> bool {
+        let mut stated = self.service.annotations().iter().chain(&self.provider.spec.enforce);
+        stated.any(|(key, value)| {
+            let mut rows = self.capabilities.table.rows_for(key).chain(PORTABLE.rows_for(key));
+            !value.trim().is_empty() && rows.any(|row| row.role() == Some(Role::Exposure))
+        })
+    }
+
+    pub(super) fn ignored_edit(&self, assignment: &Assignment) -> Option<Problem> {
+        let assigned = &assignment.instance;
+        let kept = if !self.asks_for_the_provider_of(assignment) {
+            format!("provider {}", assignment.provider)
+        } else if self.asks_for_the_instance_of(assignment) {
+            return self.ignored_edit_to_ports(assignment);
+        } else if let Some(id) = &assigned.id {
+            format!("instance {id}")
+        } else if let Some(group) = &assigned.share_group {
+            format!("share group {group}")
+        } else {
+            "an instance of its own".to_owned()
+        };
+        let ignored = format!(
+            "the Service is bound to {kept}; an edit to its provider, share group or instance ID is ignored"
+        );
+        Some(match (&self.target.pool, self.service.annotation(names::MOVE)) {
+            (Some(_), Some(_)) => {
+                Reason::MoveBlocked.because(format!("{ignored}, since a Service in node pools cannot move"))
+            }
+            (None, None) => Reason::ImmutableOption.because(format!("{ignored} without {}", names::MOVE)),
+            (Some(_), None) | (None, Some(_)) => Reason::ImmutableOption.because(ignored),
+        })
+    }
+
+    fn ignored_edit_to_ports(&self, assignment: &Assignment) -> Option<Problem> {
+        let is_auto = !assignment.auto_ports.is_empty();
+        let message = format!(
+            "fairlead.dev/ports: the edit is ignored, since the ports stay {} for as long as the Service is in its share group",
+            if is_auto { "auto" } else { "fixed" }
+        );
+        (self.reading.spec.publish.auto_ports != is_auto).then(|| Reason::ImmutableOption.because(message))
+    }
+
+    fn asks_for_the_provider_of(&self, assignment: &Assignment) -> bool {
+        self.target.provider.as_ref().is_none_or(|name| *name == assignment.provider)
+    }
+
+    fn asks_for_the_instance_of(&self, assignment: &Assignment) -> bool {
+        self.reading.spec.instance.share_group == assignment.instance.share_group
+            && self.means_the_same_instance(assignment)
+    }
+
+    fn means_the_same_instance(&self, assignment: &Assignment) -> bool {
+        let spec = &self.reading.spec;
+        match (&spec.instance.id, &assignment.instance.id) {
+            (Some(asked), Some(assigned)) => asked == assigned,
+            (Some(asked), None) => {
+                let made = self.target.previous_status(self.service).instance_id;
+                // We write the ID annotation ourselves, and it lags while an instance is being created or
+                // recreated. A mismatch is then no user's edit.
+                let is_a_note = self.capabilities.predecessor.id_annotation.is_some()
+                    && self.reading.named_instance.is_none();
+                let may_lag = made.is_none() || spec.recreate_if_lost;
+                made.as_ref() == Some(asked) || (is_a_note && may_lag)
+            }
+            // A recreated PoolService has lost its ID annotation. Do not report that as a user's edit.
+            // Nor has a replaced Service the ID that a controller noted on it before a take-over.
+            (None, Some(_)) => {
+                let was_noted = spec.take_over && self.capabilities.predecessor.id_annotation.is_some();
+                assignment.instance.inherited || was_noted || self.reading.awaits_id
+            }
+            (None, None) => !self.reading.awaits_id,
+        }
+    }
+
+    /// A vendor's controller that sets no finalizer, if it serves one of our Services too,
+    /// replaces the ID that we noted with that of its
+    /// own instance.
+    pub(super) fn vendor_noted_another_id(&self, assignment: &Assignment) -> Option<Problem> {
+        let key = self.capabilities.predecessor.id_annotation?;
+        let is_replaced = self.service.class().is_none()
+            && assignment.instance == Placement::default()
+            && self.reading.named_instance.is_none()
+            && !self.means_the_same_instance(assignment);
+        let noted = self.reading.spec.instance.id.as_ref().filter(|_| is_replaced)?;
+        Some(Reason::VendorControlled.because(format!(
+            "{key} names {noted}, which is not this Service's instance; unless you edited it, the vendor's \
+             controller serves the Service too: create it again with a class"
+        )))
+    }
+}
+
+impl Target {
+    /// That of the binding's instance, as far as it is known.
+    pub(super) fn exposure(&self) -> Option<Exposure> {
+        let binding = self.binding.as_ref()?;
+        let status = binding.known_status();
+        let is_as_asked =
+            self.is_arriving() || !(status.has_had_an_address() || binding.is_being_recovered());
+        if is_as_asked {
+            Some(binding.spec.load_balancer.exposure.unwrap_or(Exposure::Public))
+        } else {
+            status.exposure
+        }
+    }
+}
+
+/// Takes out the annotations in which a controller noted the instance that it made. For any other instance,
+/// they would read as a request to use that one.
+pub(super) fn drop_noted_ids(
+    facts: &mut ServiceFacts,
+    service: &Service,
+    around: &Surroundings,
+    capabilities: &Capabilities,
+) {
+    let table = &capabilities.table;
+    for key in table.playing(Role::InheritedId).into_iter().flat_map(|row| table.keys(row)) {
+        facts.annotations.remove(&key);
+    }
+    if let Some(key) = capabilities.predecessor.id_annotation
+        && service.annotation(key).is_some_and(|noted| around.was_made_for(service, noted))
+    {
+        facts.annotations.remove(key);
+    }
+}
+
+impl Surroundings {
+    /// Whether Fairlead made the instance for this Service alone.
+    pub fn was_made_for(&self, service: &Service, instance: &str) -> bool {
+        self.bindings.iter().any(|binding| {
+            binding.spec.service.uid == service.metadata.uid
+                && binding.spec.load_balancer.instance == Placement::default()
+                && binding.known_status().instance_id.as_ref().is_some_and(|id| id.as_str() == instance)
+        })
+    }
+}

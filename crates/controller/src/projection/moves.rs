@@ -1,0 +1,315 @@
+//! A Service's move to another instance, as a choice of which bindings exist.
+//!
+//! ```text
+//!              it is Ready and Serving       the status shows another       its time is up
+//! Arriving ─────────────────────────▶ Current ──────────────────────▶ Draining ────────────▶ Leaving
+//!     │                                  ▲      the edit is undone        │                     ▲
+//!     │                                  └────────────────────────────────┘                     │
+//!     └──────────────────────────────── the edit is undone ─────────────────────────────────────┘
+//! ```
+//!
+//! Each binding records its own phase, and each write changes one. So between two writes, two are `Current`.
+
+use std::time::Duration;
+
+use fairlead_api::{Move, MovePhase, names};
+use fairlead_model::{Exposure, Problem, Reason};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Time};
+
+use super::{Surroundings, Target, choice::names_a_provider, edits::Fit, spec::View};
+use crate::{
+    cluster::ServiceView,
+    conditions::{self, State},
+};
+
+/// Of one Service that is in no pool. Each may cost an instance.
+pub(super) const MOST_BINDINGS: usize = 4;
+
+/// A target's part in its Service's move.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Standing {
+    /// There is no move.
+    #[default]
+    Alone,
+    /// The Service's status shows it, and the Service asks for another.
+    Origin,
+    /// The Service asks for it, and its status shows another.
+    Destination,
+    /// The Service asks for it and shows it, and others are yet to go.
+    Arrived,
+    /// The Service neither asks for it nor shows it.
+    Former,
+}
+
+impl Standing {
+    pub fn is_shown(self) -> bool {
+        matches!(self, Self::Alone | Self::Origin | Self::Arrived)
+    }
+
+    pub fn is_wanted(self) -> bool {
+        matches!(self, Self::Alone | Self::Destination | Self::Arrived)
+    }
+}
+
+/// Gives each of a Service's targets its standing and its next phase, and adds one if a move begins.
+pub(super) fn arrange(service: &Service, around: &Surroundings, targets: &mut Vec<Target>) {
+    let drain_seconds = drain_seconds(service);
+    if let [only] = &targets[..]
+        && only.moving.phase == MovePhase::Current
+    {
+        let has_an_instance = only.assignment.is_some() && only.stays() && !only.is_unused();
+        if drain_seconds.is_none() || !has_an_instance {
+            return;
+        }
+    }
+    for target in targets.iter_mut() {
+        target.standing = Standing::Former;
+    }
+    if let Some(mut plan) = Plan::new(service, around, targets, drain_seconds) {
+        plan.carry_out(targets);
+    }
+    for target in targets {
+        target.is_leaving |= target.moving.phase == MovePhase::Leaving;
+    }
+}
+
+/// `None` if the Service allows no move, or says so wrongly. Its reading reports that.
+fn drain_seconds(service: &Service) -> Option<u32> {
+    service.annotation(names::MOVE)?.parse::<SignedDuration>().ok()?.as_secs().try_into().ok()
+}
+
+/// The indexes are into the Service's targets.
+struct Plan<'a> {
+    service: &'a Service,
+    around: &'a Surroundings,
+    drain_seconds: Option<u32>,
+    shown: usize,
+    /// `None`: the Service asks for an instance that it has no binding on.
+    wanted: Option<usize>,
+    /// What the Service asks for is known for sure, so phases may change. A typing mistake must end no binding.
+    is_clear: bool,
+    /// Why no binding can be added.
+    obstacle: Option<Problem>,
+}
+
+impl<'a> Plan<'a> {
+    /// `None` if every target is leaving.
+    fn new(
+        service: &'a Service,
+        around: &'a Surroundings,
+        targets: &[Target],
+        drain_seconds: Option<u32>,
+    ) -> Option<Self> {
+        let fits: Vec<_> = targets.iter().map(|target| fit(service, around, target)).collect();
+        let staying = || (0..targets.len()).filter(|index| targets[*index].stays());
+        let shown = staying().max_by_key(|&index| {
+            let target = &targets[index];
+            (target.moving.phase, !target.is_lost(), fits[index], target.is_in_the_status_of(service))
+        })?;
+        let origin = &targets[shown];
+        let request = Target { standing: Standing::Destination, ..Target::default() };
+        let provider =
+            origin.provider.as_deref().or(origin.assignment.as_ref().map(|it| it.provider.as_str()));
+        let view = View::new(service, around, &request, provider).ok();
+
+        let best = staying()
+            .filter(|index| fits[*index] > Fit::No)
+            .max_by_key(|&index| (fits[index], index == shown));
+        let is_held_back =
+            view.as_ref().is_some_and(|view| view.asks_for_its_release || view.is_held_by_vendor());
+        let may_move = drain_seconds.is_some() && !is_held_back;
+        let wanted = if may_move && (best.is_some() || has_chosen_its_provider(service, origin)) {
+            best
+        } else {
+            Some(shown)
+        };
+
+        let is_valid =
+            view.as_ref().is_some_and(|view| view.reading.errors.is_empty() && !view.reading.spec.paused);
+        let is_clear = is_valid && service.is_live() && !targets.iter().any(Target::is_lost);
+        let obstacle = view.and_then(|view| obstacle(&view, targets));
+        Some(Self { service, around, drain_seconds, shown, wanted, is_clear, obstacle })
+    }
+
+    fn carry_out(&mut self, targets: &mut Vec<Target>) {
+        let last_number =
+            targets.iter().map(|it| it.move_number.max(it.moving.last_number)).max().unwrap_or_default();
+        let origin = &targets[self.shown];
+        let (stays_private, provider) =
+            (origin.exposure() == Some(Exposure::Private), origin.provider.clone());
+        let has_taken_over =
+            origin.is_in_the_status_of(self.service) && origin.moving.phase == MovePhase::Current;
+        let may_end_others = has_taken_over
+            && origin.reported(names::SERVING).is_some_and(|it| it.is_true || it.reason.is_idle());
+        let is_alone = targets.len() == 1;
+
+        for (index, target) in targets.iter_mut().enumerate().filter(|(_, target)| target.stays()) {
+            target.standing = match (index == self.shown, Some(index) == self.wanted) {
+                (true, true) if is_alone => Standing::Alone,
+                (true, true) => Standing::Arrived,
+                (true, false) => Standing::Origin,
+                (false, true) => Standing::Destination,
+                (false, false) => Standing::Former,
+            };
+
+            target.moving.last_number = last_number;
+            if target.standing != Standing::Alone {
+                target.moving.drain_seconds = self.drain_seconds.unwrap_or(target.moving.drain_seconds);
+            }
+            if self.is_clear {
+                self.advance(target, has_taken_over, may_end_others);
+            }
+            let left = target.time_left(self.around.now).filter(|left| !left.is_zero());
+            target.recheck = left.map(until_the_next_tick).or(target.recheck);
+        }
+
+        if self.wanted.is_none() && self.service.is_live() {
+            let next = last_number.next();
+            let used_up = || Reason::MoveBlocked.because("the Service has moved too often; create it again");
+            targets.push(Target {
+                move_number: next.unwrap_or_default(),
+                moving: Move { phase: MovePhase::Arriving, ..Move::default() },
+                standing: Standing::Destination,
+                problem: self.obstacle.take().or_else(|| next.is_none().then(used_up)),
+                provider: provider
+                    .or_else(|| Some(targets[self.shown].assignment.as_ref()?.provider.clone())),
+                stays_private,
+                ..Target::default()
+            });
+        }
+    }
+
+    /// `has_taken_over`: the Service's status shows the address of the target that is to be shown.
+    fn advance(&self, target: &mut Target, has_taken_over: bool, may_end_others: bool) {
+        let is_true = |kind| target.reported(kind).is_some_and(|state| state.is_true);
+        let serves = target.is_hinted && is_true(names::READY) && is_true(names::SERVING);
+        let has_had_an_address =
+            target.binding.as_ref().is_some_and(|it| it.known_status().has_had_an_address());
+        let is_drained = target.time_left(self.around.now).is_none_or(|left| left.is_zero());
+        let phase = match (target.standing, target.moving.phase) {
+            (Standing::Alone | Standing::Origin | Standing::Arrived, _) => MovePhase::Current,
+            (Standing::Destination, _) if serves => MovePhase::Current,
+            (Standing::Former, MovePhase::Arriving) => MovePhase::Leaving,
+            (Standing::Former, MovePhase::Current) if has_taken_over && has_had_an_address => {
+                MovePhase::Draining
+            }
+            (Standing::Former, MovePhase::Current) if has_taken_over => MovePhase::Leaving,
+            (Standing::Former, MovePhase::Draining) if is_drained && may_end_others => MovePhase::Leaving,
+            (_, phase) => phase,
+        };
+        if phase != target.moving.phase {
+            // The API server keeps whole seconds, and the old address must not lose the fraction.
+            let next_second = Timestamp::from_second(self.around.now.as_second() + 1).ok().map(Time);
+            target.moving.since = next_second.filter(|_| phase == MovePhase::Draining);
+            target.moving.phase = phase;
+        }
+    }
+}
+
+fn fit(service: &Service, around: &Surroundings, target: &Target) -> Fit {
+    let Some(assignment) = &target.assignment else { return Fit::No };
+    match View::new(service, around, target, Some(&assignment.provider)) {
+        Ok(view) => view.fit(assignment),
+        Err(_) if target.provider.as_ref().is_none_or(|name| *name == assignment.provider) => Fit::Tolerable,
+        Err(_) => Fit::No,
+    }
+}
+
+/// False if it has another provider only because the platform team edited them. That moves no Service.
+fn has_chosen_its_provider(service: &Service, origin: &Target) -> bool {
+    let is_the_same =
+        origin.provider.as_ref().is_none_or(|asked| origin.assignment.iter().any(|it| it.provider == *asked));
+    is_the_same
+        || service.annotation(names::PROVIDER).is_some()
+        || service.class().is_some_and(names_a_provider)
+}
+
+/// `view` is the Service as the provider that it asks for reads it.
+fn obstacle(view: &View<'_>, targets: &[Target]) -> Option<Problem> {
+    let asked = view.reading.spec.instance.id.as_ref();
+    let mut bindings =
+        targets.iter().filter(|target| target.stays()).filter_map(|target| target.binding.as_ref());
+    let is_on_it =
+        asked.is_some() && bindings.any(|binding| binding.known_status().instance_id.as_ref() == asked);
+    let why = if view.capabilities.needs_pool {
+        format!("{} serves node pools only, and a Service cannot move into those", view.capabilities.name)
+    } else if let Some(id) = asked.filter(|_| is_on_it) {
+        format!("the Service is on instance {id} already, and a move needs another")
+    } else if targets.len() >= MOST_BINDINGS {
+        format!(
+            "the Service has {MOST_BINDINGS} bindings, which is the most; the move begins when one has gone"
+        )
+    } else if targets.iter().any(Target::is_lost) {
+        return Some(Reason::Provisioning.because("a lost binding is being made again"));
+    } else {
+        return None;
+    };
+    Some(Reason::MoveBlocked.because(why))
+}
+
+/// The unit in which the time left is shown. Each change of it is a write.
+fn tick(left: Duration) -> (u64, char) {
+    if left > Duration::from_hours(2) { (3600, 'h') } else { (60, 'm') }
+}
+
+fn until_the_next_tick(left: Duration) -> Duration {
+    let (unit, _) = tick(left);
+    let whole = left.saturating_sub(Duration::from_nanos(1)).as_secs() / unit;
+    left.saturating_sub(Duration::from_secs(whole * unit))
+}
+
+impl Target {
+    fn stays(&self) -> bool {
+        self.moving.phase != MovePhase::Leaving
+            && !self.binding.as_ref().is_some_and(|binding| binding.is_finished())
+    }
+
+    pub(super) fn is_arriving(&self) -> bool {
+        self.moving.phase == MovePhase::Arriving
+    }
+
+    /// Its binding is missing, or is yet to learn what it has in the cloud.
+    fn is_lost(&self) -> bool {
+        self.binding
+            .as_ref()
+            .is_none_or(|it| it.is_being_recovered() && !it.spec.load_balancer.listeners.is_empty())
+    }
+
+    fn is_in_the_status_of(&self, service: &Service) -> bool {
+        let shown = self.ingress().unwrap_or_default();
+        !shown.is_empty() && super::status::is_the_same_ingress(&shown, service.ingress())
+    }
+
+    /// A condition of its binding, if that is about the binding's present spec.
+    fn reported(&self, kind: &str) -> Option<State> {
+        let binding = self.binding.as_ref()?;
+        let condition = conditions::find(&binding.own_status()?.conditions, kind)?;
+        (condition.observed_generation == binding.metadata.generation).then(|| condition.into())
+    }
+
+    /// `None` unless it is draining.
+    fn time_left(&self, now: Timestamp) -> Option<Duration> {
+        let Time(since) = self.moving.since.clone().filter(|_| self.moving.phase == MovePhase::Draining)?;
+        let left = SignedDuration::from_secs(self.moving.drain_seconds.into()) - now.duration_since(since);
+        Some(left.try_into().unwrap_or_default())
+    }
+
+    /// Its phase and the time left, for users. `None` if there is no move.
+    pub fn move_status(&self, now: Timestamp) -> Option<String> {
+        let phase = self.moving.phase;
+        Some(match self.time_left(now) {
+            _ if self.standing == Standing::Alone => return None,
+            Some(left) => {
+                // Draining begins at the next whole second, which should not show as a further minute.
+                let left = left.min(Duration::from_secs(self.moving.drain_seconds.into()));
+                let (unit, letter) = tick(left);
+                format!(
+                    "{phase:?}, {}{letter} left",
+                    left.as_nanos().div_ceil(Duration::from_secs(unit).as_nanos())
+                )
+            }
+            None => format!("{phase:?}"),
+        })
+    }
+}

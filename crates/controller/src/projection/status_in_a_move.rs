@@ -1,0 +1,62 @@
+//! The status of a Service that has several bindings, since it is moving.
+
+use fairlead_api::{MovePhase, names::SERVING};
+use fairlead_model::Reason;
+use kube::runtime::events::EventType;
+
+use super::{
+    DesiredBinding, Projection, Standing,
+    status::{Status, no_load_balancer},
+};
+use crate::conditions::State;
+
+impl Projection {
+    /// The address and `Serving` are those of the binding that clients are sent to. `Accepted` and `Ready` are
+    /// about what the Service asks for. `None` if it is not moving.
+    pub(super) fn status_in_a_move(&self, is_overdue: bool) -> Option<Status> {
+        let (shown, others) = self.bindings.split_first()?;
+        let mut status = shown.status(is_overdue);
+        match shown.target.standing {
+            Standing::Alone => return None,
+            Standing::Arrived => status.ready = others.iter().find_map(failed_teardown).or(status.ready),
+            Standing::Origin | Standing::Destination => {
+                let destination =
+                    others.iter().find(|it| it.target.standing == Standing::Destination)?.status(true);
+                status.serving = shown.reported(SERVING);
+                status.ready = Some(waiting_for(&destination));
+                status.accepted = destination.accepted;
+            }
+            Standing::Former if shown.target.moving.phase != MovePhase::Leaving => return None,
+            Standing::Former => {
+                let waiting = Reason::Provisioning
+                    .because("its instance had no room, so the Service is being placed again");
+                status.ready = failed_teardown(shown).or(Some(waiting.into()));
+                status.serving = Some(no_load_balancer());
+                status.ingress = Some(Vec::new());
+            }
+        }
+        if let Some(problem) = &self.problem {
+            status.accepted = Some(problem.clone().into());
+            status.ready.clone_from(&status.accepted);
+        }
+        Some(status)
+    }
+}
+
+fn failed_teardown(binding: &DesiredBinding) -> Option<State> {
+    let ready = binding.status(true).ready.filter(|_| binding.target.is_leaving)?;
+    let message = format!("on the instance that the Service has left: {}", ready.message);
+    (ready.event_type() == Some(EventType::Warning)).then_some(State { message, ..ready })
+}
+
+fn waiting_for(destination: &Status) -> State {
+    let problem = match (&destination.ready, &destination.serving) {
+        (Some(ready), _) if !ready.is_true && ready.reason != Reason::Provisioning => ready
+            .reason
+            .because(format!("the Service keeps its address, and does not move: {}", ready.message)),
+        (Some(ready), Some(serving)) if ready.is_true && !serving.is_true => Reason::Moving
+            .because(format!("the move waits until the new instance serves: {}", serving.message)),
+        _ => Reason::Moving.because("the new instance is being configured"),
+    };
+    problem.into()
+}
