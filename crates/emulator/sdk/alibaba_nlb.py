@@ -90,6 +90,9 @@ def security_group(lb):
     ecs("AuthorizeSecurityGroup", **it, Permissions=[rule])
     [shown] = ecs("DescribeSecurityGroupAttribute", **it)["Permissions"]["Permission"]
     expect(shown, **rule, Policy="Accept")
+    rule |= {"IpProtocol": "ALL", "PortRange": "-1/-1"}
+    ecs("ModifySecurityGroupRule", **it, SecurityGroupRuleId=shown["SecurityGroupRuleId"], **rule)
+    expect(ecs("DescribeSecurityGroupAttribute", **it)["Permissions"]["Permission"][0], **rule)
     ecs("RevokeSecurityGroup", **it, SecurityGroupRuleId=[shown["SecurityGroupRuleId"]])
     job("LoadBalancerJoinSecurityGroup", **lb, SecurityGroupIds=list(it.values()))
     job("LoadBalancerLeaveSecurityGroup", **lb, SecurityGroupIds=list(it.values()))

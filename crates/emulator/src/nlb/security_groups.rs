@@ -35,6 +35,11 @@ pub(super) const ECS: Api<Nlb> = Api {
         ),
         Action::write("AuthorizeSecurityGroup", RULES, authorize),
         Action::write(
+            "ModifySecurityGroupRule",
+            "SecurityGroupId SecurityGroupRuleId Policy Priority IpProtocol PortRange SourceCidrIp Ipv6SourceCidrIp Description",
+            replace_rule,
+        ),
+        Action::write(
             "RevokeSecurityGroup",
             "SecurityGroupId SecurityGroupRuleId.N Permissions.N.Policy Permissions.N.Priority Permissions.N.IpProtocol \
              Permissions.N.PortRange Permissions.N.SourceCidrIp Permissions.N.Ipv6SourceCidrIp Permissions.N.Description Permissions.N.NicType",
@@ -233,6 +238,17 @@ fn authorize(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
         return Err(ApiError::new(403, "AuthorizationLimitExceed", "The group has too many rules."));
     }
     group.rules = rules;
+    Ok(json!({}))
+}
+
+/// The whole rule must be given, as Alibaba's controller does.
+fn replace_rule(nlb: &mut Nlb, params: &Params, _: &mut Context) -> Reply {
+    let (wanted, new_rule) = (params.required("SecurityGroupRuleId")?, Rule::read(params)?);
+    let found = find(nlb, params)?.rules.iter_mut().find(|(id, ..)| id == wanted);
+    let (_, rule, description) =
+        found.ok_or_else(|| params.invalid("SecurityGroupRuleId", "a rule of the group"))?;
+    *rule = new_rule;
+    params.get("Description").inspect(|text| (*text).clone_into(description));
     Ok(json!({}))
 }
 

@@ -7,7 +7,7 @@ use fairlead_e2e::{
     eventually,
     take_over::{self, Estate, Fixture, Scene},
 };
-use fairlead_emulator::Outcome;
+use fairlead_emulator::{Call, Outcome};
 
 use crate::peer::{Peer, Tuning};
 
@@ -25,10 +25,7 @@ pub async fn run(program: &Path, scene: &'static Scene, record: bool) -> Result<
     };
     let mut peer = start_peer().await?;
     let calls = bed.cloud.take_calls();
-    // The peer starts several jobs on one NLB at once, and tries again when it finds the lock held.
-    let is_refused = |outcome: &Outcome| *outcome != Outcome::Ok && outcome.code() != "Conflict.Lock";
-    let refused: Vec<_> = calls.iter().filter(|call| is_refused(&call.outcome)).collect();
-    ensure!(refused.is_empty(), "the emulator refused the peer's {refused:#?}");
+    ensure_accepted(&calls)?;
     if record {
         Fixture::of(&bed, scene).await?.save(scene)?;
     }
@@ -53,9 +50,18 @@ pub async fn run(program: &Path, scene: &'static Scene, record: bool) -> Result<
 
     println!("Fairlead releases them all: {:?}", estate.release().await?);
     let _peer = start_peer().await?;
+    ensure_accepted(&bed.cloud.calls())?;
     estate.ensure_as_found().await?;
     println!("The peer holds them again, and the cloud is as it first left it: {:?}", bed.take_writes());
     println!("None of {} requests failed.", load.finish_without_failure(1000).await?);
+    Ok(())
+}
+
+fn ensure_accepted(calls_of_the_peer: &[Call]) -> Result<()> {
+    // The peer starts several jobs on one NLB at once, and tries again when it finds the lock held.
+    let is_refused = |outcome: &Outcome| *outcome != Outcome::Ok && outcome.code() != "Conflict.Lock";
+    let refused: Vec<_> = calls_of_the_peer.iter().filter(|call| is_refused(&call.outcome)).collect();
+    ensure!(refused.is_empty(), "the emulator refused the peer's {refused:#?}");
     Ok(())
 }
 
