@@ -4,7 +4,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use fairlead_cloud_client::{CallMetrics, Driver, Transport};
-use futures::future::{join, join4};
+use futures::future::{BoxFuture, join, join4};
 use prometheus::Registry;
 use tokio::time::timeout;
 
@@ -89,14 +89,15 @@ impl Operator {
     }
 
     /// Runs until `shutdown`, or until leadership is lost.
-    pub async fn run(&self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        self.run_with(self.providers.run(), shutdown).await
+    // An `async fn` is compiled in each crate that awaits it. Boxed, the controllers are compiled once, here.
+    pub fn run<'a>(&'a self, shutdown: BoxFuture<'a, ()>) -> BoxFuture<'a, Result<(), Error>> {
+        Box::pin(self.run_with(self.providers.run(), shutdown))
     }
 
     /// As `run`, but every live Service and every person's binding is taken to ask for its release.
-    pub async fn release(&self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+    pub fn release<'a>(&'a self, shutdown: BoxFuture<'a, ()>) -> BoxFuture<'a, Result<(), Error>> {
         release::ask_for_it(&self.cluster);
-        self.run_with(self.providers.run_unreported(), shutdown).await
+        Box::pin(self.run_with(self.providers.run_unreported(), shutdown))
     }
 
     /// It answers from the caches, which `run` fills.

@@ -47,6 +47,8 @@ enum Command {
 }
 
 impl Cli {
+    // The work is waiting, not computing, so one thread does.
+    #[tokio::main(flavor = "current_thread")]
     pub async fn execute(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Run(run) => run.execute().await,

@@ -88,7 +88,7 @@ impl RunArgs {
         tracing::info!(version = env!("CARGO_PKG_VERSION"), listen = %listener.local_addr()?, "starting");
         let work = async {
             if !self.dry_run {
-                return operator.run(stop).await;
+                return operator.run(Box::pin(stop)).await;
             }
             let dry_run = operator.dry_run();
             tokio::select! {

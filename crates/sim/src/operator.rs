@@ -46,7 +46,7 @@ async fn run(setup: &Setup, wiring: Wiring) -> Result<(), Error> {
     let election = wiring.identity.clone().map(|identity| Election { identity });
     let config = Config { election, ..setup.config.clone() };
     Operator::new(client, Arc::new(wiring), setup.drivers, config, &Registry::new())?
-        .run(std::future::pending())
+        .run(Box::pin(std::future::pending()))
         .await
 }
 
@@ -89,7 +89,7 @@ mod tests {
             })
         };
         tokio::select! {
-            ending = operator.run(std::future::pending()) => panic!("the operator ended: {ending:?}"),
+            ending = operator.run(Box::pin(std::future::pending())) => panic!("the operator ended: {ending:?}"),
             was_renewed = hold_the_thread => assert!(was_renewed),
         }
     }

@@ -52,7 +52,8 @@ impl ReleaseArgs {
             until_done_or_stuck(&operator).await;
         };
         let mut late = false;
-        operator.release(async { late = timeout(self.live.patience(), work).await.is_err() }).await?;
+        let done = async { late = timeout(self.live.patience(), work).await.is_err() };
+        operator.release(Box::pin(done)).await?;
 
         ensure!(cluster.is_ready(), "the cluster could not be read in time");
         let unreleased = cluster.unreleased_objects();
