@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use fairlead_model::{Change, Goal, GroupId, InstanceId, OwnerTag, Plan, Problem, Reason, Step, plan};
+use fairlead_model::{Change, GroupId, InstanceId, OwnerTag, Plan, Problem, Reason, Step, plan};
 use tokio::time::Instant;
 
 use super::{
+    AdmittedBinding,
     observe::Trust,
     pass::{Pass, Report},
 };
@@ -93,7 +94,7 @@ impl Pass<'_> {
                 self.progress.has_read_health = true;
                 self.read_health().await;
             } else if plan.steps.is_empty() {
-                self.leave_the_instance_to_newcomers().await?;
+                self.bind_those_who_inherit().await?;
                 return Ok(plan);
             } else {
                 self.report_used_up_quotas(&plan).await?;
@@ -102,24 +103,8 @@ impl Pass<'_> {
         }
     }
 
-    /// A share group's instance stays after its last member if a newcomer asks for it. One that is refused
-    /// has made no write, and could be reassigned with no teardown. It must not, now that it holds the instance.
-    async fn leave_the_instance_to_newcomers(&self) -> Result<(), Error> {
-        let instance = self.memory.observation.as_ref().and_then(|it| it.observed.instance.as_ref());
-        let (staying, leaving): (Vec<_>, Vec<_>) = self.own_bindings().partition(|it| it.life.goal().stays());
-        let is_left = leaving.iter().any(|it| {
-            !it.is_read_only() && instance.is_some_and(|instance| instance.ownership.is(it.instance_tag))
-        });
-        if is_left && !staying.iter().any(|binding| binding.object.is_bound()) {
-            for newcomer in staying.into_iter().filter(|binding| binding.life.goal() == Goal::Serve) {
-                self.controller.mark_as_bound(newcomer).await?;
-            }
-        }
-        Ok(())
-    }
-
     fn must_read_health(&self) -> bool {
-        let has_an_arrival = self.own_bindings().any(super::AdmittedBinding::is_arriving);
+        let has_an_arrival = self.own_bindings().any(AdmittedBinding::is_arriving);
         self.memory.wants_health || (has_an_arrival && !self.progress.has_read_health)
     }
 
@@ -177,17 +162,18 @@ impl Pass<'_> {
         if is_a_probe || plan.steps.iter().all(is_routine) { Trust::Cached } else { Trust::Fresh }
     }
 
-    /// If the cloud merely does not show a resource yet, such a plan would create a duplicate, or end a teardown
-    /// and leave the resource behind.
+    /// If the cloud merely does not show a resource yet, such a plan would create a duplicate, or leave the
+    /// resource behind: at the end of a teardown, or with no binding to inherit it.
     fn rests_on_an_unproven_absence(&self, plan: &Plan) -> bool {
         let Some(observation) = self.memory.observation.as_ref().filter(|it| !it.proves_absence) else {
             return false;
         };
         let departing = self.bindings.iter().any(|binding| !binding.life.goal().stays());
         let creates = plan.steps.iter().any(|step| step.change.creates_apart());
+        let may_inherit = plan.steps.is_empty() && self.own_bindings().any(AdmittedBinding::may_inherit);
         (observation.observed.instance.is_none() && !matches!(self.key, InstanceKey::Existing(_)))
-            || (observation.has_parts_apart() && (departing || creates))
-            || (self.client.capabilities.layout.regional_groups && departing)
+            || (observation.has_parts_apart() && (departing || creates || may_inherit))
+            || (self.client.capabilities.layout.regional_groups && (departing || may_inherit))
     }
 
     /// A binding whose turn a quota has ended need not wait for the others' steps to learn of it.

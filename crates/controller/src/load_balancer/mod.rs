@@ -14,6 +14,7 @@ mod converge;
 mod desired;
 mod failures;
 mod gates;
+mod inheritance;
 mod life;
 mod meanwhile;
 mod memory;

@@ -3,10 +3,10 @@
 use std::{net::SocketAddr, time::Duration};
 
 use fairlead_emulator::{Cloud, Effect, Fault, Quota};
-use fairlead_sim::{Json, Kind, Pod, Report, SECOND_PROVIDER, Service, World, on_clouds};
+use fairlead_sim::{Harm, Json, Kind, Moment, Pod, Report, SECOND_PROVIDER, Service, Trap, World, on_clouds};
 use serde_json::json;
 
-use super::{Probe, assert_at_rest};
+use super::{Probe, assert_at_rest, has_acls};
 
 on_clouds! { [slb, clb, blb, nlb]:
     the_old_address_follows_its_backends_for_the_stated_time,
@@ -14,6 +14,7 @@ on_clouds! { [slb, clb, blb, nlb]:
     a_new_binding_that_never_serves_leaves_the_old_one_untouched,
     a_service_that_is_deleted_on_the_way_leaves_nothing,
     lost_bindings_resume_the_move,
+    what_a_lost_binding_had_begun_is_not_left_behind,
     a_private_service_stays_private_unless_it_says_otherwise,
 }
 on_clouds! { [slb]:
@@ -157,6 +158,41 @@ async fn a_service_that_is_deleted_on_the_way_leaves_nothing(cloud: Cloud) {
     world.wait(MINUTE).await;
     assert!(!world.exists("web"));
     world.assert_cloud_is_empty();
+}
+
+/// The operator crashes at each point of a create in turn. While it is down, the binding is lost and the
+/// Service asks for another instance.
+async fn what_a_lost_binding_had_begun_is_not_left_behind(cloud: Cloud) {
+    for is_shared in [false, true] {
+        for skip in 0.. {
+            let world = World::new(cloud);
+            let existing = world.console().create_instance().unwrap();
+            world.settle().await;
+            let at_first = world.snapshot();
+            let ranges = if has_acls(cloud) { json!(["192.0.2.0/24"]) } else { json!([]) };
+            let web = web(&world).spec("loadBalancerSourceRanges", ranges);
+            world.set_trap(Some(Trap { skip, moment: Moment::AfterEffect, harm: Harm::Crash }));
+            world.apply(if is_shared { web.clone().portable("share-group", "apps") } else { web.clone() });
+            world.set_pods("web", ["node-1"]);
+            while world.traps_sprung() == 0 && world.addresses("web").is_empty() {
+                world.wait(Duration::from_millis(100)).await;
+            }
+            if world.traps_sprung() == 0 {
+                assert!(skip > 5, "a create has only {skip} calls");
+                break;
+            }
+            world.stop();
+            if world.get(Kind::LoadBalancerBinding, "web").is_some() {
+                world.patch(Kind::LoadBalancerBinding, "web", json!({"metadata": {"finalizers": null}}));
+                world.remove(Kind::LoadBalancerBinding, "web");
+            }
+            world.apply(web.reusing(&existing));
+            world.restart().await;
+            world.delete("web");
+            world.settle().await;
+            assert_eq!(world.snapshot(), at_first, "shared: {is_shared}, after {skip} calls");
+        }
+    }
 }
 
 async fn lost_bindings_resume_the_move(cloud: Cloud) {
