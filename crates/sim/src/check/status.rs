@@ -59,7 +59,7 @@ impl Ledger {
             let marks: Vec<_> = claims.iter().copied().chain(kept).map(|claim| &claim.mark).collect();
             let worked = served.iter().any(|(mark, at, _)| at == address && marks.contains(&mark));
             require!(
-                worked || self.was_tampered_with(*address),
+                worked || self.was_tampered_with(*address) || self.was_kept_at_rest(*address, new),
                 HonestStatus,
                 "{key} shows {address}, where nothing has served it"
             );
@@ -123,6 +123,14 @@ impl Ledger {
     fn was_edited_in_console(&self, claim: &Claim) -> bool {
         let is_edited = |instance: &Instance| self.window.tampered.contains(&instance.id);
         self.has_lost(claim) || claim.home.find(&self.cloud).is_some_and(is_edited)
+    }
+
+    /// The API server clears the status of a Service that changes its type and back. An address that a lost
+    /// instance had left it with is not a new one, although its listener may have been deleted long ago.
+    fn was_kept_at_rest(&self, address: IpAddr, service: &Value) -> bool {
+        let at_rest = self.window.views.first().map_or(&[][..], |view| &view.services);
+        self.cloud.instance_at(address).is_some_and(|instance| self.is_lost(&instance.id))
+            && at_rest.iter().any(|it| it.uid() == service.uid() && addresses(it).contains(&address))
     }
 
     fn was_tampered_with(&self, address: IpAddr) -> bool {
