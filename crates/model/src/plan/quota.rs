@@ -38,9 +38,10 @@ impl<'a> Planner<'a> {
         allotted: &mut [Option<BTreeSet<Port>>],
     ) {
         let Some(capacity) = self.capacity() else { return };
-        let members =
-            self.desired.bindings.iter().filter(|binding| binding.goal.stays() && !binding.must_fit);
-        let mut needed: usize = members.map(|binding| self.whole_demand(binding)).sum();
+        let staying = || self.desired.bindings.iter().filter(|binding| binding.goal.stays());
+        // A member whose teardown has stalled still takes up room.
+        let mut needed = self.backends_of_others(staying());
+        needed += staying().filter(|it| !it.must_fit).map(|it| self.whole_demand(it)).sum::<usize>();
         for (binding, ports) in serving.iter().zip(allotted) {
             if !binding.must_fit || ports.is_none() {
                 continue;
@@ -95,7 +96,8 @@ impl<'a> Planner<'a> {
             .into_iter()
             .map(|(binding, listener)| Share { binding, listener, size: self.demand(binding, listener) })
             .collect();
-        let available = capacity.saturating_sub(self.backends_of_others(&shares));
+        let available =
+            capacity.saturating_sub(self.backends_of_others(shares.iter().map(|share| share.binding)));
         if shares.iter().map(|share| share.size).sum::<usize>() <= available {
             return;
         }
@@ -138,8 +140,8 @@ impl<'a> Planner<'a> {
     }
 
     /// The backends that count toward the quota, and that none of these bindings can remove.
-    fn backends_of_others(&self, shares: &[Share<'_>]) -> usize {
-        let owners: BTreeSet<_> = shares.iter().map(|share| share.binding.owner.owner_tag).collect();
+    fn backends_of_others<'b>(&self, bindings: impl Iterator<Item = &'b Binding>) -> usize {
+        let owners: BTreeSet<_> = bindings.map(|binding| binding.owner.owner_tag).collect();
         let groups = self.instance().groups.iter();
         let others = groups.filter(|group| {
             !group.ownership.owner_tag().is_some_and(|owner_tag| owners.contains(&owner_tag))
