@@ -154,10 +154,16 @@ impl Planner<'_> {
         if sharers.any(|it| it.goal.stays() && !it.spec.source_ranges.is_empty()) {
             return;
         }
+        // A member of a share group knows the security group by the group's owner tag, not by its own.
+        let instance_tag_of = |owner_tag| {
+            let holder = self.desired.bindings.iter().find(|it| it.owner.owner_tag == owner_tag);
+            holder.map_or(owner_tag, |it| it.instance_tag)
+        };
         let holder_of = |port: &Port| match (self.filterer_of(*port), self.instance().listener(*port)) {
             (Some(other), _) => Some(Ownership::Fairlead(other.instance_tag)),
             (None, listener) => {
-                Some(listener?.ownership.owner_tag().map_or(Ownership::Nobody, Ownership::Fairlead))
+                let owner_tag = listener?.ownership.owner_tag().map(instance_tag_of);
+                Some(owner_tag.map_or(Ownership::Nobody, Ownership::Fairlead))
             }
         };
         let holders: Vec<_> = group.filters.keys().filter_map(holder_of).collect();
