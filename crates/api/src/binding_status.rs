@@ -64,6 +64,9 @@ pub struct BindingStatus {
     /// The take-over that the spec asks for is complete.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub taken_over: bool,
+    /// The teardown is done, and the instance that was taken over by its ID went with it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub instance_deleted: bool,
     /// In a binding that a person wrote: what the provider said when the instance was chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub assignment: Option<PersonsAssignment>,

@@ -206,7 +206,12 @@ fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &Plann
     let outcome = &planned.outcome;
     let is_done = !binding.is_read_only() && outcome.problem.is_none();
     match binding.life {
-        Life::Deleting if is_done => give_up_addresses(status, Phase::Deleted),
+        Life::Deleting if is_done => {
+            let was_taken_over_by_id =
+                binding.spec.take_over && binding.spec.instance.id.is_some() && binding.object.is_bound();
+            status.instance_deleted = was_taken_over_by_id && outcome.found.is_none();
+            give_up_addresses(status, Phase::Deleted);
+        }
         Life::Releasing if is_done => status.phase = Some(Phase::Released),
         Life::Preview => {
             let is_harmless = planned.problem.as_ref().is_none_or(|problem| problem.reason.lets_take_over());

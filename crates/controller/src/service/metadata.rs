@@ -118,7 +118,14 @@ fn noted_id(desired: &DesiredBinding, noted: Option<&String>) -> Option<String> 
         binding.spec.pool.is_none() && instance.id.is_none() && instance.share_group.is_none()
     };
     let Some(binding) = desired.target.binding.as_deref().filter(was_made_for_it) else {
-        return noted.cloned();
+        // A take-over keeps the note as it found it, until its instance is deleted.
+        let is_deleted = |id: &&String| {
+            desired.target.binding.as_ref().is_some_and(|binding| {
+                binding.own_status().is_some_and(|status| status.instance_deleted)
+                    && binding.spec.load_balancer.instance.id.as_ref().is_some_and(|it| it.as_str() == *id)
+            })
+        };
+        return noted.filter(|id| !is_deleted(id)).cloned();
     };
     let made = binding.own_status().and_then(|status| status.instance_id.as_ref()).map(ToString::to_string);
     match binding.phase() {
