@@ -129,6 +129,17 @@ impl Planner<'_> {
 
     /// Removes the rules of ports that are gone, and parts with the security groups that the binding does not need.
     pub(super) fn drop_security_groups(&mut self, binding: &Binding) {
+        self.tidy_security_groups(binding, self.owns_instance(binding));
+    }
+
+    /// The same, just before the instance is retained or released. After that it could not be found again, and a
+    /// security group that it has joined can be deleted only once it has left.
+    pub(super) fn hand_over_security_groups(&mut self, binding: &Binding) -> bool {
+        self.tidy_security_groups(binding, false);
+        !self.problems.contains_key(&binding.owner.owner_tag)
+    }
+
+    fn tidy_security_groups(&mut self, binding: &Binding, instance_stays_ours: bool) {
         let is_gone = |planner: &Self, port| {
             planner.instance().listener(port).is_none() && planner.filterer_of(port).is_none()
         };
@@ -144,12 +155,12 @@ impl Planner<'_> {
             if in_use.as_ref().is_none_or(|it| it.id != group.id) {
                 self.delete_security_group(binding, &group);
             } else if !is_needed {
-                self.part_with(binding, &group);
+                self.part_with(binding, &group, instance_stays_ours);
             }
         }
     }
 
-    fn part_with(&mut self, binding: &Binding, group: &SecurityGroup) {
+    fn part_with(&mut self, binding: &Binding, group: &SecurityGroup, instance_stays_ours: bool) {
         let mut sharers = self.desired.bindings.iter().filter(|it| it.instance_tag == binding.instance_tag);
         if sharers.any(|it| it.goal.stays() && !it.spec.source_ranges.is_empty()) {
             return;
@@ -177,7 +188,7 @@ impl Planner<'_> {
         // passes to one of their Services, or if they were released, to nobody.
         let heir =
             holders.into_iter().max_by_key(|ownership| ownership.owner_tag().is_some()).unwrap_or_default();
-        if !self.owns_instance(binding) && heir != group.ownership {
+        if !instance_stays_ours && heir != group.ownership {
             self.change(binding, SecurityGroupChange::SetOwner { id: group.id.clone(), ownership: heir });
         }
     }

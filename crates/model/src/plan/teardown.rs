@@ -52,6 +52,7 @@ impl Planner<'_> {
                 && cleared
                 && self.set_address_owners(binding, &ownership)
                 && self.owns_instance(binding)
+                && self.hand_over_security_groups(binding)
                 && (ownership == Ownership::Nobody || self.lift_protections(binding))
             {
                 self.take(binding, Change::SetInstanceOwner(ownership));
