@@ -49,13 +49,17 @@ impl Planner<'_> {
             let is_in = |backend: &&_| group.is_some_and(|group| group.backends.contains_key(*backend));
             (wanted.count(), wanted.backends.keys().filter(is_in).count())
         });
+        // An address would fix its place for good, on an instance that has no room for it.
+        let is_shut_out = binding.must_fit
+            && self.problems.get(&owner_tag).is_some_and(|problem| problem.reason.is_lack_of_room())
+            && counts.clone().any(|(wanted, registered)| wanted > 0 && registered == 0);
         let (wanted, registered) =
             counts.max_by_key(|(wanted, registered)| (wanted - registered, *wanted)).unwrap_or_default();
         Outcome {
             problem: self.problems.get(&owner_tag).cloned(),
             warnings: self.warnings.get(&owner_tag).cloned().unwrap_or_default(),
             instance: self.cloud.instance.as_ref().filter(|_| on_it).map(|instance| instance.id.clone()),
-            addresses: if binding.goal.stays() && self.carries_traffic(binding) {
+            addresses: if binding.goal.stays() && !is_shut_out && self.carries_traffic(binding) {
                 self.addresses(binding)
             } else {
                 Vec::new()
