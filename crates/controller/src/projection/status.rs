@@ -59,12 +59,17 @@ impl DesiredBinding {
             }
             None => self.target.assignment.is_some(),
         };
-        match self.reported(READY) {
+        match self.reported_readiness() {
             Some(ready) => ready.reason == Reason::Provisioning,
             None => {
                 self.spec.is_some() && !self.is_finished() && (self.target.is_leaving || !is_being_recovered)
             }
         }
+    }
+
+    /// A binding whose teardown is yet to begin still says that it is ready.
+    fn reported_readiness(&self) -> Option<State> {
+        self.reported(READY).filter(|ready| !(self.target.is_leaving && ready.is_true))
     }
 
     /// Work in progress is reported only if `is_overdue`; see [`StatusDelay`].
@@ -73,7 +78,7 @@ impl DesiredBinding {
         if self.is_finished() {
             return Status { ingress, ..Status::default() };
         }
-        let ready = match (self.reported(READY), &self.problem) {
+        let ready = match (self.reported_readiness(), &self.problem) {
             (None, Some(problem)) => Some(problem.clone().into()),
             _ if self.is_in_progress() && !is_overdue => None,
             (Some(ready), _) => Some(ready),
