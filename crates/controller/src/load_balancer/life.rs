@@ -116,7 +116,7 @@ fn has_left_its_pool(
 ) -> bool {
     let Some(pool) = &binding.spec.pool else { return false };
     let (last_crd, last_selector) = (projection.pool_crd.as_deref(), projection.pool_selector.as_deref());
-    pools().is_some_and(|pools| pools.has_left(service, pool, last_crd, last_selector))
+    pools().is_some_and(|pools| pools.has_left(service, pool, last_crd, last_selector, binding.phase()))
 }
 
 #[cfg(test)]

@@ -271,6 +271,7 @@ impl Targets {
                     pool,
                     assignment.pool_crd.as_deref(),
                     target.last_selector.as_deref(),
+                    target.binding.as_ref().and_then(|binding| binding.phase()),
                 ),
                 (Some(_), ..) => false,
             };
