@@ -1078,6 +1078,11 @@ spec:
                   should use it.
                 nullable: true
                 type: string
+              instanceDeleted:
+                description: >-
+                  The teardown is done, and the instance that was taken over by its ID went with
+                  it.
+                type: boolean
               instanceId:
                 description: The instance. It stays if the instance vanishes.
                 nullable: true
