@@ -191,7 +191,11 @@ impl Planner<'_> {
                 }
             }
         };
-        self.fill(binding, listener, &id);
+        if self.is_off_the_instance(binding, listener, &id) {
+            self.groups.insert((binding.owner.owner_tag, listener.key()), id.clone());
+        } else {
+            self.fill(binding, listener, &id);
+        }
         Some(id)
     }
 

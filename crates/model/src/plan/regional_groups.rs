@@ -52,6 +52,21 @@ impl Planner<'_> {
         }
     }
 
+    /// Whether no open port uses the regional group, or is moving to it. A refused binding leaves such a group as it
+    /// is: no traffic reaches its backends, and they may have been removed because the instance had no room for them.
+    pub(super) fn is_off_the_instance(
+        &self,
+        binding: &Binding,
+        listener: &ListenerSpec,
+        id: &GroupId,
+    ) -> bool {
+        let key = self.group_key(binding, listener);
+        let mut ports = binding.spec.listeners.iter().filter(|other| self.group_key(binding, other) == key);
+        self.capabilities.layout.regional_groups
+            && !self.instance().uses(id)
+            && !ports.any(|port| self.is_open(binding, port))
+    }
+
     /// It may have made them before another Service took the port, or set terms that it does not meet.
     pub(super) fn drop_groups_of_a_refused_newcomer(&mut self, binding: &Binding) {
         let owner_tag = binding.owner.owner_tag;
