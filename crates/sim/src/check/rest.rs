@@ -131,14 +131,17 @@ impl Ledger {
                     .ports()
                     .any(|(port, _)| instance.listeners.iter().any(|listener| clashes(listener, port)))
             }),
-            "OptionConflict" => view.claims.iter().any(|other| {
-                let is_new = instance
-                    .is_none_or(|it| !it.listeners.iter().any(|listener| listener.bears(&claim.mark)));
-                is_new
+            "OptionConflict" => {
+                let has_a_listener = |claim: &Claim| {
+                    instance.is_some_and(|it| it.listeners.iter().any(|listener| listener.bears(&claim.mark)))
+                };
+                let stranded = self.stranded_claims(view).filter(|other| has_a_listener(other));
+                !has_a_listener(claim)
                     && matches!(claim.home, Home::Made(_))
-                    && other.home == claim.home
-                    && retains(&other.service) != retains(&claim.service)
-            }),
+                    && view.claims.iter().chain(stranded).any(|other| {
+                        other.home == claim.home && retains(&other.service) != retains(&claim.service)
+                    })
+            }
             "CloudRefused" => {
                 let numbers: BTreeSet<_> = claim.ports().map(|((_, number), _)| number).collect();
                 let is_picky =
@@ -311,14 +314,16 @@ impl Ledger {
         Ok(())
     }
 
-    /// A Service whose selector matches no pool keeps what it has.
     pub(super) fn is_wanted(&self, mark: &Mark, view: &View) -> bool {
-        let is_for = |claim: &Claim| claim.mark == *mark || claim.home.mark() == Some(mark);
-        let is_stranded = |claim: &Claim| {
+        let mut claims = view.claims.iter().chain(self.stranded_claims(view));
+        claims.any(|claim| claim.mark == *mark || claim.home.mark() == Some(mark))
+    }
+
+    /// The past claims of each Service whose selector matches no pool. Such a Service keeps what it has.
+    fn stranded_claims<'a>(&'a self, view: &'a View) -> impl Iterator<Item = &'a Claim> {
+        self.past_claims.iter().filter(|claim| {
             let service = view.services.iter().find(|service| service.uid() == claim.service.uid());
             service.is_some_and(|service| is_balanced(service) && view.claims_of(service).next().is_none())
-        };
-        view.claims.iter().any(is_for)
-            || self.past_claims.iter().any(|claim| is_for(claim) && is_stranded(claim))
+        })
     }
 }
