@@ -91,7 +91,8 @@ struct Instance {
     backends: usize,
     ready: Size,
     pending: usize,
-    over_quota: usize,
+    /// The ports of each newcomer that the cloud refused at a quota.
+    over_quota: Vec<Vec<Port>>,
     has_an_address: bool,
 }
 
@@ -117,7 +118,7 @@ impl<'a> Group<'a> {
         instance.has_an_address |= matches!(member.progress, Progress::Published | Progress::Ready);
         match member.progress {
             Progress::Pending => instance.pending += 1,
-            Progress::OverQuota => instance.over_quota += 1,
+            Progress::OverQuota => instance.over_quota.push(member.ports.clone()),
             Progress::Stalled | Progress::Published => {}
             Progress::Ready => {
                 instance.ready.listeners += member.ports.len();
@@ -170,8 +171,8 @@ impl<'a> Group<'a> {
     pub fn should_leave(&self, need: &Need, place: &Place) -> bool {
         let empty = Instance::default();
         let instance = self.instances.get(&place.ordinal).unwrap_or(&empty);
-        let fits =
-            self.check_room(need, instance).and_then(|()| self.check_ports(&need.ports_at(place), instance));
+        let ports = need.ports_at(place);
+        let fits = self.check_room(need, instance).and_then(|()| self.check_ports(&ports, instance));
         match (fits, self.find(need)) {
             // The account may have no further instance to give, and a member of another has left since.
             (Ok(()), Ok(other)) => {
@@ -181,7 +182,7 @@ impl<'a> Group<'a> {
             (Ok(()), Err(_)) => false,
             (Err(_), Ok(_)) => true,
             // If nobody stayed on the instance, the quota that it has shown would be forgotten.
-            (Err(_), Err(_)) => instance.has_an_address,
+            (Err(_), Err(_)) => instance.has_an_address || instance.has_a_smaller_refused_newcomer(&ports),
         }
     }
 
@@ -273,9 +274,16 @@ impl Instance {
         }
     }
 
+    /// Two newcomers may each have some of their listeners, and so keep each other from ever being whole. The one with
+    /// the fewest ports stays, since it is the likeliest to fit. The lowest port settles a tie.
+    fn has_a_smaller_refused_newcomer(&self, ports: &[Port]) -> bool {
+        let rank = |ports: &[Port]| (ports.len(), ports.iter().min().copied());
+        self.over_quota.iter().any(|theirs| rank(theirs) < rank(ports))
+    }
+
     fn takes_another_trial(&self) -> bool {
         // With no address, the quota may be the account's, and then the others would fare no better.
-        let trials = self.pending + if self.has_an_address { 0 } else { self.over_quota };
+        let trials = self.pending + if self.has_an_address { 0 } else { self.over_quota.len() };
         trials < TRIALS_AT_ONCE.max(self.ready.listeners / 4)
     }
 }

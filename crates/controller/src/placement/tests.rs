@@ -6,7 +6,7 @@ use fairlead_api::{QuotaLimits, Room};
 use fairlead_model::{Digest, Ordinal, Port, PortRange, Protocol};
 
 use super::{
-    group::{Group, Limit, Need, Ports, Refusal, Rules},
+    group::{Group, Limit, Need, Place, Ports, Refusal, Rules},
     member::{Member, Progress},
 };
 use crate::cluster::ShareGroupKey;
@@ -72,6 +72,21 @@ fn an_unknown_quota_is_tried_by_a_few_and_a_shown_one_by_all() {
     assert_eq!(newcomers(&mut group), [0; 8]);
     group.learn(Ordinal(0), &Room { listener_quota: Some(58), ..Room::default() });
     assert_eq!(newcomers(&mut group), [[0; 50], [1; 50]].concat());
+}
+
+#[test]
+fn of_two_newcomers_that_keep_each_other_out_exactly_one_leaves() {
+    let (rules, place) = (rules(1, None, None), Place::default());
+    let leaves = |ours: &[u16], theirs: &[u16]| {
+        let mut group = Group::new(&rules, Arc::default());
+        group.add(&Member { progress: Progress::OverQuota, ..Member::placed(&place, &fixed(theirs, 1)) });
+        group.learn(place.ordinal, &Room { listener_quota: Some(2), ..Room::default() });
+        group.should_leave(&fixed(ours, 1), &place)
+    };
+    for (stays, goes) in [(&[80, 81][..], &[90, 91][..]), (&[90, 91], &[80, 81, 82])] {
+        assert!(!leaves(stays, goes));
+        assert!(leaves(goes, stays));
+    }
 }
 
 #[test]
