@@ -1,6 +1,6 @@
 apiVersion: v2
 name: fairlead
-description: Load balancers for Services on Alibaba SLB, Alibaba edge ELB, Volcengine CLB and Baidu BLB
+description: Load balancers for Services on Alibaba SLB, NLB and edge ELB, Volcengine CLB and Baidu BLB
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -66,12 +66,20 @@ impl Installation {
     /// `helm install` or `helm upgrade`, until the new Pods are ready and one of them leads.
     pub async fn helm(&self, command: &str) -> Result<()> {
         let own = self.cluster.control_plane().folder().write("values.json", self.values.to_string())?;
-        let [chart, ack, own] = [repository("config/chart"), repository("config/values/ack.yaml"), own]
-            .map(|path| path.display().to_string());
+        let [ack, own] = [repository("config/values/ack.yaml"), own].map(|path| path.display().to_string());
+        let chart = self.package_the_chart().await?;
         self.system.helm(&[command, "fairlead", &chart, "--values", &ack, "--values", &own]).await?;
         self.system.until_rolled_out("deployment/fairlead").await?;
         eventually("a Pod leads", || self.leader()).await?;
         eventually("the webhook answers", || self.try_new_service()).await.map(drop)
+    }
+
+    /// Returns the archive's path. The chart's CRDs are links, and the archive must hold what they lead to.
+    async fn package_the_chart(&self) -> Result<String> {
+        let source = repository("config/chart").display().to_string();
+        let folder = self.cluster.control_plane().folder().join("chart").display().to_string();
+        self.system.helm(&["package", &source, "--destination", &folder]).await?;
+        Ok(format!("{folder}/fairlead-{}.tgz", env!("CARGO_PKG_VERSION")))
     }
 
     /// The class that a new LoadBalancer Service would be stored with.
