@@ -128,11 +128,16 @@ fn noted_id(desired: &DesiredBinding, noted: Option<&String>) -> Option<String> 
         return noted.filter(|id| !is_deleted(id)).cloned();
     };
     let made = binding.own_status().and_then(|status| status.instance_id.as_ref()).map(ToString::to_string);
+    let has_an_address = binding.own_status().is_some_and(|status| !status.addresses.is_empty());
     match binding.phase() {
         // A Service that changed its type may change back, and get another instance.
         Some(Phase::Deleting | Phase::Deleted) => None,
+        // The instance may have vanished. If the binding is then lost too, nothing shows that this ID was ours.
+        Some(Phase::Bound) if !has_an_address => noted.filter(|id| Some(*id) != made.as_ref()).cloned(),
         // Do not overwrite a different ID: it is the user's edit, and is reported as such.
-        Some(Phase::Bound) if noted.is_none() || binding.spec.load_balancer.recreate_if_lost => {
+        Some(Phase::Bound | Phase::Released)
+            if noted.is_none() || binding.spec.load_balancer.recreate_if_lost =>
+        {
             made.or(noted.cloned())
         }
         _ => noted.cloned(),

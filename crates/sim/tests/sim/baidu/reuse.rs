@@ -1,7 +1,7 @@
 //! Which BLB a Service may use: one test for each combination of annotation, BLB and tags.
 
 use fairlead_emulator::Vpc;
-use fairlead_sim::{Json, VENDOR_CLUSTER_ID, World};
+use fairlead_sim::{Json, Kind, VENDOR_CLUSTER_ID, World};
 use serde_json::json;
 
 use super::{
@@ -57,6 +57,21 @@ async fn row_1_a_lost_annotation_is_restored() {
     world.assert_ready("web");
     assert_eq!(annotation(&world, "web", ID), id);
     world.assert_no_writes_since(before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_id_of_a_vanished_blb_is_not_taken_for_an_edit_once_the_binding_is_lost() {
+    let world = with_web().await;
+    world.console().delete_instance(&world.instance("web").id).unwrap();
+    world.resync().await;
+    assert_eq!(annotation(&world, "web", ID), "");
+
+    world.stop();
+    world.patch(Kind::LoadBalancerBinding, "web", json!({"metadata": {"finalizers": null}}));
+    world.remove(Kind::LoadBalancerBinding, "web");
+    world.restart().await;
+    world.assert_ready("web");
+    assert_eq!(annotation(&world, "web", ID), world.instance("web").id);
 }
 
 #[tokio::test(start_paused = true)]
