@@ -33,6 +33,8 @@ impl Ledger {
         if old["status"] == new["status"] || key.namespace == HOSTILE_NAMESPACE {
             return Ok(());
         }
+        // A binding's status may reach its Service late, so note what the cloud serves at this moment.
+        self.look(emulator)?;
         let services = self.window.views.last().map_or(&[][..], |view| &view.services);
         let as_service = |object: &crate::Object| match key.kind {
             Kind::Service => Some(object.clone()),
@@ -40,7 +42,6 @@ impl Ledger {
             _ => None,
         };
         let (Some(old), Some(new)) = (as_service(old), as_service(new)) else { return Ok(()) };
-        self.look(emulator)?;
         self.check_addresses_shown(key, &old, &new)?;
         self.check_conditions(key, &old, &new)
     }
