@@ -204,6 +204,10 @@ impl Claim {
     pub fn listener<'a>(&self, instance: &'a Instance, (protocol, port): Port) -> Option<&'a Listener> {
         instance.listener(protocol, port).filter(|listener| listener.bears(&self.mark))
     }
+
+    pub fn has_a_listener_on(&self, instance: &Instance) -> bool {
+        instance.listeners.iter().any(|listener| listener.bears(&self.mark))
+    }
 }
 
 impl fmt::Display for Claim {

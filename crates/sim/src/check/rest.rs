@@ -132,9 +132,7 @@ impl Ledger {
                     .any(|(port, _)| instance.listeners.iter().any(|listener| clashes(listener, port)))
             }),
             "OptionConflict" => {
-                let has_a_listener = |claim: &Claim| {
-                    instance.is_some_and(|it| it.listeners.iter().any(|listener| listener.bears(&claim.mark)))
-                };
+                let has_a_listener = |claim: &Claim| instance.is_some_and(|it| claim.has_a_listener_on(it));
                 let stranded = self.stranded_claims(view).filter(|other| has_a_listener(other));
                 !has_a_listener(claim)
                     && matches!(claim.home, Home::Made(_))

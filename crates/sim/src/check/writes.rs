@@ -174,9 +174,8 @@ impl Ledger {
         let on_it =
             self.window.all_claims().filter(|claim| claim.home.mark().is_some() && claim.home.is(old));
         // A Service that has joined since the last rest is a member like the others, and may stop retaining.
-        let is_member = |claim: &&Claim| {
-            self.window.held.contains(&claim.mark) || old.listeners.iter().any(|it| it.bears(&claim.mark))
-        };
+        let is_member =
+            |claim: &&Claim| self.window.held.contains(&claim.mark) || claim.has_a_listener_on(old);
         let (members, newcomers): (Vec<_>, Vec<_>) = on_it.partition(is_member);
         let is_theirs = |(mark, address, _): &(Mark, IpAddr, Port)| {
             members.iter().any(|claim| claim.mark == *mark) && old.addresses().any(|own| own == *address)
@@ -187,9 +186,8 @@ impl Ledger {
         {
             return Ok(());
         }
-        let has_listener = |claim: &Claim| new.listeners.iter().any(|listener| listener.bears(&claim.mark));
         let never_retains = |claim: &Claim| self.forms_of(&[claim]).all(|service| !retains(service));
-        let heir = newcomers.into_iter().find(|claim| has_listener(claim) && never_retains(claim));
+        let heir = newcomers.into_iter().find(|claim| claim.has_a_listener_on(new) && never_retains(claim));
         require!(
             heir.is_none(),
             StableAddress,

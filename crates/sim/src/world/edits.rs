@@ -93,6 +93,12 @@ impl World {
         self.cluster.delete(&key).unwrap_or_else(|refusal| panic!("cannot delete {key}: {refusal}"));
     }
 
+    /// Removes a binding's finalizer and deletes it, so that the operator has no chance to replace it first.
+    pub fn lose_binding(&self, name: &str) {
+        self.patch(Kind::LoadBalancerBinding, name, json!({"metadata": {"finalizers": null}}));
+        self.remove(Kind::LoadBalancerBinding, name);
+    }
+
     fn follow_up(&self, key: &Key, answer: Answer) -> Object {
         let object = answer.unwrap_or_else(|refusal| panic!("cannot write {key}: {refusal}"));
         if key.kind == Kind::Service {

@@ -1,7 +1,7 @@
 //! Which BLB a Service may use: one test for each combination of annotation, BLB and tags.
 
 use fairlead_emulator::Vpc;
-use fairlead_sim::{Json, Kind, VENDOR_CLUSTER_ID, World};
+use fairlead_sim::{Json, VENDOR_CLUSTER_ID, World};
 use serde_json::json;
 
 use super::{
@@ -67,8 +67,7 @@ async fn the_id_of_a_vanished_blb_is_not_taken_for_an_edit_once_the_binding_is_l
     assert_eq!(annotation(&world, "web", ID), "");
 
     world.stop();
-    world.patch(Kind::LoadBalancerBinding, "web", json!({"metadata": {"finalizers": null}}));
-    world.remove(Kind::LoadBalancerBinding, "web");
+    world.lose_binding("web");
     world.restart().await;
     world.assert_ready("web");
     assert_eq!(annotation(&world, "web", ID), world.instance("web").id);

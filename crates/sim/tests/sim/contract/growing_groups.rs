@@ -157,8 +157,7 @@ async fn a_place_outlives_the_operator_and_the_binding(cloud: Cloud) {
     world.remove(Kind::LoadBalancerBinding, "b");
     world.settle().await;
     world.stop();
-    world.patch(Kind::LoadBalancerBinding, "b", json!({"metadata": {"finalizers": null}}));
-    world.remove(Kind::LoadBalancerBinding, "b");
+    world.lose_binding("b");
     world.restart().await;
     world.replace(game(&world, "b"));
     world.settle().await;

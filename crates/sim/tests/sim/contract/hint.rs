@@ -37,8 +37,7 @@ fn write_hint(world: &World, service: &str, assignments: impl Iterator<Item = Va
 
 fn lose_bindings(world: &World) {
     for binding in world.cluster.list(Kind::LoadBalancerBinding) {
-        world.patch(Kind::LoadBalancerBinding, binding.name(), json!({"metadata": {"finalizers": null}}));
-        world.remove(Kind::LoadBalancerBinding, binding.name());
+        world.lose_binding(binding.name());
     }
 }
 

@@ -183,8 +183,7 @@ async fn what_a_lost_binding_had_begun_is_not_left_behind(cloud: Cloud) {
             }
             world.stop();
             if world.get(Kind::LoadBalancerBinding, "web").is_some() {
-                world.patch(Kind::LoadBalancerBinding, "web", json!({"metadata": {"finalizers": null}}));
-                world.remove(Kind::LoadBalancerBinding, "web");
+                world.lose_binding("web");
             }
             world.apply(web.reusing(&existing));
             world.restart().await;
@@ -201,8 +200,7 @@ async fn lost_bindings_resume_the_move(cloud: Cloud) {
     let before = world.bookmark();
     world.stop();
     for name in ["web", "web.move-1"] {
-        world.patch(Kind::LoadBalancerBinding, name, json!({"metadata": {"finalizers": null}}));
-        world.remove(Kind::LoadBalancerBinding, name);
+        world.lose_binding(name);
     }
     world.restart_and_wait(MINUTE).await;
     world.assert_no_writes_since(before);
