@@ -74,7 +74,7 @@ impl Installation {
         eventually("the webhook answers", || self.try_new_service()).await.map(drop)
     }
 
-    /// Returns the archive's path. The chart's CRDs are links, and the archive must hold what they lead to.
+    /// Returns the archive's path. The chart's CRDs are symbolic links, so installing the archive shows that it has them.
     async fn package_the_chart(&self) -> Result<String> {
         let source = repository("config/chart").display().to_string();
         let folder = self.cluster.control_plane().folder().join("chart").display().to_string();

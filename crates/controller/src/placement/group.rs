@@ -274,8 +274,8 @@ impl Instance {
         }
     }
 
-    /// Two newcomers may each have some of their listeners, and so keep each other from ever being whole. The one with
-    /// the fewest ports stays, since it is the likeliest to fit. The lowest port settles a tie.
+    /// Two new Services can use up the listener quota between them, so that neither gets all its ports. One must leave.
+    /// The one with the fewest ports stays, since it is the likeliest to fit. The lowest port settles a tie.
     fn has_a_smaller_refused_newcomer(&self, ports: &[Port]) -> bool {
         let rank = |ports: &[Port]| (ports.len(), ports.iter().min().copied());
         self.over_quota.iter().any(|theirs| rank(theirs) < rank(ports))

@@ -132,7 +132,8 @@ fn noted_id(desired: &DesiredBinding, noted: Option<&String>) -> Option<String> 
     match binding.phase() {
         // A Service that changed its type may change back, and get another instance.
         Some(Phase::Deleting | Phase::Deleted) => None,
-        // The instance may have vanished. If the binding is then lost too, nothing shows that this ID was ours.
+        // With no address, the instance may have been deleted, so take its ID off the Service. If the binding were
+        // lost too, its successor would get a new instance, and report the old ID as the user's edit.
         Some(Phase::Bound) if !has_an_address => noted.filter(|id| Some(*id) != made.as_ref()).cloned(),
         // Do not overwrite a different ID: it is the user's edit, and is reported as such.
         Some(Phase::Bound | Phase::Released)

@@ -52,8 +52,8 @@ impl Planner<'_> {
         }
     }
 
-    /// Whether no open port uses the regional group, or is moving to it. A refused binding leaves such a group as it
-    /// is: no traffic reaches its backends, and they may have been removed because the instance had no room for them.
+    /// Whether no listener on the instance forwards to this backend group, or is about to. A binding that is refused
+    /// does not fill such a group: no traffic reaches it, and its backends may have been removed to fit the quota.
     pub(super) fn is_off_the_instance(
         &self,
         binding: &Binding,
