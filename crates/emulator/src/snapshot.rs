@@ -51,8 +51,9 @@ impl Snapshot {
             .map_or(&[], |it| &it.backends)
     }
 
+    /// A host name follows its instance, so the address that it [spells](resolve) leads there for life.
     pub fn instance_at(&self, address: IpAddr) -> Option<&Instance> {
-        self.instances.iter().find(|instance| instance.addresses().any(|own| own == address))
+        self.instances.iter().find(|it| it.addresses().chain(resolve(&it.id)).any(|own| own == address))
     }
 }
 

@@ -110,6 +110,20 @@ impl Console<'_> {
         )
     }
 
+    /// A security group that accepts `range` at the highest priority, and drops all other clients at the lowest.
+    /// Returns its ID.
+    pub fn create_security_group(&self, range: &str) -> Done<String> {
+        let console = Self { site: Site::of(AlibabaNlb), ..*self };
+        let params = format!("VpcId={} SecurityGroupType=enterprise", self.site.vpc);
+        let id = console.make("CreateSecurityGroup", &params, "SecurityGroupId")?;
+        for (policy, priority, source) in [("accept", 1, range), ("drop", 100, "0.0.0.0/0")] {
+            let rule = format!("Policy={policy} Priority={priority} IpProtocol=ALL PortRange=-1/-1 SourceCidrIp={source}");
+            let rule = rule.replace(' ', " Permissions.1.");
+            console.call("AuthorizeSecurityGroup", &format!("SecurityGroupId={id} Permissions.1.{rule}"))?;
+        }
+        Ok(id)
+    }
+
     /// A group that bears no owner tag, with one server. Where backends hang on the instance, it joins those.
     pub fn create_group(&self, instance: &str, server: &Server) -> Done {
         let (id, ip, port) = (&server.id, server.ip, HAND_MADE_PORT);

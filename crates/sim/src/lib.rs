@@ -39,6 +39,9 @@ pub const NAMESPACE: &str = "fairlead-system";
 pub const SECRET: &str = "cloud-keys";
 /// The provider that Services move to. See [`Site::second_provider`].
 pub const SECOND_PROVIDER: &str = "second";
+/// The share group that a history's provider declares, and the first of its automatic ports.
+pub const GROWING_GROUP: &str = "games";
+pub const FIRST_AUTO_PORT: u16 = 20_000;
 pub const VENDOR_CLUSTER_ID: &str = "cce-abc12345";
 /// The NodePool of an edge world's first nodes.
 pub const POOL: &str = "east";

@@ -17,9 +17,6 @@ enum Command {
         /// Runs only the seeds that are on the cloud of the first.
         #[arg(long)]
         one_cloud: bool,
-        /// Runs only the histories of placements and moves.
-        #[arg(long)]
-        placements: bool,
     },
     /// Prints the history of one seed.
     Replay {
@@ -34,10 +31,9 @@ enum Command {
 
 fn main() -> ExitCode {
     match Command::parse() {
-        Command::Run { from, seeds, one_cloud, placements } => {
+        Command::Run { from, seeds, one_cloud } => {
             let is_chosen = |seed: &u64| !one_cloud || Scenario::cloud_of(*seed) == Scenario::cloud_of(from);
-            let scenarios = (from..from.saturating_add(seeds)).filter(is_chosen).map(Scenario::from_seed);
-            run(scenarios.filter(|scenario| !placements || scenario.growth.is_some()))
+            run((from..from.saturating_add(seeds)).filter(is_chosen).map(Scenario::from_seed))
         }
         Command::Story { seed } => {
             println!("{}", serde_json::json!(Scenario::from_seed(seed).shrink()));

@@ -1,15 +1,12 @@
 //! Where a port's traffic should go, worked out from the manual's rules alone.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc};
 
 use fairlead_emulator::snapshot::Listener;
 use serde_json::Value;
 
-use super::{
-    claims::{Backends, Claim},
-    persons::owner_of_slices,
-};
-use crate::{Json, Object, POOL_LABEL};
+use super::claims::{Backends, Claim};
+use crate::{Json, Object, POOL_LABEL, world::NAMED_PORT};
 
 pub type Target = (IpAddr, u16);
 
@@ -21,6 +18,8 @@ pub struct Wanted {
     pub allowed: BTreeSet<Target>,
     /// With none required: those on nodes that are NotReady or have vanished, which must not all go.
     pub last_resort: BTreeSet<Target>,
+    /// Those through which a request reaches a ready pod, as kube-proxy would pass it on.
+    pub working: BTreeSet<Target>,
 }
 
 impl Wanted {
@@ -40,13 +39,34 @@ pub fn targets(listener: &Listener) -> BTreeSet<Target> {
     live.map(|backend| (backend.ip, backend.port)).collect()
 }
 
+/// What stands behind one Service. The slices of Kubernetes' controller are left out, since they only lag behind
+/// the Pods.
+#[derive(Clone, Default, PartialEq)]
+pub struct Endpoints {
+    pub pods: Arc<[Value]>,
+    pub hand_written: Vec<Object>,
+}
+
+impl Endpoints {
+    pub fn has(&self, ip: IpAddr) -> bool {
+        self.pods.iter().any(|pod| pod["addresses"][0].text().parse() == Ok(ip))
+    }
+
+    /// Whether a port was renamed, and only one of the Service and its hand-written slices says so yet.
+    pub fn are_out_of_step_with(&self, service: &Value, entry: &Value) -> bool {
+        let mut names = self.hand_written.iter().flat_map(|slice| slice["ports"].items()).map(|port| &port["name"]);
+        let is_the_services = |name: &Value| service["spec"]["ports"].items().iter().any(|port| port["name"] == *name);
+        names.clone().all(|name| *name != entry["name"]) && !names.all(is_the_services)
+    }
+}
+
 /// What backends are chosen from.
 #[derive(Clone, Copy)]
 pub struct Hosts<'a> {
     pub nodes: &'a [Object],
     /// One form of each node that there has ever been.
     pub past_nodes: &'a [Object],
-    pub slices: &'a [Object],
+    pub endpoints: &'a Endpoints,
 }
 
 impl<'a> Hosts<'a> {
@@ -65,7 +85,7 @@ type Endpoint<'a> = (&'a Value, u16);
 impl Claim {
     /// `entry` is one of the Service's ports.
     pub fn wanted(&self, entry: &Value, mode: Backends, hosts: Hosts<'_>) -> Wanted {
-        let endpoints = self.endpoints(entry, hosts.slices);
+        let endpoints = self.endpoints(entry, hosts.endpoints);
         let mut wanted = match mode {
             Backends::Pods => self.wanted_pods(&endpoints, hosts),
             Backends::Nodes => self.wanted_nodes(entry, &endpoints, hosts),
@@ -73,19 +93,45 @@ impl Claim {
         if !wanted.required.is_empty() {
             wanted.last_resort.clear();
         }
+        wanted.working = self.ways_to_a_ready_pod(entry, mode, &endpoints, hosts);
         wanted.allowed.extend(wanted.required.union(&wanted.last_resort));
+        if wanted.required.is_disjoint(&wanted.working) {
+            wanted.allowed.extend(&wanted.working);
+        }
         wanted
     }
 
-    /// The backends through which a request reaches a ready pod.
-    pub fn ways_to_a_ready_pod(&self, entry: &Value, mode: Backends, hosts: Hosts<'_>) -> BTreeSet<Target> {
-        let mut ready = self.endpoints(entry, hosts.slices);
+    fn ways_to_a_ready_pod(
+        &self,
+        entry: &Value,
+        mode: Backends,
+        endpoints: &[Endpoint<'_>],
+        hosts: Hosts<'_>,
+    ) -> BTreeSet<Target> {
+        let mut ready = endpoints.to_vec();
         ready.retain(|(pod, _)| pod["conditions"]["ready"] == true);
         match mode {
             _ if ready.is_empty() => BTreeSet::new(),
             Backends::Pods => self.wanted_pods(&ready, hosts).required,
-            Backends::Nodes => self.wanted_nodes(entry, &ready, hosts).required,
+            Backends::Nodes => {
+                let answers = |node: &&Object| self.is_chosen(node) && is_ready(node) && self.runs(node, &ready);
+                hosts.nodes.iter().filter(answers).filter_map(|node| node_target(node, entry)).collect()
+            }
         }
+    }
+
+    /// Whether kube-proxy on the node passes traffic on to one of these pods, if there is any.
+    fn runs(&self, node: &Value, pods: &[Endpoint<'_>]) -> bool {
+        !self.is_local() || pods.iter().any(|(pod, _)| pod["nodeName"] == node.name())
+    }
+
+    fn is_local(&self) -> bool {
+        self.service["spec"]["externalTrafficPolicy"] == "Local"
+    }
+
+    fn is_chosen(&self, node: &Value) -> bool {
+        self.is_in_pool(node)
+            && node["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"].is_null()
     }
 
     fn wanted_pods(&self, endpoints: &[Endpoint<'_>], hosts: Hosts<'_>) -> Wanted {
@@ -97,20 +143,15 @@ impl Claim {
         };
         Wanted {
             required: serving(endpoints, is_in_pool).into_iter().filter_map(target).collect(),
-            allowed: BTreeSet::new(),
             last_resort: endpoints.iter().copied().filter(is_cut_off).filter_map(target).collect(),
+            ..Wanted::default()
         }
     }
 
     fn wanted_nodes(&self, entry: &Value, endpoints: &[Endpoint<'_>], hosts: Hosts<'_>) -> Wanted {
-        let is_local = self.service["spec"]["externalTrafficPolicy"] == "Local";
-        let runs = |node: &Value, pods: &[Endpoint<'_>]| {
-            !is_local || pods.iter().any(|(pod, _)| pod["nodeName"] == node.name())
-        };
-        let target = |node: &Value| {
-            node["status"]["addresses"][0]["address"].text().parse().ok().zip(entry["nodePort"].port())
-        };
-        let is_usable = |node: &Value| self.is_in_pool(node) && is_eligible(node);
+        let runs = |node: &Value, pods: &[Endpoint<'_>]| self.runs(node, pods);
+        let target = |node: &Value| node_target(node, entry);
+        let is_usable = |node: &Value| self.is_chosen(node) && !is_scaled_down(node);
         let on_any = serving(endpoints, |pod| hosts.node_of(pod).is_some_and(|node| is_usable(node)));
         // If the NotReady nodes are left out, terminating pods on the others may have to serve.
         let on_ready = serving(endpoints, |pod| {
@@ -127,8 +168,13 @@ impl Claim {
                 wanted.last_resort.extend(target(node));
             }
         }
+        if wanted.required.is_empty() {
+            let on_chosen = serving(endpoints, |pod| hosts.node_of(pod).is_some_and(|node| self.is_chosen(node)));
+            let leaving = hosts.nodes.iter().filter(|node| self.is_chosen(node) && is_scaled_down(node));
+            wanted.allowed.extend(leaving.filter(|node| runs(node, &on_chosen)).filter_map(|node| target(node)));
+        }
         // Once its object is gone, nothing tells which node a backend was, and so whether a pod runs there.
-        let has_lost_a_node = !is_local || endpoints.iter().any(|(pod, _)| hosts.node_of(pod).is_none());
+        let has_lost_a_node = !self.is_local() || endpoints.iter().any(|(pod, _)| hosts.node_of(pod).is_none());
         if wanted.required.is_empty() && has_lost_a_node {
             for node in hosts.vanished_nodes() {
                 let set = if runs(node, endpoints) { &mut wanted.last_resort } else { &mut wanted.allowed };
@@ -142,16 +188,17 @@ impl Claim {
         self.pool.as_ref().is_none_or(|pool| node["metadata"]["labels"][POOL_LABEL] == **pool)
     }
 
-    fn endpoints<'a>(&self, entry: &Value, slices: &'a [Object]) -> Vec<Endpoint<'a>> {
-        let is_own = |slice: &&Object| {
-            slice["metadata"]["ownerReferences"][0]["uid"] == owner_of_slices(&self.service)
-        };
+    fn endpoints<'a>(&self, entry: &Value, endpoints: &'a Endpoints) -> Vec<Endpoint<'a>> {
+        if !self.service["spec"]["selector"].is_null() {
+            let port = entry["targetPort"].port().unwrap_or(NAMED_PORT);
+            return endpoints.pods.iter().map(|pod| (pod, port)).collect();
+        }
         let with_port = |slice: &'a Object| {
             let port = slice["ports"].items().iter().find(|port| port["name"] == entry["name"]);
             let number = port.and_then(|port| port["port"].port());
             slice["endpoints"].items().iter().filter_map(move |endpoint| Some((endpoint, number?)))
         };
-        slices.iter().filter(is_own).flat_map(with_port).collect()
+        endpoints.hand_written.iter().flat_map(with_port).collect()
     }
 }
 
@@ -167,8 +214,14 @@ fn is_ready(node: &Value) -> bool {
     node["status"]["conditions"][0]["status"] == "True"
 }
 
-fn is_eligible(node: &Value) -> bool {
-    let is_scaled_down = |taint: &Value| taint["key"] == "ToBeDeletedByClusterAutoscaler";
-    node["metadata"]["labels"]["node.kubernetes.io/exclude-from-external-load-balancers"].is_null()
-        && !node["spec"]["taints"].items().iter().any(is_scaled_down)
+fn is_scaled_down(node: &Value) -> bool {
+    node["spec"]["taints"].items().iter().any(|taint| taint["key"] == "ToBeDeletedByClusterAutoscaler")
+}
+
+pub fn node_address(node: &Value) -> Option<IpAddr> {
+    node["status"]["addresses"][0]["address"].text().parse().ok()
+}
+
+fn node_target(node: &Value, entry: &Value) -> Option<Target> {
+    node_address(node).zip(entry["nodePort"].port())
 }

@@ -21,6 +21,10 @@ impl Mark {
         self.owner == RETAINED
     }
 
+    pub fn has_the_owner_of(&self, other: &Self) -> bool {
+        self.owner == other.owner
+    }
+
     fn find<'a>(tags: &'a Fields, texts: &[&'a String]) -> Option<Self> {
         tags.values().chain(texts.iter().copied()).find_map(|text| {
             let mut parts = text.split_once("fl1-")?.1.split(|c: char| !c.is_ascii_alphanumeric()).skip(1);
@@ -35,10 +39,6 @@ fn digest(parts: &[&str]) -> String {
 
 pub trait Marked {
     fn mark(&self) -> Option<Mark>;
-
-    fn bears(&self, mark: &Mark) -> bool {
-        self.mark().as_ref() == Some(mark)
-    }
 }
 
 macro_rules! marked {

@@ -1,33 +1,48 @@
 //! Tests the guarantees against the emulator's snapshot and the cluster's objects. It uses nothing
-//! of the model, the planner or the controller.
+//! of the model, the planner or the controller, and reads no binding that the operator wrote.
 //!
 //! The operator's caches lag, each by itself. So between two rests, a write is judged against every
-//! mix of the states that Services, Nodes, NodePools and EndpointSlices have had since the last rest, and is a
+//! mix of the states that Services, Nodes, NodePools and Pods have had since the last rest, and is a
 //! violation only if none of them calls for it. At rest there is one state, and the cloud must match it.
 
 mod backends;
+mod causes;
 mod claims;
+mod client;
+mod leaks;
+mod listeners;
 mod marks;
 mod persons;
-pub mod places;
 mod rest;
+mod seats;
 mod serving;
 mod status;
+mod view;
 mod writes;
 
-use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+    time::Duration,
+};
 
-use backends::Hosts;
-use claims::{Backends, Claim, Home, Port, ValidModes, View};
+use backends::{Endpoints, Hosts};
+use claims::{Backends, Claim, Port};
 use fairlead_emulator::{
-    Emulator, Quota, Settings, Snapshot, Switch,
-    snapshot::{Instance, Protocol},
+    Emulator, Quota, Snapshot, Switch,
+    snapshot::{Instance, Protocol, resolve},
 };
 use marks::{Mark, Marked};
 use parking_lot::Mutex;
+use seats::Promise;
 use tokio::time::Instant;
+use view::{ValidModes, View};
 
-use crate::{Cluster, Json, Kind, Object, Site, World};
+use crate::{
+    Json, Kind, Object, Site, World,
+    simulation::{Growth, HandMade, Scenario},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Guarantee {
@@ -40,6 +55,7 @@ pub enum Guarantee {
     Isolation,
     NoBlindWrites,
     HonestStatus,
+    OwnTrafficOnly,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -74,6 +90,10 @@ const PROTOCOL: &str = "protocol";
 /// An HTTP listener serves a TCP port of its Service, so the checker knows each listener by that.
 fn cloud_of(emulator: &Emulator) -> Snapshot {
     let mut cloud = emulator.snapshot();
+    // A host name leads to its instance, whichever addresses that has by now.
+    for instance in &mut cloud.instances {
+        instance.more_addresses.extend(resolve(&instance.id));
+    }
     for listener in cloud.instances.iter_mut().flat_map(|instance| &mut instance.listeners) {
         if listener.protocol == Protocol::Http {
             listener.attributes.insert(PROTOCOL.to_owned(), Protocol::Http.name().to_owned());
@@ -90,8 +110,10 @@ pub(crate) struct Checker(Arc<Mutex<Ledger>>);
 struct Ledger {
     site: &'static Site,
     switches: BTreeSet<Switch>,
-    /// The quota of backends on an instance that holds at rest too.
-    backend_quota: Option<usize>,
+    /// The quotas that hold at rest too.
+    quotas: BTreeMap<Quota, Option<usize>>,
+    growth: Option<Growth>,
+    hand_made: HandMade,
     /// The longest that one write keeps another from its instance.
     one_write: Duration,
     /// What people made.
@@ -106,8 +128,11 @@ struct Ledger {
     /// Those that only lost their owner tag, as that left them, each with the owner tag.
     unmarked: Vec<(Instance, Mark)>,
     valid_modes: ValidModes,
-    /// One form of every claim that there has been.
+    /// One form of every claim that there has been, for each home that it has asked for.
     past_claims: Vec<Claim>,
+    /// By UID, every form that a Service has had.
+    past_forms: BTreeMap<String, Vec<Object>>,
+    promises: Vec<Promise>,
     past_nodes: Vec<Object>,
     /// The subjects of the instances that are retained, or that a Service has asked to retain since the last rest.
     retainable: BTreeSet<String>,
@@ -129,20 +154,28 @@ struct Window {
     shown: BTreeSet<(IpAddr, String)>,
     /// Each address and port at which a claim's listener was running.
     served: BTreeSet<(Mark, IpAddr, Port)>,
-    had_backend_quota: bool,
+    /// Those of them that had a backend.
+    forwarded: BTreeSet<(Mark, IpAddr)>,
+    /// Each address at which a claim has been without any running listener.
+    closed: BTreeSet<(Mark, IpAddr)>,
+    passing_quotas: BTreeSet<Quota>,
     /// In the cluster.
     changes: usize,
 }
 
 impl Checker {
-    pub fn watch(world: &World, settings: &Settings) -> Self {
-        let (site, cloud) = (world.site, cloud_of(&world.emulator));
+    pub fn watch(world: &World, scenario: &Scenario, hand_made: &HandMade) -> Self {
+        let (site, cloud, settings) = (world.site, cloud_of(&world.emulator), &scenario.settings);
         let window =
-            Window { views: vec![View::of(&world.cluster, site, &ValidModes::new())], ..Window::default() };
+            Window { views: vec![View::of(world, &ValidModes::new())], ..Window::default() };
         let ledger = Ledger {
             site,
             switches: settings.switches.clone(),
-            backend_quota: settings.quota_overrides.get(&Quota::BackendsPerInstance).copied().flatten(),
+            quotas: settings.quota_overrides.clone(),
+            growth: scenario.growth,
+            hand_made: hand_made.clone(),
+            past_forms: BTreeMap::new(),
+            promises: Vec::new(),
             one_write: settings.latency + settings.busy + site.backend_write_gap,
             foreign: cloud.clone(),
             cloud,
@@ -178,9 +211,9 @@ impl Checker {
     }
 
     /// To be called after each edit that a user makes in the cluster.
-    pub fn note_edit(&self, cluster: &Cluster) {
+    pub fn note_edit(&self, world: &World) {
         let mut ledger = self.0.lock();
-        let view = View::of(cluster, ledger.site, &ledger.valid_modes);
+        let view = View::of(world, &ledger.valid_modes);
         ledger.note_wishes(&view);
         ledger.window.views.push(view);
     }
@@ -219,7 +252,16 @@ impl Checker {
     }
 
     pub fn note_quota(&self, quota: Quota) {
-        self.0.lock().window.had_backend_quota |= quota == Quota::BackendsPerInstance;
+        self.0.lock().window.passing_quotas.insert(quota);
+    }
+
+    pub fn is_draining(&self, service_uid: &str) -> bool {
+        let ledger = self.0.lock();
+        let mut claims = ledger.past_claims.iter().filter(|claim| claim.service.uid() == service_uid);
+        claims.any(|claim| {
+            let mut own = ledger.promises.iter().filter(|promise| promise.service_uid == service_uid);
+            claim.pool.is_none() && (ledger.seats_of(claim).count() > 1 || own.any(|it| it.until.is_some() && it.holds()))
+        })
     }
 
     /// Whether, at the last rest, a Service needed something that the cloud refuses, and so keeps trying.
@@ -228,7 +270,9 @@ impl Checker {
         let rest = &ledger.window.views[0];
         let is_refused =
             |claim| ["CloudRefused", "QuotaExceeded"].iter().any(|cause| ledger.is_cause(cause, claim, rest));
+        let drains_at_a_quota = !ledger.quotas.is_empty() && ledger.promises.iter().any(|it| it.until.is_some());
         rest.claims.iter().any(is_refused)
+            || drains_at_a_quota
             || rest.services.iter().any(|service| ledger.is_held_by_its_acl(service))
     }
 
@@ -240,13 +284,16 @@ impl Checker {
     pub fn note_rest(&self, world: &World) {
         self.judge(|ledger| {
             ledger.look(&world.emulator)?;
-            let view = View::of(&world.cluster, ledger.site, &ledger.valid_modes);
+            let view = View::of(world, &ledger.valid_modes);
             let settled = ledger.check_rest(&view)?;
             let shown = view.services.iter().flat_map(|service| status::shown(service)).collect();
             let held = ledger.cloud.instances.iter().flat_map(|instance| &instance.listeners);
             let held = held.filter_map(Marked::mark).collect();
 
             ledger.drop_excuses(&view);
+            ledger.promises.retain(|promise| {
+                promise.holds() && view.claims.iter().any(|claim| claim.service.uid() == promise.service_uid)
+            });
             ledger.window = Window { views: vec![view], settled, held, shown, ..Window::default() };
             ledger.note_served();
             Ok(())
@@ -282,7 +329,7 @@ impl Ledger {
 
     fn note_wishes(&mut self, view: &View) {
         for claim in &view.claims {
-            if !self.past_claims.iter().any(|past| past.mark == claim.mark) {
+            if !self.past_claims.iter().any(|past| (&past.mark, &past.home) == (&claim.mark, &claim.home)) {
                 self.past_claims.push(claim.clone());
             }
         }
@@ -292,7 +339,11 @@ impl Ledger {
             }
         }
         for service in &view.services {
-            if !claims::is_invalid(service) {
+            let forms = self.past_forms.entry(service.uid().to_owned()).or_default();
+            if forms.last() != Some(service) {
+                forms.push(service.clone());
+            }
+            if !claims::is_invalid(service, self.site) {
                 self.valid_modes.entry(service.uid().to_owned()).or_default().insert(Backends::of(service));
             }
             if claims::retains(service) {
@@ -300,8 +351,7 @@ impl Ledger {
                 // The operator may see the Service beside pools that were deleted a moment ago.
                 let lagging: Vec<_> =
                     self.window.views.iter().flat_map(|view| view.claims_for(service)).collect();
-                let homes = own.chain(&lagging).map(|claim| &claim.home).filter_map(Home::mark);
-                self.retainable.extend(homes.map(|mark| mark.subject.clone()));
+                self.retainable.extend(own.chain(&lagging).flat_map(Claim::subjects_of_home));
             }
         }
     }
@@ -311,7 +361,7 @@ impl Ledger {
         let marks =
             self.cloud.instances.iter().map(Marked::mark).chain(self.cloud.eips.iter().map(Marked::mark));
         self.retainable = marks.flatten().filter(Mark::is_retained).map(|mark| mark.subject).collect();
-        for service in view.services.iter().filter(|service| !claims::is_invalid(service)) {
+        for service in view.services.iter().filter(|service| !claims::is_invalid(service, self.site)) {
             self.valid_modes.remove(service.uid());
         }
         self.note_wishes(view);
@@ -321,26 +371,40 @@ impl Ledger {
     }
 
     fn note_served(&mut self) {
+        for (mark, address, _) in &self.window.served {
+            let mut listeners = self.cloud.instance_at(*address).into_iter().flat_map(|it| &it.listeners);
+            if !listeners.any(|listener| listener.running && listener.mark().as_ref() == Some(mark)) {
+                self.window.closed.insert((mark.clone(), *address));
+            }
+        }
         for instance in self.cloud.instances.iter().filter(|instance| instance.serving) {
             for listener in instance.listeners.iter().filter(|listener| listener.running) {
                 let (Some(mark), port) = (listener.mark(), (listener.protocol, listener.port)) else {
                     continue;
                 };
+                if !listener.backends.is_empty() {
+                    self.window.forwarded.extend(instance.addresses().map(|address| (mark.clone(), address)));
+                }
                 self.window.served.extend(instance.addresses().map(|address| (mark.clone(), address, port)));
             }
         }
     }
 
-    fn hosts<'a>(&'a self, nodes: &'a [Object], slices: &'a [Object]) -> Hosts<'a> {
-        Hosts { nodes, past_nodes: &self.past_nodes, slices }
+    fn hosts<'a>(&'a self, nodes: &'a [Object], endpoints: &'a Endpoints) -> Hosts<'a> {
+        Hosts { nodes, past_nodes: &self.past_nodes, endpoints }
     }
 
-    fn had_backend_quota(&self) -> bool {
-        self.window.had_backend_quota || self.backend_quota.is_some()
+    /// A quota that holds at rest too.
+    fn quota(&self, quota: Quota) -> Option<usize> {
+        self.quotas.get(&quota).copied().flatten()
+    }
+
+    fn had_quota(&self, quota: Quota) -> bool {
+        self.window.passing_quotas.contains(&quota) || self.quota(quota).is_some()
     }
 
     fn has_lost(&self, claim: &Claim) -> bool {
-        claim.home.mark().is_some_and(|mark| self.missed.contains(mark))
+        self.missed.iter().any(|mark| self.past_homes(claim).any(|past| past.may_live_under(mark)))
     }
 
     fn is_lost(&self, instance: &str) -> bool {
@@ -359,13 +423,21 @@ impl Window {
 
     /// A Service's claims, for each of its forms beside each list of pools.
     fn mixes(&self, uid: &str) -> Vec<Vec<Claim>> {
-        let mut forms: Vec<_> =
-            self.views.iter().flat_map(|view| &view.services).filter(|it| it.uid() == uid).collect();
+        let mut forms: Vec<_> = self.forms_of(uid).collect();
         forms.dedup();
         let mut moments: Vec<_> = self.views.iter().collect();
         moments.dedup_by_key(|view| view.pools.clone());
         let mixes = forms.into_iter().flat_map(|form| moments.iter().map(|view| view.claims_for(form)));
         mixes.filter(|claims| !claims.is_empty()).collect()
+    }
+
+    fn forms_of<'a>(&'a self, uid: &'a str) -> impl Iterator<Item = &'a Object> {
+        self.views.iter().flat_map(|view| &view.services).filter(move |service| service.uid() == uid)
+    }
+
+    /// Whether one of the claim's listeners has been running.
+    fn has_served(&self, claim: &Claim) -> bool {
+        self.held.iter().chain(self.served.iter().map(|(mark, ..)| mark)).any(|mark| claim.has_mark(mark))
     }
 
     fn all_claims(&self) -> impl Iterator<Item = &Claim> {

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::{Json, Object, POOL_SELECTOR, Site};
+use crate::{Json, Key, Kind, Object, POOL_SELECTOR, Site};
 
-/// On such a stand-in: the UID of the Service whose pods it leads to.
+/// On such a stand-in: the name of the Service whose pods it leads to.
 const BACKED_BY: &str = "backed-by";
 
-/// The UID that the EndpointSlices of a Service, or of a stand-in, name as their owner.
-pub fn owner_of_slices(service: &Value) -> &str {
-    service.annotation(BACKED_BY).unwrap_or(service.uid())
+/// The Service whose pods a Service, or a stand-in, leads to.
+pub fn backing_service(service: &Value) -> Key {
+    let name = service.annotation(BACKED_BY).unwrap_or(service.name());
+    Kind::Service.key_in(service["metadata"]["namespace"].text(), name)
 }
 
 /// `None` for a projected binding.
@@ -30,7 +31,9 @@ pub fn stand_in(binding: &Value, services: &[Object], site: &Site) -> Option<Obj
         condition["type"] = format!("fairlead.dev/{}", condition["type"].text()).into();
         condition
     };
-    let mut annotations = json!({BACKED_BY: service.uid()});
+    let mut annotations = json!({BACKED_BY: service.name()});
+    // A person's binding always makes its listeners.
+    site.reuse_annotations.iter().for_each(|(key, value)| annotations.put(key, (*value).into()));
     for (key, value) in [
         (POOL_SELECTOR, &spec["pool"].as_str().map(|pool| format!("name in ({pool})")).into()),
         (&site.key("scheduler"), &spec["listeners"][0]["options"][site.scheduler_option]),
@@ -54,6 +57,7 @@ pub fn stand_in(binding: &Value, services: &[Object], site: &Site) -> Option<Obj
         "spec": {
             "type": "LoadBalancer",
             "ports": ports,
+            "selector": service["spec"]["selector"],
             "externalTrafficPolicy": service["spec"]["externalTrafficPolicy"],
             "loadBalancerSourceRanges": spec["sourceRanges"],
         },

@@ -4,17 +4,21 @@ use std::net::IpAddr;
 
 use fairlead_emulator::{Emulator, snapshot::Instance};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
     Ledger, Verdict,
-    claims::{Claim, HOSTILE_NAMESPACE, is_balanced, is_invalid},
+    claims::{Claim, drain_time, is_balanced},
     persons::stand_in,
     require,
+    rest::shown_ports,
+    seats::{Promise, port_of},
+    view::HOSTILE_NAMESPACE,
 };
 use crate::{Json, Key, Kind, READY, Report, SERVING, cluster::Revision, world::addresses};
 
 /// Several times what the busiest history makes between two rests.
-const MOST_CHANGES: usize = 1500;
+const MOST_CHANGES: usize = 3000;
 
 /// The addresses that a Service shows, each with its UID.
 pub fn shown(service: &Value) -> impl Iterator<Item = (IpAddr, String)> {
@@ -42,51 +46,85 @@ impl Ledger {
             _ => None,
         };
         let (Some(old), Some(new)) = (as_service(old), as_service(new)) else { return Ok(()) };
-        self.check_addresses_shown(key, &old, &new)?;
+        self.window.shown.extend(shown(&new));
+        self.check_new_addresses(key, &old, &new)?;
+        self.check_withdrawn_addresses(key, &old, &new)?;
+        self.note_promises(&old, &new);
         self.check_conditions(key, &old, &new)
     }
 
-    fn check_addresses_shown(&mut self, key: &Key, old: &Value, new: &Value) -> Verdict {
-        self.window.shown.extend(shown(new));
-        let mixes = self.window.mixes(new.uid());
-        let claims: Vec<_> = mixes.iter().flatten().collect();
-        let served = &self.window.served;
-
+    /// An address that a move takes out of the status must serve for the stated time.
+    fn note_promises(&mut self, old: &Value, new: &Value) {
         let (had, has) = (addresses(old), addresses(new));
-        for address in has.iter().filter(|address| !had.contains(address)) {
-            // A Service whose selector matches no pool has no claim now, and keeps the instances that it had.
-            let kept =
-                self.past_claims.iter().filter(|claim| mixes.is_empty() && claim.service.uid() == new.uid());
-            let marks: Vec<_> = claims.iter().copied().chain(kept).map(|claim| &claim.mark).collect();
-            let worked = served.iter().any(|(mark, at, _)| at == address && marks.contains(&mark));
+        let is_affected = |address: IpAddr| had.contains(&address) || has.contains(&address);
+        self.promises.retain(|promise| promise.service_uid != new.uid() || !is_affected(promise.address));
+        let promise = |address: &IpAddr, until| Promise { service_uid: new.uid().to_owned(), address: *address, until };
+        self.promises.extend(has.iter().map(|address| promise(address, None)));
+        if let Some(time) = drain_time(new).filter(|_| is_balanced(new)) {
+            let withdrawn = had.iter().filter(|address| !has.contains(address));
+            self.promises.extend(withdrawn.map(|address| promise(address, Some(Instant::now() + time))));
+        }
+    }
+
+    fn check_new_addresses(&self, key: &Key, old: &Value, new: &Value) -> Verdict {
+        let mixes = self.window.mixes(new.uid());
+        // A Service whose selector matches no pool has no claim now, and keeps the instances that it had.
+        let kept = self.past_claims.iter().filter(|claim| mixes.is_empty() && claim.service.uid() == new.uid());
+        let claims: Vec<_> = mixes.iter().flatten().chain(kept).collect();
+        let is_its = |mark| claims.iter().any(|claim| claim.has_mark(mark));
+        let (had, ports) = (addresses(old), shown_ports(new));
+        for address in addresses(new).into_iter().filter(|address| !self.was_tampered_with(*address)) {
+            let mut served = self.window.served.iter().filter(|(mark, at, _)| *at == address && is_its(mark));
+            let is_new = |port: &&_| !had.contains(&address) || !shown_ports(old).contains(port);
+            let stray = ports.iter().filter(is_new).find(|port| !served.clone().any(|(.., at)| at == *port));
+            let was_kept = self.was_kept_at_rest(address, new);
+            require!(stray.is_none() || was_kept, HonestStatus, "{key} shows the port {stray:?}, which has not served it");
+            if had.contains(&address) {
+                continue;
+            }
+            let worked = served.next().is_some() || claims.iter().any(|claim| !claim.makes_listeners());
+            require!(worked || was_kept, HonestStatus, "{key} shows {address}, where nothing has served it");
+            // Clients are sent back to an address that drains even if the Service has no pods.
+            let is_a_move = !had.is_empty() && claims.iter().all(|claim| claim.pool.is_none());
+            let was_shown = self.promises.iter().any(|it| it.service_uid == new.uid() && it.address == address);
+            let forwarded = self.window.forwarded.iter().any(|(mark, at)| *at == address && is_its(mark));
             require!(
-                worked || self.was_tampered_with(*address) || self.was_kept_at_rest(*address, new),
-                HonestStatus,
-                "{key} shows {address}, where nothing has served it"
+                !is_a_move || was_shown || forwarded || claims.iter().any(|claim| self.has_lost(claim)),
+                MakeBeforeBreak,
+                "{key} has moved to {address}, which has had no backend"
             );
         }
-        for address in had.iter().filter(|address| !has.contains(address)) {
-            let instance =
-                self.cloud.instance_at(*address).filter(|it| !self.window.tampered.contains(&it.id));
-            let in_use = |claim: &&&Claim| {
+        Ok(())
+    }
+
+    fn check_withdrawn_addresses(&self, key: &Key, old: &Value, new: &Value) -> Verdict {
+        let (mixes, has) = (self.window.mixes(new.uid()), addresses(new));
+        let claims: Vec<_> = mixes.iter().flatten().collect();
+        for address in addresses(old).iter().filter(|address| !has.contains(address)) {
+            let Some(instance) = self.cloud.instance_at(*address).filter(|it| !self.window.tampered.contains(&it.id)) else {
+                continue;
+            };
+            let in_use = |claim: &&Claim| {
                 let versions = self.window.versions(&claim.mark).unwrap_or_default();
-                let works = |port| {
-                    instance.and_then(|it| claim.listener(it, port)).is_some_and(|listener| listener.running)
-                };
+                let has_moved = !has.is_empty() && versions.iter().any(|it| !it.asks_for(instance));
+                let is_picked = self.has_picked_ports(claim, instance);
+                let mut running = claim.listeners_on(instance).filter(|listener| listener.running);
+                let is_lasting = |port| versions.iter().all(|version| version.port(port).is_some());
+                // A status is written after its cause, and a port that was closed may have opened again since.
+                let may_have_closed = self.window.closed.iter().any(|(mark, at)| claim.has_mark(mark) && at == address);
                 !versions.is_empty()
-                    && claim
-                        .ports()
-                        .any(|(port, _)| works(port) && versions.iter().all(|v| v.port(port).is_some()))
+                    && !has_moved
+                    && !may_have_closed
+                    && running.any(|it| if is_picked { claim.ports().all(|(port, _)| is_lasting(port)) } else { is_lasting(port_of(it)) })
             };
             // A change of type clears the status before the checker hears of it.
-            let withdrawn = is_balanced(new) && claims.iter().any(|claim| in_use(&claim));
+            let withdrawn = is_balanced(new) && claims.iter().any(in_use);
             require!(
                 !withdrawn || claims.iter().any(|claim| self.has_lost(claim)),
                 StableAddress,
                 "{key} stopped showing {address}, which serves it"
             );
         }
-
         Ok(())
     }
 
@@ -96,16 +134,21 @@ impl Ledger {
         let turned_true = [READY, SERVING].into_iter().find(|it| says(new, it).ok && !says(old, it).ok);
         if let Some(condition) = turned_true {
             let is_whole = |claim: &Claim| {
-                let works = |port| served.iter().any(|(mark, _, at)| (mark, *at) == (&claim.mark, port));
+                let own: Vec<_> = served.iter().filter(|(mark, ..)| claim.has_mark(mark)).map(|(.., at)| *at).collect();
+                // During a move, `Serving` is about the old instance, which gets no new port.
+                let is_any_enough = claim.has_auto_ports() || (condition == SERVING && self.is_mobile(claim));
+                let works = |port| own.iter().any(|at| *at == port || (condition == SERVING && self.may_be_renumbered(new, *at, port)));
                 self.was_edited_in_console(claim)
-                    || is_invalid(&claim.service)
+                    || claim.is_invalid
+                    || (condition == READY && !claim.makes_listeners())
+                    || (is_any_enough && !own.is_empty())
                     || claim.ports().all(|(port, _)| works(port))
             };
 
             // A Service whose selector matches no pool any more keeps the listeners that it had.
             let mut kept = self.past_claims.iter().filter(|claim| claim.service.uid() == new.uid());
             let keeps_some =
-                mixes.is_empty() && kept.any(|claim| served.iter().any(|(mark, ..)| *mark == claim.mark));
+                mixes.is_empty() && kept.any(|claim| self.window.has_served(claim));
             require!(
                 (condition == SERVING && keeps_some)
                     || mixes.iter().any(|claims| claims.iter().all(is_whole)),
@@ -113,6 +156,8 @@ impl Ledger {
                 "{key} is {condition}, but not all its ports have had a listener"
             );
         }
+        let is_unreachable = says(new, SERVING).ok && !says(old, SERVING).ok && addresses(new).is_empty();
+        require!(!is_unreachable, HonestStatus, "{key} is said to serve, and shows no address");
         let is = says(new, READY);
         let absent = matches!(is.reason.as_str(), "InstanceLost" | "InstanceNotFound");
         let truly =
@@ -123,7 +168,7 @@ impl Ledger {
 
     fn was_edited_in_console(&self, claim: &Claim) -> bool {
         let is_edited = |instance: &Instance| self.window.tampered.contains(&instance.id);
-        self.has_lost(claim) || claim.home.find(&self.cloud).is_some_and(is_edited)
+        self.has_lost(claim) || self.cloud.instances.iter().any(|it| is_edited(it) && self.past_homes(claim).any(|past| past.asks_for(it)))
     }
 
     /// The API server clears the status of a Service that changes its type and back. An address that a lost

@@ -3,18 +3,19 @@
 use std::{collections::BTreeSet, fmt::Debug, net::IpAddr};
 
 use fairlead_emulator::{
-    Snapshot,
-    snapshot::{Access, Backend, Fields, Instance, Listener},
+    Cloud, Snapshot,
+    snapshot::{Fields, Instance},
 };
 
 use super::{
-    Ledger, PROTOCOL, Verdict,
-    backends::{Wanted, targets},
-    claims::{Backends, Claim, Port, retains},
+    Ledger, Verdict,
+    claims::{Claim, Home, Port, retains},
+    client::same_listener,
+    listeners::{lasting, same_settings},
     marks::{Mark, Marked},
     require, violated,
 };
-use crate::{Json, Object, VKE_CREATED_ID};
+use crate::{Json, VKE_CREATED_ID};
 
 impl Ledger {
     pub(super) fn check_change(&self, before: &Snapshot) -> Verdict {
@@ -30,11 +31,29 @@ impl Ledger {
             }
         }
         self.cloud.instances.iter().try_for_each(|instance| {
+            let old = before.instance(&instance.id);
+            if old == Some(instance) {
+                return Ok(());
+            }
             self.check_twins(instance)?;
-            self.check_intruders(before.instance(&instance.id), instance)?;
-            self.check_newcomers(before.instance(&instance.id), instance)?;
-            self.check_new_listeners(before.instance(&instance.id), instance)
+            self.check_intruders(old, instance)?;
+            self.check_newcomers(old, instance)?;
+            self.check_exposure(old, instance)?;
+            let mut listeners = instance.listeners.iter().filter(|_| instance.serving && !self.is_lost(&instance.id));
+            listeners.try_for_each(|listener| self.check_gains(instance, same_listener(old, listener), listener))
         })
+    }
+
+    /// G10: a private NLB goes on the internet only if its Service says so.
+    fn check_exposure(&self, old: Option<&Instance>, new: &Instance) -> Verdict {
+        let was_private = old.is_some_and(|old| old.public_address.is_none());
+        if new.cloud != Cloud::AlibabaNlb || !was_private || new.public_address.is_none() {
+            return Ok(());
+        }
+        let mut own = self.window.all_claims().filter(|claim| claim.owns(new));
+        let is_asked = own.any(|claim| claim.service.annotation("fairlead.dev/exposure") == Some("public"));
+        require!(is_asked, OwnTrafficOnly, "{} became public, and no Service says so", new.id);
+        Ok(())
     }
 
     /// G4: all that people made is as they left it.
@@ -77,6 +96,9 @@ impl Ledger {
                 group.id
             );
         }
+        for group in &self.foreign.acls {
+            require!(self.cloud.acls.contains(group), HandsOff, "the user's security group {} was changed", group.id);
+        }
         for (left, _) in &self.unmarked {
             let now = self.cloud.instance(&left.id).map(outline);
             require!(
@@ -98,7 +120,7 @@ impl Ledger {
     /// G4: what is made for Services gets no listener or backend group of a tenant who has no claim to it.
     fn check_intruders(&self, old: Option<&Instance>, new: &Instance) -> Verdict {
         let is_claimed = |it: &&Instance| {
-            self.past_claims.iter().any(|claim| claim.home.mark().is_some() && claim.home.is(it))
+            self.past_claims.iter().any(|claim| it.mark().is_some_and(|mark| claim.may_live_under(&mark)))
         };
         let Some(old) = old.filter(is_claimed) else { return Ok(()) };
         let marks = |it: &Instance| -> BTreeSet<_> {
@@ -106,7 +128,7 @@ impl Ledger {
             parts.chain([it.mark()]).flatten().filter(|mark| !mark.is_retained()).collect()
         };
         let is_known = |mark: &Mark| {
-            self.past_claims.iter().any(|claim| claim.mark == *mark || claim.home.mark() == Some(mark))
+            self.past_claims.iter().any(|claim| claim.has_mark(mark) || claim.may_live_under(mark))
         };
         let is_intact = marks(new).difference(&marks(old)).all(is_known);
         require!(is_intact, HandsOff, "the forger has got onto {}", new.id);
@@ -122,7 +144,7 @@ impl Ledger {
             .cloud
             .instances
             .iter()
-            .find(|other| other.id != instance.id && carries(other) && other.bears(&mark));
+            .find(|other| other.id != instance.id && carries(other) && other.mark().as_ref() == Some(&mark));
         let twin = twin.filter(|_| carries(instance)).map(|twin| &twin.id);
         require!(
             twin.is_none(),
@@ -135,6 +157,10 @@ impl Ledger {
 
     /// G5: an address goes only with the last Service that showed it, and not if that retains it.
     fn check_addresses(&self, old: &Instance, new: Option<&Instance>) -> Verdict {
+        // Clients know an NLB by its host name, which outlasts a change of exposure.
+        if new.is_some_and(|new| new.cloud == Cloud::AlibabaNlb) {
+            return Ok(());
+        }
         for address in
             old.addresses().filter(|address| !new.is_some_and(|new| new.addresses().any(|a| a == *address)))
         {
@@ -145,13 +171,10 @@ impl Ledger {
             );
             let showed =
                 |claim: &&Claim| self.window.shown.contains(&(address, claim.service.uid().to_owned()));
-            let users: Vec<_> = self
-                .window
-                .all_claims()
-                .filter(|claim| claim.home.is(old) && self.has_served(claim))
-                .collect();
-            for claim in users.iter().copied().filter(showed) {
-                let lasts = self.window.versions(&claim.mark).is_some();
+            let users: Vec<_> = self.users_of(old).filter(|claim| self.window.has_served(claim)).collect();
+            for claim in users.iter().copied().filter(|claim| showed(claim) || self.is_promised(claim, old)) {
+                let lasts = self.window.versions(&claim.mark).is_some()
+                    && (!self.is_mobile(claim) || self.is_promised(claim, old));
                 require!(!lasts, StableAddress, "{address} was released while {claim} used it");
                 require!(
                     !self.always_retained(&users),
@@ -163,22 +186,27 @@ impl Ledger {
         Ok(())
     }
 
-    fn has_served(&self, claim: &Claim) -> bool {
-        self.window.held.contains(&claim.mark)
-            || self.window.served.iter().any(|(mark, ..)| *mark == claim.mark)
+    /// The claims for which Fairlead may have made the instance, whether or not they still ask for it.
+    fn users_of<'a>(&'a self, instance: &Instance) -> impl Iterator<Item = &'a Claim> + use<'a> {
+        let mark = instance.mark();
+        let lives_under = move |claim: &Claim| mark.as_ref().is_some_and(|mark| claim.may_live_under(mark));
+        self.window.all_claims().filter(move |claim| self.past_homes(claim).any(&lives_under))
     }
 
     /// G5: an instance that all its Services retain does not pass to one that would delete it.
     fn check_newcomers(&self, old: Option<&Instance>, new: &Instance) -> Verdict {
         let Some(old) = old.filter(|old| old.listeners.len() < new.listeners.len()) else { return Ok(()) };
-        let on_it =
-            self.window.all_claims().filter(|claim| claim.home.mark().is_some() && claim.home.is(old));
         // A Service that has joined since the last rest is a member like the others, and may stop retaining.
-        let is_member =
-            |claim: &&Claim| self.window.held.contains(&claim.mark) || claim.has_a_listener_on(old);
-        let (members, newcomers): (Vec<_>, Vec<_>) = on_it.partition(is_member);
+        let was_on_it = |claim: &Claim| {
+            let is_here = |(mark, address, _): &(Mark, IpAddr, Port)| claim.has_mark(mark) && old.addresses().any(|own| own == *address);
+            self.window.held.iter().any(|mark| claim.has_mark(mark))
+                && (matches!(claim.home, Home::ShareGroup(_)) && !self.is_mobile(claim) || self.window.served.iter().any(is_here))
+        };
+        let is_member = |claim: &&Claim| claim.has_a_listener_on(old) || (was_on_it(claim) && !(self.is_mobile(claim) && claim.has_a_listener_on(new)));
+        let (members, newcomers): (Vec<_>, Vec<_>) = self.users_of(old).partition(is_member);
         let is_theirs = |(mark, address, _): &(Mark, IpAddr, Port)| {
-            members.iter().any(|claim| claim.mark == *mark) && old.addresses().any(|own| own == *address)
+            members.iter().any(|claim| claim.has_mark(mark) && self.window.shown.contains(&(*address, claim.service.uid().to_owned())))
+                && old.addresses().any(|own| own == *address)
         };
         if !self.window.served.iter().any(is_theirs)
             || !self.always_retained(&members)
@@ -186,7 +214,7 @@ impl Ledger {
         {
             return Ok(());
         }
-        let never_retains = |claim: &Claim| self.forms_of(&[claim]).all(|service| !retains(service));
+        let never_retains = |claim: &Claim| self.window.forms_of(claim.service.uid()).all(|service| !retains(service));
         let heir = newcomers.into_iter().find(|claim| claim.has_a_listener_on(new) && never_retains(claim));
         require!(
             heir.is_none(),
@@ -200,164 +228,8 @@ impl Ledger {
 
     /// A Service can be edited after its claim has ended.
     fn always_retained(&self, users: &[&Claim]) -> bool {
-        self.forms_of(users).all(|service| retains(service))
+        users.iter().flat_map(|claim| self.window.forms_of(claim.service.uid())).all(|service| retains(service))
     }
-
-    fn forms_of(&self, claims: &[&Claim]) -> impl Iterator<Item = &Object> {
-        let services = self.window.views.iter().flat_map(|view| &view.services);
-        services.filter(|service| claims.iter().any(|claim| claim.service.uid() == service.uid()))
-    }
-
-    /// G6 and G7: a listener keeps what its Service has wanted all along.
-    fn check_listener(&self, instance: &Instance, old: &Listener, new: Option<&Instance>) -> Verdict {
-        let (port, id) = ((old.protocol, old.port), &instance.id);
-        let now = new.filter(|new| new.serving).and_then(|new| new.listener(old.protocol, old.port));
-        let versions = old.mark().and_then(|mark| self.window.versions(&mark));
-        let Some(versions) = versions.filter(|_| instance.serving && now != Some(old)) else { return Ok(()) };
-        let Some(wishes) = self.wishes(&versions, port) else { return Ok(()) };
-        let claim = versions[0];
-        let (had, has) = (targets(old), now.map(targets).unwrap_or_default());
-
-        if now.zip(new).is_some_and(|(now, new)| self.gave_way(new, old, now)) {
-            return Ok(());
-        }
-        let unedited = versions.iter().all(|version| same_request(version, claim));
-        let undisturbed = wishes.iter().all(|wish| *wish == wishes[0] && wish.required == wish.allowed);
-        if unedited && undisturbed && self.window.settled.contains(&claim.mark) {
-            let is_refilled =
-                self.had_backend_quota() && had.is_subset(&has) && has.is_subset(&wishes[0].required);
-            let kept = (has == had || is_refilled) && now.is_some_and(|now| same_settings(old, now));
-            require!(
-                kept,
-                Isolation,
-                "listener {} on {id} was changed, though nothing changed for {claim}",
-                old.port
-            );
-        }
-        if has.is_empty() && self.cloud_forces_gap(&versions, port, old) {
-            return Ok(());
-        }
-        let evicted =
-            had.difference(&has).find(|target| wishes.iter().all(|wish| wish.required.contains(target)));
-        require!(
-            evicted.is_none(),
-            MakeBeforeBreak,
-            "listener {} on {id} lost {evicted:?}, which {claim} wants",
-            old.port
-        );
-        let made_room =
-            self.had_backend_quota() && old.backends.iter().all(|it| leads_nowhere(it, &versions, port));
-        let starved = has.is_empty()
-            && !had.is_empty()
-            && !made_room
-            && wishes.iter().all(|wish| wish.forbids_emptying(&had));
-        require!(
-            !starved,
-            MakeBeforeBreak,
-            "listener {} on {id}, of {claim}, was left without a backend",
-            old.port
-        );
-        Ok(())
-    }
-
-    /// At a backend quota, a listener may lose backends to another that has fewer than it keeps, or only ones that
-    /// are no longer wanted.
-    fn gave_way(&self, instance: &Instance, old: &Listener, now: &Listener) -> bool {
-        let mut others = instance.groups.iter().filter(|group| Some(&group.id) != now.group_id.as_ref());
-        self.had_backend_quota()
-            && same_settings(old, now)
-            && now.backends.iter().all(|backend| old.backends.contains(backend))
-            && (others.any(|group| group.mark().is_some() && group.members.len() < now.backends.len())
-                || (now.backends.len() + 1 == old.backends.len()
-                    && !now.backends.is_empty()
-                    && instance.listeners.iter().any(|other| other != now && self.is_stranded(other))))
-    }
-
-    fn is_stranded(&self, listener: &Listener) -> bool {
-        let port = (listener.protocol, listener.port);
-        let mut versions = listener.mark().and_then(|mark| self.window.versions(&mark)).unwrap_or_default();
-        versions.retain(|claim| claim.port(port).is_some());
-        let wishes = self.wishes(&versions, port);
-        let has = targets(listener);
-        wishes.iter().flatten().any(|wish| !wish.allowed.is_empty() && wish.required.is_disjoint(&has))
-    }
-
-    /// What a port may have been seen to want, or `None` if it may have been seen as removed.
-    fn wishes(&self, versions: &[&Claim], port: Port) -> Option<Vec<Wanted>> {
-        let views = &self.window.views;
-        let (node_lists, slice_lists) =
-            (distinct(views.iter().map(|v| &v.nodes)), distinct(views.iter().map(|v| &v.slices)));
-        let mut versions = versions.to_vec();
-        versions.dedup_by(|a, b| same_request(a, b));
-        let mut wishes = Vec::new();
-        for claim in versions {
-            let entry = claim.port(port)?;
-            for (mode, nodes) in
-                claim.modes.iter().flat_map(|mode| node_lists.iter().map(move |nodes| (*mode, nodes)))
-            {
-                wishes.extend(
-                    slice_lists.iter().map(|slices| claim.wanted(entry, mode, self.hosts(nodes, slices))),
-                );
-            }
-        }
-        Some(wishes)
-    }
-
-    /// The gaps that `docs/guarantees.md` lists.
-    fn cloud_forces_gap(&self, versions: &[&Claim], port: Port, old: &Listener) -> bool {
-        let node_port = |claim: &Claim| claim.port(port).and_then(|entry| entry["nodePort"].port());
-        let to_nodes = old.backends.first().filter(|backend| backend.server_id.starts_with("i-"));
-        let retargets = versions.iter().any(|claim| {
-            let differs = |mode: &Backends| {
-                node_port(claim).filter(|_| *mode == Backends::Nodes) != to_nodes.map(|backend| backend.port)
-            };
-            claim.modes.iter().any(differs)
-        });
-        // A release or a take-over rewrites the listener's description, which holds its owner tag.
-        let edits = [&self.site.key("scheduler"), "fairlead.dev/release", "fairlead.dev/take-over"];
-        let is_edited = |key: &&str| {
-            versions.iter().any(|it| it.service.annotation(key) != versions[0].service.annotation(key))
-        };
-        let reconfigures = !self.window.settled.contains(&versions[0].mark) || edits.iter().any(is_edited);
-        let is_http = old.attributes.get(PROTOCOL).is_some_and(|protocol| protocol == "http");
-        let gaps = &self.site.gaps;
-        versions.iter().any(|claim| claim.wants_http(self.site, port) != is_http)
-            || (retargets && gaps.on_retarget)
-            || (reconfigures && gaps.on_edit.is_some_and(|switch| self.switches.contains(&switch)))
-    }
-
-    /// G1: a listener never opens to more clients than its Service allows.
-    fn check_new_listeners(&self, old: Option<&Instance>, new: &Instance) -> Verdict {
-        let is_open = |listener: &Listener| listener.running && listener.access == Access::Everyone;
-        for listener in new.listeners.iter().filter(|listener| is_open(listener)) {
-            if !old.and_then(|old| old.listener(listener.protocol, listener.port)).is_some_and(is_open) {
-                let mut versions =
-                    self.window.all_claims().filter(|claim| listener.bears(&claim.mark)).peekable();
-                let restricted =
-                    versions.peek().is_some() && versions.all(|claim| !claim.source_ranges().is_empty());
-                require!(
-                    !restricted,
-                    Converges,
-                    "listener {} on {} opened to everyone",
-                    listener.port,
-                    new.id
-                );
-            }
-        }
-        Ok(())
-    }
-}
-
-/// For a backend that is no longer wanted: whether its pod or its nodePort may be gone.
-fn leads_nowhere(backend: &Backend, versions: &[&Claim], port: Port) -> bool {
-    versions.iter().any(|claim| {
-        if backend.server_id.starts_with("i-") {
-            let node_port = claim.port(port).and_then(|entry| entry["nodePort"].port());
-            claim.service["spec"]["externalTrafficPolicy"] == "Local" || node_port != Some(backend.port)
-        } else {
-            claim.modes.contains(&Backends::Pods)
-        }
-    })
 }
 
 /// An instance without what hangs on it.
@@ -367,32 +239,6 @@ fn outline(instance: &Instance) -> impl Debug + PartialEq + use<> {
     (instance.name.clone(), tags, lasting(&instance.attributes), instance.addresses().collect::<Vec<_>>())
 }
 
-fn same_request(a: &Claim, b: &Claim) -> bool {
-    let mut keys =
-        [a, b].into_iter().filter_map(|claim| claim.service["metadata"]["annotations"].as_object()).flatten();
-    a.service["spec"] == b.service["spec"]
-        && keys.all(|(key, _)| {
-            key == "fairlead.dev/bound" || a.service.annotation(key) == b.service.annotation(key)
-        })
-}
-
-fn same_settings(a: &Listener, b: &Listener) -> bool {
-    (a.running, &a.description, &a.tags, &a.group_id, &a.access)
-        == (b.running, &b.description, &b.tags, &b.group_id, &b.access)
-        && lasting(&a.attributes) == lasting(&b.attributes)
-}
-
-/// Without the status, which shows the cloud at work.
-fn lasting(attributes: &Fields) -> BTreeSet<(String, String)> {
-    attributes.clone().into_iter().filter(|(name, _)| !name.to_lowercase().ends_with("status")).collect()
-}
-
 fn without(fields: &Fields, key: &str) -> Fields {
     fields.clone().into_iter().filter(|(name, _)| name != key).collect()
-}
-
-fn distinct<'a>(lists: impl Iterator<Item = &'a Vec<Object>>) -> Vec<&'a Vec<Object>> {
-    let mut lists: Vec<_> = lists.collect();
-    lists.dedup();
-    lists
 }

@@ -7,6 +7,7 @@ use fairlead_emulator::{Effect, Quota};
 
 use serde::{Deserialize, Serialize};
 
+use super::spec::{Edit, Spec};
 use crate::{Kind, Mishap, Pod, Trap};
 
 pub type Name = &'static str;
@@ -21,8 +22,8 @@ pub const FORGER: Name = "hostile/web";
 pub enum Act {
     Create(Name, Spec),
     Edit(Name, Edit),
-    /// Creates or edits a Service, in a history that has a [`Growth`].
-    Place(Name, Wish),
+    /// The Service's first port takes the nodePort that another Service gave up last.
+    TakeFreedNodePort(Name),
     /// `kubectl replace`, which drops the finalizer and the hint.
     Replace(Name),
     /// The Service is released, and takes its instance over again at the next rest.
@@ -34,7 +35,7 @@ pub enum Act {
     SetPods(Name, Vec<Pod>),
     /// The only pod goes from the first node to the second, or back, and the cloud's following is timed. The first
     /// move after a rest sets the measure for the later ones.
-    Move(Name),
+    TimePodMove(Name),
     /// Adds the node, or removes it.
     ToggleNode(Name),
     MarkNode(Name, NodeState),
@@ -69,6 +70,8 @@ pub enum Act {
         times: usize,
     },
     Watch(Kind, WatchFault),
+    /// Until the next rest, the EndpointSlice controller follows each change this much later.
+    LagSlices(Duration),
     Quota(Quota, usize),
 
     Wait(Duration),
@@ -78,7 +81,7 @@ pub enum Act {
     Recheck,
 }
 
-/// The share group of a history in which Services are placed and moved. The cloud's quotas are in its settings.
+/// The share group that the provider declares, and that may grow. The cloud's quotas are in its settings.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Growth {
     pub max_instances: u16,
@@ -86,137 +89,6 @@ pub struct Growth {
     pub auto_ports: u16,
     /// The provider states the quotas. Otherwise the cloud must show them.
     pub states_quotas: bool,
-}
-
-/// A Service that may move. All of them ask for the same ports.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a choice of its own")]
-pub struct Wish {
-    pub home: Home,
-    pub auto_ports: bool,
-    pub second_port: bool,
-    pub local: bool,
-    pub source_ranges: bool,
-    pub drain_seconds: u16,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Home {
-    #[default]
-    Own,
-    Private,
-    ShareGroup,
-    Existing,
-    SecondProvider,
-}
-
-/// What a user can vary about a Service.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a choice of its own")]
-#[serde(default)]
-pub struct Spec {
-    pub placement: Placement,
-    pub pools: Option<&'static str>,
-    pub ports: Vec<Port>,
-    pub private: bool,
-    pub local: bool,
-    pub pod_backends: bool,
-    pub retain: bool,
-    pub invalid: bool,
-    pub cluster_ip: bool,
-    /// Port 80 gets an HTTP listener.
-    pub http: bool,
-    /// Until the next rest.
-    pub paused: bool,
-    pub released: bool,
-    pub takes_over: bool,
-    pub scheduler: Option<&'static str>,
-    pub source_ranges: Vec<&'static str>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Placement {
-    #[default]
-    Own,
-    ShareGroup,
-    /// The instance that a person made before the history began.
-    Existing,
-    /// That instance too, which it takes over by the ID that VKE noted.
-    Inherited,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Port {
-    pub protocol: &'static str,
-    pub number: u16,
-    pub target: u16,
-    /// `None`: the API server chooses.
-    pub node_port: Option<u16>,
-}
-
-impl Port {
-    pub const fn tcp(number: u16) -> Self {
-        Self { protocol: "TCP", number, target: 8080, node_port: None }
-    }
-
-    pub const fn udp(number: u16) -> Self {
-        Self { protocol: "UDP", ..Self::tcp(number) }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Edit {
-    /// Adds the port, or removes it unless it is the last.
-    TogglePort(Port),
-    /// Replaces all the ports.
-    OnlyPort(Port),
-    NodePort(u16),
-    TargetPort(u16),
-    ToggleLocal,
-    TogglePodBackends,
-    ToggleRetain,
-    ToggleInvalid,
-    ToggleType,
-    ToggleHttp,
-    TogglePause,
-    Scheduler(Option<&'static str>),
-    SourceRanges(Vec<&'static str>),
-    Pools(&'static str),
-}
-
-impl Spec {
-    /// `one_list`: the cloud has one backend list for each instance, so sharers must agree on it.
-    pub(super) fn edit(&mut self, edit: Edit, one_list: bool) {
-        let is_tied = one_list && self.placement == Placement::Existing;
-        match edit {
-            Edit::TogglePort(port) => {
-                match self
-                    .ports
-                    .iter()
-                    .position(|old| (old.protocol, old.number) == (port.protocol, port.number))
-                {
-                    Some(_) if self.ports.len() == 1 => {}
-                    Some(index) => drop(self.ports.remove(index)),
-                    None => self.ports.push(port),
-                }
-            }
-            Edit::OnlyPort(port) => self.ports = vec![port],
-            Edit::NodePort(number) => self.ports[0].node_port = Some(number),
-            Edit::TargetPort(number) => self.ports[0].target = number,
-            Edit::ToggleLocal => self.local ^= !is_tied,
-            Edit::TogglePodBackends => self.pod_backends ^= !one_list,
-            Edit::ToggleRetain => self.retain ^= true,
-            Edit::ToggleInvalid => self.invalid ^= true,
-            Edit::ToggleType => self.cluster_ip ^= true,
-            Edit::ToggleHttp => self.http ^= true,
-            Edit::TogglePause => self.paused ^= true,
-            Edit::Scheduler(scheduler) => self.scheduler = scheduler,
-            Edit::SourceRanges(ranges) => self.source_ranges = ranges,
-            Edit::Pools(_) if self.pools.is_none() || self.placement == Placement::Existing => {}
-            Edit::Pools(pools) => self.pools = Some(pools),
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -240,6 +112,8 @@ pub enum Forgery {
     /// With the traces that a vendor's controller leaves on a Service of its own.
     PoseAsVendor,
     DropFinalizer,
+    /// Asks for its own instance to join the security group that enforces the victim's source ranges.
+    ListSecurityGroup,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -4,9 +4,9 @@ use std::{collections::BTreeMap, time::Duration};
 
 use fairlead_emulator::{Fault, Quota};
 
-use super::act::{Act, PERSONS, WatchFault};
+use super::act::{Act, WatchFault};
 use crate::{
-    Json, Kind, World,
+    World,
     check::{Verdict, require},
 };
 
@@ -19,6 +19,7 @@ pub(super) async fn play(world: &World, act: &Act) -> bool {
         Act::Stop => world.stop(),
         Act::Start => world.start_operator(),
         Act::CutOffLeader(time) => world.cut_off_leader(time),
+        Act::LagSlices(lag) => world.lag_slices(lag),
         Act::Quota(quota, most) => {
             emulator.configure(|settings| settings.quota_overrides.extend([(quota, Some(most))]));
         }
@@ -39,17 +40,10 @@ pub(super) async fn play(world: &World, act: &Act) -> bool {
     true
 }
 
-pub(super) fn delete_projection(world: &World, kind: Kind, index: usize) {
-    let mut objects = world.cluster.list(kind);
-    objects.retain(|object| object.name() != PERSONS);
-    if let Some(object) = objects.iter().cycle().nth(index) {
-        world.remove(kind, &format!("{}/{}", object["metadata"]["namespace"].text(), object.name()));
-    }
-}
-
 pub(super) fn end_all(world: &World, lasting_quotas: &BTreeMap<Quota, Option<usize>>) {
     world.set_trap(None);
     world.cut_off_leader(Duration::ZERO);
+    world.lag_slices(Duration::ZERO);
     world.cluster.clear_faults();
     world.emulator.clear_faults();
     world.emulator.configure(|settings| settings.quota_overrides.clone_from(lasting_quotas));

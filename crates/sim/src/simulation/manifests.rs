@@ -1,16 +1,22 @@
 //! The objects that a history's users write.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
-use super::act::{Forgery, Name, NodeState, Placement, Port, Spec};
-use crate::{Json, Kind, Service, VKE_CREATED_ID, World};
+use super::{
+    act::{Forgery, Name, NodeState},
+    spec::{Placement, Port, Spec, UsersGroup},
+};
+use crate::{GROWING_GROUP, Json, Kind, SECOND_PROVIDER, Service, VKE_CREATED_ID, World};
 
 pub const HINT: &str = "fairlead.dev/bound";
 
-impl Port {
-    fn name(self) -> String {
-        format!("{}-{}", self.protocol.to_lowercase(), self.number)
-    }
+/// The IDs of what a person made before the history began.
+#[derive(Clone, Default)]
+pub struct HandMade {
+    pub instance: String,
+    pub security_groups: BTreeMap<UsersGroup, String>,
 }
 
 impl Spec {
@@ -22,28 +28,41 @@ impl Spec {
                 "protocol": port.protocol,
                 "port": port.number,
                 "targetPort": port.target,
-                "nodePort": port.node_port,
+                "nodePort": port.node_port.filter(|_| !self.no_node_ports),
             }))
         };
         let service = self.ports.iter().fold(world.service(name), with_port);
+        let service = if self.selectorless { service.spec("selector", ()) } else { service };
         service.spec("externalTrafficPolicy", if self.local { "Local" } else { "Cluster" })
     }
 
-    /// `existing` is the ID of the instance that a person made.
-    pub(super) fn service(&self, world: &World, name: Name, existing: &str) -> Service {
-        let service = self.plain_service(world, name);
+    pub(super) fn service(&self, world: &World, name: Name, hand_made: &HandMade) -> Service {
+        let (service, existing) = (self.plain_service(world, name), &hand_made.instance);
         let mut service = match self.placement {
             Placement::Own => service,
+            Placement::SecondProvider => service.portable("provider", SECOND_PROVIDER),
             Placement::ShareGroup => service.portable("share-group", "all"),
+            Placement::GrowingGroup if self.auto_ports => {
+                service.portable("share-group", GROWING_GROUP).portable("ports", "auto")
+            }
+            Placement::GrowingGroup => service.portable("share-group", GROWING_GROUP),
+            Placement::BackendsOnly => service.portable("instance-id", existing),
             Placement::Existing => service.reusing(existing),
             Placement::Inherited => service.annotate(VKE_CREATED_ID, existing).portable("take-over", "true"),
         };
         let has_port_80 = self.ports.iter().any(|port| (port.protocol, port.number) == ("TCP", 80));
+        let is_http = self.http && has_port_80 && self.placement != Placement::SecondProvider;
+        // A Service that has been private stays so in every move, unless it says otherwise.
+        let says_public = self.says_public || self.drain_seconds.is_some();
+        let exposure = if self.private { Some("private") } else { says_public.then_some("public") };
+        let security_group = self.security_group.map(|group| hand_made.security_groups[&group].clone());
         let annotations = [
             (crate::POOL_SELECTOR, self.pools.map(|pools| format!("name in ({pools})"))),
             (&world.site.key("scheduler"), self.scheduler.map(Into::into)),
-            (&world.site.key("protocol-port"), (self.http && has_port_80).then(|| "http:80".into())),
-            ("fairlead.dev/exposure", self.private.then(|| "private".into())),
+            (&world.site.key("protocol-port"), is_http.then(|| "http:80".into())),
+ (&world.site.key("security-group-ids"), security_group),
+            ("fairlead.dev/exposure", exposure.map(Into::into)),
+("fairlead.dev/move", self.drain_seconds.map(|seconds| format!("{}m{}s", seconds / 60, seconds % 60))),
             ("fairlead.dev/backends", self.pod_backends.then(|| "pods".into())),
             ("fairlead.dev/deletion-policy", self.retain.then(|| "retain".into())),
             ("fairlead.dev/ip-mode", self.invalid.then(|| "sideways".into())),
@@ -57,6 +76,7 @@ impl Spec {
         service
             .spec("type", if self.cluster_ip { "ClusterIP" } else { "LoadBalancer" })
             .spec("loadBalancerSourceRanges", self.source_ranges.clone())
+            .spec("allocateLoadBalancerNodePorts", !self.no_node_ports)
     }
 
     /// A `NodePort` Service, and the binding that a person writes for it.
@@ -78,10 +98,10 @@ impl Spec {
         });
         spec.put("pool", world.site.is_edge().then_some(crate::POOL).into());
         spec.put("exposure", self.private.then_some("private").into());
-        match self.placement {
-            Placement::Own => {}
-            Placement::ShareGroup => spec["instance"] = json!({"shareGroup": "all"}),
-            Placement::Existing | Placement::Inherited => spec["instance"] = json!({"id": existing}),
+        if self.placement.is_existing() {
+            spec["instance"] = json!({"id": existing});
+        } else if self.placement == Placement::ShareGroup {
+            spec["instance"] = json!({"shareGroup": "all"});
         }
         [
             service.into(),
@@ -109,6 +129,11 @@ impl Forgery {
                 json!({"fairlead.dev/instance-id": instance, "fairlead.dev/take-over": "true"})
             }
             Self::PoseAsVendor => json!({VKE_CREATED_ID: instance, "fairlead.dev/take-over": "true"}),
+            Self::ListSecurityGroup => {
+                let mut groups = world.snapshot().acls.into_iter();
+                let fairleads = groups.find(|it| it.id.starts_with("sg-") && !it.tags.is_empty());
+                json!({world.site.key("security-group-ids"): fairleads.map(|group| group.id)})
+            }
             Self::DropFinalizer => return json!({"metadata": {"finalizers": null}}),
         };
         let label = matches!(self, Self::PoseAsVendor).then_some(instance);

@@ -2,18 +2,19 @@
 
 mod act;
 mod faults;
+mod feature;
 mod generate;
 mod manifests;
-mod places;
+mod spec;
 mod stage;
 mod users;
 
-use std::{fmt, time::Duration};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
-pub use act::{
-    Act, Edit, Forgery, Growth, Home, NodeState, PERSONS, Placement, Port, ProviderEdit, Spec, Tampering,
-    WatchFault, Wish,
-};
+pub use act::{Act, Forgery, Growth, NodeState, PERSONS, ProviderEdit, Tampering, WatchFault};
+pub use feature::Feature;
+pub(crate) use manifests::HandMade;
+pub use spec::{Edit, Placement, Port, Spec, UsersGroup};
 use fairlead_cloud_client::Driver;
 use fairlead_emulator::{Cloud, Settings, Snapshot};
 use stage::Stage;
@@ -36,7 +37,6 @@ pub struct Scenario {
     /// Two replicas run, and elect a leader.
     #[serde(default)]
     pub has_standby: bool,
-    /// Set in a history of placements and moves, which has a checker of its own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub growth: Option<Growth>,
     /// A rest and a recheck follow the last.
@@ -64,6 +64,8 @@ pub struct Outcome {
     pub cloud_writes: usize,
     /// How often a trap went off.
     pub traps_sprung: usize,
+    /// Those of the acts that applied when their turn came.
+    pub features: BTreeSet<Feature>,
     /// Only from [`Scenario::narrate`].
     pub history: Option<String>,
 }
@@ -102,6 +104,10 @@ impl Scenario {
         }
     }
 
+    pub fn has(&self, feature: Feature) -> bool {
+        self.acts.iter().any(|act| act.features().contains(&feature))
+    }
+
     pub fn run(&self) -> Result<Outcome, Failure> {
         self.run_with(fairlead::DRIVERS)
     }
@@ -137,22 +143,13 @@ impl Scenario {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
         runtime.expect("a runtime without I/O needs nothing of the system").block_on(async {
             let acts = self.acts.iter().chain(&[Act::Rest, Act::Recheck]);
-            if let Some(growth) = self.growth {
-                let mut stage = places::Stage::set(self, growth, drivers).await;
-                for act in acts {
-                    stage.world.remark(format!("{act:?}"));
-                    stage.play(act).await;
-                    self.judge(&stage.world, stage.checker.first_violation())?;
-                }
-                return Ok(self.outcome(&stage.world, narrates));
-            }
             let mut stage = Stage::set(self, drivers).await;
             for act in acts {
                 stage.world.remark(format!("{act:?}"));
                 stage.play(act).await;
                 self.judge(&stage.world, stage.checker.first_violation())?;
             }
-            Ok(self.outcome(&stage.world, narrates))
+            Ok(self.outcome(&stage, narrates))
         })
     }
 
@@ -170,13 +167,15 @@ impl Scenario {
         Err(Failure { seed: self.seed, cloud: self.cloud, violation, history })
     }
 
-    fn outcome(&self, world: &World, narrates: bool) -> Outcome {
+    fn outcome(&self, stage: &Stage, narrates: bool) -> Outcome {
+        let world = &stage.world;
         let calls = world.emulator.calls();
         Outcome {
             cloud: world.snapshot(),
             cloud_calls: calls.len(),
             cloud_writes: calls.iter().filter(|call| call.took_effect).count(),
             traps_sprung: world.traps_sprung(),
+            features: stage.features.clone(),
             history: narrates.then(|| format!("{}\n{}", self.conditions(), world.history())),
         }
     }

@@ -8,15 +8,16 @@ use std::{
 
 use fairlead_cloud_client::Driver;
 use fairlead_emulator::{Quota, Server};
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::{
-    Scenario,
-    act::{Act, Name, Spec, Tampering},
+    Feature, Growth, HandMade, Scenario, Spec, UsersGroup,
+    act::{Act, Name, Tampering},
     faults,
 };
 use crate::{
-    POOL, Setup, World,
+    Console, FIRST_AUTO_PORT, GROWING_GROUP, POOL, Setup, Site, World,
     check::{Checker, violated},
 };
 
@@ -29,8 +30,13 @@ pub(super) struct Stage {
     pub world: World,
     pub checker: Checker,
     pub specs: BTreeMap<Name, Spec>,
-    /// The ID of the instance that a person made.
-    pub existing: String,
+    pub hand_made: HandMade,
+    /// Those of the acts that have applied.
+    pub features: BTreeSet<Feature>,
+    /// Every nodePort that a Service has had, the latest last.
+    pub node_ports: Vec<u16>,
+    /// The Services whose binding was deleted since the last rest, as `<namespace>/<name>`.
+    pub unbound: BTreeSet<String>,
     /// The Services that have lost their finalizer since the last rest.
     pub unguarded: BTreeSet<Name>,
     /// How long a pod's move took to reach the cloud, with nothing else going on.
@@ -49,23 +55,25 @@ impl Stage {
         world.add_pool(SECOND_POOL, cloud);
         NODES[..3].iter().for_each(|(node, pool)| world.add_pool_node(node, pool));
 
-        let console = world.console();
-        let existing = console.create_instance().expect("the cloud is empty");
-        let stranger = Server::new("i-stranger", Ipv4Addr::new(10, 9, 9, 9).into(), world.site.vpc);
-        world.emulator.add_server(stranger.clone());
-        if let Some(port) = scenario.users_port {
-            console.create_listener(&existing, port).expect("the instance is new");
-            console.create_group(&existing, &stranger).expect("the server exists");
+        if scenario.has(Feature::Moves) {
+            world.add_second_provider();
         }
+        if let Some(growth) = scenario.growth {
+            declare_group(&world, scenario, growth);
+        }
+        let hand_made = make_by_hand(&world, scenario);
         world.wait(Duration::from_secs(20)).await;
 
-        let checker = Checker::watch(&world, &scenario.settings);
+        let checker = Checker::watch(&world, scenario, &hand_made);
         let lasting_quotas = scenario.settings.quota_overrides.clone();
         Self {
             world,
             checker,
             specs: BTreeMap::new(),
-            existing,
+            hand_made,
+            features: BTreeSet::new(),
+            node_ports: Vec::new(),
+            unbound: BTreeSet::new(),
             unguarded: BTreeSet::new(),
             idle_move: None,
             lasting_quotas,
@@ -78,18 +86,23 @@ impl Stage {
             self.checker.note_quota(quota);
         }
         match *act {
-            _ if faults::play(&self.world, act).await => {}
+            _ if faults::play(&self.world, act).await => self.features.extend(act.features()),
             Act::Rest => return self.rest().await,
             Act::Recheck => {
                 return self
                     .checker
                     .report(faults::recheck(&self.world, self.checker.expects_refusals()).await);
             }
-            Act::Move(name) => self.time_move(name).await,
+            Act::TimePodMove(name) => self.time_move(name).await,
             Act::Tamper(index, tampering) => self.tamper(index, tampering),
             _ => {
+                let revision = self.world.cluster.revision();
                 self.edit_cluster(act);
-                self.checker.note_edit(&self.world.cluster);
+                if self.world.cluster.revision() > revision {
+                    self.features.extend(act.features());
+                }
+                self.note_node_ports();
+                self.checker.note_edit(&self.world);
             }
         }
         self.is_quiet &=
@@ -109,7 +122,7 @@ impl Stage {
         }
         let node = if world.backends_at(endpoint) == [NODES[0].0] { NODES[1].0 } else { NODES[0].0 };
         world.set_pods(name, [node]);
-        self.checker.note_edit(&world.cluster);
+        self.checker.note_edit(world);
         let start = Instant::now();
         while world.backends_at(endpoint) != [node] && start.elapsed() < Duration::from_mins(1) {
             world.wait(Duration::from_millis(20)).await;
@@ -121,9 +134,9 @@ impl Stage {
         }
     }
 
-    fn tamper(&self, index: usize, tampering: Tampering) {
+    fn tamper(&mut self, index: usize, tampering: Tampering) {
         let mut instances = self.world.snapshot().instances;
-        instances.retain(|instance| instance.id != self.existing && !instance.listeners.is_empty());
+        instances.retain(|instance| instance.id != self.hand_made.instance && !instance.listeners.is_empty());
         // What is released has no owner tag, so the checker could not tell whose loss it is.
         if self.has_released() {
             return;
@@ -136,7 +149,9 @@ impl Stage {
         {
             return;
         }
-        let (console, listener) = (self.world.console(), &instance.listeners[0]);
+        self.features.insert(Feature::Console);
+        let console = Console { emulator: &self.world.emulator, site: Site::of(instance.cloud) };
+        let listener = &instance.listeners[0];
         self.checker.excuse(&self.world.emulator, &instance.id, || {
             let outcome = match tampering {
                 Tampering::RemoveBackend => console.remove_backend(instance, listener),
@@ -173,6 +188,37 @@ impl Stage {
         }
         self.checker.note_rest(&self.world);
         self.unguarded.clear();
+        self.unbound.clear();
         (self.is_quiet, self.idle_move) = (true, None);
     }
+}
+
+fn declare_group(world: &World, scenario: &Scenario, growth: Growth) {
+    let ports = format!("{FIRST_AUTO_PORT}-{}", FIRST_AUTO_PORT + growth.auto_ports - 1);
+    let group = json!({"name": GROWING_GROUP, "maxInstances": growth.max_instances, "autoPorts": ports});
+    world.edit_provider(json!({"shareGroups": [group]}));
+    if growth.states_quotas {
+        let [listeners, backends] = [Quota::ListenersPerInstance, Quota::BackendsPerInstance]
+            .map(|quota| scenario.settings.quota_overrides.get(&quota).copied().flatten());
+        let quotas = json!({"listenersPerInstance": listeners, "backendsPerInstance": backends});
+        world.edit_provider(json!({"limits": {"quotas": quotas}}));
+    }
+}
+
+fn make_by_hand(world: &World, scenario: &Scenario) -> HandMade {
+    let console = world.console();
+    let instance = console.create_instance().expect("the cloud is empty");
+    let stranger = Server::new("i-stranger", Ipv4Addr::new(10, 9, 9, 9).into(), world.site.vpc);
+    world.emulator.add_server(stranger.clone());
+    if let Some(port) = scenario.users_port {
+        console.create_listener(&instance, port).expect("the instance is new");
+        console.create_group(&instance, &stranger).expect("the server exists");
+    }
+    let mut security_groups = BTreeMap::new();
+    if scenario.has(Feature::SecurityGroups) {
+        for (group, range) in [(UsersGroup::Office, UsersGroup::OFFICE_RANGE), (UsersGroup::Everyone, "0.0.0.0/0")] {
+            security_groups.insert(group, console.create_security_group(range).expect("the network exists"));
+        }
+    }
+    HandMade { instance, security_groups }
 }

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    act::{Act, Edit, FORGER, Forgery, Name, PERSONS, Placement, ProviderEdit},
+    act::{Act, FORGER, Forgery, Name, PERSONS, ProviderEdit},
+    spec::{Edit, Placement, Spec},
     stage::{NODES, SECOND_POOL, Stage},
 };
 use crate::{Json, Kind};
@@ -20,9 +21,17 @@ impl Stage {
                 self.specs.insert(name, spec.clone());
                 self.apply(name);
             }
+            Act::Edit(_, Edit::NodePort(number)) if self.holds(number) => {}
+            Act::Edit(_, Edit::Move { placement, .. }) if self.has_a_released_member(placement) => {}
             Act::Edit(name, ref edit) if self.is_served(name) => self.edit(name, edit.clone()),
+            Act::TakeFreedNodePort(name) if self.is_served(name) => {
+                if let Some(freed) = self.node_ports.iter().rfind(|number| !self.holds(**number)) {
+                    self.edit(name, Edit::NodePort(*freed));
+                }
+            }
+            Act::Replace(name) if self.unbound.contains(&Kind::Service.key(name).path()) => {}
             Act::Replace(name) if self.is_served(name) && name != PERSONS => {
-                world.replace(self.specs[name].service(world, name, &self.existing));
+                world.replace(self.specs[name].service(world, name, &self.hand_made));
                 self.unguarded.insert(name);
             }
             Act::Release(name) if self.is_ready_to_hand_over(name) => {
@@ -58,7 +67,7 @@ impl Stage {
             }
             Act::TogglePool => world.add_pool(SECOND_POOL, world.site.cloud),
             Act::Grant { names_existing } if !self.has_a_released_member(Placement::Existing) => {
-                let id = if names_existing { &self.existing } else { "lb-other" };
+                let id = if names_existing { &self.hand_made.instance } else { "lb-other" };
                 world.edit_provider(json!({"reuse": [{"instanceIds": [id]}]}));
             }
             Act::EditProvider(edit) => world.edit_provider(match edit {
@@ -66,9 +75,45 @@ impl Stage {
                 ProviderEdit::Rate(calls) => json!({"limits": {"callsPerSecond": calls}}),
                 ProviderEdit::Pause(paused) => json!({"paused": paused}),
             }),
-            Act::DeleteProjection(kind, index) => super::faults::delete_projection(world, kind, index),
+            Act::DeleteProjection(kind, index) => self.delete_projection(kind, index),
             _ => {}
         }
+    }
+
+    /// Only the binding and the hint record where a Service has moved or was placed, so it never loses both.
+    fn delete_projection(&mut self, kind: Kind, index: usize) {
+        let mut objects = self.world.cluster.list(kind);
+        objects.retain(|object| object.name() != PERSONS);
+        let Some(object) = objects.iter().cycle().nth(index) else { return };
+        let namespace = object["metadata"]["namespace"].text();
+        let service = format!("{namespace}/{}", object["spec"]["service"]["name"].text());
+        let needs_a_record = |spec: &Spec| spec.drain_seconds.is_some() || spec.placement == Placement::GrowingGroup;
+        let mut specs = self.specs.iter().filter(|(name, _)| Kind::Service.key(name).path() == service);
+        if let Some((name, _)) = specs.find(|(_, spec)| needs_a_record(spec)) {
+            if self.unguarded.contains(name) {
+                return;
+            }
+            self.unbound.insert(service);
+        }
+        self.world.remove(kind, &format!("{namespace}/{}", object.name()));
+    }
+
+    fn node_ports_in_use(&self) -> Vec<u16> {
+        let services = self.world.cluster.list(Kind::Service);
+        let ports = services.iter().flat_map(|service| service["spec"]["ports"].items());
+        ports.filter_map(|port| port["nodePort"].port()).collect()
+    }
+
+    pub(super) fn note_node_ports(&mut self) {
+        let in_use = self.node_ports_in_use();
+        self.node_ports.retain(|number| !in_use.contains(number));
+        self.node_ports.extend(in_use);
+    }
+
+    /// Whether a Service has this nodePort, or a manifest that may be applied again names it.
+    fn holds(&self, node_port: u16) -> bool {
+        let mut named = self.specs.values().flat_map(|spec| &spec.ports);
+        self.node_ports_in_use().contains(&node_port) || named.any(|port| port.node_port == Some(node_port))
     }
 
     /// The first thing at a rest: pauses end, and the forger leaves.
@@ -87,7 +132,7 @@ impl Stage {
         if self.world.exists(FORGER) {
             self.world.delete(FORGER);
         }
-        self.checker.note_edit(&self.world.cluster);
+        self.checker.note_edit(&self.world);
     }
 
     /// Each released Service asks for its instance again. Returns whether there was one.
@@ -98,7 +143,7 @@ impl Stage {
             let spec = self.specs.entry(name).or_default();
             (spec.released, spec.takes_over) = (false, true);
             self.apply(name);
-            self.checker.note_edit(&self.world.cluster);
+            self.checker.note_edit(&self.world);
         }
         !released.is_empty()
     }
@@ -121,8 +166,7 @@ impl Stage {
     /// A released Service has no rights on a shared instance. If the others took its port or moved on to another
     /// instance, it could not come back, so a history leaves them alone too.
     fn has_a_released_member(&self, placement: Placement) -> bool {
-        placement != Placement::Own
-            && self.specs.values().any(|spec| spec.released && spec.placement == placement)
+        self.specs.values().any(|spec| spec.released && spec.placement.shares_with(placement))
     }
 
     /// A take-over finds what the Service asks for, so the cloud must have no more than that when it is released.
@@ -133,32 +177,44 @@ impl Stage {
             !conditions.items().is_empty()
                 && conditions.items().iter().filter(matters).all(|it| it["status"] == "True")
         };
-        let shares = |other: Name| {
-            other == name
-                || (self.specs[other].placement == self.specs[name].placement
-                    && self.specs[name].placement != Placement::Own)
-        };
+        let shares =
+            |other: Name| other == name || self.specs[other].placement.shares_with(self.specs[name].placement);
         let mut present = self.specs.keys().filter(|other| self.exists(other));
         self.is_quiet
             && name != PERSONS
             && self.exists(name)
+            // A release would wait for the drain to end.
+            && !self.checker.is_draining(self.world.object(Kind::Service, name).uid())
             && present.all(|other| !shares(other) || is_ready(other))
     }
 
     fn edit(&mut self, name: Name, edit: Edit) {
-        let is_for_services = matches!(edit, Edit::ToggleInvalid | Edit::ToggleType | Edit::ToggleHttp);
-        if name != PERSONS || !is_for_services {
-            self.specs.entry(name).or_default().edit(edit, self.world.site.has_one_backend_list);
-            self.apply(name);
+        let is_for_services = matches!(
+            edit,
+            Edit::ToggleInvalid
+                | Edit::ToggleType
+                | Edit::ToggleHttp
+                | Edit::ToggleNodePorts
+                | Edit::SecurityGroup(_)
+                | Edit::Move { .. }
+        );
+        if name == PERSONS && is_for_services {
+            return;
         }
+        let spec = self.specs.entry(name).or_default();
+        if matches!(edit, Edit::Rename(_)) {
+            spec.ports[0].node_port = self.world.object(Kind::Service, name)["spec"]["ports"][0]["nodePort"].port();
+        }
+        spec.edit(edit, self.world.site.has_one_backend_list);
+        self.apply(name);
     }
 
     fn apply(&self, name: Name) {
         let (world, spec) = (&self.world, &self.specs[name]);
         if name == PERSONS {
-            spec.service_and_binding(world, name, &self.existing).into_iter().for_each(|it| world.apply(it));
+            spec.service_and_binding(world, name, &self.hand_made.instance).into_iter().for_each(|it| world.apply(it));
         } else {
-            world.apply(spec.service(world, name, &self.existing));
+            world.apply(spec.service(world, name, &self.hand_made));
         }
     }
 
@@ -169,7 +225,7 @@ impl Stage {
         let address = crate::world::addresses(&victim).first().copied();
         let instance = address.and_then(|address| snapshot.instance_at(address));
         // Without a list of grants, anyone may put a listener on the instance that a person made.
-        let Some(instance) = instance.filter(|instance| instance.id != self.existing) else { return };
+        let Some(instance) = instance.filter(|instance| instance.id != self.hand_made.instance) else { return };
         if let Some(own) = world.get(Kind::Service, FORGER) {
             return world.edit(FORGER, forgery.patch(world, own.uid(), &victim, &instance.id));
         }

@@ -64,6 +64,11 @@ impl Site {
         self.cloud == Cloud::AlibabaElb
     }
 
+    /// Whether its first or its second provider is of Alibaba NLB, and the other of SLB.
+    pub fn has_nlb(&self) -> bool {
+        matches!(self.cloud, Cloud::AlibabaSlb | Cloud::AlibabaNlb)
+    }
+
     /// The vendor's annotation key with this suffix.
     pub fn key(&self, suffix: &str) -> String {
         format!("{}{suffix}", self.prefix)
@@ -101,6 +106,8 @@ impl Site {
         let mut spec = self.provider_spec();
         spec["classless"] = false.into();
         spec["classes"] = json!([]);
+        // The cloud shows in no other way which provider made an instance.
+        spec["tags"] = json!({"provider": crate::SECOND_PROVIDER});
         match self.cloud {
             Cloud::AlibabaSlb => {
                 spec["type"] = Self::of(Cloud::AlibabaNlb).provider_type.into();

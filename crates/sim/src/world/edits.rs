@@ -102,7 +102,7 @@ impl World {
     fn follow_up(&self, key: &Key, answer: Answer) -> Object {
         let object = answer.unwrap_or_else(|refusal| panic!("cannot write {key}: {refusal}"));
         if key.kind == Kind::Service {
-            self.write_slices(key);
+            self.slices.follow(key);
         }
         object
     }

@@ -9,6 +9,7 @@ mod history;
 mod nodes;
 mod pods;
 mod reads;
+mod slices;
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
@@ -22,6 +23,8 @@ use parking_lot::Mutex;
 pub use pods::Pod;
 pub use reads::{Bookmark, Report, addresses, endpoint};
 use serde_json::{Value, json};
+pub(crate) use slices::NAMED_PORT;
+use slices::SliceWriter;
 use tokio::{
     task::JoinHandle,
     time::{Instant, sleep, sleep_until},
@@ -86,6 +89,7 @@ pub struct World {
     tripwire: Arc<Mutex<Tripwire>>,
     last_change: Arc<Mutex<Instant>>,
     notes: Mutex<Notes>,
+    slices: SliceWriter,
     started: Instant,
 }
 
@@ -96,8 +100,6 @@ struct Notes {
     pools: BTreeMap<String, Network>,
     nodes: BTreeMap<String, Network>,
     hosts: BTreeMap<IpAddr, String>,
-    /// By Service.
-    endpoints: BTreeMap<Key, Vec<Value>>,
     remarks: Vec<(Instant, String)>,
 }
 
@@ -127,8 +129,10 @@ impl World {
     }
 
     fn empty(setup: Setup) -> Self {
+        let cluster = Cluster::new(setup.seed);
         let world = Self {
-            cluster: Cluster::new(setup.seed),
+            slices: SliceWriter::new(cluster.clone()),
+            cluster,
             emulator: setup.emulator.clone().unwrap_or_else(|| Emulator::new(setup.settings.clone())),
             site: Site::of(setup.cloud),
             setup,

@@ -1,16 +1,12 @@
-//! Pods and their EndpointSlices, kept as Kubernetes' own controllers would keep them.
+//! The Pods of a Service.
 
-use std::{collections::BTreeMap, net::Ipv4Addr};
+use std::{collections::BTreeMap, net::Ipv4Addr, sync::Arc};
 
 use fairlead_emulator::PodEni;
 use serde_json::{Value, json};
 
 use super::World;
 use crate::{Json, Key, Kind};
-
-const ENDPOINTS_PER_SLICE: usize = 100;
-/// What a named `targetPort` stands for.
-const NAMED_PORT: u16 = 8080;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Pod {
@@ -54,8 +50,9 @@ impl World {
                 Kind::Pod.key_in(&service.namespace, &format!("{}-{}-{ordinal}", service.name, pod.node));
             endpoints.push(self.run_pod(&key, &pod));
         }
-        let earlier = self.notes.lock().endpoints.insert(service.clone(), endpoints.clone());
-        for old in earlier.into_iter().flatten() {
+        let endpoints: Arc<[Value]> = endpoints.into();
+        let earlier = self.slices.set_pods(&service, endpoints.clone());
+        for old in earlier.iter() {
             if !endpoints.iter().any(|new| new["targetRef"] == old["targetRef"]) {
                 // Its namespace may have taken it along.
                 let _ = self
@@ -63,7 +60,7 @@ impl World {
                     .delete(&Kind::Pod.key_in(&service.namespace, old["targetRef"]["name"].text()));
             }
         }
-        self.write_slices(&service);
+        self.slices.follow(&service);
     }
 
     /// Returns the pod's entry in an EndpointSlice.
@@ -83,36 +80,5 @@ impl World {
             "conditions": {"ready": pod.serving && !pod.terminating, "serving": pod.serving, "terminating": pod.terminating},
             "targetRef": {"kind": "Pod", "namespace": key.namespace, "name": key.name, "uid": object.uid()},
         })
-    }
-
-    pub(super) fn write_slices(&self, key: &Key) {
-        let endpoints = self.notes.lock().endpoints.get(key).cloned();
-        let (Some(service), Some(endpoints)) = (self.cluster.get(key), endpoints) else { return };
-        let port = |port: &Value| {
-            let number = port["targetPort"].port().unwrap_or(NAMED_PORT);
-            json!({"name": port["name"].text(), "protocol": port["protocol"], "port": number})
-        };
-        let ports: Vec<_> = service["spec"]["ports"].items().iter().map(port).collect();
-        let mut chunks = endpoints.chunks(ENDPOINTS_PER_SLICE);
-        for index in 0.. {
-            let slice = Kind::EndpointSlice.key_in(&key.namespace, &format!("{}-{index}", key.name));
-            let Some(endpoints) = chunks.next() else {
-                match self.cluster.delete(&slice) {
-                    Ok(_) => continue,
-                    Err(_) => return,
-                }
-            };
-            let owner =
-                json!({"apiVersion": "v1", "kind": "Service", "name": key.name, "uid": service.uid()});
-            let manifest = json!({
-                "metadata": {"labels": {"kubernetes.io/service-name": key.name}, "ownerReferences": [owner]},
-                "addressType": "IPv4",
-                "endpoints": endpoints,
-                "ports": ports,
-            });
-            if self.cluster.patch(&slice, &manifest).is_err() {
-                self.create(Kind::EndpointSlice, &slice.path(), manifest);
-            }
-        }
     }
 }
