@@ -142,6 +142,7 @@ pub struct ServiceRef {
 pub struct BindingListener {
     /// The port of the Service that gets the traffic: a number or a name.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[x_kube(validation = Rule::new("type(self) == string || (self >= 1 && self <= 65535)").message("is not a port"))]
     pub service_port: Option<IntOrString>,
     /// The port that clients connect to. Default: that of servicePort.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -220,6 +221,7 @@ pub struct Projection {
     pub auto_ports: Vec<AutoPort>,
     /// How many backends the Service had when it was placed. They count until the status has the true number.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = u32::MAX))]
     pub expected_backends: Option<u32>,
 }
 

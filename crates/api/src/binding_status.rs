@@ -2,7 +2,9 @@
 
 use std::{borrow::Cow, collections::BTreeMap, net::IpAddr};
 
-use fairlead_model::{Annotations, Applied, Exposure, GroupId, History, InstanceId, PortRange, Spec, Zones};
+use fairlead_model::{
+    Annotations, Applied, Exposure, GroupId, History, InstanceId, PortRange, Spec, Zones, schema,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 use schemars::JsonSchema;
@@ -30,25 +32,30 @@ pub struct BindingStatus {
     pub instance_id: Option<InstanceId>,
     /// The addresses that reach the Service.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<schema::Address>")]
     pub addresses: Vec<IpAddr>,
     /// The name that leads to those addresses, where the instance has one. Clients should use it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hostname: Option<String>,
     /// The instance's addresses in each of its zones, private ones included.
     #[serde(default, skip_serializing_if = "Zones::is_empty")]
-    #[schemars(with = "BTreeMap<String, Vec<String>>")]
+    #[schemars(with = "BTreeMap<String, Vec<schema::Address>>")]
     pub zones: Zones,
-    /// Whether the instance was on the internet when the binding first had an address on it.
+    /// Whether the instance is on the internet. Where that cannot be edited: whether it was when the binding first
+    /// had an address on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exposure: Option<Exposure>,
     /// The addresses that reached it, while none does.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<schema::Address>")]
     pub former_addresses: Vec<IpAddr>,
     /// The listeners, for display.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub ports: String,
+    /// Those of them that are running, such as 80/TCP. The Service's status shows no other port, and no address
+    /// while there is none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub open_ports: Option<Vec<String>>,
     /// The backend group of each port.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub groups: BTreeMap<String, GroupId>,
@@ -91,8 +98,10 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct BackendCounts {
     /// How many should be registered.
+    #[schemars(range(min = 0, max = i32::MAX))]
     pub wanted: i32,
     /// How many of those are.
+    #[schemars(range(min = 0, max = i32::MAX))]
     pub registered: i32,
 }
 
@@ -136,6 +145,12 @@ impl BindingStatus {
         }
     }
 
+    /// Whether clients can be sent anywhere.
+    pub fn has_an_open_address(&self) -> bool {
+        (!self.addresses.is_empty() || self.hostname.is_some())
+            && self.open_ports.as_ref().is_none_or(|it| !it.is_empty())
+    }
+
     /// Whether users have been shown an address, now or earlier.
     pub fn has_had_an_address(&self) -> bool {
         !(self.addresses.is_empty() && self.former_addresses.is_empty() && self.hostname.is_none())
@@ -149,6 +164,7 @@ impl BindingStatus {
             hostname,
             exposure,
             former_addresses,
+            open_ports,
             room,
             applied,
             taken_over,
@@ -160,6 +176,7 @@ impl BindingStatus {
             hostname,
             exposure,
             former_addresses,
+            open_ports,
             room,
             applied,
             taken_over,

@@ -34,6 +34,7 @@ pub struct Move {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub since: Option<Time>,
     /// For how long it drains.
+    #[schemars(range(max = u32::MAX))]
     pub drain_seconds: u32,
     /// That of the Service's latest move. No number is used twice, since an instance may be retained under it.
     pub last_number: MoveNumber,

@@ -240,6 +240,10 @@ pub struct QuotaLimits {
     /// The most instances that this cluster may have in the account and region.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instances: Option<u16>,
+    /// The most that one namespace may have: its Services' own, those of its share groups and pools, and those
+    /// that drain or are retained. A share group that the provider declares counts toward no namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instances_per_namespace: Option<u16>,
     /// The most listeners on one instance, over all its Services.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listeners_per_instance: Option<u16>,

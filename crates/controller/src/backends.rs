@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
     sync::Arc,
 };
 
@@ -35,9 +36,23 @@ pub enum NodeHealth {
     Ready,
     /// A NotReady node that the cloud's health check covers. It may stay registered, but is not added.
     Tolerated,
+    /// The node leads to a pod, and stays registered, but is not added. It is being drained and no other node
+    /// leads to a ready pod, or the pod's EndpointSlice does not name the port yet.
+    Held,
     /// The backend's node is NotReady or has vanished. It stays registered only if the port has no other
     /// backend.
     LastResort,
+}
+
+/// What an EndpointSlice says of the port that one listener leads to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SlicePort {
+    Known(u16),
+    /// The slice's endpoints do not have the port.
+    Absent,
+    /// The slice lacks the port's name, and has one that no listener has. A slice and its Service are separate
+    /// objects, so that is how a renamed port looks until both have changed.
+    Unknown,
 }
 
 /// A backend before it is weighed.
@@ -85,16 +100,28 @@ impl<'a> BackendSelector<'a> {
         self.weigh(candidates)
     }
 
+    /// With pod backends: the pods that may have the port, under a name that the listener does not know.
+    pub fn pods_of_unknown_port(&self, listener: &ListenerSpec) -> BTreeSet<IpAddr> {
+        let is_direct =
+            |endpoint: &&Endpoint| self.spec.backends.mode == BackendMode::Pods || self.is_direct(endpoint);
+        self.endpoints_of_unknown_port(listener).filter(is_direct).map(|endpoint| endpoint.ip).collect()
+    }
+
     /// What keeps a port from serving, whatever the cloud has.
     pub fn lack_of_pods(&self, listener: &ListenerSpec) -> Option<Problem> {
         let rule = &self.spec.backends;
         // Under `Cluster`, a node passes traffic on to pods on any other, in any pool.
         let goes_anywhere = rule.mode == BackendMode::Nodes && !rule.local;
-        let has_the_port = |slice: &&Arc<Slice>| slice.ports.iter().any(|(name, _)| *name == listener.name);
+        // A hand-written slice that names another port may well stay so, and kube-proxy ignores it.
+        let has_the_port = |slice: &&Arc<Slice>| match self.port_in(slice, listener) {
+            SlicePort::Known(_) => true,
+            SlicePort::Absent => false,
+            SlicePort::Unknown => slice.follows_selector,
+        };
         let pods_in =
             |slice: &'a Arc<Slice>| slice.endpoints.iter().filter(|it| goes_anywhere || self.concerns(it));
         let pods: Vec<_> = self.slices.iter().filter(has_the_port).flat_map(pods_in).collect();
-        let is_usable = |node: &Node| self.is_eligible(node) && self.is_up(node);
+        let is_usable = |node: &Node| self.is_chosen(node) && self.is_up(node);
         let is_reachable = |pod: &&Endpoint| match self.node_of(pod) {
             _ if rule.mode == BackendMode::Pods => true,
             Some(node) if self.capabilities.mixed_groups && is_virtual(node) => true,
@@ -105,10 +132,7 @@ impl<'a> BackendSelector<'a> {
         if ready.iter().any(is_reachable) {
             None
         } else if !ready.is_empty() {
-            Some(
-                Reason::NoEligibleNodes
-                    .because("every node that could lead to a ready pod is excluded or not Ready"),
-            )
+            Some(no_eligible_nodes())
         } else if !pods.is_empty() {
             Some(Reason::NoEndpoints.because("the Service has pods, but none is ready"))
         } else if self.slices.iter().flat_map(pods_in).next().is_some() {
@@ -123,9 +147,7 @@ impl<'a> BackendSelector<'a> {
 
     fn nodes_for(&self, listener: &ListenerSpec) -> Vec<Candidate> {
         let rule = &self.spec.backends;
-        let is_direct = |endpoint: &Endpoint| {
-            self.capabilities.mixed_groups && self.node_of(endpoint).is_some_and(is_virtual)
-        };
+        let is_direct = |endpoint: &Endpoint| self.is_direct(endpoint);
         let serving_through = |usable: &dyn Fn(&Node) -> bool| {
             self.serving(listener, |endpoint| {
                 is_direct(endpoint) || !rule.local || self.node_of(endpoint).is_some_and(usable)
@@ -135,6 +157,8 @@ impl<'a> BackendSelector<'a> {
         let (direct, on_ready_nodes): (Vec<_>, Vec<_>) =
             serving_through(&is_ready).into_iter().partition(|(e, _)| is_direct(e));
         let mut candidates = self.hosting_nodes(listener, &on_ready_nodes, is_ready, NodeHealth::Ready);
+        let held = self.held_nodes(listener, &on_ready_nodes, !candidates.is_empty());
+        candidates.extend(held);
         let is_down = |node: &Node| self.is_eligible(node) && !self.is_up(node);
         if self.nodes.iter().any(|node| !node.ready && is_down(node))
             && self.spec.listeners.iter().all(|listener| self.capabilities.traits(listener).health_checked)
@@ -144,6 +168,38 @@ impl<'a> BackendSelector<'a> {
         }
         candidates.extend(direct.into_iter().map(|pod| Candidate::pod(pod, NodeHealth::Ready)));
         candidates
+    }
+
+    /// Pods on virtual nodes join a backend group of nodes directly, where the cloud allows that.
+    fn is_direct(&self, endpoint: &Endpoint) -> bool {
+        self.capabilities.mixed_groups && self.node_of(endpoint).is_some_and(is_virtual)
+    }
+
+    /// An autoscaler taints a node before it evicts the pods there, so the node must stay for as long as no eligible
+    /// one can take its place. `served` are the endpoints that the eligible nodes lead to, if there are such nodes.
+    fn held_nodes(
+        &self,
+        listener: &ListenerSpec,
+        served: &[(&Endpoint, u16)],
+        has_nodes: bool,
+    ) -> Vec<Candidate> {
+        let is_local = self.spec.backends.local;
+        let is_usable = |node: &Node| self.is_chosen(node) && self.is_up(node);
+        let is_being_drained = |node: &Node| is_usable(node) && !self.is_eligible(node);
+        let mut held = Vec::new();
+        let reaches_a_ready_pod =
+            has_nodes && (!is_local || served.iter().any(|(it, _)| it.phase == PodPhase::Ready));
+        if !reaches_a_ready_pod {
+            let mut endpoints = self.serving(listener, |it| self.node_of(it).is_some_and(is_being_drained));
+            endpoints.retain(|(endpoint, _)| !has_nodes || endpoint.phase == PodPhase::Ready);
+            held = self.hosting_nodes(listener, &endpoints, is_being_drained, NodeHealth::Held);
+        }
+        if is_local {
+            let unknown: Vec<_> =
+                self.endpoints_of_unknown_port(listener).map(|endpoint| (endpoint, 0)).collect();
+            held.extend(self.hosting_nodes(listener, &unknown, is_usable, NodeHealth::Held));
+        }
+        held
     }
 
     /// The chosen nodes. Under `Local`, only those that run one of `endpoints`.
@@ -171,7 +227,8 @@ impl<'a> BackendSelector<'a> {
     fn last_resort(&self, listener: &ListenerSpec) -> Vec<Candidate> {
         let mut endpoints = self.endpoints_of(listener);
         if self.spec.backends.mode == BackendMode::Nodes {
-            let is_down = |node: &Node| self.is_eligible(node) && !self.is_up(node);
+            endpoints.extend(self.endpoints_of_unknown_port(listener).map(|endpoint| (endpoint, 0)));
+            let is_down = |node: &Node| self.is_chosen(node) && !self.is_up(node);
             return self.hosting_nodes(listener, &endpoints, is_down, NodeHealth::LastResort);
         }
         endpoints.retain(|(endpoint, _)| {
@@ -217,18 +274,45 @@ impl<'a> BackendSelector<'a> {
     fn endpoints_of(&self, listener: &ListenerSpec) -> Vec<(&'a Endpoint, u16)> {
         let mut all = Vec::new();
         for slice in self.slices {
-            // With one backend list for all ports, any port of the slice will do. Otherwise the list would
-            // empty when the Service gains a port that the slices do not show yet.
-            let serves = |name: &str| name == listener.name || self.capabilities.layout.has_one_list();
-            let Some((_, port)) = slice.ports.iter().find(|(name, _)| serves(name)) else {
-                continue;
+            let port = match (self.port_in(slice, listener), slice.ports.first()) {
+                (SlicePort::Known(port), _) => port,
+                // With one backend list for all ports, a pod that has any of them keeps its node in the list.
+                (_, Some((_, port))) if self.capabilities.layout.has_one_list() => *port,
+                _ => continue,
             };
             let of_family = slice.endpoints.iter().filter(|e| self.spec.backends.takes(e.ip));
             // Behind a range of ports, a pod is reached on the one that the client chose.
-            let port = if listener.port_range.is_some() { 0 } else { *port };
+            let port = if listener.port_range.is_some() { 0 } else { port };
             all.extend(of_family.map(|endpoint| (endpoint, port)));
         }
         all
+    }
+
+    fn endpoints_of_unknown_port(&self, listener: &ListenerSpec) -> impl Iterator<Item = &'a Endpoint> {
+        let slices = self.slices.iter().filter(|slice| self.port_in(slice, listener) == SlicePort::Unknown);
+        slices.flat_map(|slice| &slice.endpoints).filter(|endpoint| self.concerns(endpoint))
+    }
+
+    /// Kubernetes' controller derives a slice's ports from `targetPort`, a moment after the Service is edited. Going
+    /// by `targetPort` where that is possible gives the same answer, with no such delay.
+    fn port_in(&self, slice: &Slice, listener: &ListenerSpec) -> SlicePort {
+        let named =
+            |it: &ListenerSpec| slice.ports.iter().find(|(name, _)| *name == it.name).map(|(_, port)| *port);
+        let port = if slice.follows_selector {
+            let mut twins = self.spec.listeners.iter().filter(|other| {
+                other.target_port == listener.target_port && other.key().transport == listener.key().transport
+            });
+            listener.target_port.parse().ok().or_else(|| named(listener)).or_else(|| twins.find_map(named))
+        } else {
+            named(listener)
+        };
+        let is_anothers =
+            |(name, _): &(String, u16)| self.spec.listeners.iter().any(|other| other.name == *name);
+        match port {
+            Some(port) => SlicePort::Known(port),
+            None if slice.ports.iter().all(is_anothers) => SlicePort::Absent,
+            None => SlicePort::Unknown,
+        }
     }
 
     /// The ready endpoints or, if there are none, the terminating ones that still serve. Pods that wait only
@@ -272,8 +356,13 @@ impl<'a> BackendSelector<'a> {
         node.ready || node.autonomy.iter().any(is_known)
     }
 
-    /// Whether the node may be a backend, ready or not.
+    /// Whether the node may become a backend, ready or not.
     fn is_eligible(&self, node: &Node) -> bool {
+        self.is_chosen(node) && !node.in_transit && !(node.cordoned && self.spec.backends.remove_cordoned)
+    }
+
+    /// The same by its labels alone, whatever its taints.
+    fn is_chosen(&self, node: &Node) -> bool {
         let (rule, labels) = (&self.spec.backends, &node.host.labels);
         let excluded = EXCLUDING_LABELS
             .iter()
@@ -284,12 +373,7 @@ impl<'a> BackendSelector<'a> {
             self.capabilities.excluded_provider_ids.iter().any(|start| provider_id.starts_with(start));
         let is_another_products = !(self.capabilities.is_own_node)(&node.host)
             && self.drivers.iter().any(|driver| (driver.capabilities.is_own_node)(&node.host));
-        !(excluded
-            || foreign
-            || is_another_products
-            || is_virtual(node)
-            || node.in_transit
-            || (node.cordoned && rule.remove_cordoned))
+        !(excluded || foreign || is_another_products || is_virtual(node))
             && rule.node_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.is_in_pool(node)
     }
@@ -313,6 +397,10 @@ impl<'a> BackendSelector<'a> {
         });
         weighed.collect()
     }
+}
+
+pub fn no_eligible_nodes() -> Problem {
+    Reason::NoEligibleNodes.because("every node that could lead to a ready pod is excluded or not Ready")
 }
 
 fn is_virtual(node: &Node) -> bool {

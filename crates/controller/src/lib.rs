@@ -35,6 +35,7 @@ mod runner;
 mod service;
 mod signal;
 mod steps;
+mod terraform;
 mod webhook;
 
 pub use clients::settings_flaws;

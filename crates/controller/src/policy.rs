@@ -1,14 +1,15 @@
 //! What a provider's policy allows, and mistakes in that policy.
 
-use fairlead_api::{Assignment, ProviderSpec, ShareGroup, names};
+use fairlead_api::{Assignment, LoadBalancerProvider, ProviderSpec, ShareGroup, names};
 use fairlead_model::{
     Access, Capabilities, Problem, Reason, Spec, grant_advice,
-    options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Part, Table},
+    options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Part, Role, Table},
+    role_value,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 
-use crate::cluster::Labels;
+use crate::cluster::{Labels, unreadable_fields};
 
 /// A mistake in the provider's policy. Until it is mended, what exists is kept up, and nothing is added.
 #[derive(Debug)]
@@ -27,6 +28,15 @@ impl From<PolicyFlaw> for Problem {
     }
 }
 
+/// The first mistake in a stored provider. A field that cannot be read may have been a limit or a selector.
+pub fn policy_problem(capabilities: &Capabilities, provider: &LoadBalancerProvider) -> Option<Problem> {
+    let mut unreadable = unreadable_fields(&provider.metadata).into_iter();
+    match unreadable.find(|(field, _)| field.starts_with("spec.")) {
+        Some((field, why)) => Some(Reason::InvalidProvider.because(format!("{field}: {why}"))),
+        None => policy_flaws(capabilities, &provider.spec).next().map(Problem::from),
+    }
+}
+
 pub fn policy_flaws(capabilities: &Capabilities, spec: &ProviderSpec) -> impl Iterator<Item = PolicyFlaw> {
     let grants = spec.reuse.iter().flatten().map(|grant| ("reuse", &grant.namespace_selector));
     let groups = spec.share_groups.iter().map(|group| ("shareGroups", &group.namespace_selector));
@@ -38,6 +48,9 @@ pub fn policy_flaws(capabilities: &Capabilities, spec: &ProviderSpec) -> impl It
     let (defaults, enforce) = (spec.defaults.iter(), spec.enforce.iter());
     let annotations = defaults.map(|pair| ("defaults", pair)).chain(enforce.map(|pair| ("enforce", pair)));
     in_selectors.chain(annotations.filter_map(|(field, (key, value))| {
+        if field == "enforce" && key == names::MOVE && forbids_moves(spec) {
+            return None;
+        }
         let message = annotation_flaw(&capabilities.table, key, value)?;
         Some(PolicyFlaw { field, key: Some(key.clone()), message })
     }))
@@ -45,7 +58,9 @@ pub fn policy_flaws(capabilities: &Capabilities, spec: &ProviderSpec) -> impl It
 
 fn annotation_flaw(table: &Table, key: &str, value: &str) -> Option<String> {
     if key == names::MOVE {
-        return Some("belongs on the Service that is to move".into());
+        return Some(
+            "belongs on the Service that is to move; in spec.enforce, \"never\" forbids moves".into(),
+        );
     }
     let for_port = key.split_once(PORT_KEY_INFIX).map(|(_, name)| table.key(name));
     let key = for_port.clone().unwrap_or_else(|| key.to_owned());
@@ -62,6 +77,25 @@ fn annotation_flaw(table: &Table, key: &str, value: &str) -> Option<String> {
     }
     let valid = value.trim().is_empty() || rows.iter().any(|row| row.canonical(value).is_some());
     (!valid).then(|| first.refusal(value))
+}
+
+pub fn forbids_moves(spec: &ProviderSpec) -> bool {
+    spec.enforce.get(names::MOVE).is_some_and(|value| value.trim() == "never")
+}
+
+/// A released instance outlives its Service as a retained one does, and is counted nowhere. So a provider that
+/// enforces deletion allows neither.
+pub fn forbidden_release(table: &Table, spec: &ProviderSpec) -> Option<Problem> {
+    let deletes = |(key, value): &(&String, &String)| {
+        let mut rows = table.rows_for(key).chain(PORTABLE.rows_for(key));
+        rows.any(|row| {
+            row.role() == Some(Role::DeletionPolicy) && role_value(row, value).as_deref() == Some("delete")
+        })
+    };
+    let (key, _) = spec.enforce.iter().find(deletes)?;
+    Some(Reason::NotPermitted.because(format!(
+        "the instance cannot be released, since the provider enforces its deletion with {key}"
+    )))
 }
 
 /// A missing selector admits every namespace, and a malformed selector admits none.

@@ -14,7 +14,7 @@ use crate::{
     conditions::{self, State},
     metrics::Metrics,
     orphans::{Orphan, Orphans},
-    policy::policy_flaws,
+    policy::policy_problem,
     queue::{Priority, Queue, Requeue},
 };
 
@@ -142,7 +142,7 @@ impl Controller {
     /// The provider's `Ready` condition.
     pub fn state(&self, provider: &LoadBalancerProvider) -> State {
         let problem = match self.clients.get(&provider.name_any()) {
-            Ok(client) => policy_flaws(client.capabilities, &provider.spec).next().map(Problem::from),
+            Ok(client) => policy_problem(client.capabilities, provider),
             Err(problem) => problem,
         };
         match problem {

@@ -12,6 +12,7 @@ use crate::{
 /// Marks every live Service, and every binding that a person wrote, for release. Only this process's caches
 /// are changed, so an operator that is installed later serves the Services again.
 pub fn ask_for_it(cluster: &Cluster) {
+    cluster.release_everything();
     cluster.services.amend(|service| {
         if service.is_live() {
             service.annotations_mut().insert(names::RELEASE.into(), "true".into());

@@ -75,6 +75,11 @@ pub(crate) fn all_capabilities() -> impl Iterator<Item = &'static Capabilities> 
     DRIVERS.iter().map(|driver| driver.capabilities)
 }
 
+/// The provider types whose instances can go from public to private in place.
+pub(crate) fn with_editable_exposure() -> impl Iterator<Item = &'static str> {
+    all_capabilities().filter(|it| it.exposure_is_editable).map(|it| it.name)
+}
+
 pub(crate) fn type_parser() -> impl TypedValueParser<Value = &'static Capabilities> {
     PossibleValuesParser::new(all_capabilities().map(|capabilities| capabilities.name))
         .try_map(|name| capabilities_named(&name).ok_or("there is no such type"))

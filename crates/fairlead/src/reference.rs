@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use fairlead_model::{
     Protocol, Reason,
-    options::{Mutability, PORT_KEY_INFIX, PORTABLE, Row, Scope, Table},
+    options::{Mutability, PORT_KEY_INFIX, PORTABLE, Role, Row, Scope, Table},
 };
 
 use crate::DRIVERS;
@@ -70,6 +70,10 @@ fn listeners(protocols: &[Protocol]) -> String {
 fn edit(row: &Row) -> String {
     match row.mutability {
         Mutability::InPlace => "is applied".to_owned(),
+        Mutability::Immutable if row.role() == Some(Role::Exposure) => {
+            let editable = crate::cli::with_editable_exposure().collect::<Vec<_>>().join(", ");
+            format!("is applied on {editable}; elsewhere it is reported, and not applied")
+        }
         Mutability::Immutable => "is reported, and not applied".to_owned(),
         Mutability::EditableWith(gate) => format!("is applied while {gate} is set"),
     }

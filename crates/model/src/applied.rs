@@ -42,6 +42,9 @@ pub struct Undo {
     /// Listeners that are being replaced. One comes back if the cloud refuses its successor.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaced_listeners: Vec<ListenerSpec>,
+    /// Listeners whose port has another number now. Each stays until the new one serves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub renumbered_listeners: Vec<ListenerSpec>,
     /// There were source ranges, so an ACL may be left.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub source_ranges: bool,
@@ -83,6 +86,21 @@ impl Applied {
             let last_working = self.undo.replaced_listener(new.key()).unwrap_or(old);
             if (last_working.protocol, last_working.redirect_to) != (new.protocol, new.redirect_to) {
                 undo.replaced_listeners.push(last_working.clone());
+            }
+        }
+        // A listener that was kept follows its successor, which has its name, through further edits.
+        let kept = self.undo.renumbered_listeners.iter().filter_map(|old| {
+            let mut listeners = self.spec.listeners.iter();
+            Some((
+                old,
+                listeners.find(|it| it.name == old.name && it.key().transport == old.key().transport)?,
+            ))
+        });
+        for (old, last) in kept.chain(self.spec.listeners.iter().map(|it| (it, it))) {
+            if spec.listener(old.key()).is_none()
+                && let Some(new) = self.spec.counterpart(last, spec)
+            {
+                undo.renumbered_listeners.push(old.leading_like(new));
             }
         }
         Self { spec: spec.clone(), provider_tags: provider_tags.clone(), undo }

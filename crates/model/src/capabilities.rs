@@ -1,11 +1,11 @@
 //! How one cloud product differs from the others, as data.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use crate::{
     Change, CloudError, Fault, ListenerSpec, NodeHost, Options, Problem, Protocol, Quota, Reason, Rules,
-    Spec,
-    options::{Part, Table},
+    SecurityGroupId, Spec,
+    options::{Part, Table, items},
 };
 
 #[derive(Debug)]
@@ -42,8 +42,11 @@ pub struct Capabilities {
     pub requested_address: bool,
     /// The most source ranges of one Service; 0 if the cloud cannot filter clients.
     pub acl_entries: usize,
-    /// A security group of the instance filters clients, port by port. Otherwise an ACL on each listener does.
-    pub filters_by_security_group: bool,
+    /// Where a security group of the instance filters clients: the most rules that it holds. Where this is 0, an
+    /// ACL on each listener does.
+    pub security_group_rules: usize,
+    /// An instance can go from public to private and back, and keeps its host name.
+    pub exposure_is_editable: bool,
     pub tags: bool,
     pub pod_backends: bool,
     /// Pods on virtual nodes join a backend group of nodes directly.
@@ -91,7 +94,8 @@ impl Capabilities {
         separate_address: false,
         requested_address: false,
         acl_entries: 0,
-        filters_by_security_group: false,
+        security_group_rules: 0,
+        exposure_is_editable: false,
         tags: false,
         pod_backends: false,
         mixed_groups: false,
@@ -111,6 +115,17 @@ impl Capabilities {
     pub fn traits(&self, listener: &ListenerSpec) -> ListenerTraits {
         let options = self.table.with_defaults(Part::Port(listener.protocol), &listener.options);
         (self.listener_traits)(listener.protocol, &options)
+    }
+
+    pub fn filters_by_security_group(&self) -> bool {
+        self.security_group_rules > 0
+    }
+
+    /// The user's security groups that these options of an instance name.
+    pub fn named_security_groups(&self, options: &Options) -> BTreeSet<SecurityGroupId> {
+        let values =
+            self.table.of(Part::Instance).filter(|row| row.guards).filter_map(|row| options.get(row.name));
+        values.flat_map(|value| items(value)).map(Into::into).collect()
     }
 
     /// Whether the listener is ours to make, rather than the user's.

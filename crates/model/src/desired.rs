@@ -69,8 +69,12 @@ pub struct Binding {
     /// It is new to a share group that has other instances to offer. So it gets all its backends or none, and
     /// takes no part of the others' quota.
     pub must_fit: bool,
+    /// Its Service allows a move, so another exposure means another instance, even where it could be edited.
+    pub keeps_its_exposure: bool,
     pub undo: Undo,
     pub backends: BTreeMap<Port, WantedBackends>,
+    /// The addresses of all the Service's endpoints, ready or not. Any other may be another Service's by now.
+    pub endpoints: BTreeSet<IpAddr>,
 }
 
 /// Which steps may be taken for a binding. With none, it still keeps what it has.
@@ -151,6 +155,11 @@ pub struct WantedBackends {
     pub unknown: Vec<(Option<IpAddr>, String)>,
     /// NotReady nodes behind a health check. They stay if they are registered, but do not join.
     pub tolerated: Backends,
+    /// Nodes that lead to a pod, and stay if they are registered, but do not join: those that are being drained
+    /// while no other leads to a ready pod, and those whose EndpointSlice does not name the port yet.
+    pub held: BTreeSet<Backend>,
+    /// The same for pods, whose port is then unknown. Their backends stay as they are.
+    pub held_pods: BTreeSet<IpAddr>,
     /// Backends on NotReady nodes, which stay only if the port would otherwise have none.
     pub last_resort: BTreeSet<Backend>,
     /// The servers of all Node objects. If set, a registered node that is not among them has lost its Node
@@ -162,12 +171,27 @@ impl WantedBackends {
     pub fn count(&self) -> usize {
         self.backends.len() + self.unknown.len()
     }
+
+    /// Whether a registered backend leads to one of the port's pods.
+    pub fn is_served_by(&self, backend: &Backend) -> bool {
+        self.backends.contains_key(backend)
+            || self.held.contains(backend)
+            || backend.server.ip.is_some_and(|ip| self.held_pods.contains(&ip))
+    }
 }
 
 /// The quotas that are known. The others are left to the cloud.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Quotas {
-    pub instances_used_up: bool,
+    /// Set if the provider's limits allow no further instance.
+    pub used_up: Option<InstanceLimit>,
     pub listeners: Option<usize>,
     pub backends: Option<usize>,
+}
+
+/// A field of the provider's `limits.quotas` that counts instances.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InstanceLimit {
+    Cluster,
+    Namespace,
 }

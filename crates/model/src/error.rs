@@ -68,6 +68,9 @@ impl Fault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quota {
     Instances,
+    InstancesPerNamespace,
+    /// The entries of an ACL, or the rules of a security group.
+    SourceRanges,
     ListenersPerInstance,
     BackendsPerInstance,
     GroupsPerBackend,
@@ -78,6 +81,8 @@ impl Quota {
     pub(crate) fn description(self) -> &'static str {
         match self {
             Self::Instances => "the quota of instances",
+            Self::InstancesPerNamespace => "the namespace's quota of instances",
+            Self::SourceRanges => "the quota of rules for source ranges",
             Self::ListenersPerInstance => "the quota of listeners per instance",
             Self::BackendsPerInstance => "the quota of backends per instance",
             Self::GroupsPerBackend => "the quota of groups per backend",
@@ -88,6 +93,10 @@ impl Quota {
     pub(crate) fn way_out(self) -> &'static str {
         match self {
             Self::Instances => "raise it, or share an instance",
+            Self::InstancesPerNamespace => {
+                "share an instance, end a drain, or have a retained instance deleted"
+            }
+            Self::SourceRanges => "raise it, or use fewer ranges; until then, some of them are not admitted",
             Self::ListenersPerInstance => "raise it, or use fewer ports",
             Self::BackendsPerInstance | Self::GroupsPerBackend => "raise it, or use fewer backends",
             Self::Other => "raise it",

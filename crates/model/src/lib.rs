@@ -23,6 +23,7 @@ mod provider;
 mod reading;
 mod regional_group;
 mod resource;
+pub mod schema;
 mod security_group;
 mod selector;
 mod spec;
@@ -32,7 +33,7 @@ mod testing;
 
 pub use applied::{Applied, Undo};
 pub use capabilities::{AclKind, Capabilities, GroupPer, Layout, ListenerTraits, Predecessor};
-pub use desired::{Access, Binding, Desired, Goal, History, Quotas, WantedBackends, Writes};
+pub use desired::{Access, Binding, Desired, Goal, History, InstanceLimit, Quotas, WantedBackends, Writes};
 pub use error::{CloudError, Fault, Quota};
 pub use ids::{AccountId, AclId, AddressId, GroupId, GroupLabel, InstanceId, SecurityGroupId, ServerId};
 pub use ipnet::IpNet;
@@ -48,11 +49,11 @@ pub use problem::{Problem, Reason, grant_advice, some_of};
 pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider, Sweep};
 pub use reading::{
     Annotations, Complaint, MAX_ANNOTATIONS, MAX_LIST_ITEMS, MAX_PORTS, Policy, Reading, Rules, ServiceFacts,
-    ServicePort, creation_defaults, default_to_private, read, read_spec,
+    ServicePort, creation_defaults, default_to_private, read, read_spec, role_value,
 };
 pub use regional_group::{GroupKind, RegionalGroup};
 pub use resource::Resource;
-pub use security_group::{PortFilter, SecurityGroup, SecurityGroupChange};
+pub use security_group::{ClientFilter, RULES_PER_STEP, SecurityGroup, SecurityGroupChange, SecurityRule};
 pub use selector::{Selector, SelectorError};
 pub use spec::{
     BackendMode, BackendRule, DeletionPolicy, Exposure, IpFamily, IpMode, ListenerSpec, Ordinal, Placement,

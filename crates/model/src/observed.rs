@@ -24,6 +24,8 @@ pub struct Observed {
     pub acls: Vec<Acl>,
     /// Those that a controller of this cluster made, for the instance or for one of its Services.
     pub security_groups: Vec<SecurityGroup>,
+    /// Those that the Services name, and the instance has not joined as the user's.
+    pub named_security_groups: Vec<SecurityGroup>,
     /// The Services' regional backend groups while there is no instance. Otherwise they count among its groups.
     pub loose_groups: Vec<BackendGroup>,
     /// A step has deleted the instance's owner tag since the cloud was read. Where the tag is an object of
@@ -327,6 +329,10 @@ impl Observed {
 
     pub fn security_group(&self, id: &SecurityGroupId) -> Option<&SecurityGroup> {
         self.security_groups.iter().find(|group| group.id == *id)
+    }
+
+    pub(crate) fn named_security_group(&self, id: &SecurityGroupId) -> Option<&SecurityGroup> {
+        self.named_security_groups.iter().find(|group| group.id == *id)
     }
 
     pub fn address(&self, id: &AddressId) -> Option<&Address> {

@@ -80,8 +80,9 @@ impl OwnerTag {
     }
 
     /// What this owner tag becomes on something that is left behind on purpose.
-    pub fn retained(self) -> Ownership {
-        Ownership::Retained { cluster: self.cluster, subject: self.subject }
+    pub fn retained(self, by: &Owner) -> Ownership {
+        let namespace = (!by.namespace.is_empty()).then(|| Digest::of(&[&by.namespace]));
+        Ownership::Retained { cluster: self.cluster, subject: self.subject, namespace }
     }
 }
 
@@ -100,6 +101,8 @@ pub enum Ownership {
     Retained {
         cluster: Digest,
         subject: Digest,
+        /// That of the Service that left it, whose quota it counts toward. Releases before 0.3.0 did not record it.
+        namespace: Option<Digest>,
     },
     Vendor(VendorTag),
     /// It has the name that we give to this owner's things, but shows no owner tag: it was released, or the
@@ -113,9 +116,12 @@ impl Ownership {
         let (cluster, rest) = text.strip_prefix("fl1-")?.split_once('-')?;
         let (subject, owner) = rest.split_once('-')?;
         let (cluster, subject) = (Digest::parse(cluster)?, Digest::parse(subject)?);
-        Some(match owner {
-            "retained" => Self::Retained { cluster, subject },
-            _ => Self::Fairlead(OwnerTag { cluster, subject, owner: Digest::parse(owner)? }),
+        Some(match owner.strip_prefix("retained") {
+            Some("") => Self::Retained { cluster, subject, namespace: None },
+            Some(rest) => {
+                Self::Retained { cluster, subject, namespace: Some(Digest::parse(rest.strip_prefix('-')?)?) }
+            }
+            None => Self::Fairlead(OwnerTag { cluster, subject, owner: Digest::parse(owner)? }),
         })
     }
 
@@ -123,7 +129,10 @@ impl Ownership {
     pub fn text(&self) -> Option<String> {
         match self {
             Self::Fairlead(owner_tag) => Some(owner_tag.to_string()),
-            Self::Retained { cluster, subject } => Some(format!("fl1-{cluster}-{subject}-retained")),
+            Self::Retained { cluster, subject, namespace } => {
+                let namespace = namespace.map(|digest| format!("-{digest}")).unwrap_or_default();
+                Some(format!("fl1-{cluster}-{subject}-retained{namespace}"))
+            }
             Self::Nobody | Self::Vendor(_) | Self::Untagged(_) => None,
         }
     }
@@ -153,6 +162,11 @@ impl Ownership {
             Self::Vendor(vendor) => owner_tag == owner.owner_tag && vendor.names(owner),
             Self::Nobody | Self::Retained { .. } => false,
         }
+    }
+
+    /// Whether it was retained by an owner with the name of this one.
+    pub fn was_retained_from(&self, owner_tag: OwnerTag) -> bool {
+        matches!(self, Self::Retained { cluster, subject, .. } if (*cluster, *subject) == (owner_tag.cluster, owner_tag.subject))
     }
 
     pub fn is(&self, owner_tag: OwnerTag) -> bool {
@@ -293,12 +307,19 @@ mod tests {
 
     #[test]
     fn owner_tags_are_read_back_and_nothing_else_is() {
-        for ownership in [Ownership::Fairlead(web().owner_tag), web().owner_tag.retained()] {
+        for ownership in [Ownership::Fairlead(web().owner_tag), web().owner_tag.retained(&web())] {
             let text = ownership.text().unwrap();
             assert_eq!(Ownership::parse(&text), Some(ownership));
             assert_eq!(Ownership::parse(&format!("{text}-x")), None);
             assert_eq!(Ownership::parse(&text[..text.len() - 1]), None);
         }
+    }
+
+    #[test]
+    fn a_retained_tag_is_read_with_and_without_its_namespace() {
+        let (web, earlier) = (web(), "fl1-60fa1c1686ac7eba-7c3743ff1c95013a-retained");
+        assert_eq!(web.owner_tag.retained(&web).text().unwrap(), format!("{earlier}-bb9a03f3423c2a64"));
+        assert!(Ownership::parse(earlier).unwrap().was_retained_from(web.owner_tag));
     }
 
     #[test]

@@ -10,7 +10,8 @@ use async_trait::async_trait;
 
 use crate::{
     AccountId, Acl, Address, AddressId, Backend, BackendGroup, CloudError, Effect, GroupId, Instance,
-    InstanceId, Listener, Observed, Owner, OwnerTag, Registration, SecurityGroup, Server, Spec, Step,
+    InstanceId, Listener, Observed, Owner, OwnerTag, Registration, SecurityGroup, SecurityGroupId, Server,
+    Spec, Step,
 };
 
 pub type CloudResult<T> = Result<T, CloudError>;
@@ -108,6 +109,14 @@ pub trait Provider: Send + Sync {
         &self,
         _instance_tags: &[OwnerTag],
         _instance: Option<&Instance>,
+    ) -> CloudResult<Vec<SecurityGroup>> {
+        Ok(Vec::new())
+    }
+
+    /// Those of these security groups that exist in the provider's network, whoever made them.
+    async fn find_security_groups(
+        &self,
+        _ids: &BTreeSet<SecurityGroupId>,
     ) -> CloudResult<Vec<SecurityGroup>> {
         Ok(Vec::new())
     }

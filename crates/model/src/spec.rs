@@ -32,7 +32,7 @@ pub struct Spec<L = ListenerSpec> {
     pub tags: Tags,
     /// An existing public address to bind, from `loadBalancerIP`.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(with = "Option<String>")]
+    #[schemars(with = "Option<crate::schema::Address>")]
     pub requested_address: Option<IpAddr>,
     /// The ports to open.
     #[serde(default = "Vec::<L>::new")]
@@ -49,7 +49,7 @@ pub struct Spec<L = ListenerSpec> {
     pub backends: BackendRule,
     /// The only clients that may connect. Empty: all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Vec<crate::schema::AddressRange>")]
     pub source_ranges: Vec<IpNet>,
     /// What the Service's status shows.
     #[serde(default)]
@@ -120,6 +120,23 @@ impl<L> Spec<L> {
 impl Spec {
     pub fn listener(&self, port: Port) -> Option<&ListenerSpec> {
         self.listeners.iter().find(|listener| listener.key() == port)
+    }
+
+    /// The listener of a `later` spec that is for the same port of the Service as `own`. It has the same number or,
+    /// if the port was renumbered, the same name or nodePort.
+    pub fn counterpart<'a>(&self, own: &ListenerSpec, later: &'a Self) -> Option<&'a ListenerSpec> {
+        let has_its_number =
+            |one: &ListenerSpec, other: &ListenerSpec| one.service_port() == other.service_port();
+        later.listeners.iter().find(|new| has_its_number(new, own)).or_else(|| {
+            let added = later.listeners.iter().filter(|new| {
+                new.key().transport == own.key().transport
+                    && !self.listeners.iter().any(|old| has_its_number(old, new))
+            });
+            let by_name = added.clone().find(|new| new.name == own.name);
+            by_name.or_else(|| {
+                added.clone().find(|new| own.node_port.is_some() && new.node_port == own.node_port)
+            })
+        })
     }
 }
 
@@ -224,6 +241,17 @@ impl ListenerSpec {
         match self.port_range {
             Some(range) => Port::new(range.first, self.protocol).up_to(range.last),
             None => self.service_port(),
+        }
+    }
+
+    /// This listener, leading to where `other` does. It keeps its nodePort if `other` has none, so that its backends
+    /// can still be recognised.
+    pub fn leading_like(&self, other: &Self) -> Self {
+        Self {
+            name: other.name.clone(),
+            node_port: other.node_port.or(self.node_port),
+            target_port: other.target_port.clone(),
+            ..self.clone()
         }
     }
 

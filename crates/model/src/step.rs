@@ -32,6 +32,8 @@ pub enum Change {
     StartInstance,
     /// Sets these options.
     UpdateInstance(Options),
+    /// Where the exposure can be edited. Answered with [`Effect::Instance`].
+    SetExposure(Exposure),
     TagInstance {
         set: Tags,
         remove: BTreeSet<String>,
@@ -109,6 +111,7 @@ pub enum Change {
         group: GroupId,
         backends: Backends,
     },
+    /// There, the backends pass to the Service that the step is taken for.
     WeighBackends {
         group: GroupId,
         backends: Backends,

@@ -47,7 +47,8 @@ impl Baidu {
     ) -> CloudResult<Vec<Address>> {
         let relevant = |eip: &&Eip| {
             let ownership = self.cluster.ownership(&eip.tags);
-            ownership.owner_tag().map_or(ownership, OwnerTag::retained) == instance_tag.retained()
+            ownership.was_retained_from(instance_tag)
+                || ownership.owner_tag().is_some_and(|tag| tag == instance_tag || instance_tag.succeeds(tag))
                 || instance.is_some_and(|instance| eip.instance_id == instance.id)
                 || requested == Some(eip.ip)
         };
@@ -167,7 +168,7 @@ impl Baidu {
         let timing = observed.address(id).and_then(|address| address.options.get(PAYMENT_TIMING));
         // It cannot be released before it expires, which can be years away.
         if timing.is_some_and(|timing| timing == PREPAID) {
-            return self.set_address_owner(id, &owner_tag.retained(), by, observed).await;
+            return self.set_address_owner(id, &owner_tag.retained(by), by, observed).await;
         }
         self.api.call(RELEASE_EIP).on(id.as_str()).send().await.or_else(unless_gone)?;
         let mut tags = Tags::new();

@@ -64,6 +64,7 @@ impl Baidu {
             | Change::RemoveRanges { .. }
             | Change::SetAclOwner { .. }
             | Change::DeleteAcl(_)
+            | Change::SetExposure(_)
             | Change::SecurityGroup(_)
             | Change::UpdateGroup { .. } => Err(impossible()),
         }?;

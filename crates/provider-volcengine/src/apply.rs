@@ -43,7 +43,7 @@ impl Clb {
                 return self.add_backends(by, group(id)?, backends).await;
             }
             Change::WeighBackends { group: id, backends } => {
-                return self.weigh_backends(group(id)?, backends).await;
+                return self.weigh_backends(by, group(id)?, backends).await;
             }
             Change::RemoveBackends { group: id, backends } => {
                 return self.remove_backends(group(id)?, backends).await;
@@ -71,6 +71,7 @@ impl Clb {
             Change::StartInstance
             | Change::FlagReuse(_)
             | Change::DeleteOwnerTag(_)
+            | Change::SetExposure(_)
             | Change::SecurityGroup(_)
             | Change::UpdateGroup { .. }
             | Change::CreateAddress(_)

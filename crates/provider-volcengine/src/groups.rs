@@ -73,17 +73,24 @@ impl Clb {
 
     pub(crate) async fn weigh_backends(
         &self,
+        by: &Owner,
         group: &BackendGroup,
         backends: &Backends,
     ) -> CloudResult<Effect> {
         let (mut group, ids) = self.identify(group, &backends.keys().collect::<Vec<_>>()).await?;
-        let edit = |(id, weight)| Params::new().set("ServerId", id).set("Weight", weight);
+        let ownership = (group.ownership == Ownership::Nobody).then_some(Ownership::Fairlead(by.owner_tag));
+        let description = ownership.as_ref().and_then(Ownership::text);
+        let edit = |(id, weight)| {
+            Params::new().set("ServerId", id).set("Weight", weight).maybe("Description", description.as_ref())
+        };
         let edits: Vec<_> = ids.iter().zip(backends.values()).map(edit).collect();
         self.gateway
             .send(api::MODIFY_GROUP, Params::new().set("ServerGroupId", &group.id).objects("Servers", edits))
             .await?;
         for (backend, registration) in &mut group.backends {
-            registration.weight = backends.get(backend).copied().unwrap_or(registration.weight);
+            if let Some(weight) = backends.get(backend) {
+                (registration.weight, registration.ownership) = (*weight, ownership.clone().map(Box::new));
+            }
         }
         Ok(Effect::Group(group))
     }

@@ -176,11 +176,11 @@ pub const TABLE: Table = Table {
 
         // Access control.
         Row::listener(ACL_STATUS, ALL, Kind::SWITCH, "Apply your own ACLs. It excludes loadBalancerSourceRanges.")
-            .default("off").field("AclStatus"),
+            .default("off").field("AclStatus").guarding(),
         Row::listener(ACL_TYPE, ALL, Kind::Choice(&["white", "black"]), "Whether the ACLs list the clients to admit or to refuse.")
-            .field("AclType").only_when(ACL_STATUS, ON).required(),
+            .field("AclType").only_when(ACL_STATUS, ON).required().guarding(),
         Row::listener(ACL_IDS, ALL, Kind::List { of: &Kind::ID, max: 5 }, "The ACLs to apply.")
-            .field("AclIds").only_when(ACL_STATUS, ON).required(),
+            .field("AclIds").only_when(ACL_STATUS, ON).required().guarding(),
 
         // TLS.
         Row::listener(CERT_SOURCE, HTTPS, Kind::Choice(&["clb", "cert_center"]), "Where the server certificate is kept: in CLB or in the Certificate Center.")

@@ -117,7 +117,9 @@ impl Console<'_> {
         let params = format!("VpcId={} SecurityGroupType=enterprise", self.site.vpc);
         let id = console.make("CreateSecurityGroup", &params, "SecurityGroupId")?;
         for (policy, priority, source) in [("accept", 1, range), ("drop", 100, "0.0.0.0/0")] {
-            let rule = format!("Policy={policy} Priority={priority} IpProtocol=ALL PortRange=-1/-1 SourceCidrIp={source}");
+            let rule = format!(
+                "Policy={policy} Priority={priority} IpProtocol=ALL PortRange=-1/-1 SourceCidrIp={source}"
+            );
             let rule = rule.replace(' ', " Permissions.1.");
             console.call("AuthorizeSecurityGroup", &format!("SecurityGroupId={id} Permissions.1.{rule}"))?;
         }

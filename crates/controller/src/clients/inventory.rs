@@ -3,9 +3,14 @@
 //! Only the leader makes such instances, so one listing, written through, answers every look-up
 //! until a create's outcome is in doubt.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use fairlead_model::{CloudResult, Instance, InstanceId, OwnerTag, Provider};
+use fairlead_model::{
+    CloudResult, Digest, Instance, InstanceId, InstanceLimit, OwnerTag, Ownership, Provider,
+};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -23,21 +28,54 @@ struct State {
     entries: BTreeMap<InstanceId, Entry>,
     /// Summaries from the first listing. Each saves a call when its instance is first read.
     summaries: BTreeMap<InstanceId, Instance>,
-    /// Instances that are being created.
-    reserved: usize,
+    /// Instances that are being created, each with its namespace if that has a quota.
+    reserved: Vec<Option<Digest>>,
+}
+
+/// The limits on one more instance.
+pub struct InstanceQuota {
+    pub cluster: Option<usize>,
+    pub namespace: Option<NamespaceQuota>,
+}
+
+pub struct NamespaceQuota {
+    pub most: usize,
+    pub namespace: Digest,
+    /// The owner tags of the instances that its Services use.
+    pub instance_tags: BTreeSet<OwnerTag>,
 }
 
 struct Entry {
     /// `None` for an instance that we have deleted or let go.
     owner_tag: Option<OwnerTag>,
+    /// The namespace whose Service retained it.
+    retained_by: Option<Digest>,
     learnt: Instant,
     /// The last listing omitted the instance. One listing can be wrong, so passes still look for it.
     missed: bool,
 }
 
+impl Entry {
+    fn new(ownership: &Ownership, learnt: Instant) -> Self {
+        let retained_by =
+            if let Ownership::Retained { namespace, .. } = ownership { *namespace } else { None };
+        Self { owner_tag: ownership.owner_tag(), retained_by, learnt, missed: false }
+    }
+}
+
 impl State {
+    fn count_in(&self, quota: &NamespaceQuota) -> usize {
+        let namespace = Some(quota.namespace);
+        let counts = |entry: &&Entry| {
+            entry.retained_by == namespace
+                || entry.owner_tag.is_some_and(|tag| quota.instance_tags.contains(&tag))
+        };
+        self.reserved.iter().filter(|it| **it == namespace).count()
+            + self.entries.values().filter(|entry| !entry.missed).filter(counts).count()
+    }
+
     fn count(&self) -> usize {
-        self.reserved
+        self.reserved.len()
             + self.entries.values().filter(|entry| entry.owner_tag.is_some() && !entry.missed).count()
     }
 }
@@ -80,10 +118,7 @@ impl Inventory {
         let long_ago = start.checked_sub(settle_time).unwrap_or(start);
         for summary in &summaries {
             if state.entries.get(&summary.id).is_none_or(|entry| entry.missed) {
-                state.entries.insert(
-                    summary.id.clone(),
-                    Entry { owner_tag: summary.ownership.owner_tag(), learnt: long_ago, missed: false },
-                );
+                state.entries.insert(summary.id.clone(), Entry::new(&summary.ownership, long_ago));
             }
         }
         state.first_listed.get_or_insert(start);
@@ -93,11 +128,8 @@ impl Inventory {
         Ok(())
     }
 
-    pub fn note(&self, id: &InstanceId, owner_tag: Option<OwnerTag>) {
-        self.state
-            .lock()
-            .entries
-            .insert(id.clone(), Entry { owner_tag, learnt: Instant::now(), missed: false });
+    pub fn note(&self, id: &InstanceId, ownership: &Ownership) {
+        self.state.lock().entries.insert(id.clone(), Entry::new(ownership, Instant::now()));
     }
 
     /// The instances that may bear a wanted owner tag, including those that the last listing omitted.
@@ -130,20 +162,29 @@ impl Inventory {
     }
 
     /// Counts an instance from before its create call, so that concurrent creates keep to a quota.
-    pub fn reserve(&self, quota: Option<usize>) -> Option<Reservation<'_>> {
+    pub fn reserve(&self, quota: &InstanceQuota) -> Result<Reservation<'_>, InstanceLimit> {
         let mut state = self.state.lock();
-        if quota.is_some_and(|quota| state.count() >= quota) {
-            return None;
+        if quota.namespace.as_ref().is_some_and(|it| state.count_in(it) >= it.most) {
+            return Err(InstanceLimit::Namespace);
+        } else if quota.cluster.is_some_and(|most| state.count() >= most) {
+            return Err(InstanceLimit::Cluster);
         }
-        state.reserved += 1;
-        Some(Reservation(self))
+        let namespace = quota.namespace.as_ref().map(|it| it.namespace);
+        state.reserved.push(namespace);
+        Ok(Reservation { inventory: self, namespace })
     }
 }
 
-pub struct Reservation<'a>(&'a Inventory);
+pub struct Reservation<'a> {
+    inventory: &'a Inventory,
+    namespace: Option<Digest>,
+}
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().reserved -= 1;
+        let reserved = &mut self.inventory.state.lock().reserved;
+        if let Some(index) = reserved.iter().position(|it| *it == self.namespace) {
+            reserved.swap_remove(index);
+        }
     }
 }

@@ -12,7 +12,7 @@ use fairlead_api::LoadBalancerProvider;
 use fairlead_cloud_client::{CallMetrics, Driver, Transport};
 use fairlead_model::{AccountId, Capabilities, Problem, Provider};
 use futures::channel::mpsc::UnboundedReceiver;
-pub use inventory::Inventory;
+pub use inventory::{InstanceQuota, Inventory, NamespaceQuota};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 pub use settings::{driver, settings_flaws};

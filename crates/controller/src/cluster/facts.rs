@@ -41,7 +41,19 @@ macro_rules! kept_whole {
     )*};
 }
 
-kept_whole!(LoadBalancerProvider, PoolService, Service);
+kept_whole!(LoadBalancerProvider, PoolService);
+
+impl Cached for Service {
+    type Object = Self;
+
+    fn prune(mut service: Self) -> Option<Self> {
+        let mut managers = service.metadata.managed_fields.take().into_iter().flatten();
+        let mut service = slim(service);
+        service.metadata.managed_fields =
+            managers.find(crate::terraform::omits_the_class).map(|entry| vec![entry]);
+        Some(service)
+    }
+}
 
 impl Cached for LoadBalancerBinding {
     type Object = Self;
@@ -117,6 +129,8 @@ impl Cached for Node {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Slice {
     pub service: ObjectKey,
+    /// Kubernetes' own controller wrote it, from the Service's selector and ports.
+    pub follows_selector: bool,
     /// Each port's name and number.
     pub ports: Box<[(String, u16)]>,
     /// Not a `Vec`, which would keep the capacity of the far larger endpoints that it was collected from.
@@ -155,6 +169,8 @@ impl Cached for Slice {
             slice.metadata.namespace.as_ref()?,
             slice.labels().get("kubernetes.io/service-name")?,
         );
+        let manager = slice.labels().get("endpointslice.kubernetes.io/managed-by");
+        let follows_selector = manager.is_some_and(|name| name == "endpointslice-controller.k8s.io");
         let ports = slice.ports.into_iter().flatten();
         let ports =
             ports.filter_map(|port| Some((port.name.unwrap_or_default(), port.port?.try_into().ok()?)));
@@ -175,7 +191,7 @@ impl Cached for Slice {
                 pod_is_unready: phase == PodPhase::NotReady || state.serving == Some(false),
             })
         });
-        Some(Self { service, ports: ports.collect(), endpoints: endpoints.collect() })
+        Some(Self { service, follows_selector, ports: ports.collect(), endpoints: endpoints.collect() })
     }
 
     fn indexes(&self) -> Vec<Index> {

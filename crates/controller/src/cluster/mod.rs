@@ -6,6 +6,7 @@ mod keys;
 mod pools;
 mod probe;
 mod requests;
+mod salvage;
 mod service;
 mod store;
 mod watch;
@@ -24,6 +25,7 @@ pub use keys::{Index, InstanceKey, ObjectKey, ShareGroupKey};
 use kube::{Client, ResourceExt};
 pub use pools::{Pools, pool_ingress, pool_resource, pool_service_key, serves};
 pub use requests::{Writable, list, patch_params, request};
+pub use salvage::{Salvaged, unreadable_fields};
 pub use service::{ServiceView, service_facts, source_hash, users_annotations};
 pub use store::{Cached, Change, Store};
 use tokio::time::sleep;
@@ -45,6 +47,8 @@ pub struct Cluster {
     pub pool_crd: Store<Crd>,
     pub pool_services: Store<PoolService>,
     identity: OnceLock<Identity>,
+    /// Set in `fairlead release`.
+    releases_everything: OnceLock<()>,
     live_reads: Concurrency,
     recent_events: events::RecentEvents,
 }
@@ -83,6 +87,7 @@ impl Cluster {
             pool_crd: Store::default(),
             pool_services: Store::default(),
             identity: OnceLock::new(),
+            releases_everything: OnceLock::new(),
             live_reads: Concurrency::new(8),
             recent_events: events::RecentEvents::default(),
         }
@@ -109,6 +114,15 @@ impl Cluster {
 
     pub fn identity(&self) -> &Identity {
         self.identity.get().expect("no pass starts before the cluster is ready")
+    }
+
+    pub fn release_everything(&self) {
+        self.releases_everything.get_or_init(|| ());
+    }
+
+    /// Whether this process is `fairlead release`, which no policy restricts.
+    pub fn releases_everything(&self) -> bool {
+        self.releases_everything.get().is_some()
     }
 
     /// Whether new bindings can be created: their CRD exists, and is not being deleted.

@@ -11,21 +11,21 @@ use kube::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Cached, Cluster, Crd, ObjectKey, Store};
+use super::{Cached, Cluster, Crd, ObjectKey, Salvaged, Store};
 use crate::Error;
 
 /// A kind that we write, and cache whole.
 pub trait Writable:
     Cached<Object = Self> + Resource<DynamicType = ()> + Clone + Serialize + DeserializeOwned + Debug
 {
-    fn api(client: Client, namespace: &str) -> Api<Self>;
+    fn api(client: Client, namespace: &str) -> Api<Salvaged<Self>>;
     fn store(cluster: &Cluster) -> &Store<Self>;
 }
 
 macro_rules! writable {
     ($($kind:ty => $store:ident, $api:expr;)*) => {$(
         impl Writable for $kind {
-            fn api(client: Client, namespace: &str) -> Api<Self> {
+            fn api(client: Client, namespace: &str) -> Api<Salvaged<Self>> {
                 $api(client, namespace)
             }
 
@@ -54,20 +54,34 @@ pub async fn request<T>(
         .map_err(|error| Error::Kubernetes { doing, source: error.into() })
 }
 
+/// The same for a call that is answered with one object.
+async fn request_object<K: Resource + Clone>(
+    doing: &'static str,
+    call: impl Future<Output = kube::Result<Salvaged<K>>>,
+) -> Result<K, Error> {
+    request(doing, async { call.await?.into_result() }).await
+}
+
 /// Reads a kind from the API server page by page, keeping what `keep` makes of each object.
-pub async fn list<K, T>(api: &Api<K>, keep: impl Fn(K) -> Option<T>) -> Result<Vec<T>, Error>
+pub async fn list<K, T>(api: &Api<Salvaged<K>>, keep: impl Fn(K) -> Option<T>) -> Result<Vec<T>, Error>
 where
-    K: Clone + DeserializeOwned + Debug,
+    K: Resource + Clone + DeserializeOwned + Debug,
 {
     let (mut kept, mut params) = (Vec::new(), ListParams::default().limit(250));
     loop {
         let page = request("list objects", api.list(&params)).await?;
-        kept.extend(page.items.into_iter().filter_map(&keep));
+        for object in page.items {
+            kept.extend(keep(object.into_result().map_err(unreadable)?));
+        }
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {
             return Ok(kept);
         }
     }
+}
+
+fn unreadable(error: kube::Error) -> Error {
+    Error::Kubernetes { doing: "read an object", source: error.into() }
 }
 
 /// The chart's admission policy lets only this field manager edit the operator's bindings.
@@ -101,6 +115,7 @@ impl Cluster {
         let (store, api) = (K::store(self), K::api(self.client.clone(), &key.namespace));
         let cached = store.get(key);
         let live = self.read_live("read an object", &api, &key.name).await?;
+        let live = live.map(Salvaged::into_result).transpose().map_err(unreadable)?;
         match (&live, cached) {
             (Some(live), _) => store.answered(live.clone(), false),
             (None, Some(cached)) => store.forget(cached.meta()),
@@ -116,12 +131,16 @@ impl Cluster {
         if is_unchanged { Ok(()) } else { Err(Error::Outdated) }
     }
 
-    fn api_of<K: Writable>(&self, object: &K) -> Api<K> {
+    fn api_of<K: Writable>(&self, object: &K) -> Api<Salvaged<K>> {
         K::api(self.client.clone(), object.meta().namespace.as_deref().unwrap_or_default())
     }
 
     pub async fn create<K: Writable>(&self, object: &K) -> Result<K, Error> {
-        let created = request("create an object", self.api_of(object).create(&post_params(), object)).await?;
+        let created = request_object(
+            "create an object",
+            self.api_of(object).create(&post_params(), &Salvaged::of(object)),
+        )
+        .await?;
         K::store(self).answered(created.clone(), true);
         Ok(created)
     }
@@ -129,12 +148,23 @@ impl Cluster {
     /// Like all the writes below, it fails if the object has changed since it was read.
     pub async fn replace<K: Writable>(&self, object: &K) -> Result<K, Error> {
         let (api, name) = (self.api_of(object), object.name_any());
-        self.keep(object, request("update an object", api.replace(&name, &post_params(), object)).await)
+        self.keep(
+            object,
+            request_object("update an object", api.replace(&name, &post_params(), &Salvaged::of(object)))
+                .await,
+        )
     }
 
     pub async fn replace_status<K: Writable>(&self, object: &K) -> Result<K, Error> {
         let (api, name) = (self.api_of(object), object.name_any());
-        self.keep(object, request("update a status", api.replace_status(&name, &post_params(), object)).await)
+        self.keep(
+            object,
+            request_object(
+                "update a status",
+                api.replace_status(&name, &post_params(), &Salvaged::of(object)),
+            )
+            .await,
+        )
     }
 
     /// A merge patch, for objects of which we know only a part.
@@ -142,9 +172,9 @@ impl Cluster {
         patch["metadata"]["resourceVersion"] = object.resource_version().into();
         let (api, name, params) = (self.api_of(object), object.name_any(), patch_params());
         let result = if patch.get("status").is_some() {
-            request("update a status", api.patch_status(&name, &params, &Patch::Merge(patch))).await
+            request_object("update a status", api.patch_status(&name, &params, &Patch::Merge(patch))).await
         } else {
-            request("update an object", api.patch(&name, &params, &Patch::Merge(patch))).await
+            request_object("update an object", api.patch(&name, &params, &Patch::Merge(patch))).await
         };
         self.keep(object, result)
     }
@@ -185,6 +215,7 @@ impl Cluster {
         let answer =
             request("delete an object", self.api_of(object).delete(&object.name_any(), &params)).await;
         let waiting = answer.as_ref().ok().and_then(|either| either.as_ref().left()).cloned();
+        let waiting = waiting.and_then(|waiting| waiting.into_result().ok());
         match answer.map(|_| waiting) {
             Ok(Some(waiting)) if !waiting.finalizers().is_empty() => K::store(self).answered(waiting, false),
             Err(error) if error.status() != Some(404) => return Err(error),

@@ -181,7 +181,7 @@ impl<T: Cached> Store<T> {
         }
     }
 
-    /// Takes in an object from the watch. `object` is `None` if it is deleted or cannot be read.
+    /// Takes in an object from the watch. `object` is `None` if it is deleted.
     pub(super) fn watched(&self, meta: &ObjectMeta, object: Option<T::Object>) {
         let ((key, version), uid) = (identify(meta), meta.uid.as_deref().unwrap_or_default());
         if object.is_none() {
@@ -201,9 +201,9 @@ impl<T: Cached> Store<T> {
     }
 
     /// A list wins even with an older version, since etcd may have been restored.
-    pub(super) fn listed(&self, meta: &ObjectMeta, object: Option<T::Object>) {
+    pub(super) fn listed(&self, meta: &ObjectMeta, object: T::Object) {
         let (key, version) = identify(meta);
-        self.set(key, version, object.and_then(|object| self.prune(object)), |cached| cached != Some(PINNED));
+        self.set(key, version, self.prune(object), |cached| cached != Some(PINNED));
     }
 
     pub(super) fn end_list(&self, unlisted: BTreeSet<ObjectKey>, fill: Fill) {

@@ -9,12 +9,11 @@ use futures::{
 };
 use kube::{
     Api, Resource,
-    core::DeserializeGuard,
     runtime::watcher::{self, Event},
 };
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Cached, Cluster, Store, pool_resource, store::Fill};
+use super::{Cached, Cluster, Salvaged, Store, pool_resource, store::Fill};
 use crate::PoolMode;
 
 /// A watch that has died silently is opened again a little after this many seconds.
@@ -84,14 +83,17 @@ impl Cluster {
 }
 
 /// Never returns. With a `name`, only that object is watched.
-async fn follow<T: Cached>(store: &Store<T>, api: Api<DeserializeGuard<T::Object>>, name: Option<&str>) {
+async fn follow<T: Cached>(store: &Store<T>, api: Api<Salvaged<T::Object>>, name: Option<&str>) {
     let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
     config.field_selector = name.map(|name| format!("metadata.name={name}"));
     let kind = api.resource_url().to_owned();
-    let readable = |object: DeserializeGuard<T::Object>| {
+    // An object that cannot be read at all still exists, so the cache keeps the last form that could be.
+    let readable = |object: Salvaged<T::Object>| {
         let meta = object.meta().clone();
-        let name = meta.name.as_deref();
-        let object = object.0.inspect_err(|_| tracing::warn!(%kind, name, "ignoring an unreadable object"));
+        let (namespace, name) = (meta.namespace.as_deref(), meta.name.as_deref());
+        let object = object
+            .into_result()
+            .inspect_err(|error| tracing::error!(%kind, namespace, name, %error, "cannot read an object"));
         (meta, object.ok())
     };
     let start = || watcher::watcher(api.clone(), config.clone());
@@ -111,15 +113,18 @@ async fn follow<T: Cached>(store: &Store<T>, api: Api<DeserializeGuard<T::Object
         let has_failed = event.is_err();
         match event {
             Ok(Event::Apply(object)) => {
-                let (meta, object) = readable(object);
-                store.watched(&meta, object);
+                if let (meta, Some(object)) = readable(object) {
+                    store.watched(&meta, Some(object));
+                }
             }
             Ok(Event::Delete(object)) => store.watched(object.meta(), None),
             Ok(Event::Init) => unlisted = Some(store.begin_list()),
             Ok(Event::InitApply(object)) => {
                 let (meta, object) = readable(object);
                 unlisted.get_or_insert_default().remove(&super::ObjectKey::of(&meta));
-                store.listed(&meta, object);
+                if let Some(object) = object {
+                    store.listed(&meta, object);
+                }
             }
             Ok(Event::InitDone) => store.end_list(unlisted.take().unwrap_or_default(), Fill::Full),
             Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 404 => {

@@ -1,6 +1,6 @@
 //! Takes one step of a plan, and remembers what came of it.
 
-use fairlead_model::{Change, CloudError, CloudResult, Fault, Observed, Step};
+use fairlead_model::{Change, CloudError, CloudResult, Fault, Observed, Ownership, Step};
 use tokio::time::Instant;
 
 use super::{
@@ -71,8 +71,8 @@ impl Pass<'_> {
     pub(super) async fn apply_slowly(&mut self, step: &Step) -> bool {
         let client = self.client.clone();
         let reservation = matches!(step.change, Change::CreateInstance(_))
-            .then(|| client.inventory.reserve(self.instance_quota()));
-        if let Some(None) = reservation {
+            .then(|| client.inventory.reserve(&self.instance_quota()));
+        if let Some(Err(_)) = reservation {
             return false;
         }
         let Some(mut attempt) = self.attempt(step) else { return false };
@@ -160,17 +160,16 @@ impl Pass<'_> {
         if matches!(step.change, Change::CreateGroup(_) | Change::DeleteGroup(_) | Change::SecurityGroup(_)) {
             self.memory.part_token_seed = None;
         }
-        let instance =
-            observation.observed.instance.as_ref().map(|it| (it.id.clone(), it.ownership.owner_tag()));
+        let instance = observation.observed.instance.as_ref().map(|it| (it.id.clone(), it.ownership.clone()));
         tracing::info!(service = %step.by, instance = instance.as_ref().map(|(id, _)| id.as_str()), %step, "applied");
         // A backend change that an event called for is no drift, even if it comes during a periodic check.
         if self.is_checking && !(step.change.is_about_backends() && self.memory.moved_at.is_some()) {
             self.controller.metrics.drift_repairs.with_label_values(&[name]).inc();
         }
         match (&step.change, instance) {
-            (Change::CreateInstance(_) | Change::SetInstanceOwner(_), Some((id, owner_tag))) => {
-                self.client.inventory.note(&id, owner_tag);
-                self.progress.handed_over = owner_tag.is_none();
+            (Change::CreateInstance(_) | Change::SetInstanceOwner(_), Some((id, ownership))) => {
+                self.client.inventory.note(&id, &ownership);
+                self.progress.handed_over = ownership.owner_tag().is_none();
                 if self.progress.handed_over {
                     // The next create needs a new idempotency token, or the cloud would return this instance.
                     self.memory.known = None;
@@ -180,7 +179,7 @@ impl Pass<'_> {
                 }
             }
             (Change::DeleteInstance { id, .. }, remaining) => {
-                self.client.inventory.note(id, None);
+                self.client.inventory.note(id, &Ownership::Nobody);
                 self.client.tagged_resources.forget_instance(id);
                 if let (None, Some(observation)) = (remaining, &mut self.memory.observation) {
                     observation.proves_absence = true;

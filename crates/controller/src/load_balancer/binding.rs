@@ -2,18 +2,20 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, MovePhase, PersonsAssignment};
+use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, MovePhase, PersonsAssignment, names};
 use fairlead_cloud_client::Driver;
 use fairlead_model::{
-    Access, Annotations, Applied, BackendMode, Capabilities, DeletionPolicy, History, InstanceId, Owner,
-    OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags, creation_defaults, read_spec,
+    Access, Annotations, Applied, BackendMode, Capabilities, Complaint, DeletionPolicy, History, InstanceId,
+    ListenerSpec, Owner, OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags,
+    creation_defaults, read_spec,
 };
+use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::{life::Life, persons_spec::read_persons_spec};
 use crate::{
     clients,
-    cluster::{Cluster, Namespace, ObjectKey, service_facts, source_hash},
+    cluster::{Cluster, Namespace, ObjectKey, ServiceView, service_facts, source_hash, unreadable_fields},
     policy,
 };
 
@@ -40,6 +42,8 @@ pub struct AdmittedBinding {
     pub is_resumed: bool,
     /// Its share group chooses an instance for each of its members.
     pub is_placed: bool,
+    /// It is part of a move, or its Service allows one.
+    pub keeps_its_exposure: bool,
     /// Why the binding is not accepted.
     pub problem: Option<Problem>,
     pub warning: Option<String>,
@@ -102,7 +106,9 @@ impl AdmittedBinding {
         }
         let namespace = namespace.unwrap_or_default();
         let prohibition = admission.prohibition(&request.spec, &namespace).filter(|_| life.goal().stays());
+        let refused_release = admission.refused_release().filter(|_| life == Life::Releasing);
         life = match (life, request.life) {
+            _ if refused_release.is_some() => Life::Restricted,
             (
                 Life::Serving | Life::Restricted | Life::Preview,
                 Some(limit @ (Life::Outdated | Life::Frozen)),
@@ -125,7 +131,7 @@ impl AdmittedBinding {
             history.addresses.clear();
         }
         Ok(Self {
-            instance_tag: admission.instance_tag(&owner, &namespace),
+            instance_tag: instance_tag(&object, &owner, &provider, &namespace),
             owner: Arc::new(owner),
             applied: admission.applied(&request),
             history,
@@ -134,8 +140,9 @@ impl AdmittedBinding {
             is_paused: (request.spec.paused && !has_outlived_its_service(&object, cluster))
                 || provider.spec.paused,
             is_placed: policy::placing_group(&provider.spec, &object.assignment()).is_some(),
+            keeps_its_exposure: admission.may_move(),
             is_resumed: object.is_bound() || object.is_being_recovered(),
-            problem: prohibition.or(request.problem).filter(|_| life.goal().stays()),
+            problem: refused_release.or(prohibition).or(request.problem).filter(|_| life.goal().stays()),
             warning: request.warning,
             annotations: admission.annotations(),
             dead_ports: request.dead_ports,
@@ -242,6 +249,26 @@ impl Admission<'_> {
         fairlead_model::Digest::of(&parts)
     }
 
+    /// Once the Service of a projected binding is gone, nobody could withdraw the request, so it stands.
+    fn refused_release(&self) -> Option<Problem> {
+        let is_subject_to_policy = self.object.is_bound()
+            && !self.cluster.releases_everything()
+            && !has_outlived_its_service(self.object, self.cluster);
+        if !is_subject_to_policy || !self.object.spec.load_balancer.release {
+            return None;
+        }
+        policy::forbidden_release(&self.capabilities.table, &self.provider.spec)
+    }
+
+    fn may_move(&self) -> bool {
+        let service = self.cluster.services.get(&ObjectKey::service_of(self.object));
+        let allows_a_move =
+            service.is_some_and(|it| it.annotation(names::MOVE).is_some_and(|time| time != "never"));
+        self.object.is_projected()
+            && self.object.spec.pool.is_none()
+            && (allows_a_move || self.object.move_phase() != MovePhase::Current)
+    }
+
     fn last_applied(&self) -> Option<Spec> {
         self.object.last_applied_spec()
     }
@@ -263,14 +290,40 @@ impl Admission<'_> {
         // A binding that is new to us may be a copy from a backup, with the ports of that time.
         let is_outdated = object.phase().is_none() && awaits_an_edit(object, self.capabilities, self.cluster);
         let breach = self.breach(&spec);
+        // A spec that follows an invalid Service, or one that has moved away, can name a nodePort that is gone.
+        let service = self.cluster.services.get(&ObjectKey::service_of(object));
+        let is_current = |it: &Arc<Service>| it.metadata.uid == object.spec.service.uid && it.is_live();
+        let service =
+            service.filter(|it| is_current(it) && !awaits_an_edit(object, self.capabilities, self.cluster));
+        let dead_ports =
+            service.map(|it| self.dead_ports(&mut spec, &service_facts(&it))).unwrap_or_default();
         Request {
             life: if is_outdated { Some(Life::Outdated) } else { breach.as_ref().map(|_| Life::Restricted) },
             problem: projection.error.as_ref().map(Into::into).or(breach),
             warning: projection.warning.clone(),
             spec,
             named,
-            ..Request::default()
+            dead_ports,
         }
+    }
+
+    /// The ports that lead to nothing of the Service any more, and so lose their backends. Where all ports share
+    /// one backend list, that would cut off the other ports too, so they are taken out of `spec` instead.
+    fn dead_ports(&self, spec: &mut Spec, service: &ServiceFacts) -> BTreeSet<Port> {
+        let is_dead = |listener: &&ListenerSpec| {
+            !service.ports.iter().any(|port| match spec.backends.mode {
+                BackendMode::Nodes => port.node_port.is_some() && port.node_port == listener.node_port,
+                BackendMode::Pods => port.name == listener.name || port.target_port == listener.target_port,
+            })
+        };
+        let dead: BTreeSet<_> = spec.listeners.iter().filter(is_dead).map(ListenerSpec::key).collect();
+        if self.capabilities.layout.has_one_list()
+            && (dead.len() < spec.listeners.len() || spec.instance.id.is_some())
+        {
+            spec.listeners.retain(|listener| !dead.contains(&listener.key()));
+            return BTreeSet::new();
+        }
+        dead
     }
 
     /// What the spec of a projected binding has that no Service could have asked for.
@@ -316,12 +369,16 @@ impl Admission<'_> {
         if let Some(Some(pool)) = &pool {
             policy.pool_annotations = &pool.annotations;
         }
-        let reading = read_persons_spec(
+        let mut reading = read_persons_spec(
             self.capabilities,
             spec,
             service.as_ref().unwrap_or(&ServiceFacts::default()),
             policy,
         );
+        for (key, message) in unreadable_fields(&object.metadata) {
+            reading.lacks_a_restriction |= key == "spec.sourceRanges";
+            reading.errors.insert(0, Complaint { reason: Reason::InvalidBinding, key, message });
+        }
         let asked = &reading.spec;
         let problem =
             if service.is_none() {
@@ -345,7 +402,11 @@ impl Admission<'_> {
             };
         let (mut in_force, life) = match (&problem, self.last_applied()) {
             (None, _) => (asked.clone(), None),
-            (Some(_), Some(last_valid)) => (last_valid.following(asked), Some(Life::Restricted)),
+            (Some(_), Some(last_valid)) => {
+                let spec =
+                    last_valid.following(asked, self.capabilities).narrowed_by(&reading, self.capabilities);
+                (spec, Some(Life::Restricted))
+            }
             (Some(_), None) => (Spec { listeners: Vec::new(), ..asked.clone() }, Some(Life::Frozen)),
         };
         // A binding that cannot be read asks for no nodePorts, and its open ports must follow the Service's anyway.
@@ -357,12 +418,7 @@ impl Admission<'_> {
         in_force.instance.inherited &= asked.instance.inherited;
         let mut warnings: Vec<_> = reading.warnings.iter().map(ToString::to_string).collect();
         warnings.extend(policy::late_declaration(&self.provider.spec, &object.assignment()));
-        let mut dead_ports = dead_ports(&in_force, &service.unwrap_or_default());
-        // A port that the Service no longer has normally loses its backends. Where all ports share one
-        // backend list, that would cut off the other ports too, so its listener is deleted instead.
-        if self.capabilities.layout.has_one_list() && dead_ports.len() < in_force.listeners.len() {
-            in_force.listeners.retain(|listener| !dead_ports.remove(&listener.key()));
-        }
+        let dead_ports = self.dead_ports(&mut in_force, &service.unwrap_or_default());
         Request {
             named: in_force.instance.id.clone().filter(|_| !in_force.instance.inherited),
             dead_ports,
@@ -406,35 +462,29 @@ impl Admission<'_> {
                 })
             })
     }
-
-    fn instance_tag(&self, owner: &Owner, namespace: &Namespace) -> OwnerTag {
-        let Some(group) = &self.object.spec.load_balancer.instance.shared_instance() else {
-            return owner.owner_tag;
-        };
-        let (scope, owner_uid) = if self.object.spans_namespaces() {
-            (None, self.provider.metadata.uid.as_deref().unwrap_or_default())
-        } else {
-            (Some(owner.namespace.as_str()), namespace.uid.as_str())
-        };
-        OwnerTag::of_share_group(
-            owner.owner_tag.cluster,
-            &self.object.spec.provider,
-            scope,
-            group,
-            owner.pool.as_deref(),
-            owner_uid,
-        )
-    }
 }
 
-fn dead_ports(spec: &Spec, service: &ServiceFacts) -> BTreeSet<Port> {
-    let is_alive = |listener: &fairlead_model::ListenerSpec| {
-        let mut namesakes = service.ports.iter().filter(|port| port.name == listener.name);
-        namesakes.any(|port| spec.backends.mode == BackendMode::Pods || port.node_port == listener.node_port)
+/// The owner tag for an instance that is made for the binding: its own, or its share group's.
+pub fn instance_tag(
+    object: &LoadBalancerBinding,
+    owner: &Owner,
+    provider: &LoadBalancerProvider,
+    namespace: &Namespace,
+) -> OwnerTag {
+    let Some(group) = &object.spec.load_balancer.instance.shared_instance() else {
+        return owner.owner_tag;
     };
-    spec.listeners
-        .iter()
-        .filter(|listener| !is_alive(listener))
-        .map(fairlead_model::ListenerSpec::key)
-        .collect()
+    let (scope, owner_uid) = if object.spans_namespaces() {
+        (None, provider.metadata.uid.as_deref().unwrap_or_default())
+    } else {
+        (Some(owner.namespace.as_str()), namespace.uid.as_str())
+    };
+    OwnerTag::of_share_group(
+        owner.owner_tag.cluster,
+        &object.spec.provider,
+        scope,
+        group,
+        owner.pool.as_deref(),
+        owner_uid,
+    )
 }

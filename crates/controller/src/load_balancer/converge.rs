@@ -130,17 +130,16 @@ impl Pass<'_> {
         let dead = self.memory.dead.as_ref().map_or("", InstanceId::as_str);
         self.desired.token_seed = format!("{founder} {dead} {}", self.memory.unconfirmed_creates);
         let capabilities = self.client.capabilities;
-        if capabilities.layout.regional_groups || capabilities.filters_by_security_group {
+        if capabilities.layout.regional_groups || capabilities.filters_by_security_group() {
             self.desired.part_token_seed =
                 *self.memory.part_token_seed.get_or_insert_with(|| fastrand::u64(..));
         }
-        self.desired.quotas.instances_used_up =
-            observed.instance.is_none() && self.client.inventory.reserve(self.instance_quota()).is_none();
+        self.desired.quotas.used_up = if observed.instance.is_none() {
+            self.client.inventory.reserve(&self.instance_quota()).err()
+        } else {
+            None
+        };
         Some(plan(&self.desired, observed, &self.memory.known_failures))
-    }
-
-    pub(super) fn instance_quota(&self) -> Option<usize> {
-        self.provider.spec.quotas().instances.map(usize::from)
     }
 
     /// Backend changes and deletes may run on cached state: the first are frequent and easy to repair, and a

@@ -16,7 +16,7 @@ use crate::{
     Error,
     backends::{BackendSelector, NodeHealth, WeightedHost},
     cluster::{InstanceKey, Node},
-    policy::policy_flaws,
+    policy::policy_problem,
 };
 
 impl Pass<'_> {
@@ -36,12 +36,11 @@ impl Pass<'_> {
             capabilities,
             bindings,
             quotas: Quotas {
-                instances_used_up: false,
+                used_up: None,
                 listeners: limits.listeners_per_instance.map(usize::from),
                 backends: limits.backends_per_instance.map(usize::from),
             },
-            policy_flaw: policy_flaws(capabilities, provider).next().map(|flaw| {
-                let Problem { reason, message } = flaw.into();
+            policy_flaw: policy_problem(capabilities, &self.provider).map(|Problem { reason, message }| {
                 reason
                     .because(format!("nothing is added until provider {} is mended: {message}", self.name()))
             }),
@@ -103,7 +102,9 @@ impl Pass<'_> {
                 named: binding.named.clone(),
                 history: binding.history.clone(),
                 must_fit: binding.is_being_placed(),
+                keeps_its_exposure: binding.keeps_its_exposure,
                 undo: binding.applied.undo.clone(),
+                endpoints: slices.iter().flat_map(|slice| &slice.endpoints).map(|it| it.ip).collect(),
                 backends: self
                     .backends_unless_failing(binding, &BackendSelector { gated: &gated, ..selector })
                     .await,
@@ -169,6 +170,7 @@ impl Pass<'_> {
             }
             let by_address = self.client.capabilities.traits(listener).by_address;
             let mut wanted = self.locate(selector.backends(listener), by_address).await?;
+            wanted.held_pods = selector.pods_of_unknown_port(listener);
             wanted.unknown.extend(stranded.iter().cloned());
             if wanted.backends.is_empty() && selector.may_have_lost_nodes() {
                 wanted.known_nodes = Some(self.servers_of(nodes, by_address).await?);
@@ -190,6 +192,7 @@ impl Pass<'_> {
                     match health {
                         NodeHealth::Ready => drop(wanted.backends.insert(backend, weight)),
                         NodeHealth::Tolerated => drop(wanted.tolerated.insert(backend, weight)),
+                        NodeHealth::Held => drop(wanted.held.insert(backend)),
                         NodeHealth::LastResort => drop(wanted.last_resort.insert(backend)),
                     }
                 }

@@ -15,6 +15,7 @@ mod desired;
 mod failures;
 mod gates;
 mod inheritance;
+mod instance_quota;
 mod life;
 mod meanwhile;
 mod memory;

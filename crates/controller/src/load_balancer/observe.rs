@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use fairlead_api::names;
 use fairlead_cloud_client::urgently;
-use fairlead_model::{InstanceId, Observed, OwnerTag};
+use fairlead_model::{InstanceId, Observed, OwnerTag, SecurityGroupId};
 use tokio::time::Instant;
 
 use super::{
@@ -47,6 +47,8 @@ pub struct Scope {
     /// Owner tags, each with the address that it asks for.
     pub addresses: BTreeSet<(OwnerTag, Option<IpAddr>)>,
     pub acls: BTreeSet<OwnerTag>,
+    /// The user's security groups that the bindings name.
+    pub security_groups: BTreeSet<SecurityGroupId>,
     /// Where the cloud does not show a listener's tags, a read recognises it only by these owners' names.
     owners: BTreeSet<OwnerTag>,
     predecessors: bool,
@@ -58,6 +60,7 @@ impl Scope {
             && self.owners.is_superset(&needed.owners)
             && self.addresses.is_superset(&needed.addresses)
             && self.acls.is_superset(&needed.acls)
+            && self.security_groups.is_superset(&needed.security_groups)
     }
 }
 
@@ -99,6 +102,10 @@ impl Pass<'_> {
                 .map(|binding| (binding.instance_tag, binding.spec.requested_address))
                 .collect(),
             acls: bindings().filter(may_have_acl).map(|binding| binding.owner.owner_tag).collect(),
+            security_groups: bindings()
+                .filter(|binding| binding.life.goal().stays() && is_active(binding))
+                .flat_map(|binding| binding.capabilities.named_security_groups(&binding.spec.options))
+                .collect(),
             owners: bindings().map(|binding| binding.owner.owner_tag).collect(),
             predecessors: bindings().any(|binding| binding.spec.take_over),
         }

@@ -82,7 +82,8 @@ impl Reader<'_> {
         observed.duplicates = found.filter(|other| self.is_our_instance(other)).collect();
         self.read_regional_groups(&mut observed).await?;
         let mut scope = self.scope.clone();
-        let failures = self.read_parts_apart(&mut observed, &mut scope).await?;
+        let mut failures = self.read_parts_apart(&mut observed, &mut scope).await?;
+        failures.extend(self.read_named_security_groups(&mut observed, &mut scope).await);
         // Count untagged resources that have our name as the binding's own. A take-over skips this, so that
         // its plan writes the missing tags. Once it is done, tags that still do not show are hidden by the cloud.
         for binding in self.bindings.iter().filter(|binding| !binding.is_taking_over()) {
@@ -171,6 +172,31 @@ impl Reader<'_> {
             }
         }
         Ok(failures)
+    }
+
+    /// Reads those that the instance is yet to join. A failure is one for the bindings that name them.
+    async fn read_named_security_groups(
+        &self,
+        observed: &mut Observed,
+        scope: &mut Scope,
+    ) -> Vec<(OwnerTag, CloudError)> {
+        let named = |options| self.client.capabilities.named_security_groups(options);
+        let missing = &scope.security_groups
+            - &observed.instance.as_ref().map(|it| named(&it.options)).unwrap_or_default();
+        if missing.is_empty() {
+            return Vec::new();
+        }
+        match self.client.cloud.find_security_groups(&missing).await {
+            Ok(groups) => {
+                observed.named_security_groups = groups;
+                Vec::new()
+            }
+            Err(error) => {
+                scope.security_groups.retain(|id| !missing.contains(id));
+                let needy = self.bindings.iter().filter(|it| !named(&it.spec.options).is_disjoint(&missing));
+                needy.map(|binding| (binding.owner.owner_tag, error.clone())).collect()
+            }
+        }
     }
 
     fn is_our_instance(&self, instance: &Instance) -> bool {

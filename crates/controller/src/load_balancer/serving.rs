@@ -8,7 +8,11 @@ use fairlead_model::{
 };
 
 use super::{AdmittedBinding, Controller, Life, failures::Failed, pass::Pass};
-use crate::{Error, backends::BackendSelector, conditions::State};
+use crate::{
+    Error,
+    backends::{BackendSelector, no_eligible_nodes},
+    conditions::State,
+};
 
 /// The backends that failed the health check of each listener, at the last periodic check.
 pub type Unhealthy = BTreeMap<Port, BTreeSet<Backend>>;
@@ -177,12 +181,14 @@ impl PortView<'_> {
                 backend.port.is_some() || (by_nodes && listener.backend_port == self.spec.node_port)
             };
             for (backend, registration) in group.iter().flat_map(|group| &group.backends) {
-                if self.wanted.backends.contains_key(backend) && has_the_port(backend) {
+                if self.wanted.is_served_by(backend) && has_the_port(backend) {
                     routes.push((listener.key(), backend, registration.weight));
                 }
             }
         }
-        if routes.is_empty() {
+        if routes.is_empty() && self.wanted.count() == 0 && !self.wanted.held.is_empty() {
+            return Some(no_eligible_nodes());
+        } else if routes.is_empty() {
             return Some(Reason::NoBackends.because("no backend that leads to a ready pod is registered"));
         }
         routes.retain(|(.., weight)| *weight > 0);

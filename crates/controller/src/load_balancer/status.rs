@@ -97,6 +97,11 @@ impl Controller {
             if let Some(Ok(planned)) = &report.result {
                 record(status, binding, planned);
             }
+            let serves = conditions::find(&status.conditions, SERVING).is_some_and(|it| it.status == "True");
+            if serves && !status.has_an_open_address() {
+                let problem = Reason::NoAddress.because("the Service has no address that clients could use");
+                conditions::set(&mut status.conditions, SERVING, &problem.into(), generation);
+            }
         })
         .await?;
         if ready.is_some_and(|ready| ready.reason == Reason::Ready)
@@ -198,6 +203,7 @@ fn give_up_addresses(status: &mut BindingStatus, phase: Phase) {
     status.addresses.clear();
     status.former_addresses.clear();
     status.hostname = None;
+    status.open_ports = None;
     status.zones.clear();
 }
 
@@ -255,7 +261,9 @@ fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outco
     }
     if !outcome.addresses.is_empty() {
         // An EIP that someone binds or unbinds later must not look like a reason to move the Service.
-        status.exposure = status.exposure.or(outcome.exposure);
+        let earlier = status.exposure.filter(|_| !binding.capabilities.exposure_is_editable);
+        status.exposure = earlier.or(outcome.exposure);
+        status.open_ports = Some(outcome.open_ports.iter().map(ToString::to_string).collect());
         status.addresses.clone_from(&outcome.addresses);
         status.hostname.clone_from(&outcome.hostname);
         status.zones.clone_from(&outcome.zones);

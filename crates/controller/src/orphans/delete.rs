@@ -134,7 +134,9 @@ fn leaving(owner_tag: OwnerTag, instance_tag: OwnerTag) -> Binding {
         named: None,
         history: History::default(),
         must_fit: false,
+        keeps_its_exposure: true,
         undo: Undo::default(),
         backends: std::collections::BTreeMap::new(),
+        endpoints: std::collections::BTreeSet::new(),
     }
 }

@@ -18,7 +18,7 @@ fn rules(max_instances: u16, listeners: Option<u16>, backends: Option<u16>) -> R
         stated: QuotaLimits {
             listeners_per_instance: listeners,
             backends_per_instance: backends,
-            instances: None,
+            ..QuotaLimits::default()
         },
         ports_clash_by_number: false,
     }

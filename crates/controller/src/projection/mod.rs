@@ -44,6 +44,7 @@ use crate::{
     cluster::{Cluster, Namespace, ObjectKey, Pools},
     conditions::shortened,
     placement::Placer,
+    terraform,
 };
 
 /// All that a Service's bindings depend on, besides the Service.
@@ -64,6 +65,8 @@ pub struct Surroundings {
     pub bindings: Vec<Arc<LoadBalancerBinding>>,
     /// The LoadBalancerBinding CRD exists, and is not being deleted.
     pub takes_bindings: bool,
+    /// This process is `fairlead release`, which no policy restricts.
+    pub releases_everything: bool,
     pub now: Timestamp,
     /// With none, a Service that joins a share group gets its first instance.
     pub placer: Option<Arc<Placer>>,
@@ -87,6 +90,7 @@ impl Surroundings {
             awaits_pool_services: cluster.pool_services.is_served(),
             bindings,
             takes_bindings: cluster.takes_bindings(),
+            releases_everything: cluster.releases_everything(),
             now: cluster.config.clock.now(),
             placer: None,
         })
@@ -136,7 +140,7 @@ pub fn project(service: &Service, around: &Surroundings) -> Projection {
     let gets_an_instance =
         |it: &DesiredBinding| it.spec.as_ref().is_some_and(|spec| spec.load_balancer.instance.id.is_none());
     let restored = restored_from_elsewhere(service, around).filter(|_| bindings.iter().any(gets_an_instance));
-    Projection { bindings, problem, advice: advice.or(restored) }
+    Projection { bindings, problem, advice: advice.or(restored).or_else(|| terraform::warning(service)) }
 }
 
 /// A backup has the Service's hint, and so tells which cluster ID its old instance is tagged with.

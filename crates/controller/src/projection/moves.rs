@@ -21,6 +21,7 @@ use super::{Surroundings, Target, choice::names_a_provider, edits::Fit, spec::Vi
 use crate::{
     cluster::ServiceView,
     conditions::{self, State},
+    policy,
 };
 
 /// Of one Service that is in no pool. Each may cost an instance.
@@ -54,7 +55,9 @@ impl Standing {
 
 /// Gives each of a Service's targets its standing and its next phase, and adds one if a move begins.
 pub(super) fn arrange(service: &Service, around: &Surroundings, targets: &mut Vec<Target>) {
-    let drain_seconds = drain_seconds(service);
+    let mut providers = targets.iter().filter_map(|it| around.provider(&it.assignment.as_ref()?.provider));
+    let is_forbidden = providers.any(|provider| policy::forbids_moves(&provider.spec));
+    let drain_seconds = if is_forbidden { None } else { drain_seconds(service) };
     if let [only] = &targets[..]
         && only.moving.phase == MovePhase::Current
     {

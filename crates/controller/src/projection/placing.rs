@@ -54,6 +54,7 @@ impl View<'_> {
         if assignment.auto_ports.is_empty() {
             return Ok(());
         }
+        self.follow_renumbered_ports(assignment);
         if !listed.iter().all(|number| assignment.auto_ports.iter().any(|it| it.service_port == *number)) {
             let mut request = self.request(assignment, true)?;
             request.need.keeps = Some(place_of(assignment));
@@ -61,6 +62,23 @@ impl View<'_> {
         }
         assignment.auto_ports.retain(|it| listed.contains(&it.service_port));
         Ok(())
+    }
+
+    /// Clients know the picked port, and not the Service's own number, so a renumbered port keeps it.
+    fn follow_renumbered_ports(&self, assignment: &mut Assignment) {
+        let Some(mut earlier) = self.target.last_valid_spec() else { return };
+        for listener in &mut earlier.listeners {
+            let picked = assignment.auto_ports.iter().find(|it| it.port == listener.port);
+            listener.port = picked.map_or(0, |it| it.service_port);
+        }
+        for old in &earlier.listeners {
+            let Some(new) = earlier.counterpart(old, &self.reading.spec) else { continue };
+            let is_listed = self.reading.spec.listeners.iter().any(|it| it.port == old.port);
+            if !is_listed && assignment.auto_ports.iter().all(|it| it.service_port != new.port) {
+                let picked = assignment.auto_ports.iter_mut().filter(|it| it.service_port == old.port);
+                picked.for_each(|it| it.service_port = new.port);
+            }
+        }
     }
 
     fn ask_for(&self, request: Request, assignment: &mut Assignment) -> Result<(), Problem> {

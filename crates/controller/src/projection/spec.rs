@@ -6,7 +6,7 @@ use fairlead_api::{
     names::{self, yurt},
 };
 use fairlead_model::{
-    Annotations, Capabilities, DeletionPolicy, Exposure, Policy, Problem, Reading, Reason, Spec,
+    Annotations, Capabilities, Complaint, DeletionPolicy, Exposure, Policy, Problem, Reading, Reason, Spec,
     creation_defaults, default_to_private, options::Role, read,
 };
 use k8s_openapi::api::core::v1::Service;
@@ -135,6 +135,18 @@ impl<'a> View<'a> {
             drop_noted_ids(&mut facts, service, around, capabilities);
         }
         let mut reading = read(capabilities, &facts, policy);
+        if reading.spec.release
+            && target.assignment.is_some()
+            && !target.is_unused()
+            && !around.releases_everything
+            && let Some(refusal) = policy::forbidden_release(&capabilities.table, &provider.spec)
+        {
+            reading.spec.release = false;
+            reading.errors.insert(
+                0,
+                Complaint { reason: refusal.reason, key: names::RELEASE.into(), message: refusal.message },
+            );
+        }
         // A release waits until the Service has one instance, since the others would be paid for and used by
         // nobody. If the Service goes first, they are torn down, and its current one is released.
         let asks_for_its_release = reading.spec.release;
@@ -223,7 +235,9 @@ impl<'a> View<'a> {
         let asked = &on_its_ports(&self.reading.spec, assignment);
         let spec = match (&invalid, self.target.last_valid_spec()) {
             (None, _) => asked.clone(),
-            (Some(_), Some(last_valid)) => last_valid.following(asked),
+            (Some(_), Some(last_valid)) => {
+                last_valid.following(asked, self.capabilities).narrowed_by(&self.reading, self.capabilities)
+            }
             // No valid spec is known. A spec with no listeners freezes the binding, so the cloud stays as it
             // is.
             (Some(_), None) => Spec { listeners: Vec::new(), ..asked.clone() },
@@ -239,7 +253,7 @@ impl<'a> View<'a> {
     fn kept_spec(&self, assignment: &Assignment) -> BindingSpec {
         let asked = on_its_ports(&self.reading.spec, assignment);
         let mut spec = match self.target.last_valid_spec() {
-            Some(last_valid) => last_valid.following(&asked),
+            Some(last_valid) => last_valid.following(&asked, self.capabilities),
             None if self.reading.errors.is_empty() => {
                 // The binding was lost. Asking for a public address could give a private instance one.
                 Spec { exposure: Some(Exposure::Private), ..asked }
@@ -390,7 +404,7 @@ impl Target {
         })
     }
 
-    fn last_valid_spec(&self) -> Option<Spec> {
+    pub(super) fn last_valid_spec(&self) -> Option<Spec> {
         let binding = self.binding.as_ref()?;
         let (spec, applied) = (binding.spec.resolved(), binding.last_applied_spec());
         let is_ours = binding.intact_projection().is_some() || upgrade::is_due(binding);

@@ -161,7 +161,14 @@ fn entries(status: &BindingStatus, spec: &Spec) -> Vec<LoadBalancerIngress> {
         protocol: if listener.protocol == Protocol::Udp { "UDP" } else { "TCP" }.into(),
         error: None,
     };
-    let ports = publish.auto_ports.then(|| spec.listeners.iter().map(port).collect::<Vec<_>>());
+    let is_open = |it: &&ListenerSpec| {
+        status.open_ports.as_ref().is_none_or(|open| open.contains(&it.key().to_string()))
+    };
+    let ports =
+        publish.auto_ports.then(|| spec.listeners.iter().filter(is_open).map(port).collect::<Vec<_>>());
+    if !status.has_an_open_address() {
+        return Vec::new();
+    }
     let annotated = publish.hostname.as_ref().filter(|_| !status.addresses.is_empty());
     if let Some(hostname) = annotated.or(status.hostname.as_ref()) {
         return vec![LoadBalancerIngress {

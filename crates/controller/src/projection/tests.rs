@@ -54,6 +54,7 @@ fn surroundings(bindings: Vec<LoadBalancerBinding>) -> Surroundings {
         awaits_pool_services: false,
         bindings: bindings.into_iter().map(Arc::new).collect(),
         takes_bindings: true,
+        releases_everything: false,
         now: jiff::Timestamp::UNIX_EPOCH,
         placer: None,
     }

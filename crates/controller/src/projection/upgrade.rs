@@ -42,6 +42,7 @@ pub(super) fn previous_status(binding: &LoadBalancerBinding, assignment: &Assign
         tags: spec.dropped_tags.clone(),
         listener_options: spec.load_balancer.listeners.iter().filter_map(resets).collect(),
         replaced_listeners: Vec::new(),
+        renumbered_listeners: Vec::new(),
         source_ranges: assignment.had_source_ranges,
     };
     let applied = Applied { spec: spec.resolved(), undo, ..Applied::default() };

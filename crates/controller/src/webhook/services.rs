@@ -12,6 +12,7 @@ use crate::{
     Error,
     cluster::{Labels, ServiceView},
     projection::{Choice, choose_for_new},
+    terraform,
 };
 
 const CLASS: [&str; 2] = ["spec", "loadBalancerClass"];
@@ -35,7 +36,9 @@ impl Webhook {
         let labels = self.labels_of(request.namespace.as_deref().unwrap_or_default()).await?;
         Ok(match choose_for_new(self.drivers, &self.cluster.providers.all(), Some(&labels), service) {
             Choice::Provider(name) => {
-                Answer::Patch(vec![add(CLASS, format!("{}{name}", names::CLASS_PREFIX))])
+                let class = format!("{}{name}", names::CLASS_PREFIX);
+                terraform::refusal(service, &class)
+                    .map_or_else(|| Answer::Patch(vec![add(CLASS, class)]), Answer::Refuse)
             }
             // It could not be given a class later.
             Choice::Unclear(problem) => Answer::Refuse(problem.message),

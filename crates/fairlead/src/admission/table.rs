@@ -8,6 +8,7 @@ use super::{
     Variable,
     cel::{self, list, text},
 };
+use crate::cli::with_editable_exposure;
 
 pub struct TableRules {
     pub id: String,
@@ -111,11 +112,16 @@ impl TableRules {
         let is_ours = |row: &Row| self.written_by_us == Some(self.table.key(row.name).as_str());
         let immutable = self.options().filter(|row| row.mutability == Mutability::Immutable && !is_ours(row));
         let differs = immutable.map(|row| {
-            // A list of IDs by pool grows with the pools.
-            let is_single =
-                if row.role() == Some(Role::InstanceId) { r#"!old.contains("=") && "# } else { "" };
+            let is_frozen = match row.role() {
+                // A list of IDs by pool grows with the pools.
+                Some(Role::InstanceId) => r#"!old.contains("=") && "#.to_owned(),
+                Some(Role::Exposure) => {
+                    format!("!(params.spec.type in {}) && ", list(with_editable_exposure()))
+                }
+                _ => String::new(),
+            };
             let (was_valid, same) = (cel::is_valid(row, "old"), cel::are_same(row, "old", "e.value"));
-            (row, format!("{is_single}{was_valid} && !({same})"))
+            (row, format!("{is_frozen}{was_valid} && !({same})"))
         });
         format!(
             "!variables.wasReady || variables.mayMove ? [] : {}.filter(e, e.key in variables.before && !(e in {})\n\

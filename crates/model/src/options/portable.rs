@@ -12,8 +12,8 @@ const INSTANCE_IDS: Kind = Kind::text(
 );
 
 const DURATION: Kind = Kind::text(
-    "([0-9]{1,3}h)([0-9]{1,4}m)?([0-9]{1,5}s)?|([0-9]{1,4}m)([0-9]{1,5}s)?|[0-9]{1,5}s",
-    "a time of under 1000 hours, such as 90s, 10m or 1h30m",
+    "([0-9]{1,3}h)([0-9]{1,4}m)?([0-9]{1,5}s)?|([0-9]{1,4}m)([0-9]{1,5}s)?|[0-9]{1,5}s|never",
+    "a time of under 1000 hours, such as 90s, 10m or 1h30m; or never",
 );
 
 pub const PORTABLE: Table = Table {
@@ -62,7 +62,7 @@ pub const PORTABLE: Table = Table {
             "move",
             Role::Move,
             DURATION,
-            "Lets an edit to the provider, share group, instance ID or exposure move the Service to another instance. The old address serves for this long after the new one is shown.",
+            "Lets an edit to the provider, share group, instance ID or exposure move the Service to another instance. The old address serves for this long after the new one is shown. In a provider's enforce, never forbids moves.",
         ),
         Row::core(
             "deletion-policy",

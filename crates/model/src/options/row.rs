@@ -26,8 +26,10 @@ pub struct Row {
     pub required: bool,
     /// Read from the NodePool's annotations, and never from the Service's.
     pub from_pool: bool,
-    /// It restricts who may connect, so no port opens until the instance has its value.
+    /// It restricts who may connect, so a port is open only while it is in force.
     pub guards: bool,
+    /// It changes who can connect to every port of the instance, so all the Services there must agree on it.
+    pub needs_consent: bool,
     /// The API field. Empty if the provider handles the option by hand.
     pub field: &'static str,
     pub help: &'static str,
@@ -93,7 +95,7 @@ pub enum Role {
     ShareGroup,
     /// `auto`, `fixed`.
     Ports,
-    /// A duration, such as `1h30m`.
+    /// A duration, such as `1h30m`, or `never`.
     Move,
     /// `delete`, `retain`.
     DeletionPolicy,
@@ -150,6 +152,7 @@ impl Row {
             required: false,
             from_pool: false,
             guards: false,
+            needs_consent: false,
             field: "",
             help,
             is_met_by: None,
@@ -250,6 +253,10 @@ impl Row {
         Self { guards: true, ..self }
     }
 
+    pub const fn by_consent(self) -> Self {
+        Self { needs_consent: true, ..self }
+    }
+
     pub const fn met_by(self, is_met_by: fn(&str, &str) -> bool) -> Self {
         Self { is_met_by: Some(is_met_by), ..self }
     }
@@ -269,6 +276,14 @@ impl Row {
 
     pub fn has_effect(&self) -> bool {
         !matches!(self.scope, Scope::Ignored | Scope::Bookkeeping)
+    }
+
+    /// Whether this value asks to keep clients out. One that cannot be read counts too.
+    pub fn restricts(&self, value: &str) -> bool {
+        self.guards
+            && self.only_when.is_none()
+            && !value.trim().is_empty()
+            && self.canonical(value).is_none_or(|value| Some(value.as_str()) != self.default)
     }
 
     /// Tells users why `value` is wrong.

@@ -107,6 +107,13 @@ impl Table {
         self.rows.iter().find(|row| row.role() == Some(role))
     }
 
+    /// Whether these options of one part keep clients out.
+    pub fn restricts(&self, part: Part, options: &Options) -> bool {
+        self.of(part)
+            .filter(|row| row.guards)
+            .any(|row| options.get(row.name).is_some_and(|it| row.restricts(it)))
+    }
+
     /// `(API field, value)` for each of `options` that has a field.
     pub fn fields<'o>(
         &self,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use ipnet::IpNet;
 
 use super::Planner;
-use crate::{Acl, AclId, AclKind, Binding, Change, Listener, ListenerSpec, Ownership, Reason};
+use crate::{Acl, AclId, AclKind, Binding, Change, Listener, ListenerSpec, Ownership, Reason, options::Part};
 
 /// What keeps the clients outside a Service's source ranges off one of its ports.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,11 +44,26 @@ impl Planner<'_> {
             let Some(wanted) = binding.spec.listener(listener.key()) else { return false };
             listener.ownership.is(binding.owner.owner_tag)
                 && match planner.source_filter(binding, wanted) {
-                    SourceFilter::NotNeeded => false,
+                    SourceFilter::NotNeeded => planner.lacks_its_own_restriction(binding, wanted, listener),
                     SourceFilter::Acl(acl) => listener.acl != Some(acl),
                     SourceFilter::Missing => true,
                 }
         });
+    }
+
+    /// Whether the Service names an ACL or a security group of its own, and the listener still admits everyone.
+    fn lacks_its_own_restriction(
+        &self,
+        binding: &Binding,
+        wanted: &ListenerSpec,
+        listener: &Listener,
+    ) -> bool {
+        let (table, part) = (&self.capabilities.table, Part::Listener(listener.protocol));
+        let is_asked = table.restricts(part, &wanted.options) || self.waits_for_a_security_group(binding);
+        is_asked
+            && listener.acl.is_none()
+            && !table.restricts(part, &listener.options)
+            && !self.is_filtered(binding, listener.key())
     }
 
     /// Whether the listener has an ACL that we made for source ranges.
@@ -62,7 +77,7 @@ impl Planner<'_> {
         binding.goal.stays()
             && !binding.spec.source_ranges.is_empty()
             && self.capabilities.acl_entries > 0
-            && !self.capabilities.filters_by_security_group
+            && !self.capabilities.filters_by_security_group()
             && binding.spec.listeners.iter().any(takes_ours)
     }
 
@@ -91,10 +106,11 @@ impl Planner<'_> {
         if self.own_acl(binding).is_none() {
             self.take(binding, Change::CreateAcl { tags: self.desired.tags.clone() });
         }
+        let (capacity, batch) =
+            self.known_failures.rule_limits(self.capabilities.acl_entries, self.capabilities.batch);
         // Some clouds read an empty allow list as "everyone", so it is never left empty.
         while let Some(Acl { id, ranges, .. }) = self.own_acl(binding).cloned() {
-            let room =
-                self.capabilities.acl_entries.saturating_sub(ranges.len()).min(self.capabilities.batch);
+            let room = capacity.saturating_sub(ranges.len()).min(batch);
             let add: BTreeSet<_> = wanted.difference(&ranges).take(room).copied().collect();
             let most = self.capabilities.batch.min(ranges.len().saturating_sub(1));
             let remove: BTreeSet<_> = ranges.difference(&wanted).take(most).copied().collect();
@@ -104,6 +120,9 @@ impl Planner<'_> {
                 && (remove.is_empty()
                     || !self.push(binding, Change::RemoveRanges { acl: id, ranges: remove }, true))
             {
+                if room == 0 && !wanted.is_subset(&ranges) {
+                    self.report(binding, self.known_failures.full_rule_quota(self.capabilities));
+                }
                 return;
             }
         }

@@ -20,6 +20,7 @@ impl Planner<'_> {
         if let Some((ip, why)) = unusable {
             self.report(binding, Reason::InstanceUnusable.because(format!("address {ip} is {why}")));
         }
+        self.set_exposure(binding, Exposure::Public);
         let actual = self.cloud.exposure(self.capabilities.separate_address);
         if self.is_less_exposed_than_asked(binding) {
             let id = &self.instance().id;
@@ -49,7 +50,7 @@ impl Planner<'_> {
     fn take_back_retained_addresses(&mut self, binding: &Binding) {
         let instance = self.instance().id.clone();
         self.adopt_addresses(binding, |it| {
-            it.ownership == binding.instance_tag.retained() && it.bound_to.as_ref() == Some(&instance)
+            it.ownership.was_retained_from(binding.instance_tag) && it.bound_to.as_ref() == Some(&instance)
         });
     }
 
@@ -159,7 +160,7 @@ impl Planner<'_> {
                 _ if !ownership.is(binding.instance_tag) => true,
                 Some(_) if !here => self.take(
                     binding,
-                    Change::SetAddressOwner { id, ownership: binding.instance_tag.retained() },
+                    Change::SetAddressOwner { id, ownership: binding.instance_tag.retained(&binding.owner) },
                 ),
                 _ => self.take(binding, Change::DeleteAddress { id, owner_tag: binding.instance_tag }),
             }
@@ -179,7 +180,7 @@ impl Planner<'_> {
 fn may_bind(binding: &Binding, ownership: &Ownership) -> bool {
     match ownership {
         Ownership::Fairlead(owner_tag) => *owner_tag == binding.instance_tag,
-        Ownership::Retained { .. } if *ownership != binding.instance_tag.retained() => {
+        Ownership::Retained { .. } if !ownership.was_retained_from(binding.instance_tag) => {
             binding.access >= Access::Granted
         }
         Ownership::Retained { .. } | Ownership::Nobody | Ownership::Untagged(_) => {

@@ -52,7 +52,8 @@ impl<'a> Planner<'a> {
             let terms = self
                 .may_use_instance(binding)
                 .and_then(|()| self.fits(binding))
-                .and_then(|()| self.agrees(binding, &serving));
+                .and_then(|()| self.agrees(binding, &serving))
+                .and_then(|()| self.consent(binding, &serving));
             let serves =
                 terms.map_err(|problem| self.report(binding, problem)).is_ok() && binding.goal == Goal::Serve;
             if serves || self.owns_anything(binding) {
@@ -72,7 +73,7 @@ impl<'a> Planner<'a> {
             && spec.instance.inherited
             && binding.access == Access::Named
             && !self.serves_other_owners(binding);
-        let returns = ownership == binding.instance_tag.retained() && spec.instance.id.is_none();
+        let returns = ownership.was_retained_from(binding.instance_tag) && spec.instance.id.is_none();
         if returns
             || self.is_its_group_under_an_old_tag(binding)
             || (spec.take_over && (by_grant || ownership.precedes(binding.instance_tag, &binding.owner)))
@@ -138,7 +139,7 @@ impl<'a> Planner<'a> {
                 return refuse("it was made for another Service, and has lost its owner tag");
             }
             Ownership::Retained { .. }
-                if *ownership != binding.instance_tag.retained()
+                if !ownership.was_retained_from(binding.instance_tag)
                     && binding.access < Access::Granted
                     && !self.owns_anything(binding) =>
             {
@@ -157,14 +158,14 @@ impl<'a> Planner<'a> {
     }
 
     /// A member that was released, or restored from a backup, takes back listeners that are serving already.
-    fn rejoins_its_share_group(&self, binding: &Binding) -> bool {
+    pub(super) fn rejoins_its_share_group(&self, binding: &Binding) -> bool {
         let is_its = |wanted: &ListenerSpec| {
             self.instance().listener(wanted.key()).is_some_and(|listener| self.may_take(binding, listener))
         };
         binding.spec.take_over && self.owns_instance(binding) && binding.spec.listeners.iter().any(is_its)
     }
 
-    fn is_new_to_its_share_group(&self, binding: &Binding) -> bool {
+    pub(super) fn is_new_to_its_share_group(&self, binding: &Binding) -> bool {
         self.owns_instance(binding) && !self.owns_anything(binding) && !self.rejoins_its_share_group(binding)
     }
 
@@ -268,8 +269,8 @@ impl<'a> Planner<'a> {
         {
             return Some(format!("tag {key:?} has another value there"));
         }
-        // Exposure is fixed at creation, so editing it cannot affect the other Services. Only a newcomer is
-        // refused for a mismatch. On an existing instance, each is judged by that instance alone.
+        // A member's edit to the exposure is ignored or needs everyone's consent, so only a newcomer is refused
+        // here. On an existing instance, each is judged by that instance alone.
         if !self.is_new_to_its_share_group(binding) {
             return None;
         }

@@ -2,8 +2,8 @@
 
 use super::Planner;
 use crate::{
-    Backend, BackendGroup, BackendMode, Backends, Binding, Change, GroupId, ListenerSpec, Ownership, Port,
-    Reason, Registration, ServerKind, WantedBackends, some_of,
+    Access, Backend, BackendGroup, BackendMode, Backends, Binding, Change, GroupId, ListenerSpec, Ownership,
+    Port, Reason, Registration, ServerKind, WantedBackends, Writes, some_of,
 };
 
 impl Planner<'_> {
@@ -177,17 +177,15 @@ impl Planner<'_> {
             backend.server.kind == ServerKind::Pod
                 && wanted.unknown.iter().any(|(ip, _)| *ip == backend.server.ip)
         };
-        let unwanted = group
-            .backends
-            .iter()
-            .filter(|(backend, _)| !wanted.backends.contains_key(backend) && !unknown(backend));
+        let unwanted =
+            group.backends.iter().filter(|(backend, _)| !wanted.is_served_by(backend) && !unknown(backend));
         unwanted
             .filter(|(backend, now)| self.may_edit(binding, group, backend, now))
             .map(|(m, _)| m.clone())
             .collect()
     }
 
-    fn may_edit(
+    pub(super) fn may_edit(
         &self,
         binding: &Binding,
         group: &BackendGroup,
@@ -218,14 +216,49 @@ impl Planner<'_> {
         instance.uses(id) && instance.group(id).is_some_and(|group| group.backends.len() == leaving.len())
     }
 
+    /// In a group that the binding only joined, a backend that another binding wants too passes to that one.
     pub(super) fn remove_backends(&mut self, binding: &Binding, id: &GroupId, backends: &[Backend]) -> bool {
-        backends.chunks(self.capabilities.batch).all(|batch| {
+        let mut backends = backends.to_vec();
+        let is_handed_over = self.hand_over_backends(binding, id, &mut backends);
+        let is_removed = backends.chunks(self.capabilities.batch).all(|batch| {
             let last = self.starves_a_listener(id, batch);
             self.push(
                 binding,
                 Change::RemoveBackends { group: id.clone(), backends: batch.iter().cloned().collect() },
                 last,
             )
-        })
+        });
+        is_handed_over && is_removed
+    }
+
+    /// Takes those that pass to another binding out of `backends`.
+    fn hand_over_backends(&mut self, binding: &Binding, id: &GroupId, backends: &mut Vec<Backend>) -> bool {
+        let mut is_done = true;
+        for other in self.desired.bindings.iter().filter(|it| it.goal.stays() && it.access >= Access::Granted)
+        {
+            let joined = other.spec.listeners.iter().filter(|it| it.join_group.as_ref() == Some(id));
+            for wanted in
+                joined.filter_map(|it| other.backends.get(&it.key())).filter(|_| other.owner != binding.owner)
+            {
+                let shared: Vec<_> =
+                    backends.extract_if(.., |backend| wanted.backends.contains_key(backend)).collect();
+                for batch in shared.chunks(self.capabilities.batch) {
+                    let backends = batch.iter().map(|it| (it.clone(), wanted.backends[it])).collect();
+                    if binding.writes == Writes::None
+                        || !self.take(other, Change::WeighBackends { group: id.clone(), backends })
+                    {
+                        let message = format!(
+                            "backends in group {id} wait to pass to {}, which wants them too",
+                            other.owner
+                        );
+                        let reason =
+                            if binding.goal.stays() { Reason::Provisioning } else { Reason::Deleting };
+                        self.report(binding, reason.because(message));
+                        is_done = false;
+                    }
+                }
+            }
+        }
+        is_done
     }
 }

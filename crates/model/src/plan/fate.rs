@@ -24,7 +24,7 @@ impl<'a> Planner<'a> {
         let is_named = |other: &Binding| {
             other.named.is_some() && other.named == self.cloud.instance.as_ref().map(|it| it.id.clone())
         };
-        let retained = Fate::HandedOver(binding.instance_tag.retained());
+        let retained = Fate::HandedOver(binding.instance_tag.retained(&binding.owner));
         if !is_last {
             Fate::Stays
         } else if deciders.iter().any(|other| other.goal == Goal::Release) {

@@ -1,84 +1,12 @@
 //! Which backend group stands behind each port.
 
-use std::collections::BTreeSet;
-
 use super::Planner;
 use crate::{
-    Access, BackendGroup, BackendMode, Binding, Change, GroupId, GroupKind, GroupLabel, GroupPer, Listener,
-    ListenerSpec, NewBackendGroup, Ownership, Reason, ServerKind, Transport, options::Part,
+    Access, Backend, BackendGroup, Binding, Change, GroupId, GroupKind, GroupLabel, GroupPer, Listener,
+    ListenerSpec, NewBackendGroup, Ownership, Reason, options::Part,
 };
 
-/// The port that a listener's backends are on, as the Service states it.
-fn target(binding: &Binding, listener: &ListenerSpec) -> String {
-    match binding.spec.backends.mode {
-        BackendMode::Nodes => listener.node_port.unwrap_or_default().to_string(),
-        BackendMode::Pods if listener.port_range.is_some() => listener.key().numbers(),
-        BackendMode::Pods => listener.target_port.clone(),
-    }
-}
-
-/// Ports with one target share a backend group, unless their pods answer on different ports. That happens
-/// where a person writes the EndpointSlices, which need not agree with `targetPort`.
-fn shared_label(binding: &Binding, listener: &ListenerSpec) -> GroupLabel {
-    let pod_ports = |listener: &ListenerSpec| -> BTreeSet<u16> {
-        let backends =
-            binding.backends.get(&listener.key()).into_iter().flat_map(|wanted| wanted.backends.keys());
-        backends
-            .filter(|backend| backend.server.kind != ServerKind::Node)
-            .filter_map(|backend| backend.port)
-            .collect()
-    };
-    let stated = target(binding, listener);
-    let mut sharers = binding
-        .spec
-        .listeners
-        .iter()
-        .filter(|other| other.key() != listener.key() && target(binding, other) == stated);
-    let disagree = sharers.any(|other| {
-        let theirs = pod_ports(other);
-        !theirs.is_empty() && theirs != pod_ports(listener)
-    });
-    if disagree
-        && let Some(actual) = pod_ports(listener).first()
-        && actual.to_string() != stated
-    {
-        return format!("{stated}-{actual}").into();
-    }
-    stated.into()
-}
-
 impl Planner<'_> {
-    fn label(&self, binding: &Binding, listener: &ListenerSpec) -> GroupLabel {
-        if self.capabilities.layout.group_per == GroupPer::Target {
-            let label = shared_label(binding, listener);
-            let is_apart = self.differs_from_its_first_sharer(binding, listener);
-            return if is_apart { format!("{label}-{}", listener.port).into() } else { label };
-        }
-        let port = listener.key();
-        let transport = if port.transport == Transport::Udp { "udp" } else { "tcp" };
-        match binding.spec.backends.mode {
-            BackendMode::Nodes => {
-                format!("{transport}-{}-nodes-{}", port.number, target(binding, listener)).into()
-            }
-            // Pod backends carry their own port, so the label omits it and the backend group survives a
-            // change of `targetPort`.
-            BackendMode::Pods => format!("{transport}-{}-pods", port.number).into(),
-        }
-    }
-
-    /// Whether annotations for single ports give the port's backend group other options than those of the first
-    /// port with the same target.
-    fn differs_from_its_first_sharer(&self, binding: &Binding, listener: &ListenerSpec) -> bool {
-        let shares = |other: &&ListenerSpec| {
-            other.protocol == listener.protocol && target(binding, other) == target(binding, listener)
-        };
-        let mut rows = self.capabilities.table.of(Part::Group(listener.protocol)).peekable();
-        rows.peek().is_some()
-            && binding.spec.listeners.iter().find(shares).is_some_and(|first| {
-                rows.any(|row| first.options.get(row.name) != listener.options.get(row.name))
-            })
-    }
-
     /// The same for those of a binding's ports that share a backend group.
     pub(super) fn group_key(
         &self,
@@ -141,13 +69,24 @@ impl Planner<'_> {
         });
         self.groups.insert((binding.owner.owner_tag, listener.key()), id.clone());
         if let Some(wanted) = binding.backends.get(&listener.key()).filter(|_| !filled) {
-            // A port that was just added may not be in the EndpointSlices yet. Take the backends of all ports
-            // that share the backend group, so that the new port does not empty it.
-            let (mut wanted, key) = (wanted.clone(), self.group_key(binding, listener));
-            let shares = |other: &&ListenerSpec| self.group_key(binding, other) == key;
-            let sharers = binding.spec.listeners.iter().filter(|other| other.key() != listener.key());
-            for other in sharers.filter(shares).filter_map(|other| binding.backends.get(&other.key())) {
-                wanted.backends.extend(other.backends.clone());
+            // A port that shared the backend group keeps its backends there until it has switched to its own.
+            let (mut wanted, instance) = (wanted.clone(), self.instance());
+            let sharers = self
+                .own_listeners(binding)
+                .filter(|it| it.group.as_ref() == Some(id) && it.key() != listener.key());
+            for other in sharers.filter_map(|it| binding.backends.get(&it.key())) {
+                let is_in = |backend: &Backend| {
+                    instance.group(id).is_some_and(|it| it.backends.contains_key(backend))
+                };
+                let missing: Vec<_> = other
+                    .backends
+                    .iter()
+                    .filter(|(it, _)| !wanted.backends.contains_key(it) && is_in(it))
+                    .collect();
+                wanted
+                    .backends
+                    .extend(missing.into_iter().map(|(backend, weight)| (backend.clone(), *weight)));
+                wanted.held_pods.extend(&other.held_pods);
             }
             self.trim_if_overfull(listener, id, &mut wanted);
             self.sync_backends(binding, listener, id, &wanted);

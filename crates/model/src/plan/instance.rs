@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::Planner;
 use crate::{
-    Access, BackendGroup, Binding, Change, Digest, Exposure, Goal, InstanceId, InstanceState, NewInstance,
-    Options, Problem, Quota, Reason, Reuse, Tags,
+    Access, BackendGroup, Binding, Change, Digest, Exposure, Goal, InstanceId, InstanceLimit, InstanceState,
+    NewInstance, Options, Problem, Quota, Reason, Reuse, Tags,
     options::{Mutability, Part, Role},
     some_of,
 };
@@ -69,8 +69,16 @@ impl Planner<'_> {
         if let Some(flaw) = &self.desired.policy_flaw {
             return Some(flaw.clone());
         }
-        if self.desired.quotas.instances_used_up {
-            return Some(self.capabilities.over_quota(Quota::Instances, "the provider's limits"));
+        if let Some(limit) = self.desired.quotas.used_up {
+            return Some(match limit {
+                InstanceLimit::Cluster => {
+                    self.capabilities.over_quota(Quota::Instances, "the provider's limits")
+                }
+                InstanceLimit::Namespace => self.capabilities.over_quota(
+                    Quota::InstancesPerNamespace,
+                    "the provider's limits.quotas.instancesPerNamespace",
+                ),
+            });
         }
         let founder =
             staying.iter().find(|binding| binding.goal == Goal::Serve && !binding.is_read_only())?;
@@ -153,17 +161,9 @@ impl Planner<'_> {
         self.owns_instance(binding) || binding.access >= Access::Granted
     }
 
-    /// Whether the instance has yet to get an option with which the binding keeps clients out.
-    pub(super) fn lacks_a_guard(&self, binding: &Binding) -> bool {
-        let mut guards = self.capabilities.table.of(Part::Instance).filter(|row| row.guards);
-        guards.any(|row| {
-            let wanted = binding.spec.options.get(row.name);
-            wanted.is_some() && wanted != self.instance().options.get(row.name)
-        })
-    }
-
     pub(super) fn update_instance(&mut self, binding: &Binding, serving: &[&Binding]) {
-        let changes = self.option_changes(binding, serving, Part::Instance, &self.instance().options.clone());
+        let mut changes =
+            self.option_changes(binding, serving, Part::Instance, &self.instance().options.clone());
         let (set, remove) = self.tag_changes(binding, serving);
         for (key, why) in self.capabilities.table.idle_on(&binding.spec.options, &self.instance().options) {
             self.warn(binding, format!("{key}: {why}"));
@@ -181,6 +181,7 @@ impl Planner<'_> {
             }
             return;
         }
+        self.withhold_unusable_security_groups(binding, &mut changes);
         if !changes.is_empty() {
             self.take(binding, Change::UpdateInstance(changes));
         }
@@ -206,7 +207,7 @@ impl Planner<'_> {
             !spec.options.contains_key(name)
                 && serving.iter().any(|other| other.spec.options.contains_key(name))
         };
-        let mut changes = table.changes(part, &spec.options, &binding.undo.options, actual);
+        let mut changes = table.changes(part, &spec.options, &self.options_to_reset(binding), actual);
         changes.retain(|name, _| !set_by_another(name));
         changes
     }

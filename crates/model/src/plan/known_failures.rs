@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     Backend, Capabilities, Change, CloudError, Fault, GroupId, Listener, NewBackendGroup, Observed, OwnerTag,
-    Port, Problem, Quota, Quotas, Reason, Step,
+    Port, Problem, Quota, Quotas, Reason, SecurityGroupChange, Step,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -17,11 +17,22 @@ pub struct KnownFailures {
     pub(super) capacity: Option<(usize, Problem)>,
     /// How many listeners the instance had when it was found to take no more.
     pub(super) listener_capacity: Option<(usize, Problem)>,
+    rule_quota: Option<RuleQuota>,
     /// Regional groups that a listener could not use, since they had too many backends for its instance.
     pub(super) overfull_groups: BTreeSet<GroupId>,
     /// That was so before the last retry began.
     pub(super) was_out_of_listeners: bool,
     replacements: BTreeMap<(OwnerTag, Port), Replacement>,
+}
+
+/// What refusals have shown of the quota of entries in an ACL, or of rules in a security group.
+#[derive(Clone, Debug)]
+struct RuleQuota {
+    /// It is no higher than this.
+    at_most: usize,
+    /// How many to add at once. Each refusal halves it, so that few calls find the quota.
+    batch: usize,
+    evidence: String,
 }
 
 /// What a refused step has done to the cloud.
@@ -115,13 +126,29 @@ impl KnownFailures {
         }
     }
 
+    /// The most entries or rules there may be, and the most to add in one step, given what is documented.
+    pub(super) fn rule_limits(&self, documented: usize, batch: usize) -> (usize, usize) {
+        self.rule_quota
+            .as_ref()
+            .map_or((documented, batch), |it| (documented.min(it.at_most), batch.min(it.batch)))
+    }
+
+    pub(super) fn full_rule_quota(&self, capabilities: &Capabilities) -> Problem {
+        let documented = || format!("a security group holds {} rules", capabilities.security_group_rules);
+        let evidence = self.rule_quota.as_ref().map_or_else(documented, |it| it.evidence.clone());
+        capabilities.over_quota(Quota::SourceRanges, &evidence)
+    }
+
     pub fn is_out_of_listeners(&self) -> bool {
         self.listener_capacity.is_some()
     }
 
     /// Apart from a used-up quota of listeners.
     pub fn is_empty(&self) -> bool {
-        self.refused_steps.is_empty() && self.refused_backends.is_empty() && self.capacity.is_none()
+        self.refused_steps.is_empty()
+            && self.refused_backends.is_empty()
+            && self.capacity.is_none()
+            && self.rule_quota.is_none()
     }
 
     /// Notes a definite refusal.
@@ -138,6 +165,13 @@ impl KnownFailures {
             && error.fault == Fault::Quota(Quota::BackendsPerInstance)
             && listener.group.clone().is_some_and(|group| self.overfull_groups.insert(group))
         {
+            return Refusal::ChangedNothing;
+        }
+        if let (Fault::Quota(_), Some((present, added))) =
+            (error.fault, rules_added_by(&step.change, observed))
+        {
+            let (at_most, batch) = ((present + added).saturating_sub(1), (added / 2).max(1));
+            self.rule_quota = Some(RuleQuota { at_most, batch, evidence: error.to_string() });
             return Refusal::ChangedNothing;
         }
         match &step.change {
@@ -198,5 +232,18 @@ impl KnownFailures {
 
     pub(super) fn refusal(&self, step: &Step) -> Option<&Problem> {
         self.refused_steps.iter().find(|(refused, _)| refused == step).map(|(_, problem)| problem)
+    }
+}
+
+/// For a step that adds to an ACL or a security group: how many entries that has, and how many the step adds.
+fn rules_added_by(change: &Change, observed: &Observed) -> Option<(usize, usize)> {
+    match change {
+        Change::AddRanges { acl, ranges } => {
+            Some((observed.acls.iter().find(|it| it.id == *acl)?.ranges.len(), ranges.len()))
+        }
+        Change::SecurityGroup(SecurityGroupChange::AddRules { id, rules }) => {
+            Some((observed.security_group(id)?.rules.len(), rules.len()))
+        }
+        _ => None,
     }
 }

@@ -46,6 +46,9 @@ impl Planner<'_> {
         {
             return;
         }
+        if existing.as_ref().is_none_or(|old| !old.running) && !self.drop_strays(binding, group) {
+            return;
+        }
         let is_guarded = self.source_filter(binding, wanted) != SourceFilter::Missing;
         let has_target = wanted
             .redirect_to
@@ -57,7 +60,9 @@ impl Planner<'_> {
             None => {}
             Some(old) if (old.protocol, old.redirect_to) == (fresh.protocol, fresh.redirect_to) => {
                 self.follow(binding, wanted, group);
-                self.update_options(binding, wanted);
+                if !self.update_options(binding, wanted, |_| true) {
+                    self.apply_own_acl(binding, wanted);
+                }
             }
             Some(old) => {
                 let is_replaced = can_be_made && self.change_kind(binding, old, fresh);
@@ -94,6 +99,9 @@ impl Planner<'_> {
     }
 
     fn open_port(&mut self, binding: &Binding, fresh: Listener) {
+        if self.waits_for_a_security_group(binding) || self.waits_for_anothers_rules(binding, fresh.key()) {
+            return;
+        }
         let Some(replaced) = self.replaced(binding, &fresh) else {
             if !self.is_overexposed(binding) && !self.lacks_a_guard(binding) && self.may_grow(binding) {
                 self.create_listener(binding, fresh);
@@ -212,7 +220,10 @@ impl Planner<'_> {
             }
         } else {
             let update = |listener| Change::UpdateListener { listener, changes: Options::new() };
-            if moved != old && self.may_switch(binding, &old, &moved) {
+            if moved != old
+                && self.may_switch(binding, &old, &moved)
+                && (old.group == moved.group || self.drop_strays(binding, group))
+            {
                 let gap = old.group.is_some() && !self.capabilities.layout.switches_without_gap;
                 self.push(binding, update(moved), gap || self.adopting.contains(&binding.owner.owner_tag));
             }
@@ -223,23 +234,35 @@ impl Planner<'_> {
         self.start_listener(binding, wanted);
     }
 
-    /// Sends the listener's changed options. If the port no longer needs our ACL, that is
-    /// detached in the same step: a listener takes one ACL, and an option may attach the user's own.
-    fn update_options(&mut self, binding: &Binding, wanted: &ListenerSpec) {
-        let Some(old) = self.own_listener(binding, wanted.key()).cloned() else { return };
+    /// Attaches the ACL that the Service names, even if its other edits are refused.
+    pub(super) fn apply_own_acl(&mut self, binding: &Binding, wanted: &ListenerSpec) {
+        let (table, part) = (&self.capabilities.table, Part::Listener(wanted.protocol));
+        if table.restricts(part, &wanted.options) {
+            self.update_options(binding, wanted, |name| table.row(part, name).is_some_and(|row| row.guards));
+        }
+    }
+
+    /// Sends those of the listener's changed options that are `chosen`, and says whether none is left. If the port no
+    /// longer needs our ACL, that is detached in the same step: a listener takes one ACL, and an option may attach
+    /// the user's own.
+    fn update_options(
+        &mut self,
+        binding: &Binding,
+        wanted: &ListenerSpec,
+        chosen: impl Fn(&str) -> bool,
+    ) -> bool {
+        let Some(old) = self.own_listener(binding, wanted.key()).cloned() else { return true };
         let lifts_acl =
             self.source_filter(binding, wanted) == SourceFilter::NotNeeded && self.has_managed_acl(&old);
         let mut listener = old.clone();
         listener.acl.take_if(|_| lifts_acl);
         if old.redirect_to.is_some() {
-            if lifts_acl {
-                self.replace(binding, old, listener);
-            }
-            return;
+            return !lifts_acl || self.replace(binding, old, listener);
         }
         let part = Part::Listener(old.protocol);
         let reset = binding.undo.options_of(wanted.key());
-        let changes = self.capabilities.table.changes(part, &wanted.options, &reset, &old.options);
+        let mut changes = self.capabilities.table.changes(part, &wanted.options, &reset, &old.options);
+        changes.retain(|name, _| chosen(name));
         if lifts_acl || !changes.is_empty() {
             listener.options_mut().extend(changes.clone());
             // Backends that do not expect PROXY protocol fail every request, as do those that miss it, and
@@ -248,8 +271,9 @@ impl Planner<'_> {
                 [&old, &listener].map(|it| (self.capabilities.listener_traits)(it.protocol, &it.options));
             let is_noticed = before.proxy_protocol != after.proxy_protocol || before.own_acl != after.own_acl;
             let interrupts = is_noticed && self.adopting.contains(&binding.owner.owner_tag);
-            self.push(binding, Change::UpdateListener { listener, changes }, interrupts);
+            return self.push(binding, Change::UpdateListener { listener, changes }, interrupts);
         }
+        true
     }
 
     /// Moving a listener from a backend group with backends to an empty one would cut its traffic. That is
@@ -264,7 +288,10 @@ impl Planner<'_> {
         };
         filled(fresh)
             || !filled(old)
-            || binding.backends.get(&old.key()).is_none_or(|wanted| wanted.count() == 0)
+            || binding
+                .backends
+                .get(&old.key())
+                .is_none_or(|wanted| wanted.count() == 0 && wanted.held_pods.is_empty())
     }
 
     /// Deletes the listeners that the vendor's controller, or an earlier owner, left on ports that the

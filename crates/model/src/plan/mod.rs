@@ -5,6 +5,7 @@
 //! has refused it, leaves the copy as it was. Steps that depend on it then find their precondition missing,
 //! and are left out too.
 
+mod access;
 mod acl;
 mod address;
 mod admission;
@@ -13,13 +14,17 @@ mod fate;
 mod groups;
 mod instance;
 mod known_failures;
+mod labels;
 mod listeners;
 mod not_ready;
 mod outcome;
 mod ports;
 mod quota;
 mod regional_groups;
+mod renumbered;
 mod security_groups;
+mod security_rules;
+mod strays;
 mod teardown;
 #[cfg(test)]
 mod tests;
@@ -45,6 +50,7 @@ pub struct Plan {
 }
 
 pub fn plan(desired: &Desired, observed: &Observed, known_failures: &KnownFailures) -> Plan {
+    let desired = &*renumbered::keep_old_listeners(desired, observed);
     let desired = &*not_ready::keep_registered(desired, observed);
     let mut barred = BTreeMap::new();
     loop {
@@ -75,6 +81,10 @@ struct Planner<'a> {
     admitted: BTreeSet<OwnerTag>,
     /// The bindings that take something from the vendor's controller.
     adopting: BTreeSet<OwnerTag>,
+    /// Who has each port that is allotted for a listener.
+    port_holders: BTreeMap<Port, OwnerTag>,
+    /// The ports that do not share the backend group of their target.
+    ports_apart: BTreeSet<(OwnerTag, Port)>,
     /// The backend group behind each port of each binding.
     groups: BTreeMap<(OwnerTag, Port), GroupId>,
     /// Each backend group's part of the instance's quota, if that is known and too small for all.
@@ -100,6 +110,8 @@ impl<'a> Planner<'a> {
             warnings: BTreeMap::new(),
             admitted: BTreeSet::new(),
             adopting: BTreeSet::new(),
+            port_holders: BTreeMap::new(),
+            ports_apart: labels::ports_apart(desired, observed.instance.as_ref()),
             groups: BTreeMap::new(),
             shares: Vec::new(),
         }
@@ -151,18 +163,20 @@ impl<'a> Planner<'a> {
         if !self.flag_reuse(binding) {
             return;
         }
+        self.narrow_access(binding);
         if self.lacks_a_guard(binding) {
             self.update_instance(binding, serving);
         }
         self.ensure_acl(binding);
-        self.filter_ports(binding, ports);
-        self.open_to_everyone(binding, ports);
+        let is_held = |port: &Port| self.port_holders.get(port) == Some(&binding.owner.owner_tag);
+        self.filter_ports(binding, &ports.iter().copied().filter(is_held).collect());
         let mut listeners: Vec<_> =
             binding.spec.listeners.iter().filter(|l| ports.contains(&l.key())).collect();
         listeners.sort_by_key(|listener| (listener.protocol, listener.port));
         let mut has_a_spare_group = false;
         for listener in listeners {
             self.adopt_listener(binding, listener);
+            self.make_way_for(binding, listener);
             let spare_group = self.spare_group(binding, listener);
             if let Some(problem) = self.lack_of_room_for(binding, listener) {
                 self.report(binding, problem);
@@ -187,17 +201,22 @@ impl<'a> Planner<'a> {
     }
 
     /// For a binding that is refused but already has something on the instance. Its open ports must keep
-    /// working, so they still follow its backends and its source ranges. No other edit applies.
+    /// working, so they still follow its backends and whatever keeps more clients out. No other edit applies.
     fn maintain(&mut self, binding: &Binding, serving: &[&Binding]) {
         if self.own_listeners(binding).next().is_some() {
+            self.narrow_access(binding);
             self.ensure_acl(binding);
             let open = self.own_listeners(binding).map(crate::Listener::key);
-            self.filter_ports(binding, &open.filter(|port| binding.spec.listener(*port).is_some()).collect());
+            let is_filtered = |port: &Port| {
+                !binding.spec.source_ranges.is_empty() && binding.spec.listener(*port).is_some()
+            };
+            self.filter_ports(binding, &open.filter(is_filtered).collect());
         }
         for listener in &binding.spec.listeners {
             if let Some(group) = self.maintain_group(binding, listener, serving) {
                 self.follow(binding, listener, &group);
             }
+            self.apply_own_acl(binding, listener);
         }
         self.narrow_and_tidy(binding);
     }
@@ -210,6 +229,7 @@ impl<'a> Planner<'a> {
         self.close_unguarded_ports(binding);
         self.close_redirect_targets(binding);
         self.drop_groups(binding);
+        self.drop_all_strays(binding);
         self.drop_acls(binding);
         self.drop_security_groups(binding);
     }

@@ -1,4 +1,5 @@
-//! Backends that may stay but not join: those on nodes that are NotReady, or whose Node object is gone.
+//! Backends that may stay but not join: those on nodes that are NotReady, are being drained, or whose Node object
+//! is gone.
 //!
 //! When every node turns NotReady at once, the likely cause is the link to the control plane, and the
 //! nodes still serve. So a listener is never emptied for that reason alone.
@@ -36,7 +37,8 @@ pub(super) fn keep_registered<'a>(desired: &'a Desired, observed: &Observed) -> 
 }
 
 fn has_doubtful(wanted: &WantedBackends) -> bool {
-    !wanted.tolerated.is_empty() || !wanted.last_resort.is_empty() || wanted.known_nodes.is_some()
+    !(wanted.tolerated.is_empty() && wanted.held.is_empty() && wanted.last_resort.is_empty())
+        || wanted.known_nodes.is_some()
 }
 
 /// Goes by the listeners in the cloud, not by the spec. Where the Service does not set the health check, it
@@ -90,8 +92,10 @@ fn backends_to_have(
     registered: &BTreeMap<&Server, u8>,
     node_port: Option<u16>,
 ) -> Backends {
+    let as_registered = |backend: Backend| registered.get(&backend.server).map(|weight| (backend, *weight));
     let mut backends = tolerated.clone();
     backends.retain(|backend, _| registered.contains_key(&backend.server));
+    backends.extend(wanted.held.iter().cloned().filter_map(as_registered));
     backends.extend(wanted.backends.clone());
     if !backends.is_empty() {
         return backends;
@@ -102,8 +106,5 @@ fn backends_to_have(
     };
     let without_node = registered.keys().filter(|server| has_lost_its_node(server));
     let without_node = without_node.map(|server| Backend { server: (*server).clone(), port: node_port });
-    let candidates = wanted.last_resort.iter().cloned().chain(without_node);
-    candidates
-        .filter_map(|backend| registered.get(&backend.server).map(|weight| (backend, *weight)))
-        .collect()
+    wanted.last_resort.iter().cloned().chain(without_node).filter_map(as_registered).collect()
 }

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use super::Planner;
 use crate::{
-    Binding, Exposure, GroupId, InstanceId, InstanceState, Port, Problem, PublishedAddresses, Zones,
+    Binding, Exposure, GroupId, InstanceId, InstanceState, ListenerSpec, Port, Problem, PublishedAddresses,
+    Zones,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -21,6 +22,8 @@ pub struct Outcome {
     pub vendor_cluster: Option<String>,
     /// Empty until traffic to them can reach the Service.
     pub addresses: Vec<IpAddr>,
+    /// The ports that have a running listener of its own, or whose listener is the user's to make.
+    pub open_ports: Vec<Port>,
     /// Those of the instance, where it has them.
     pub hostname: Option<String>,
     pub zones: Zones,
@@ -64,6 +67,7 @@ impl Planner<'_> {
             } else {
                 Vec::new()
             },
+            open_ports: self.open_ports(binding),
             hostname: self.instance().hostname.clone(),
             zones: self.instance().zones.clone(),
             exposure: on_it.then(|| self.cloud.exposure(self.capabilities.separate_address)),
@@ -82,6 +86,13 @@ impl Planner<'_> {
                 .iter()
                 .any(|it| self.lack_of_room_for(binding, it).is_some()),
         }
+    }
+
+    fn open_ports(&self, binding: &Binding) -> Vec<Port> {
+        let is_open = |it: &&ListenerSpec| {
+            !self.manages(binding, it) || self.own_listener(binding, it.key()).is_some_and(|own| own.running)
+        };
+        binding.spec.listeners.iter().filter(is_open).map(ListenerSpec::key).collect()
     }
 
     /// Whether to publish the address. The first time, every port must work, or just one if the instance is

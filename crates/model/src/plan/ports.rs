@@ -12,7 +12,13 @@ impl Planner<'_> {
         by_age.sort_by_key(|binding| {
             self.desired.bindings.iter().position(|other| other.owner.owner_tag == binding.owner.owner_tag)
         });
-        let mut promised: BTreeMap<Port, &Binding> = BTreeMap::new();
+        // A port that was picked for a member is its own, even while it waits for a listener.
+        let is_picked =
+            |it: &&Binding| it.goal.stays() && it.spec.publish.auto_ports && self.owns_anything(it);
+        let members = self.desired.bindings.iter().filter(is_picked);
+        let mut promised: BTreeMap<Port, &Binding> = members
+            .flat_map(|member| member.spec.listeners.iter().map(move |it| (it.key(), member)))
+            .collect();
         let mut allotted = BTreeMap::new();
         for binding in by_age {
             let mut ports = BTreeSet::new();
@@ -28,12 +34,12 @@ impl Planner<'_> {
             if ports.len() == binding.spec.listeners.len() || self.owns_anything(binding) {
                 let managed =
                     binding.spec.listeners.iter().filter(|listener| self.manages(binding, listener));
-                promised.extend(
-                    managed
-                        .map(ListenerSpec::key)
-                        .filter(|port| ports.contains(port))
-                        .map(|port| (port, binding)),
-                );
+                let managed: Vec<_> =
+                    managed.map(ListenerSpec::key).filter(|port| ports.contains(port)).collect();
+                for port in managed {
+                    promised.insert(port, binding);
+                    self.port_holders.insert(port, binding.owner.owner_tag);
+                }
                 allotted.insert(binding.owner.owner_tag, ports);
             }
         }
@@ -81,7 +87,7 @@ impl Planner<'_> {
         }
         promised
             .iter()
-            .find(|(other, _)| clashes(**other))
+            .find(|(other, holder)| clashes(**other) && holder.owner != binding.owner)
             .map(|(_, other)| format!("held by {}", other.owner))
     }
 

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use ipnet::IpNet;
-
-use super::Planner;
+use super::{Planner, security_rules::Filter};
 use crate::{
-    Binding, Change, Options, Ownership, Port, Reason, SecurityGroup, SecurityGroupChange, SecurityGroupId,
+    Binding, Change, Listener, ListenerSpec, Options, OwnerTag, Ownership, Port, RULES_PER_STEP, Reason,
+    SecurityGroup, SecurityGroupChange, SecurityGroupId, SecurityRule,
 };
 
 impl Planner<'_> {
@@ -18,72 +17,200 @@ impl Planner<'_> {
     fn security_group(&self, binding: &Binding) -> Option<&SecurityGroup> {
         let is_usable = |group: &&SecurityGroup| {
             group.ownership.is(binding.instance_tag)
-                || (self.has_joined(group) && group.ownership.owner_tag().is_some())
+                || (self.has_joined(group)
+                    && group.ownership.owner_tag().is_some_and(|it| !self.is_from_elsewhere(group, it)))
         };
         let usable = self.cloud.security_groups.iter().filter(is_usable);
         usable.min_by_key(|group| (!self.has_joined(group), &group.id))
+    }
+
+    /// Whether the instance has joined a security group that we made for another instance, as someone can have it do
+    /// in the console. Its rules are for that instance's listeners.
+    fn is_from_elsewhere(&self, group: &SecurityGroup, owner_tag: OwnerTag) -> bool {
+        let is_here =
+            |binding: &Binding| binding.instance_tag == owner_tag || binding.instance_tag.succeeds(owner_tag);
+        let is_named = |binding: &Binding| {
+            self.capabilities.named_security_groups(&binding.spec.options).contains(&group.id)
+        };
+        let bindings = &self.desired.bindings;
+        !bindings.iter().any(is_here)
+            && bindings.iter().any(|binding| self.owns_instance(binding) || is_named(binding))
     }
 
     fn change(&mut self, binding: &Binding, change: SecurityGroupChange) -> bool {
         self.take(binding, Change::SecurityGroup(change))
     }
 
-    /// Whether the port admits no client outside the binding's source ranges.
-    pub(super) fn is_filtered(&self, binding: &Binding, port: Port) -> bool {
-        let group = self.security_group(binding).filter(|it| self.has_joined(it) && !it.has_blanket_rules);
-        group.and_then(|group| group.filters.get(&port)).is_some_and(|filter| {
-            filter.drops_others && filter.admitted.iter().all(|it| binding.spec.source_ranges.contains(it))
-        })
+    fn rules(&self, binding: &Binding) -> Option<&BTreeSet<SecurityRule>> {
+        self.security_group(binding).map(|group| &group.rules)
     }
 
+    /// Whether the port admits no client outside the binding's source ranges.
+    pub(super) fn is_filtered(&self, binding: &Binding, port: Port) -> bool {
+        let group = self.security_group(binding).filter(|it| self.has_joined(it));
+        group.is_some_and(|group| Filter::is_enforced(&binding.spec.source_ranges, &group.rules, port))
+    }
+
+    /// Whether a rule for another's listeners still applies to a port that the binding is to open, which is reported.
+    pub(super) fn waits_for_anothers_rules(&mut self, binding: &Binding, port: Port) -> bool {
+        let is_anothers = |rule: &SecurityRule| {
+            let mut users = self.listeners_under(*rule);
+            rule.touches(port) && users.clone().next().is_some() && !users.any(|it| self.is_its(binding, it))
+        };
+        let waits = !binding.spec.instance.is_own()
+            && self.rules(binding).is_some_and(|it| it.iter().any(is_anothers));
+        if waits {
+            let message = format!("port {port} is held by the security group's rules for another listener");
+            self.report(binding, Reason::PortConflict.because(message));
+        }
+        waits
+    }
+
+    fn listeners_under(&self, rule: SecurityRule) -> impl Iterator<Item = &Listener> + Clone {
+        self.instance().listeners.iter().filter(move |listener| rule.touches(listener.key()))
+    }
+
+    fn is_its(&self, binding: &Binding, listener: &Listener) -> bool {
+        let owner_tag = binding.owner.owner_tag;
+        listener.ownership.is(owner_tag) || self.port_holders.get(&listener.key()) == Some(&owner_tag)
+    }
+
+    /// A rule belongs to the listener that it guards, so `ports` are only those whose listeners are the binding's.
     /// The rules come before the instance joins, and both before a port opens.
     pub(super) fn filter_ports(&mut self, binding: &Binding, ports: &BTreeSet<Port>) {
         self.adopt_security_groups(binding);
-        let ranges: BTreeSet<IpNet> = binding.spec.source_ranges.iter().copied().collect();
-        if !self.capabilities.filters_by_security_group || ranges.is_empty() || ports.is_empty() {
+        if !self.capabilities.filters_by_security_group() || ports.is_empty() {
             return;
         }
-        let Some(group) = self.ensure_security_group(binding) else { return };
-        let id = || group.id.clone();
-        for &port in ports {
-            let old = group.filters.get(&port).filter(|old| old.drops_others);
-            if old.is_none_or(|old| old.admitted != ranges) {
-                let narrows = old.map_or(!group.has_blanket_rules, |old| !old.admitted.is_subset(&ranges));
-                let change = SecurityGroupChange::Filter { id: id(), port, ranges: ranges.clone() };
-                let interrupts = narrows && self.instance().listener(port).is_some();
-                self.push(binding, Change::SecurityGroup(change), interrupts);
+        self.leave_security_groups_from_elsewhere(binding);
+        let has_ranges = !binding.spec.source_ranges.is_empty();
+        let group = if has_ranges {
+            self.ensure_security_group(binding)
+        } else {
+            self.security_group(binding).cloned()
+        };
+        let Some(group) = group else { return };
+        self.write_rules(binding, &self.filter(binding, ports), &group.id);
+        if has_ranges && !self.has_joined(&group) {
+            self.change(binding, SecurityGroupChange::Join(group.id));
+        }
+    }
+
+    fn filter<'b>(&self, binding: &'b Binding, ports: &'b BTreeSet<Port>) -> Filter<'b> {
+        let (own, others): (Vec<_>, Vec<_>) =
+            self.instance().listeners.iter().partition(|it| self.is_its(binding, it));
+        let promised = self.port_holders.iter().filter(|(_, holder)| **holder != binding.owner.owner_tag);
+        let mut foreign: Vec<_> = promised.map(|(port, _)| *port).collect();
+        let is_alone = binding.spec.instance.is_own()
+            && foreign.is_empty()
+            && others
+                .iter()
+                .all(|it| it.ownership.owner_tag().is_none_or(|tag| binding.owner.owner_tag.succeeds(tag)));
+        foreign.extend(others.iter().filter(|_| !is_alone).map(|listener| listener.key()));
+        Filter {
+            ranges: &binding.spec.source_ranges,
+            ports,
+            open: own.into_iter().map(Listener::key).collect(),
+            foreign,
+            is_alone,
+        }
+    }
+
+    /// New rules come before old ones go, so a client that both admit is never dropped. At the quota, the old ones
+    /// go first.
+    fn write_rules(&mut self, binding: &Binding, filter: &Filter<'_>, id: &SecurityGroupId) {
+        let (most, batch) =
+            self.known_failures.rule_limits(self.capabilities.security_group_rules, RULES_PER_STEP);
+        let own_rules = |planner: &Self| -> BTreeSet<_> {
+            let is_listened_on = |rule: &SecurityRule| planner.listeners_under(*rule).next().is_some();
+            planner
+                .rules(binding)
+                .into_iter()
+                .flatten()
+                .copied()
+                .filter(|it| filter.owns(it, is_listened_on))
+                .collect()
+        };
+        let count = |planner: &Self| planner.rules(binding).map_or(0, BTreeSet::len);
+        let present = own_rules(self);
+        let target = filter.target(&present, most.max(count(self)) - (count(self) - present.len()));
+        loop {
+            let (present, room) = (own_rules(self), most.saturating_sub(count(self)));
+            let (missing, leaving, kept) = (&target - &present, &present - &target, &present & &target);
+            let rules: Vec<_> = missing.iter().copied().take(room.min(batch)).collect();
+            if !rules.is_empty() {
+                let narrows = |rule: &SecurityRule| {
+                    let is_new = |port: &Port| {
+                        rule.touches(*port)
+                            && !present.iter().any(|it| it.filter.is_a_drop() && it.touches(*port))
+                    };
+                    rule.filter.is_a_drop() && filter.open.iter().any(is_new)
+                };
+                let interrupts = rules.iter().any(narrows);
+                let change = SecurityGroupChange::AddRules { id: id.clone(), rules };
+                if self.push(binding, Change::SecurityGroup(change), interrupts) {
+                    continue;
+                }
+            }
+            let mut rules = if missing.is_empty() {
+                Vec::from_iter(leaving)
+            } else {
+                filter.removable(&leaving, &kept, room == 0)
+            };
+            rules.retain(|rule| !filter.depends_on(rule, &kept) && !self.guards_a_neighbour(binding, rule));
+            let turns_away = |rule: &SecurityRule| {
+                !filter.ranges.is_empty()
+                    && !rule.filter.is_a_drop()
+                    && !kept.iter().any(|it| it.filter == rule.filter)
+            };
+            let interrupts = !filter.open.is_empty() && rules.iter().any(turns_away);
+            if rules.is_empty() || !self.remove_rules(binding, id, rules, interrupts) {
+                break;
             }
         }
-        if !self.has_joined(&group) {
-            self.change(binding, SecurityGroupChange::Join(id()));
+        if !filter.is_met_by(&target) {
+            self.report(binding, self.known_failures.full_rule_quota(self.capabilities));
         }
-        let has_all = |group: &SecurityGroup| {
-            ports.iter().all(|port| group.filters.get(port).is_some_and(|filter| filter.drops_others))
+    }
+
+    /// Whether a rule that drops is all that restricts a listener of another Service.
+    fn guards_a_neighbour(&self, binding: &Binding, rule: &SecurityRule) -> bool {
+        let is_needed = |listener: &Listener| {
+            let holder = self.desired.bindings.iter().find(|it| listener.ownership.is(it.owner.owner_tag));
+            let mut others = self.rules(binding).into_iter().flatten().filter(|other| *other != rule);
+            holder.is_some_and(|it| !it.spec.source_ranges.is_empty())
+                && !others.any(|other| other.filter == rule.filter && other.covers(listener.key()))
         };
-        if group.has_blanket_rules && self.security_group(binding).is_some_and(has_all) {
-            self.change(binding, SecurityGroupChange::RemoveBlanketRules(id()));
-        }
+        rule.filter.is_a_drop()
+            && self.listeners_under(*rule).filter(|it| !self.is_its(binding, it)).any(is_needed)
     }
 
-    /// Lifts the rules that the binding, or an earlier holder of these ports, once had.
-    pub(super) fn open_to_everyone(&mut self, binding: &Binding, ports: &BTreeSet<Port>) {
-        if binding.spec.source_ranges.is_empty()
-            && let Some(group) = self.security_group(binding).cloned()
-        {
-            self.remove_filters(binding, &group, |_, port| ports.contains(&port));
-        }
-    }
-
-    fn remove_filters(
+    /// Those that drop go first, so that an admitted client is never left to them alone.
+    fn remove_rules(
         &mut self,
         binding: &Binding,
-        group: &SecurityGroup,
-        chosen: impl Fn(&Self, Port) -> bool,
-    ) {
-        for &port in group.filters.keys() {
-            if chosen(self, port) {
-                let id = group.id.clone();
-                self.change(binding, SecurityGroupChange::Filter { id, port, ranges: BTreeSet::new() });
+        id: &SecurityGroupId,
+        mut rules: Vec<SecurityRule>,
+        interrupts: bool,
+    ) -> bool {
+        rules.sort_by_key(|rule| !rule.filter.is_a_drop());
+        rules.chunks(RULES_PER_STEP).all(|batch| {
+            let change = SecurityGroupChange::RemoveRules { id: id.clone(), rules: batch.to_vec() };
+            self.push(binding, Change::SecurityGroup(change), interrupts)
+        })
+    }
+
+    /// While the instance is in such a group, the group cannot be deleted, and its rules apply here too.
+    fn leave_security_groups_from_elsewhere(&mut self, binding: &Binding) {
+        let is_foreign = |group: &&SecurityGroup| {
+            self.has_joined(group)
+                && group.ownership.owner_tag().is_some_and(|it| self.is_from_elsewhere(group, it))
+        };
+        let foreign: Vec<_> =
+            self.cloud.security_groups.iter().filter(is_foreign).map(|it| it.id.clone()).collect();
+        if self.may_configure(binding) {
+            for id in foreign {
+                self.change(binding, SecurityGroupChange::Leave(id));
             }
         }
     }
@@ -121,10 +248,16 @@ impl Planner<'_> {
         self.security_group(binding).cloned()
     }
 
-    /// The binding that stays and has source ranges for this port.
-    fn filterer_of(&self, port: Port) -> Option<&Binding> {
-        let mut staying = self.desired.bindings.iter().filter(|it| it.goal.stays());
-        staying.find(|it| !it.spec.source_ranges.is_empty() && it.spec.listener(port).is_some())
+    /// A binding that stays, has source ranges, and is to open a port that the rule applies to.
+    fn filterer_under(&self, rule: &SecurityRule) -> Option<&Binding> {
+        let mut filtering =
+            self.desired.bindings.iter().filter(|it| it.goal.stays() && !it.spec.source_ranges.is_empty());
+        filtering.find(|it| {
+            let is_to_open = |port: &&ListenerSpec| {
+                self.manages(it, port) && self.instance().listener(port.key()).is_none()
+            };
+            it.spec.listeners.iter().filter(is_to_open).any(|port| rule.touches(port.key()))
+        })
     }
 
     /// Removes the rules of ports that are gone, and parts with the security groups that the binding does not need.
@@ -140,12 +273,17 @@ impl Planner<'_> {
     }
 
     fn tidy_security_groups(&mut self, binding: &Binding, instance_stays_ours: bool) {
-        let is_gone = |planner: &Self, port| {
-            planner.instance().listener(port).is_none() && planner.filterer_of(port).is_none()
-        };
         let in_use = self.security_group(binding).filter(|_| self.cloud.instance.is_some()).cloned();
         if let Some(group) = &in_use {
-            self.remove_filters(binding, group, is_gone);
+            let is_idle = |rule: &&SecurityRule| {
+                self.listeners_under(**rule).next().is_none() && self.filterer_under(rule).is_none()
+            };
+            self.remove_rules(
+                binding,
+                &group.id,
+                group.rules.iter().filter(is_idle).copied().collect(),
+                false,
+            );
         }
         let is_needed = binding.goal.stays() && !binding.spec.source_ranges.is_empty();
         for group in self.cloud.security_groups.clone() {
@@ -170,18 +308,15 @@ impl Planner<'_> {
             let holder = self.desired.bindings.iter().find(|it| it.owner.owner_tag == owner_tag);
             holder.map_or(owner_tag, |it| it.instance_tag)
         };
-        let holder_of = |port: &Port| match (self.filterer_of(*port), self.instance().listener(*port)) {
-            (Some(other), _) => Some(Ownership::Fairlead(other.instance_tag)),
-            (None, listener) => {
-                let owner_tag = listener?.ownership.owner_tag().map(instance_tag_of);
-                Some(owner_tag.map_or(Ownership::Nobody, Ownership::Fairlead))
-            }
+        let holder_of = |listener: &Listener| {
+            listener.ownership.owner_tag().map(instance_tag_of).map_or(Ownership::Nobody, Ownership::Fairlead)
         };
-        let holders: Vec<_> = group.filters.keys().filter_map(holder_of).collect();
-        // The vendor's rules guard a released instance as long as it has a port.
-        let guards_all =
-            group.has_blanket_rules && !binding.goal.stays() && !self.instance().listeners.is_empty();
-        if holders.is_empty() && !guards_all {
+        let mut holders = Vec::new();
+        for rule in &group.rules {
+            holders.extend(self.listeners_under(*rule).map(holder_of));
+            holders.extend(self.filterer_under(rule).map(|other| Ownership::Fairlead(other.instance_tag)));
+        }
+        if holders.is_empty() {
             return self.delete_security_group(binding, group);
         }
         // Other ports still need it. On an instance that we made it stays with the instance. On an existing one it

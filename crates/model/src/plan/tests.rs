@@ -27,6 +27,8 @@ fn binding(capabilities: &Capabilities, name: &str, service: &ServiceFacts, node
         named: None,
         history: History::default(),
         must_fit: false,
+        keeps_its_exposure: false,
+        endpoints: std::collections::BTreeSet::new(),
         undo: crate::Undo::default(),
     }
 }

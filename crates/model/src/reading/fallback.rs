@@ -2,27 +2,13 @@
 
 use ipnet::IpNet;
 
-use crate::{ListenerSpec, Port, Spec};
+use crate::{BackendMode, Capabilities, Exposure, IpFamily, Options, Port, Reading, Spec, options::Part};
 
 impl Spec {
-    /// The last valid spec, moved along with the parts of `broken` that are safe to follow.
-    pub fn following(&self, broken: &Self) -> Self {
-        let listeners = self.listeners.iter().filter_map(|old| {
-            let new = broken.listeners.iter().find(|new| new.service_port() == old.service_port())?;
-            Some(ListenerSpec {
-                name: new.name.clone(),
-                node_port: new.node_port.or(old.node_port),
-                target_port: new.target_port.clone(),
-                // If the redirect's target port was removed, drop the redirect and keep its own port open.
-                redirect_to: old
-                    .redirect_to
-                    .filter(|to| broken.listener(Port::new(*to, old.protocol)).is_some()),
-                ..old.clone()
-            })
-        });
+    /// The last valid spec, moved along with the parts of `broken` that are safe to follow: where its ports lead,
+    /// and whatever keeps more clients out.
+    pub fn following(&self, broken: &Self, capabilities: &Capabilities) -> Self {
         let mut spec = Self {
-            // No listeners at all means that the ports could not be read.
-            listeners: if broken.listeners.is_empty() { self.listeners.clone() } else { listeners.collect() },
             source_ranges: narrower(&self.source_ranges, &broken.source_ranges),
             deletion_policy: broken.deletion_policy,
             paused: broken.paused,
@@ -30,7 +16,63 @@ impl Spec {
             ..self.clone()
         };
         spec.backends.local = broken.backends.local;
+        add_guards(&mut spec.options, &broken.options, Part::Instance, capabilities);
+        // No listeners at all means that the ports could not be read.
+        if broken.listeners.is_empty() {
+            return spec;
+        }
+        spec.listeners.clear();
+        for (old, new) in self.listeners.iter().filter_map(|old| Some((old, self.counterpart(old, broken)?)))
+        {
+            let mut listener = old.leading_like(new);
+            // An ACL of the user's would take the place of the one for the source ranges, and may admit more.
+            if spec.source_ranges.is_empty() && listener.redirect_to.is_none() {
+                add_guards(&mut listener.options, &new.options, Part::Listener(old.protocol), capabilities);
+            }
+            // With its nodePorts gone, the Service can be reached at its pods alone.
+            if new.node_port.is_none()
+                && broken.backends.mode == BackendMode::Pods
+                && capabilities.pod_backends
+            {
+                spec.backends.mode = BackendMode::Pods;
+            }
+            spec.listeners.push(listener);
+        }
+        // If a redirect's target port was removed, drop the redirect and keep its own port open.
+        let ports: Vec<_> = spec.listeners.iter().map(crate::ListenerSpec::key).collect();
+        for listener in &mut spec.listeners {
+            listener.redirect_to.take_if(|to| !ports.contains(&Port::new(*to, listener.protocol)));
+        }
         spec
+    }
+
+    /// The rest of the narrowing that an invalid Service asks for. It does not apply to an instance that the Service
+    /// is leaving, since it is meant for the new one.
+    pub fn narrowed_by(mut self, broken: &Reading, capabilities: &Capabilities) -> Self {
+        if capabilities.exposure_is_editable && broken.spec.exposure == Some(Exposure::Private) {
+            self.exposure = broken.spec.exposure;
+        }
+        if broken.lacks_a_restriction && !self.is_restricted(capabilities) {
+            self.source_ranges = vec![IpFamily::IPv4.nobody()];
+        }
+        self
+    }
+
+    /// Whether it keeps any client out.
+    pub(super) fn is_restricted(&self, capabilities: &Capabilities) -> bool {
+        let table = &capabilities.table;
+        !self.source_ranges.is_empty()
+            || table.restricts(Part::Instance, &self.options)
+            || self.listeners.iter().any(|it| table.restricts(Part::Listener(it.protocol), &it.options))
+    }
+}
+
+/// Takes over the options that keep clients out, if there were none. Nothing tells whether other ones are narrower.
+fn add_guards(old: &mut Options, new: &Options, part: Part, capabilities: &Capabilities) {
+    let table = &capabilities.table;
+    if table.restricts(part, new) && !table.restricts(part, old) {
+        let names = table.of(part).filter(|row| row.guards).map(|row| row.name);
+        old.extend(names.filter_map(|name| Some((name.to_owned(), new.get(name)?.clone()))));
     }
 }
 

@@ -4,6 +4,7 @@ mod binding;
 mod creation;
 mod fallback;
 mod listeners;
+mod restrictions;
 mod rules;
 mod settings;
 #[cfg(test)]
@@ -16,12 +17,14 @@ pub use creation::{creation_defaults, default_to_private};
 use ipnet::IpNet;
 pub use rules::Rules;
 use settings::Settings;
+pub use settings::role_value;
 
 use crate::{
     BackendMode, BackendRule, Capabilities, DeletionPolicy, Exposure, InstanceId, IpFamily, IpMode,
     Ownership, Placement, Problem, Protocol, Publish, PublishedAddresses, Reason, Spec, Transport, Weights,
     options::{Part, Role, Scope, Table, pairs},
     problem::quoted,
+    security_group::rules_needed,
 };
 
 /// The most ports of one Service.
@@ -121,6 +124,8 @@ pub struct Reading {
     pub named_instance: Option<InstanceId>,
     /// The instance is to have addresses of both IP families.
     pub is_dual_stack: bool,
+    /// The Service asks to keep clients out, and `spec` does not, since the key is wrong or another product's.
+    pub lacks_a_restriction: bool,
     pub errors: Vec<Complaint>,
     pub warnings: Vec<Complaint>,
 }
@@ -197,6 +202,7 @@ impl Reader<'_> {
             &mut self.reading,
         ));
         self.ip_families();
+        self.restrictions(policy);
         self.reading
     }
 
@@ -209,11 +215,19 @@ impl Reader<'_> {
         let mut by_node: BTreeMap<_, _> =
             map(Role::NodeWeights).filter_map(|(node, weight)| Some((node, weight.parse().ok()?))).collect();
         let retains = is(Role::DeletionPolicy, "retain") || settings.is_unreadable(Role::DeletionPolicy);
+        let exposure = match settings.value(Role::Exposure) {
+            // Unset means public for a new instance. A default must not put an existing one on the internet.
+            Some("public")
+                if self.capabilities.exposure_is_editable && settings.is_a_default(Role::Exposure) =>
+            {
+                None
+            }
+            Some("public") => Some(Exposure::Public),
+            Some(_) => Some(Exposure::Private),
+            None => None,
+        };
         self.reading.spec = Spec {
-            exposure: settings.value(Role::Exposure).map(|value| match value {
-                "public" => Exposure::Public,
-                _ => Exposure::Private,
-            }),
+            exposure,
             tags: map(Role::Tags).collect(),
             force_override: is(Role::ForceOverride, "true"),
             backends: BackendRule {
@@ -374,6 +388,14 @@ impl Reader<'_> {
         ranges.dedup();
         self.reading.spec.source_ranges =
             if ranges.is_empty() { vec![IpFamily::IPv4.nobody()] } else { ranges };
+        let (needed, most) = (rules_needed(&self.reading.spec), self.capabilities.security_group_rules);
+        if most > 0 && needed > most {
+            let message = format!(
+                "these ranges and ports need {needed} rules in the instance's security group, which holds {most}, \
+                 so some ranges will be left out; use fewer ranges, adjacent ports, or an instance of the Service's own"
+            );
+            self.reading.warn(KEY, message);
+        }
     }
 
     fn other_fields(&mut self) {

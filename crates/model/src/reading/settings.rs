@@ -90,6 +90,11 @@ impl Settings {
         self.role(role).map(|setting| setting.key.clone()).unwrap_or_default()
     }
 
+    /// Whether neither the Service nor the provider's `enforce` sets it.
+    pub fn is_a_default(&self, role: Role) -> bool {
+        !self.enforced.roles.contains_key(&role) && !self.asked.roles.contains_key(&role)
+    }
+
     pub fn is_unreadable(&self, role: Role) -> bool {
         matches!(self.layers().into_iter().find_map(|layer| layer.roles.get(&role)), Some(None))
     }
@@ -295,7 +300,7 @@ fn winner(table: &Table, row: &Row, annotations: &Annotations) -> Option<Setting
 }
 
 /// A valid value of a core option, translated from the vendor's word to the role's.
-pub(super) fn role_value(row: &Row, text: &str) -> Option<String> {
+pub fn role_value(row: &Row, text: &str) -> Option<String> {
     let value = row.canonical(text)?;
     let Scope::Core(_, meanings) = row.scope else { return Some(value) };
     Some(meanings.iter().find(|(theirs, _)| *theirs == value).map_or(value, |(_, ours)| (*ours).to_owned()))

@@ -120,8 +120,11 @@ fn an_invalid_service_can_only_narrow_what_is_open() {
     };
     let valid = spec(&[(80, 30080), (81, 30081)], "wrr", &["10.0.0.0/8"]);
     let broken = spec(&[(80, 30090), (82, 30082)], "oops", &["10.1.0.0/16", "192.0.2.0/24"]);
-    assert_eq!(valid.following(&broken), spec(&[(80, 30090)], "wrr", &["10.1.0.0/16"]));
-    assert_eq!(valid.following(&spec(&[(80, 30080)], "oops", &[])).source_ranges, valid.source_ranges);
+    assert_eq!(valid.following(&broken, &CLOUD), spec(&[(80, 30090)], "wrr", &["10.1.0.0/16"]));
+    assert_eq!(
+        valid.following(&spec(&[(80, 30080)], "oops", &[]), &CLOUD).source_ranges,
+        valid.source_ranges
+    );
 }
 
 #[test]

@@ -15,6 +15,7 @@ impl fmt::Display for Change {
         match self {
             Self::CreateInstance(new) => write!(f, "create a {} instance", new.exposure.name()),
             Self::StartInstance => write!(f, "start the instance"),
+            Self::SetExposure(exposure) => write!(f, "make the instance {}", exposure.name()),
             Self::UpdateInstance(changes) => write!(f, "update the instance: {}", pairs(changes)),
             Self::TagInstance { set, remove } => {
                 let removed = remove.iter().map(|key| format!("no {key:?}"));

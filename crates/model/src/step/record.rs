@@ -7,8 +7,7 @@ use std::{
 
 use crate::{
     Acl, AclId, Address, AddressId, BackendGroup, Backends, Change, Effect, Exposure, GroupId, Instance,
-    InstanceState, Listener, NewInstance, Observed, OwnerTag, Ownership, RegionalGroup, Registration, Reuse,
-    Step,
+    InstanceState, Listener, NewInstance, Observed, OwnerTag, Ownership, RegionalGroup, Reuse, Step,
 };
 
 impl Observed {
@@ -143,6 +142,7 @@ impl Instance {
         match &step.change {
             Change::StartInstance => self.state = InstanceState::Active,
             Change::UpdateInstance(changes) => self.options.extend(changes.clone()),
+            Change::SetExposure(exposure) => self.exposure = Some(*exposure),
             Change::TagInstance { set, remove } => {
                 self.tags.retain(|key, _| !remove.contains(key));
                 self.tags.extend(set.clone());
@@ -190,9 +190,11 @@ impl BackendGroup {
     fn weigh(&mut self, backends: &Backends, by: OwnerTag) {
         let ownership = (self.ownership == Ownership::Nobody).then_some(Ownership::Fairlead(by));
         for (backend, weight) in backends {
-            let new =
-                || Registration { ownership: ownership.clone().map(Box::new), ..Registration::default() };
-            self.backends.entry(backend.clone()).or_insert_with(new).weight = *weight;
+            let registration = self.backends.entry(backend.clone()).or_default();
+            registration.weight = *weight;
+            if !matches!(registration.ownership.as_deref(), Some(Ownership::Vendor(_))) {
+                registration.ownership = ownership.clone().map(Box::new);
+            }
         }
     }
 }

@@ -54,6 +54,7 @@ impl Elb {
             | Change::RemoveRanges { .. }
             | Change::SetAclOwner { .. }
             | Change::DeleteAcl(_)
+            | Change::SetExposure(_)
             | Change::SecurityGroup(_)
             | Change::UpdateGroup { .. }
             | Change::CreateGroup(_)

@@ -17,6 +17,7 @@ actions! {
     LIST_INSTANCES = Action::read("ListLoadBalancers");
     UPDATE_INSTANCE = Action::write("UpdateLoadBalancerAttribute");
     UPDATE_ZONES = Action::write("UpdateLoadBalancerZones");
+    UPDATE_ADDRESS_TYPE = Action::write("UpdateLoadBalancerAddressTypeConfig");
     UPDATE_PROTECTION = Action::write("UpdateLoadBalancerProtection");
     ENABLE_IPV6_INTERNET = Action::write("EnableLoadBalancerIpv6Internet");
     DISABLE_IPV6_INTERNET = Action::write("DisableLoadBalancerIpv6Internet");

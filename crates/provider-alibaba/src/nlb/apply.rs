@@ -41,6 +41,9 @@ impl Nlb {
             Change::UpdateInstance(changes) => {
                 return Box::pin(self.update_instance(instance()?, changes, by)).await;
             }
+            Change::SetExposure(exposure) => {
+                return Box::pin(self.set_exposure(instance()?, *exposure)).await;
+            }
             Change::TagInstance { set, remove } => self.tag_instance(&instance()?.id, set, remove).await,
             Change::SetInstanceOwner(ownership) => {
                 self.set_instance_owner(&instance()?.id, ownership, by).await
@@ -116,12 +119,8 @@ impl Nlb {
             SecurityGroupChange::Create { owner_tag, tags, token } => {
                 return self.create_security_group(instance()?, *owner_tag, tags, token, by).await;
             }
-            SecurityGroupChange::Filter { id, port, ranges } => {
-                let group =
-                    observed.security_group(id).ok_or_else(|| unexpected(step, "there is no such group"))?;
-                self.filter_port(group, *port, ranges, by).await
-            }
-            SecurityGroupChange::RemoveBlanketRules(id) => self.remove_blanket_rules(id).await,
+            SecurityGroupChange::AddRules { id, rules } => self.add_rules(id, rules, by).await,
+            SecurityGroupChange::RemoveRules { id, rules } => self.remove_rules(id, rules).await,
             SecurityGroupChange::Join(id) => self.write(JOIN_SECURITY_GROUPS, &membership(id)?).await,
             SecurityGroupChange::Leave(id) => self.write(LEAVE_SECURITY_GROUPS, &membership(id)?).await,
             SecurityGroupChange::SetOwner { id, ownership } => {

@@ -13,8 +13,8 @@ use super::{
     Nlb,
     api::{
         ATTACH_PACKAGE, CREATE_INSTANCE, DELETE_INSTANCE, DETACH_PACKAGE, DISABLE_IPV6_INTERNET,
-        ENABLE_IPV6_INTERNET, JOIN_SECURITY_GROUPS, LEAVE_SECURITY_GROUPS, TAG, UPDATE_INSTANCE,
-        UPDATE_PROTECTION, UPDATE_ZONES,
+        ENABLE_IPV6_INTERNET, JOIN_SECURITY_GROUPS, LEAVE_SECURITY_GROUPS, TAG, UPDATE_ADDRESS_TYPE,
+        UPDATE_INSTANCE, UPDATE_PROTECTION, UPDATE_ZONES,
     },
     apply::{Tagged, with_token},
     options::{CROSS_ZONE, IPV6_EXPOSURE, PACKAGE, SECURITY_GROUPS, with_options},
@@ -46,7 +46,7 @@ impl Nlb {
         let mut own_tags = self.owner_tags.listed(&ownership);
         own_tags.extend(self.owner_tags.vendor_tags(new.owner_tag, by));
         let params = zones::with_zones(with_options(self.params(), Part::Instance, &options), &zones)
-            .set("AddressType", if new.exposure == Exposure::Private { "Intranet" } else { "Internet" })
+            .set("AddressType", address_type(new.exposure))
             .set("VpcId", &self.network.vpc_id)
             .maybe("ModificationProtectionConfig.Reason", protection_reason(&options))
             .tags("Tag", &with_owner_tags(CREATE_INSTANCE, &new.tags, own_tags)?);
@@ -103,11 +103,23 @@ impl Nlb {
         if [SECURITY_GROUPS, IPV6_EXPOSURE, zones::OPTION].iter().all(|name| !changes.contains_key(*name)) {
             return Ok(Effect::AsPlanned);
         }
-        // Only the cloud knows the addresses that the instance has now.
-        let Instance { public, private, exposure, zones, security_groups, .. } = self.settled(id).await?;
-        let mut now = Instance { public, private, exposure, zones, security_groups, ..instance.clone() };
+        let mut now = self.with_new_addresses(instance).await?;
         now.options.extend(changes.clone());
         Ok(Effect::Instance(Box::new(now)))
+    }
+
+    /// The cloud buys or releases an EIP for each zone, and points the host name at the new addresses.
+    pub(super) async fn set_exposure(&self, instance: &Instance, exposure: Exposure) -> CloudResult<Effect> {
+        self.write(UPDATE_ADDRESS_TYPE, &self.about(&instance.id).set("AddressType", address_type(exposure)))
+            .await?;
+        Ok(Effect::Instance(Box::new(self.with_new_addresses(instance).await?)))
+    }
+
+    /// Only the cloud knows the addresses and the security groups that the instance has after an edit.
+    async fn with_new_addresses(&self, instance: &Instance) -> CloudResult<Instance> {
+        let Instance { public, private, exposure, zones, security_groups, .. } =
+            self.settled(&instance.id).await?;
+        Ok(Instance { public, private, exposure, zones, security_groups, ..instance.clone() })
     }
 
     async fn update_attributes(&self, instance: &Instance, changes: &Options, by: &Owner) -> CloudResult<()> {
@@ -184,4 +196,8 @@ impl Nlb {
         }
         self.write(DELETE_INSTANCE, &self.about(&instance.id)).await
     }
+}
+
+fn address_type(exposure: Exposure) -> &'static str {
+    if exposure == Exposure::Private { "Intranet" } else { "Internet" }
 }

@@ -25,7 +25,7 @@ use fairlead_cloud_client::{Batcher, Connection, Driver, SettingsError, wire::Pa
 use fairlead_model::{
     AccountId, Backend, BackendGroup, Capabilities, CloudResult, Effect, GroupId, Host, Instance, InstanceId,
     Layout, Listener, Located, Observed, Owner, OwnerTag, Predecessor, Provider, Quota, Registration,
-    SecurityGroup, Spec, Step, Sweep,
+    SecurityGroup, SecurityGroupId, Spec, Step, Sweep,
 };
 
 use crate::{
@@ -50,9 +50,10 @@ static CAPABILITIES: Capabilities = Capabilities {
         (Quota::ListenersPerInstance, "nlb_quota_loadbalancer_listeners_num"),
         (Quota::BackendsPerInstance, "nlb_quota_loadbalancer_noeci_servers_num"),
     ],
-    // With the two rules that drop everyone else, a port's rules then fit into one call.
-    acl_entries: security_groups::RULES_PER_CALL - 2,
-    filters_by_security_group: true,
+    // With the two rules that drop everyone else, all ranges can then be swapped before any old one goes.
+    acl_entries: 98,
+    security_group_rules: 200,
+    exposure_is_editable: true,
     predecessor: Predecessor { finalizers: &["service.k8s.alibaba/nlb"], ..ack::CAPABILITIES.predecessor },
     ..ack::CAPABILITIES
 };
@@ -157,6 +158,10 @@ impl Provider for Nlb {
         group: &BackendGroup,
     ) -> CloudResult<BTreeMap<Backend, Registration>> {
         self.backends_of(group).await
+    }
+
+    async fn find_security_groups(&self, ids: &BTreeSet<SecurityGroupId>) -> CloudResult<Vec<SecurityGroup>> {
+        self.security_groups_among(ids).await
     }
 
     async fn security_groups(

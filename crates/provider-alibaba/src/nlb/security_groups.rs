@@ -1,12 +1,11 @@
-//! The ECS security group that enforces source ranges. One without a rule that drops admits everyone, so each
-//! port gets a rule that accepts for each range, and one that drops for each IP family.
+//! The ECS security group that enforces source ranges. One without a rule that drops admits everyone.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fairlead_cloud_client::wire::{Params, pages};
 use fairlead_model::{
-    CloudResult, Effect, Fault, Instance, IpFamily, IpNet, Owner, OwnerTag, Ownership, Port, PortFilter,
-    Protocol, Reuse, SecurityGroup, SecurityGroupId, Tags, Transport,
+    ClientFilter, CloudResult, Effect, Fault, Instance, Owner, OwnerTag, Ownership, Port, Protocol,
+    RULES_PER_STEP, Reuse, SecurityGroup, SecurityGroupId, SecurityRule, Tags, Transport,
 };
 use futures::future::try_join_all;
 
@@ -21,31 +20,14 @@ use super::{
 };
 use crate::ack::tags::{self, with_owner_tags};
 
-pub const RULES_PER_CALL: usize = 100;
-
 const ACCEPT_PRIORITY: u8 = 1;
 /// The strongest that leaves the cloud's own rule for the instance's probes, at 1, in force.
 const DROP_PRIORITY: u8 = 2;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rule {
-    Accept(IpNet),
-    Drop(IpNet),
-}
-
-fn drops() -> impl Iterator<Item = Rule> {
-    [IpFamily::IPv4, IpFamily::IPv6]
-        .into_iter()
-        .filter_map(|family| IpNet::new(family.nobody().addr(), 0).ok())
-        .map(Rule::Drop)
-}
-
 /// A rule as the cloud has it.
 struct Written {
     id: String,
-    /// `None`: all ports.
-    port: Option<Port>,
-    rule: Rule,
+    rule: SecurityRule,
 }
 
 impl Nlb {
@@ -122,21 +104,17 @@ impl Nlb {
         try_join_all(groups.map(|group| self.with_rules(group))).await
     }
 
-    async fn with_rules(&self, mut group: SecurityGroup) -> CloudResult<SecurityGroup> {
-        let mut by_port = BTreeMap::<Port, BTreeSet<Rule>>::new();
-        for Written { port, rule, .. } in self.rules(&group.id).await? {
-            match port {
-                Some(port) => drop(by_port.entry(port).or_default().insert(rule)),
-                None => group.has_blanket_rules = true,
-            }
-        }
-        for (port, rules) in by_port {
-            let accepted = |rule: &Rule| if let Rule::Accept(range) = rule { Some(*range) } else { None };
-            let (admitted, drops_others) =
-                (rules.iter().filter_map(accepted).collect(), drops().all(|it| rules.contains(&it)));
-            group.filters.insert(port, PortFilter { admitted, drops_others });
-        }
-        Ok(group)
+    pub(super) async fn security_groups_among(
+        &self,
+        ids: &BTreeSet<SecurityGroupId>,
+    ) -> CloudResult<Vec<SecurityGroup>> {
+        let groups = self.all_security_groups().await?.into_iter().filter(|group| ids.contains(&group.id));
+        try_join_all(groups.map(|group| self.with_rules(group))).await
+    }
+
+    async fn with_rules(&self, group: SecurityGroup) -> CloudResult<SecurityGroup> {
+        let rules = self.rules(&group.id).await?.into_iter().map(|written| written.rule).collect();
+        Ok(SecurityGroup { rules, ..group })
     }
 
     async fn rules(&self, id: &SecurityGroupId) -> CloudResult<Vec<Written>> {
@@ -196,40 +174,24 @@ impl Nlb {
         Ok(Effect::Named(created.id.to_string()))
     }
 
-    /// The new rules come before the old ones go, so a client that both admit is never dropped.
-    pub(super) async fn filter_port(
+    pub(super) async fn add_rules(
         &self,
-        group: &SecurityGroup,
-        port: Port,
-        ranges: &BTreeSet<IpNet>,
+        id: &SecurityGroupId,
+        rules: &[SecurityRule],
         by: &Owner,
     ) -> CloudResult<()> {
-        let mut wanted: BTreeSet<_> = ranges.iter().copied().map(Rule::Accept).collect();
-        wanted.extend(drops().filter(|_| !ranges.is_empty()));
-        let mut written =
-            if group.filters.contains_key(&port) { self.rules(&group.id).await? } else { Vec::new() };
-        written.retain(|it| it.port == Some(port));
-        let missing = wanted.iter().filter(|rule| written.iter().all(|it| it.rule != **rule));
-        let missing: Vec<_> =
-            missing.map(|rule| entry(*rule, port).set("Description", self.rule_description(by))).collect();
-        if !missing.is_empty() {
-            let params = self.about_security_group(&group.id).objects("Permissions", missing);
-            self.network.ecs.write(ECS_ADD_RULES, &params).await?;
-        }
-        written.retain(|it| !wanted.contains(&it.rule));
-        self.remove_rules(&group.id, written).await
+        let entries = rules.iter().map(|rule| entry(*rule).set("Description", self.rule_description(by)));
+        self.network
+            .ecs
+            .write(ECS_ADD_RULES, &self.about_security_group(id).objects("Permissions", entries))
+            .await
     }
 
-    pub(super) async fn remove_blanket_rules(&self, id: &SecurityGroupId) -> CloudResult<()> {
+    /// A rule is removed by its ID, which only a read tells.
+    pub(super) async fn remove_rules(&self, id: &SecurityGroupId, rules: &[SecurityRule]) -> CloudResult<()> {
         let mut written = self.rules(id).await?;
-        written.retain(|it| it.port.is_none());
-        self.remove_rules(id, written).await
-    }
-
-    /// Those that drop go first, so that an admitted client is never left to them alone.
-    async fn remove_rules(&self, id: &SecurityGroupId, mut rules: Vec<Written>) -> CloudResult<()> {
-        rules.sort_by_key(|it| std::cmp::Reverse(it.rule));
-        for batch in rules.chunks(RULES_PER_CALL) {
+        written.retain(|it| rules.contains(&it.rule));
+        for batch in written.chunks(RULES_PER_STEP) {
             let params =
                 self.about_security_group(id).list("SecurityGroupRuleId", batch.iter().map(|it| &it.id));
             self.network.ecs.write(ECS_REMOVE_RULES, &params).await?;
@@ -240,25 +202,30 @@ impl Nlb {
 
 /// `None` for a rule that cannot concern a listener's clients.
 fn read_rule(item: wire::Rule) -> Option<Written> {
-    let port = if item.ip_protocol.eq_ignore_ascii_case("ALL") {
+    let ports = if item.ip_protocol.eq_ignore_ascii_case("ALL") {
         None
     } else {
         let (first, last) = item.port_range.split_once('/')?;
         Some(Port::new(first.parse().ok()?, Protocol::parse(&item.ip_protocol)?).up_to(last.parse().ok()?))
     };
-    let rule = if item.policy.eq_ignore_ascii_case("drop") { Rule::Drop } else { Rule::Accept };
-    Some(Written { port, rule: rule(item.source()?), id: item.id })
+    let filter =
+        if item.policy.eq_ignore_ascii_case("drop") { ClientFilter::Drop } else { ClientFilter::Accept };
+    Some(Written { rule: SecurityRule { filter: filter(item.source()?), ports }, id: item.id })
 }
 
-fn entry(rule: Rule, port: Port) -> Params {
-    let (policy, priority, source) = match rule {
-        Rule::Accept(source) => ("accept", ACCEPT_PRIORITY, source),
-        Rule::Drop(source) => ("drop", DROP_PRIORITY, source),
+fn entry(rule: SecurityRule) -> Params {
+    let (policy, priority, source) = match rule.filter {
+        ClientFilter::Accept(source) => ("accept", ACCEPT_PRIORITY, source),
+        ClientFilter::Drop(source) => ("drop", DROP_PRIORITY, source),
     };
+    let protocol = |port: Port| if port.transport == Transport::Udp { "UDP" } else { "TCP" };
     Params::new()
         .set("Policy", policy)
         .set("Priority", priority)
-        .set("IpProtocol", if port.transport == Transport::Udp { "UDP" } else { "TCP" })
-        .set("PortRange", format!("{}/{}", port.number, port.last))
+        .set("IpProtocol", rule.ports.map_or("ALL", protocol))
+        .set(
+            "PortRange",
+            rule.ports.map_or_else(|| "-1/-1".to_owned(), |it| format!("{}/{}", it.number, it.last)),
+        )
         .set(if source.addr().is_ipv4() { "SourceCidrIp" } else { "Ipv6SourceCidrIp" }, source)
 }

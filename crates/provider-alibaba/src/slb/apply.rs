@@ -66,6 +66,7 @@ impl Slb {
 
             Change::FlagReuse(_)
             | Change::DeleteOwnerTag(_)
+            | Change::SetExposure(_)
             | Change::SecurityGroup(_)
             | Change::UpdateGroup { .. }
             | Change::CreateAddress(_)

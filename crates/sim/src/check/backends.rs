@@ -54,8 +54,10 @@ impl Endpoints {
 
     /// Whether a port was renamed, and only one of the Service and its hand-written slices says so yet.
     pub fn are_out_of_step_with(&self, service: &Value, entry: &Value) -> bool {
-        let mut names = self.hand_written.iter().flat_map(|slice| slice["ports"].items()).map(|port| &port["name"]);
-        let is_the_services = |name: &Value| service["spec"]["ports"].items().iter().any(|port| port["name"] == *name);
+        let mut names =
+            self.hand_written.iter().flat_map(|slice| slice["ports"].items()).map(|port| &port["name"]);
+        let is_the_services =
+            |name: &Value| service["spec"]["ports"].items().iter().any(|port| port["name"] == *name);
         names.clone().all(|name| *name != entry["name"]) && !names.all(is_the_services)
     }
 }
@@ -114,7 +116,8 @@ impl Claim {
             _ if ready.is_empty() => BTreeSet::new(),
             Backends::Pods => self.wanted_pods(&ready, hosts).required,
             Backends::Nodes => {
-                let answers = |node: &&Object| self.is_chosen(node) && is_ready(node) && self.runs(node, &ready);
+                let answers =
+                    |node: &&Object| self.is_chosen(node) && is_ready(node) && self.runs(node, &ready);
                 hosts.nodes.iter().filter(answers).filter_map(|node| node_target(node, entry)).collect()
             }
         }
@@ -169,12 +172,16 @@ impl Claim {
             }
         }
         if wanted.required.is_empty() {
-            let on_chosen = serving(endpoints, |pod| hosts.node_of(pod).is_some_and(|node| self.is_chosen(node)));
+            let on_chosen =
+                serving(endpoints, |pod| hosts.node_of(pod).is_some_and(|node| self.is_chosen(node)));
             let leaving = hosts.nodes.iter().filter(|node| self.is_chosen(node) && is_scaled_down(node));
-            wanted.allowed.extend(leaving.filter(|node| runs(node, &on_chosen)).filter_map(|node| target(node)));
+            wanted
+                .allowed
+                .extend(leaving.filter(|node| runs(node, &on_chosen)).filter_map(|node| target(node)));
         }
         // Once its object is gone, nothing tells which node a backend was, and so whether a pod runs there.
-        let has_lost_a_node = !self.is_local() || endpoints.iter().any(|(pod, _)| hosts.node_of(pod).is_none());
+        let has_lost_a_node =
+            !self.is_local() || endpoints.iter().any(|(pod, _)| hosts.node_of(pod).is_none());
         if wanted.required.is_empty() && has_lost_a_node {
             for node in hosts.vanished_nodes() {
                 let set = if runs(node, endpoints) { &mut wanted.last_resort } else { &mut wanted.allowed };

@@ -33,7 +33,9 @@ impl Ledger {
     /// Too many source ranges on an instance of its own are no obstacle, since its ports open to those that fit.
     pub(super) fn is_obstructed(&self, claim: &Claim, view: &View) -> bool {
         let is_real = |reason: &&str| match (*reason, self.instance_of(claim)) {
-            ("QuotaExceeded", Some(instance)) if claim.owns(instance) || instance.cloud != Cloud::AlibabaNlb => {
+            ("QuotaExceeded", Some(instance))
+                if claim.owns(instance) || instance.cloud != Cloud::AlibabaNlb =>
+            {
                 self.is_full_for(claim, instance)
             }
             _ => self.is_cause(reason, claim, view),
@@ -49,21 +51,29 @@ impl Ledger {
         match reason {
             "PortConflict" => instances.any(|instance| self.has_a_port_conflict(claim, instance, view)),
             "OptionConflict" => {
-                self.disagrees_on_deletion(claim, view) || instances.any(|it| self.disagrees_on_clients(claim, it, view))
+                self.disagrees_on_deletion(claim, view)
+                    || instances.any(|it| self.disagrees_on_clients(claim, it, view))
             }
             "CloudRefused" => {
                 let numbers: BTreeSet<_> = claim.ports().map(|((_, number), _)| number).collect();
                 let is_picky =
                     self.site.one_protocol_per_port.is_some_and(|switch| self.switches.contains(&switch));
                 let has_both = |instance: &Instance| {
-                    claim.listeners_on(instance).any(|it| claim.ports().any(|((protocol, number), _)| number == it.port && protocol != it.protocol))
+                    claim.listeners_on(instance).any(|it| {
+                        claim
+                            .ports()
+                            .any(|((protocol, number), _)| number == it.port && protocol != it.protocol)
+                    })
                 };
                 is_picky && (numbers.len() < claim.ports().count() || instances.any(has_both))
             }
             "NotPermitted" => {
-                let restricts = self.group_named_by(&claim.service).is_some() || !source_ranges(&claim.service).is_empty();
+                let restricts = self.group_named_by(&claim.service).is_some()
+                    || !source_ranges(&claim.service).is_empty();
                 view.forbids(claim)
-                    || (restricts && !view.grants(claim) && instances.any(|it| self.may_have_joined_a_group(it)))
+                    || (restricts
+                        && !view.grants(claim)
+                        && instances.any(|it| self.may_have_joined_a_group(it)))
             }
             "QuotaExceeded" => instances.any(|instance| {
                 let shares_its_rules = instance.cloud == Cloud::AlibabaNlb && !claim.owns(instance);
@@ -76,12 +86,14 @@ impl Ledger {
             "InstanceLost" | "VendorControlled" => self.has_lost(claim),
             // An NLB changes its exposure in place.
             "ImmutableOption" => instances.any(|instance| {
-                instance.cloud != Cloud::AlibabaNlb && is_private(&claim.service) != instance.public_address.is_none()
+                instance.cloud != Cloud::AlibabaNlb
+                    && is_private(&claim.service) != instance.public_address.is_none()
             }),
             "Moving" => self.is_mobile(claim) && !own.is_some_and(|it| self.can_answer(claim, it, view)),
             "MoveBlocked" => {
                 let drains = self.promises.iter().filter(|it| it.service_uid == claim.service.uid()).count();
-                own.is_none_or(|it| !claim.has_a_listener_on(it)) && self.seats_of(claim).count().max(drains) >= MOST_INSTANCES
+                own.is_none_or(|it| !claim.has_a_listener_on(it))
+                    && self.seats_of(claim).count().max(drains) >= MOST_INSTANCES
             }
             _ => false,
         }
@@ -97,13 +109,17 @@ impl Ledger {
         let mut ports = claim.ports().map(|(port, _)| port);
         // A port that waits for its listener is its Service's already. Nothing shows which number was picked for it.
         let is_reserved = others.any(|other| {
-            let waits = other.asks_for(instance) && other.listeners_on(instance).count() < other.ports().count();
+            let waits =
+                other.asks_for(instance) && other.listeners_on(instance).count() < other.ports().count();
             let has = |(protocol, number): Port| {
                 let mut theirs = other.ports().map(|(port, _)| port);
                 if other.has_auto_ports() || claim.has_auto_ports() {
-                    is_automatic(number) && (other.has_auto_ports() || theirs.any(|(_, number)| number >= FIRST_AUTO_PORT))
+                    is_automatic(number)
+                        && (other.has_auto_ports() || theirs.any(|(_, number)| number >= FIRST_AUTO_PORT))
                 } else {
-                    theirs.any(|it| it.1 == number && (it.0 == protocol || self.site.one_protocol_per_port.is_some()))
+                    theirs.any(|it| {
+                        it.1 == number && (it.0 == protocol || self.site.one_protocol_per_port.is_some())
+                    })
                 }
             };
             waits && other.makes_listeners() && self.is_full_for(other, instance) && ports.clone().any(has)
@@ -111,31 +127,45 @@ impl Ledger {
         let mut foreign = instance.listeners.iter().filter(|listener| !claim.owns(*listener));
         if claim.has_auto_ports() {
             // Another member may have asked for a number just as it was picked.
-            let is_fixed = |it: &Listener| it.mark().and_then(|mark| view.claim(&mark)).is_some_and(|it| !self.has_picked_ports(it, instance));
+            let is_fixed = |it: &Listener| {
+                it.mark()
+                    .and_then(|mark| view.claim(&mark))
+                    .is_some_and(|it| !self.has_picked_ports(it, instance))
+            };
             return foreign.any(|it| it.port >= FIRST_AUTO_PORT && is_fixed(it));
         }
-        claim.makes_listeners() && (is_reserved || ports.any(|port| foreign.clone().any(|it| self.clashes(it, port))))
+        claim.makes_listeners()
+            && (is_reserved || ports.any(|port| foreign.clone().any(|it| self.clashes(it, port))))
     }
 
     fn disagrees_on_deletion(&self, claim: &Claim, view: &View) -> bool {
-        let has_a_listener = |claim: &Claim| self.cloud.instances.iter().any(|it| claim.asks_for(it) && claim.has_a_listener_on(it));
+        let has_a_listener = |claim: &Claim| {
+            self.cloud.instances.iter().any(|it| claim.asks_for(it) && claim.has_a_listener_on(it))
+        };
         let stranded = self.stranded_claims(view).filter(|other| has_a_listener(other));
         matches!(claim.home, Home::ShareGroup(_) | Home::GrowingGroup(_))
             && !has_a_listener(claim)
             && view.claims.iter().chain(stranded).any(|other| {
-                retains(&other.service) != retains(&claim.service) && self.past_homes(other).any(|it| it.home == claim.home)
+                retains(&other.service) != retains(&claim.service)
+                    && self.past_homes(other).any(|it| it.home == claim.home)
             })
     }
 
     /// Sharers must name the same security groups. One that is refused, or has moved away, keeps an earlier choice.
     fn disagrees_on_clients(&self, claim: &Claim, instance: &Instance, view: &View) -> bool {
         let asked = self.group_named_by(&claim.service);
-        let others = view.claims.iter().chain(self.stranded_claims(view)).filter(|other| other.mark != claim.mark);
+        let others =
+            view.claims.iter().chain(self.stranded_claims(view)).filter(|other| other.mark != claim.mark);
         let mut sharers = others.filter(|other| self.past_homes(other).any(|it| it.asks_for(instance)));
         instance.cloud == Cloud::AlibabaNlb
             && sharers.any(|other| {
-                let is_frozen = other.is_invalid || !other.asks_for(instance) || view.claim(&other.mark).is_none();
-                let forms = if is_frozen { self.forms_of(&other.service) } else { std::slice::from_ref(&other.service) };
+                let is_frozen =
+                    other.is_invalid || !other.asks_for(instance) || view.claim(&other.mark).is_none();
+                let forms = if is_frozen {
+                    self.forms_of(&other.service)
+                } else {
+                    std::slice::from_ref(&other.service)
+                };
                 forms.iter().any(|form| self.group_named_by(form) != asked)
             })
     }
@@ -148,7 +178,8 @@ impl Ledger {
     /// A newcomer to a group that grows is let in only with all its backends.
     fn is_full_for(&self, claim: &Claim, instance: &Instance) -> bool {
         let lacks_a_listener = claim.listeners_on(instance).count() < claim.ports().count()
-            || (!claim.has_auto_ports() && claim.ports().any(|((protocol, port), _)| instance.listener(protocol, port).is_none()));
+            || (!claim.has_auto_ports()
+                && claim.ports().any(|((protocol, port), _)| instance.listener(protocol, port).is_none()));
         let has_no_room_for_listeners =
             self.quota(Quota::ListenersPerInstance).is_some_and(|quota| instance.listeners.len() >= quota);
         let is_a_newcomer = matches!(claim.home, Home::GrowingGroup(_)) && !self.is_promised(claim, instance);
@@ -161,10 +192,16 @@ impl Ledger {
         let (Home::GrowingGroup(marks), Some(growth)) = (&claim.home, self.growth) else { return false };
         let auto_ports = usize::from(growth.auto_ports);
         let has_room = |instance: Option<&Instance>| {
-            let is_there = |other: &&Claim| instance.is_some_and(|it| other.has_a_listener_on(it) || self.is_promised(other, it));
-            let members: Vec<_> = view.claims.iter().filter(|other| other.mark != claim.mark).filter(is_there).collect();
+            let is_there = |other: &&Claim| {
+                instance.is_some_and(|it| other.has_a_listener_on(it) || self.is_promised(other, it))
+            };
+            let members: Vec<_> =
+                view.claims.iter().filter(|other| other.mark != claim.mark).filter(is_there).collect();
             // A member that is refused, or has moved away, may hold ports that nothing shows.
-            if members.iter().any(|it| it.is_invalid || !instance.is_some_and(|instance| it.asks_for(instance))) {
+            if members
+                .iter()
+                .any(|it| it.is_invalid || !instance.is_some_and(|instance| it.asks_for(instance)))
+            {
                 return false;
             }
             let listeners = instance.map_or(&[][..], |it| &it.listeners);
@@ -182,8 +219,12 @@ impl Ledger {
                 !claim.ports().any(|(port, _)| is_taken(port))
             };
             has_ports
-                && self.quota(Quota::ListenersPerInstance).is_none_or(|most| count(&|_, _| true).max(listeners.len() + claim.ports().count()) <= most)
-                && instance.is_none_or(|it| self.quota(Quota::BackendsPerInstance).is_none() && !self.may_lack_rules(claim, it))
+                && self.quota(Quota::ListenersPerInstance).is_none_or(|most| {
+                    count(&|_, _| true).max(listeners.len() + claim.ports().count()) <= most
+                })
+                && instance.is_none_or(|it| {
+                    self.quota(Quota::BackendsPerInstance).is_none() && !self.may_lack_rules(claim, it)
+                })
         };
         // A newcomer that is refused for another reason holds a place too, and nothing shows which.
         let holds_a_hidden_place = |other: &Claim| {
@@ -195,8 +236,14 @@ impl Ledger {
         };
         let instance_with = |mark| self.cloud.instances.iter().find(|it| it.mark().as_ref() == Some(mark));
         match own {
-            Some(own) if self.is_promised(claim, own) => !has_room(Some(own)) || view.claims.iter().any(holds_a_hidden_place),
-            _ => !marks.iter().map(instance_with).any(has_room) || view.claims.iter().any(holds_a_hidden_place) || self.has_lost(claim),
+            Some(own) if self.is_promised(claim, own) => {
+                !has_room(Some(own)) || view.claims.iter().any(holds_a_hidden_place)
+            }
+            _ => {
+                !marks.iter().map(instance_with).any(has_room)
+                    || view.claims.iter().any(holds_a_hidden_place)
+                    || self.has_lost(claim)
+            }
         }
     }
 }

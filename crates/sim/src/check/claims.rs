@@ -46,7 +46,10 @@ impl Backends {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Home {
     /// One that is made for it alone. For a Service that may move, the provider and the exposure tell which.
-    Own { of_second_provider: bool, is_private: Option<bool> },
+    Own {
+        of_second_provider: bool,
+        is_private: Option<bool>,
+    },
     ShareGroup(Mark),
     /// With the owner tag of each instance that the group may have.
     GrowingGroup(Vec<Mark>),
@@ -94,8 +97,8 @@ pub fn security_group<'a>(service: &'a Value, site: &Site) -> Option<&'a str> {
 
 /// The mistakes that the simulation makes.
 pub fn is_invalid(service: &Value, site: &Site) -> bool {
-    let lacks_a_node_port =
-        Backends::of(service) == Backends::Nodes && ports_of(service).any(|(_, entry)| entry["nodePort"].is_null());
+    let lacks_a_node_port = Backends::of(service) == Backends::Nodes
+        && ports_of(service).any(|(_, entry)| entry["nodePort"].is_null());
     let is_on_nlb = (site.cloud == Cloud::AlibabaNlb) != asks_for_the_second_provider(service);
     let cannot_be_restricted =
         security_group(service, site).is_some() && !is_on_nlb && source_ranges(service).is_empty();
@@ -174,7 +177,8 @@ impl Claim {
             Home::Own { is_private: None, .. } => vec![self.mark.subject.clone()],
             Home::Own { .. } => {
                 let (namespace, name) = (self.service["metadata"]["namespace"].text(), self.service.name());
-                let moved = |number| Mark::new(&["service", namespace, &format!("{name}.move-{number}"), ""], "");
+                let moved =
+                    |number| Mark::new(&["service", namespace, &format!("{name}.move-{number}"), ""], "");
                 (1..MOST_MOVES).map(moved).chain([self.mark.clone()]).map(|mark| mark.subject).collect()
             }
             Home::ShareGroup(mark) => vec![mark.subject.clone()],

@@ -55,14 +55,22 @@ impl Ledger {
     pub(super) fn check_gains(&self, instance: &Instance, old: Option<&Listener>, new: &Listener) -> Verdict {
         let Some(claim) = self.past_claims.iter().find(|claim| claim.owns(new)) else { return Ok(()) };
         let forms: Vec<_> = self.window.forms_of(claim.service.uid()).collect();
-        let (place, had) = (format!("listener {} on {}", new.port, instance.id), old.map(targets).unwrap_or_default());
+        let (place, had) =
+            (format!("listener {} on {}", new.port, instance.id), old.map(targets).unwrap_or_default());
         if forms.is_empty() {
             return Ok(());
         }
         for target in targets(new).difference(&had).filter(|(ip, _)| !self.is_the_strangers(*ip)) {
-            let is_own = |form: &&Object| self.window.views.iter().any(|view| self.leads_to(form, *target, view));
-            let whose = || self.window.views.last().map(|view| self.answerer(*target, view)).unwrap_or_default();
-            require!(forms.iter().any(is_own), OwnTrafficOnly, "{place}, of {claim}, now leads to {}", whose());
+            let is_own =
+                |form: &&Object| self.window.views.iter().any(|view| self.leads_to(form, *target, view));
+            let whose =
+                || self.window.views.last().map(|view| self.answerer(*target, view)).unwrap_or_default();
+            require!(
+                forms.iter().any(is_own),
+                OwnTrafficOnly,
+                "{place}, of {claim}, now leads to {}",
+                whose()
+            );
         }
         for client in clients().filter(|it| answers(new, *it) && !old.is_some_and(|old| answers(old, *it))) {
             let is_allowed = forms.iter().any(|form| self.allows(form, client))
@@ -74,7 +82,13 @@ impl Ledger {
     }
 
     /// G10 at rest, whatever state the Service is in.
-    pub(super) fn check_own_traffic(&self, claim: &Claim, instance: &Instance, listener: &Listener, view: &View) -> Verdict {
+    pub(super) fn check_own_traffic(
+        &self,
+        claim: &Claim,
+        instance: &Instance,
+        listener: &Listener,
+        view: &View,
+    ) -> Verdict {
         let (service, place) = (&claim.service, format!("listener {} on {}", listener.port, instance.id));
         for target in targets(listener).into_iter().filter(|(ip, _)| !self.is_the_strangers(*ip)) {
             let is_own = self.leads_to(service, target, view);
@@ -100,19 +114,31 @@ impl Ledger {
             _ => ranges.is_empty() || is_among(ranges.clone(), client),
         };
         let is_exact = clients().all(|client| listener.access.admits(client) == expected(client));
-        require!(is_exact || self.may_have_joined_a_group(instance), Converges, "{claim} admits {:?}", listener.access);
+        require!(
+            is_exact || self.may_have_joined_a_group(instance),
+            Converges,
+            "{claim} admits {:?}",
+            listener.access
+        );
         Ok(())
     }
 
     /// G6: a client that the Service has allowed all along is not turned away.
-    pub(super) fn check_no_client_is_lost(&self, versions: &[&Claim], instance: &Instance, old: &Listener, now: &Listener) -> Verdict {
+    pub(super) fn check_no_client_is_lost(
+        &self,
+        versions: &[&Claim],
+        instance: &Instance,
+        old: &Listener,
+        now: &Listener,
+    ) -> Verdict {
         let claim = versions[0];
         let is_wanted = |client| {
             let mut ranges = versions.iter().map(|version| source_ranges(&version.service));
             ranges.all(|ranges| ranges.is_empty() || is_among(ranges, client))
         };
         let lost = clients().find(|it| old.access.admits(*it) && !now.access.admits(*it) && is_wanted(*it));
-        let is_excused = || self.may_be_restricted_by_a_group(claim, instance) || self.may_lack_rules(claim, instance);
+        let is_excused =
+            || self.may_be_restricted_by_a_group(claim, instance) || self.may_lack_rules(claim, instance);
         require!(
             lost.is_none() || is_excused(),
             MakeBeforeBreak,
@@ -127,9 +153,13 @@ impl Ledger {
     /// ports had to close.
     pub(super) fn may_be_unenforceable(&self, claim: &Claim, instance: &Instance) -> bool {
         let is_shared_nlb = instance.cloud == Cloud::AlibabaNlb && !claim.owns(instance);
-        let has_ranges = self.window.forms_of(claim.service.uid()).any(|form| !source_ranges(form).is_empty());
-        (self.may_be_restricted_by_a_group(claim, instance) && (is_shared_nlb || instance.cloud != Cloud::AlibabaNlb))
-            || (is_shared_nlb && has_ranges && (self.may_lack_rules(claim, instance) || self.may_have_joined_a_group(instance)))
+        let has_ranges =
+            self.window.forms_of(claim.service.uid()).any(|form| !source_ranges(form).is_empty());
+        (self.may_be_restricted_by_a_group(claim, instance)
+            && (is_shared_nlb || instance.cloud != Cloud::AlibabaNlb))
+            || (is_shared_nlb
+                && has_ranges
+                && (self.may_lack_rules(claim, instance) || self.may_have_joined_a_group(instance)))
     }
 
     /// Whether the source ranges on the instance may have needed more rules than the cloud allows.
@@ -147,14 +177,16 @@ impl Ledger {
         }
         let sharers = self.past_claims.iter().filter(|other| other.asks_for(instance) && ranges(other) > 0);
         // A renumbered port has two listeners for a while.
-        let rules = |other: &Claim| (ranges(other) + DROP_RULES) * (most(other, &|form| ports_of(form).count()) + 1);
+        let rules =
+            |other: &Claim| (ranges(other) + DROP_RULES) * (most(other, &|form| ports_of(form).count()) + 1);
         ranges(claim) > 0 && sharers.map(rules).sum::<usize>() > quota
     }
 
     /// The same for a Service that is alone on the instance, by its present ranges.
     pub(super) fn has_too_many_ranges(&self, claim: &Claim, instance: &Instance) -> bool {
         let drops = if instance.cloud == Cloud::AlibabaNlb { DROP_RULES } else { 0 };
-        self.quota(Quota::EntriesPerAcl).is_some_and(|quota| source_ranges(&claim.service).len() + drops > quota)
+        self.quota(Quota::EntriesPerAcl)
+            .is_some_and(|quota| source_ranges(&claim.service).len() + drops > quota)
     }
 
     /// Whether kube-proxy, or the pod network, passes traffic to `target` on to this Service and no other.
@@ -175,7 +207,8 @@ impl Ledger {
 
     /// On an instance with one backend list, the user's own backend is behind every listener.
     fn is_the_strangers(&self, ip: IpAddr) -> bool {
-        let mut members = self.foreign.instances.iter().flat_map(|it| &it.groups).flat_map(|group| &group.members);
+        let mut members =
+            self.foreign.instances.iter().flat_map(|it| &it.groups).flat_map(|group| &group.members);
         self.site.has_one_backend_list && members.any(|member| member.ip == ip)
     }
 
@@ -209,7 +242,10 @@ impl Ledger {
     /// A security group that a Service had an existing instance join is the user's afterwards, and stays.
     fn groups_left_on(&self, instance: &Instance) -> impl Iterator<Item = UsersGroup> {
         let is_nlb = instance.cloud == Cloud::AlibabaNlb;
-        let guests = self.past_claims.iter().filter(move |it| is_nlb && it.is_on_an_existing_instance() && it.asks_for(instance));
+        let guests = self
+            .past_claims
+            .iter()
+            .filter(move |it| is_nlb && it.is_on_an_existing_instance() && it.asks_for(instance));
         guests.flat_map(|guest| self.groups_ever_named_by(guest))
     }
 

@@ -46,12 +46,15 @@ impl Ledger {
                 things.push(("EIP", eip.id.clone(), eip.mark()));
             }
         }
-        let acls = self.cloud.acls.iter().filter(|acl| !self.foreign.acls.contains(acl)).map(|acl| ("ACL", acl.id.clone(), acl.mark()));
-        things.extend(
-            acls.filter(|(.., mark)| {
-                !mark.as_ref().is_some_and(|mark| self.guards_an_unmarked_instance(|it| it == mark))
-            }),
-        );
+        let acls = self
+            .cloud
+            .acls
+            .iter()
+            .filter(|acl| !self.foreign.acls.contains(acl))
+            .map(|acl| ("ACL", acl.id.clone(), acl.mark()));
+        things.extend(acls.filter(|(.., mark)| {
+            !mark.as_ref().is_some_and(|mark| self.guards_an_unmarked_instance(|it| it == mark))
+        }));
 
         let mut seen = BTreeSet::new();
         for (kind, id, mark) in things {
@@ -82,11 +85,14 @@ impl Ledger {
             let left = self.seats_of(claim).find(|instance| !self.may_keep(claim, instance)).map(|it| &it.id);
             require!(left.is_none(), NoLeaks, "{claim} is done with {left:?}, and is still on it");
         }
-        for instance in self.cloud.instances.iter().filter(|it| it.listeners.is_empty() && !self.is_lost(&it.id)) {
+        for instance in
+            self.cloud.instances.iter().filter(|it| it.listeners.is_empty() && !self.is_lost(&it.id))
+        {
             let Some(mark) = instance.mark() else { continue };
             let has_asked = |claim: &&Claim| self.past_homes(claim).any(|past| past.may_live_under(&mark));
             let mut users = view.claims.iter().chain(self.stranded_claims(view)).filter(has_asked).peekable();
-            let is_idle = users.peek().is_some() && users.all(|claim| self.is_mobile(claim) && !self.may_keep(claim, instance));
+            let is_idle = users.peek().is_some()
+                && users.all(|claim| self.is_mobile(claim) && !self.may_keep(claim, instance));
             require!(!is_idle, NoLeaks, "every Service is done with {}", instance.id);
         }
         Ok(())
@@ -94,17 +100,21 @@ impl Ledger {
 
     /// No drain ends before the Service is ready and the new instance serves, or has no pods.
     fn may_keep(&self, claim: &Claim, instance: &Instance) -> bool {
-        let [ready, serving] = [READY, SERVING].map(|it| Report::condition(&claim.service, it).unwrap_or_default());
+        let [ready, serving] =
+            [READY, SERVING].map(|it| Report::condition(&claim.service, it).unwrap_or_default());
         self.instance_of(claim).is_some_and(|own| own.id == instance.id)
             || self.is_promised(claim, instance)
             || !ready.ok
             || claim.is_invalid
-            || (!serving.ok && serving.reason != "NoEndpoints" && claim.service.annotation("fairlead.dev/move").is_some())
+            || (!serving.ok
+                && serving.reason != "NoEndpoints"
+                && claim.service.annotation("fairlead.dev/move").is_some())
     }
 
     pub(super) fn is_wanted(&self, mark: &Mark, view: &View) -> bool {
         let mut claims = view.claims.iter().chain(self.stranded_claims(view));
-        claims.any(|claim| claim.has_mark(mark) || self.past_homes(claim).any(|past| past.may_live_under(mark)))
+        claims
+            .any(|claim| claim.has_mark(mark) || self.past_homes(claim).any(|past| past.may_live_under(mark)))
     }
 
     /// The past claims of each Service whose selector matches no pool. Such a Service keeps what it has.
@@ -125,6 +135,8 @@ impl Ledger {
     fn guards_an_unmarked_instance(&self, is_the_acls: impl Fn(&Mark) -> bool) -> bool {
         let instances = self.unmarked.iter().filter_map(|(left, _)| self.cloud.instance(&left.id));
         let mut listeners = instances.flat_map(|instance| &instance.listeners);
-        listeners.any(|listener| listener.mark().is_some_and(|mark| is_the_acls(&mark)) && listener.access != Access::Everyone)
+        listeners.any(|listener| {
+            listener.mark().is_some_and(|mark| is_the_acls(&mark)) && listener.access != Access::Everyone
+        })
     }
 }

@@ -27,7 +27,12 @@ struct PortHistory<'a> {
 }
 
 impl Ledger {
-    pub(super) fn check_listener(&self, instance: &Instance, old: &Listener, new: Option<&Instance>) -> Verdict {
+    pub(super) fn check_listener(
+        &self,
+        instance: &Instance,
+        old: &Listener,
+        new: Option<&Instance>,
+    ) -> Verdict {
         let now = same_listener(new, old);
         let versions = old.mark().and_then(|mark| self.window.versions(&mark));
         let Some(versions) = versions.filter(|_| instance.serving && now != Some(old)) else { return Ok(()) };
@@ -56,7 +61,12 @@ impl Ledger {
     }
 
     /// For each port that the listener may stand for: its history, or `None` if it may have been seen as removed.
-    fn histories<'a>(&self, versions: &[&'a Claim], instance: &Instance, listener: &Listener) -> Vec<Option<PortHistory<'a>>> {
+    fn histories<'a>(
+        &self,
+        versions: &[&'a Claim],
+        instance: &Instance,
+        listener: &Listener,
+    ) -> Vec<Option<PortHistory<'a>>> {
         let mut versions = versions.to_vec();
         versions.dedup_by(|a, b| same_request(a, b));
         let has_left = versions.iter().any(|claim| !claim.asks_for(instance));
@@ -65,19 +75,25 @@ impl Ledger {
             let name = &versions.iter().find_map(|claim| claim.port(port))?["name"];
             // Its namesake is the same port under a new number, unless another port has or had that number too.
             let renumbered = |claim: &'a Claim| {
-                let (key, entry) = claim.ports().find(|(key, entry)| key.0 == port.0 && entry["name"] == *name)?;
-                let keeps_its_name = |it: &&Claim| [port, key].iter().filter_map(|it_s| it.port(*it_s)).all(|it| it["name"] == *name);
+                let (key, entry) =
+                    claim.ports().find(|(key, entry)| key.0 == port.0 && entry["name"] == *name)?;
+                let keeps_its_name = |it: &&Claim| {
+                    [port, key].iter().filter_map(|it_s| it.port(*it_s)).all(|it| it["name"] == *name)
+                };
                 let has_a_listener = self.window.served.iter().any(|(mark, address, at)| {
                     claim.has_mark(mark) && *at == key && instance.addresses().any(|own| own == *address)
                 });
                 let needs_its_place = self.had_quota(Quota::ListenersPerInstance) && claim.asks_for(instance);
-                (versions.iter().all(keeps_its_name) && !has_a_listener && !needs_its_place && !is_picked).then_some(entry)
+                (versions.iter().all(keeps_its_name) && !has_a_listener && !needs_its_place && !is_picked)
+                    .then_some(entry)
             };
-            let forms = versions.iter().map(|claim| Some((*claim, claim.port(port).or_else(|| renumbered(claim))?)));
+            let forms =
+                versions.iter().map(|claim| Some((*claim, claim.port(port).or_else(|| renumbered(claim))?)));
             Some(PortHistory { forms: forms.collect::<Option<_>>()?, has_left })
         };
         let own = port_of(listener);
-        let mut ports: BTreeSet<_> = versions.iter().flat_map(|claim| self.meanings(claim, instance, listener)).collect();
+        let mut ports: BTreeSet<_> =
+            versions.iter().flat_map(|claim| self.meanings(claim, instance, listener)).collect();
         if !is_picked && versions[0].port(own).is_some() {
             ports = [own].into();
         } else if !is_picked {
@@ -87,7 +103,13 @@ impl Ledger {
         ports.into_iter().map(history).collect()
     }
 
-    fn check_port(&self, history: &PortHistory<'_>, instance: &Instance, old: &Listener, new: Option<&Instance>) -> Verdict {
+    fn check_port(
+        &self,
+        history: &PortHistory<'_>,
+        instance: &Instance,
+        old: &Listener,
+        new: Option<&Instance>,
+    ) -> Verdict {
         let (now, wishes) = (same_listener(new, old), self.wishes(history));
         let (claim, place) = (history.forms[0].0, format!("listener {} on {}", old.port, instance.id));
         let (had, has) = (targets(old), now.map(targets).unwrap_or_default());
@@ -96,7 +118,11 @@ impl Ledger {
             return Ok(());
         }
         let undisturbed = wishes.iter().all(|wish| *wish == wishes[0] && wish.required == wish.allowed);
-        if history.forms.len() == 1 && undisturbed && !history.has_left && self.window.settled.contains(&claim.mark) {
+        if history.forms.len() == 1
+            && undisturbed
+            && !history.has_left
+            && self.window.settled.contains(&claim.mark)
+        {
             let is_refilled = had_backend_quota && had.is_subset(&has) && has.is_subset(&wishes[0].required);
             let kept = (has == had || is_refilled) && now.is_some_and(|now| same_settings(old, now));
             require!(kept, Isolation, "{place} was changed, though nothing changed for {claim}");
@@ -108,11 +134,18 @@ impl Ledger {
             had.difference(&has).find(|target| wishes.iter().all(|wish| wish.required.contains(target)));
         require!(evicted.is_none(), MakeBeforeBreak, "{place} lost {evicted:?}, which {claim} wants");
         let is_cut = |wish: &Wanted| !wish.working.is_disjoint(&had) && wish.working.is_disjoint(&has);
-        require!(!wishes.iter().all(is_cut), MakeBeforeBreak, "{place} no longer leads to a ready pod of {claim}");
+        require!(
+            !wishes.iter().all(is_cut),
+            MakeBeforeBreak,
+            "{place} no longer leads to a ready pod of {claim}"
+        );
         // A backend that may lead to another Service goes even if it is the last.
-        let was_dead = old.backends.iter().all(|backend| self.may_lead_nowhere(backend, history, had_backend_quota));
-        let starved =
-            has.is_empty() && !had.is_empty() && !was_dead && wishes.iter().all(|wish| wish.forbids_emptying(&had));
+        let was_dead =
+            old.backends.iter().all(|backend| self.may_lead_nowhere(backend, history, had_backend_quota));
+        let starved = has.is_empty()
+            && !had.is_empty()
+            && !was_dead
+            && wishes.iter().all(|wish| wish.forbids_emptying(&had));
         require!(!starved, MakeBeforeBreak, "{place}, of {claim}, was left without a backend");
         Ok(())
     }
@@ -140,7 +173,10 @@ impl Ledger {
             && (others.any(|group| group.mark().is_some() && group.members.len() < now.backends.len())
                 || (now.backends.len() + 1 == old.backends.len()
                     && !now.backends.is_empty()
-                    && instance.listeners.iter().any(|other| other != now && self.is_stranded(instance, other))))
+                    && instance
+                        .listeners
+                        .iter()
+                        .any(|other| other != now && self.is_stranded(instance, other))))
     }
 
     fn is_stranded(&self, instance: &Instance, listener: &Listener) -> bool {
@@ -166,7 +202,11 @@ impl Ledger {
             states.retain(|endpoints| !endpoints.are_out_of_step_with(&claim.service, entry));
             for mode in self.modes(claim, entry, history.has_left) {
                 for nodes in &node_lists {
-                    wishes.extend(states.iter().map(|endpoints| claim.wanted(entry, mode, self.hosts(nodes, endpoints))));
+                    wishes.extend(
+                        states
+                            .iter()
+                            .map(|endpoints| claim.wanted(entry, mode, self.hosts(nodes, endpoints))),
+                    );
                 }
             }
         }
@@ -180,14 +220,19 @@ impl Ledger {
         let to_nodes = old.backends.first().filter(|backend| backend.server_id.starts_with("i-"));
         let retargets = history.forms.iter().any(|(claim, entry)| {
             let node_port = |mode| entry["nodePort"].port().filter(|_| mode == Backends::Nodes);
-            self.modes(claim, entry, history.has_left).into_iter().any(|mode| node_port(mode) != to_nodes.map(|it| it.port))
+            self.modes(claim, entry, history.has_left)
+                .into_iter()
+                .any(|mode| node_port(mode) != to_nodes.map(|it| it.port))
         });
         // A release or a take-over rewrites the listener's description, which holds its owner tag.
         let edits = [&self.site.key("scheduler"), "fairlead.dev/release", "fairlead.dev/take-over"];
-        let is_edited = |key: &&str| claims().any(|it| it.service.annotation(key) != first.service.annotation(key));
+        let is_edited =
+            |key: &&str| claims().any(|it| it.service.annotation(key) != first.service.annotation(key));
         let reconfigures = !self.window.settled.contains(&first.mark) || edits.iter().any(is_edited);
         let is_http = old.attributes.get(PROTOCOL).is_some_and(|protocol| protocol == "http");
-        let wants_http = |(claim, entry): &(&Claim, &Value)| claim.wants_http((old.protocol, entry["port"].port().unwrap_or_default()));
+        let wants_http = |(claim, entry): &(&Claim, &Value)| {
+            claim.wants_http((old.protocol, entry["port"].port().unwrap_or_default()))
+        };
         let gaps = &self.site.gaps;
         history.forms.iter().any(|form| wants_http(form) != is_http)
             || (retargets && gaps.on_retarget)

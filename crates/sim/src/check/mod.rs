@@ -166,8 +166,7 @@ struct Window {
 impl Checker {
     pub fn watch(world: &World, scenario: &Scenario, hand_made: &HandMade) -> Self {
         let (site, cloud, settings) = (world.site, cloud_of(&world.emulator), &scenario.settings);
-        let window =
-            Window { views: vec![View::of(world, &ValidModes::new())], ..Window::default() };
+        let window = Window { views: vec![View::of(world, &ValidModes::new())], ..Window::default() };
         let ledger = Ledger {
             site,
             switches: settings.switches.clone(),
@@ -260,7 +259,8 @@ impl Checker {
         let mut claims = ledger.past_claims.iter().filter(|claim| claim.service.uid() == service_uid);
         claims.any(|claim| {
             let mut own = ledger.promises.iter().filter(|promise| promise.service_uid == service_uid);
-            claim.pool.is_none() && (ledger.seats_of(claim).count() > 1 || own.any(|it| it.until.is_some() && it.holds()))
+            claim.pool.is_none()
+                && (ledger.seats_of(claim).count() > 1 || own.any(|it| it.until.is_some() && it.holds()))
         })
     }
 
@@ -270,7 +270,8 @@ impl Checker {
         let rest = &ledger.window.views[0];
         let is_refused =
             |claim| ["CloudRefused", "QuotaExceeded"].iter().any(|cause| ledger.is_cause(cause, claim, rest));
-        let drains_at_a_quota = !ledger.quotas.is_empty() && ledger.promises.iter().any(|it| it.until.is_some());
+        let drains_at_a_quota =
+            !ledger.quotas.is_empty() && ledger.promises.iter().any(|it| it.until.is_some());
         rest.claims.iter().any(is_refused)
             || drains_at_a_quota
             || rest.services.iter().any(|service| ledger.is_held_by_its_acl(service))

@@ -36,7 +36,9 @@ impl Ledger {
             let present = view.services.iter().find(|service| service.uid() == claim.service.uid());
             let claim = claim.with_service(present.unwrap_or(&claim.service));
             for instance in self.seats_of(&claim).filter(|instance| instance.serving) {
-                claim.listeners_on(instance).try_for_each(|it| self.check_own_traffic(&claim, instance, it, view))?;
+                claim
+                    .listeners_on(instance)
+                    .try_for_each(|it| self.check_own_traffic(&claim, instance, it, view))?;
             }
         }
         self.check_things(view)?;
@@ -74,7 +76,8 @@ impl Ledger {
             return Ok(false);
         }
         require!(
-            accepted.ok != is_invalid(service, self.site) || (!accepted.ok && self.may_be_refused(&accepted.reason, &claims, view)),
+            accepted.ok != is_invalid(service, self.site)
+                || (!accepted.ok && self.may_be_refused(&accepted.reason, &claims, view)),
             HonestStatus,
             "{name} has the wrong verdict: {accepted:?}"
         );
@@ -89,9 +92,14 @@ impl Ledger {
             // What stands in the way in one pool does not excuse another.
             let is_served = is_ready || (accepted.ok && !self.is_obstructed(claim, view));
             require!(instance.is_some() || !is_ready, HonestStatus, "{claim} is ready, and has no instance");
-            require!(instance.is_some() || !is_served, Isolation, "{claim} has no instance, for another's sake");
+            require!(
+                instance.is_some() || !is_served,
+                Isolation,
+                "{claim} has no instance, for another's sake"
+            );
             let is_refused = !accepted.ok
-                || (!is_ready && ["NotPermitted", "OptionConflict"].iter().any(|it| self.is_cause(it, claim, view)));
+                || (!is_ready
+                    && ["NotPermitted", "OptionConflict"].iter().any(|it| self.is_cause(it, claim, view)));
             if let Some(instance) = instance {
                 let standing = match (is_served, is_refused) {
                     (true, _) => Standing::Served,
@@ -114,7 +122,11 @@ impl Ledger {
         let shown: BTreeSet<_> = addresses(service).into_iter().collect();
         let is_true = if is_ready { shown == asked_for } else { shown.is_subset(&reachable) };
         let has_lost = !is_ready && claims.iter().any(|claim| self.has_lost(claim));
-        require!(is_true || has_lost, HonestStatus, "{name} shows {shown:?}, and has listeners at {reachable:?}");
+        require!(
+            is_true || has_lost,
+            HonestStatus,
+            "{name} shows {shown:?}, and has listeners at {reachable:?}"
+        );
         if !has_lost {
             self.check_ports_shown(claims[0], is_ready, view)?;
         }
@@ -126,7 +138,8 @@ impl Ledger {
 
     /// A valid Service is not accepted if it cannot be given a binding, or a port that it adds.
     fn may_be_refused(&self, reason: &str, claims: &[&Claim], view: &View) -> bool {
-        ["ShareGroupFull", "MoveBlocked"].contains(&reason) && claims.iter().any(|it| self.is_cause(reason, it, view))
+        ["ShareGroupFull", "MoveBlocked"].contains(&reason)
+            && claims.iter().any(|it| self.is_cause(reason, it, view))
     }
 
     /// G9 for automatic ports: each in the status has the Service's listener. If it is ready, they are in the order
@@ -152,7 +165,14 @@ impl Ledger {
     }
 
     /// G1 on one instance.
-    fn check_claim(&self, claim: &Claim, instance: &Instance, standing: Standing, is_ready: bool, view: &View) -> Verdict {
+    fn check_claim(
+        &self,
+        claim: &Claim,
+        instance: &Instance,
+        standing: Standing,
+        is_ready: bool,
+        view: &View,
+    ) -> Verdict {
         let is_picked = self.has_picked_ports(claim, instance);
         for listener in claim.listeners_on(instance) {
             let ports = self.meanings(claim, instance, listener);
@@ -174,7 +194,8 @@ impl Ledger {
         require!(listeners == ports, HonestStatus, "{claim} has {listeners} listeners for {ports} ports");
         let loose = self.cloud.loose_groups.iter().filter(|_| self.seats_of(claim).count() == 1);
         for group in instance.groups.iter().chain(loose).filter(|group| claim.owns(*group)) {
-            let in_use = instance.listeners.iter().any(|listener| listener.group_id.as_ref() == Some(&group.id));
+            let in_use =
+                instance.listeners.iter().any(|listener| listener.group_id.as_ref() == Some(&group.id));
             require!(in_use, NoDuplicates, "{claim} has the spare group {}", group.id);
         }
         if claim.is_on_an_existing_instance() {
@@ -201,13 +222,22 @@ impl Ledger {
         standing: Standing,
         view: &View,
     ) -> Verdict {
-        let has = targets(listener).into_iter().filter(|(ip, _)| !self.may_be_the_users(instance, *ip, view)).collect();
+        let has = targets(listener)
+            .into_iter()
+            .filter(|(ip, _)| !self.may_be_the_users(instance, *ip, view))
+            .collect();
         let entries = ports.iter().filter_map(|port| claim.port(*port));
-        let wishes: Vec<_> =
-            entries.flat_map(|entry| self.wanted_at_rest(claim, entry, standing == Standing::Left, view)).collect();
+        let wishes: Vec<_> = entries
+            .flat_map(|entry| self.wanted_at_rest(claim, entry, standing == Standing::Left, view))
+            .collect();
         let is_content = |wish: &Wanted| wish.is_met_by(&has) || self.is_fair_share(instance, wish, &has);
         let is_met = wishes.iter().any(is_content) && listener.running && instance.serving;
-        require!(is_met, Converges, "listener {} of {claim} leads to {has:?}, not to {wishes:?}", listener.port);
+        require!(
+            is_met,
+            Converges,
+            "listener {} of {claim} leads to {has:?}, not to {wishes:?}",
+            listener.port
+        );
         Ok(())
     }
 
@@ -222,8 +252,7 @@ impl Ledger {
 
     /// The members of a reused ELB bear no owner tag, so one that is no node of the cluster may be anybody's.
     fn may_be_the_users(&self, instance: &Instance, ip: IpAddr, view: &View) -> bool {
-        let is_node =
-            view.nodes.iter().any(|node| node_address(node) == Some(ip));
+        let is_node = view.nodes.iter().any(|node| node_address(node) == Some(ip));
         self.site.has_one_backend_list && self.foreign.instance(&instance.id).is_some() && !is_node
     }
 
@@ -232,8 +261,10 @@ impl Ledger {
         let is_right = is_picked || is_http == claim.wants_http(port_of(listener));
         require!(is_right, Converges, "listener {} of {claim} has the wrong protocol", listener.port);
         let scheduler = listener.attributes.iter().find(|(name, _)| name.eq_ignore_ascii_case("scheduler"));
-        let (has, wanted) =
-            (scheduler.map(|(_, value)| value.as_str()), claim.service.annotation(&self.site.key("scheduler")));
+        let (has, wanted) = (
+            scheduler.map(|(_, value)| value.as_str()),
+            claim.service.annotation(&self.site.key("scheduler")),
+        );
         let is_right = wanted.is_none_or(|wanted| has.is_some_and(|has| has.eq_ignore_ascii_case(wanted)));
         require!(is_right, Converges, "{claim} has the scheduler {has:?}, not {wanted:?}");
         Ok(())

@@ -86,7 +86,9 @@ impl Ledger {
             let all = self.forms_of(service).iter().flat_map(|form| ports_of(form));
             all.filter(move |(key, _)| *key == port).map(|(_, entry)| entry)
         };
-        let is_same = |a: &Value, b: &Value| ["name", "nodePort"].iter().any(|key| !a[key].is_null() && a[key] == b[key]);
+        let is_same = |a: &Value, b: &Value| {
+            ["name", "nodePort"].iter().any(|key| !a[key].is_null() && a[key] == b[key])
+        };
         old.0 == new.0 && entries(old).any(|a| entries(new).any(|b| is_same(a, b)))
     }
 
@@ -124,7 +126,13 @@ impl Ledger {
     }
 
     /// The backends that a port may have at rest: one answer for each of its modes.
-    pub(super) fn wanted_at_rest(&self, claim: &Claim, entry: &Value, has_left: bool, view: &View) -> Vec<Wanted> {
+    pub(super) fn wanted_at_rest(
+        &self,
+        claim: &Claim,
+        entry: &Value,
+        has_left: bool,
+        view: &View,
+    ) -> Vec<Wanted> {
         let endpoints = view.endpoints_of(&claim.service);
         let wanted = |mode| claim.wanted(entry, mode, self.hosts(&view.nodes, &endpoints));
         self.modes(claim, entry, has_left).into_iter().map(wanted).collect()

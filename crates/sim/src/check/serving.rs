@@ -3,13 +3,7 @@
 use fairlead_emulator::snapshot::Instance;
 use serde_json::Value;
 
-use super::{
-    Ledger, Verdict,
-    backends::targets,
-    claims::Claim,
-    require,
-    view::View,
-};
+use super::{Ledger, Verdict, backends::targets, claims::Claim, require, view::View};
 use crate::{Json, Report, SERVING, world::addresses};
 
 impl Ledger {
@@ -17,10 +11,13 @@ impl Ledger {
         let serving = Report::condition(service, SERVING).unwrap_or_default();
         let claims: Vec<_> = view.claims_of(service).collect();
         // An instance that lost its owner tag may well serve, but the checker no longer knows whose it is.
-        if self.unmarked.iter().any(|(_, mark)| claims.iter().any(|claim| self.past_homes(claim).any(|past| past.may_live_under(mark)))) {
+        if self.unmarked.iter().any(|(_, mark)| {
+            claims.iter().any(|claim| self.past_homes(claim).any(|past| past.may_live_under(mark)))
+        }) {
             return Ok(());
         }
-        let shown: Vec<_> = addresses(service).into_iter().filter_map(|it| self.cloud.instance_at(it)).collect();
+        let shown: Vec<_> =
+            addresses(service).into_iter().filter_map(|it| self.cloud.instance_at(it)).collect();
         let answers = |claim: &Claim| shown.iter().any(|instance| self.can_answer(claim, instance, view));
         if serving.ok {
             let idle = claims.iter().find(|claim| !answers(claim)).map(ToString::to_string);
@@ -47,7 +44,8 @@ impl Ledger {
         let listeners: Vec<_> = claim.listeners_on(instance).collect();
         let leads_to = |listener, port| {
             let entry = claim.port(port).filter(|_| self.meanings(claim, instance, listener).contains(&port));
-            let wishes = entry.map(|entry| self.wanted_at_rest(claim, entry, has_left, view)).unwrap_or_default();
+            let wishes =
+                entry.map(|entry| self.wanted_at_rest(claim, entry, has_left, view)).unwrap_or_default();
             wishes.iter().any(|wish| !wish.working.is_disjoint(&targets(listener)))
         };
         let mut ports = claim.ports().map(|(port, _)| port);

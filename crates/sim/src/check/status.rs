@@ -58,7 +58,8 @@ impl Ledger {
         let (had, has) = (addresses(old), addresses(new));
         let is_affected = |address: IpAddr| had.contains(&address) || has.contains(&address);
         self.promises.retain(|promise| promise.service_uid != new.uid() || !is_affected(promise.address));
-        let promise = |address: &IpAddr, until| Promise { service_uid: new.uid().to_owned(), address: *address, until };
+        let promise =
+            |address: &IpAddr, until| Promise { service_uid: new.uid().to_owned(), address: *address, until };
         self.promises.extend(has.iter().map(|address| promise(address, None)));
         if let Some(time) = drain_time(new).filter(|_| is_balanced(new)) {
             let withdrawn = had.iter().filter(|address| !has.contains(address));
@@ -69,7 +70,8 @@ impl Ledger {
     fn check_new_addresses(&self, key: &Key, old: &Value, new: &Value) -> Verdict {
         let mixes = self.window.mixes(new.uid());
         // A Service whose selector matches no pool has no claim now, and keeps the instances that it had.
-        let kept = self.past_claims.iter().filter(|claim| mixes.is_empty() && claim.service.uid() == new.uid());
+        let kept =
+            self.past_claims.iter().filter(|claim| mixes.is_empty() && claim.service.uid() == new.uid());
         let claims: Vec<_> = mixes.iter().flatten().chain(kept).collect();
         let is_its = |mark| claims.iter().any(|claim| claim.has_mark(mark));
         let (had, ports) = (addresses(old), shown_ports(new));
@@ -78,7 +80,11 @@ impl Ledger {
             let is_new = |port: &&_| !had.contains(&address) || !shown_ports(old).contains(port);
             let stray = ports.iter().filter(is_new).find(|port| !served.clone().any(|(.., at)| at == *port));
             let was_kept = self.was_kept_at_rest(address, new);
-            require!(stray.is_none() || was_kept, HonestStatus, "{key} shows the port {stray:?}, which has not served it");
+            require!(
+                stray.is_none() || was_kept,
+                HonestStatus,
+                "{key} shows the port {stray:?}, which has not served it"
+            );
             if had.contains(&address) {
                 continue;
             }
@@ -86,7 +92,8 @@ impl Ledger {
             require!(worked || was_kept, HonestStatus, "{key} shows {address}, where nothing has served it");
             // Clients are sent back to an address that drains even if the Service has no pods.
             let is_a_move = !had.is_empty() && claims.iter().all(|claim| claim.pool.is_none());
-            let was_shown = self.promises.iter().any(|it| it.service_uid == new.uid() && it.address == address);
+            let was_shown =
+                self.promises.iter().any(|it| it.service_uid == new.uid() && it.address == address);
             let forwarded = self.window.forwarded.iter().any(|(mark, at)| *at == address && is_its(mark));
             require!(
                 !is_a_move || was_shown || forwarded || claims.iter().any(|claim| self.has_lost(claim)),
@@ -101,7 +108,9 @@ impl Ledger {
         let (mixes, has) = (self.window.mixes(new.uid()), addresses(new));
         let claims: Vec<_> = mixes.iter().flatten().collect();
         for address in addresses(old).iter().filter(|address| !has.contains(address)) {
-            let Some(instance) = self.cloud.instance_at(*address).filter(|it| !self.window.tampered.contains(&it.id)) else {
+            let Some(instance) =
+                self.cloud.instance_at(*address).filter(|it| !self.window.tampered.contains(&it.id))
+            else {
                 continue;
             };
             let in_use = |claim: &&Claim| {
@@ -111,11 +120,18 @@ impl Ledger {
                 let mut running = claim.listeners_on(instance).filter(|listener| listener.running);
                 let is_lasting = |port| versions.iter().all(|version| version.port(port).is_some());
                 // A status is written after its cause, and a port that was closed may have opened again since.
-                let may_have_closed = self.window.closed.iter().any(|(mark, at)| claim.has_mark(mark) && at == address);
+                let may_have_closed =
+                    self.window.closed.iter().any(|(mark, at)| claim.has_mark(mark) && at == address);
                 !versions.is_empty()
                     && !has_moved
                     && !may_have_closed
-                    && running.any(|it| if is_picked { claim.ports().all(|(port, _)| is_lasting(port)) } else { is_lasting(port_of(it)) })
+                    && running.any(|it| {
+                        if is_picked {
+                            claim.ports().all(|(port, _)| is_lasting(port))
+                        } else {
+                            is_lasting(port_of(it))
+                        }
+                    })
             };
             // A change of type clears the status before the checker hears of it.
             let withdrawn = is_balanced(new) && claims.iter().any(in_use);
@@ -134,10 +150,15 @@ impl Ledger {
         let turned_true = [READY, SERVING].into_iter().find(|it| says(new, it).ok && !says(old, it).ok);
         if let Some(condition) = turned_true {
             let is_whole = |claim: &Claim| {
-                let own: Vec<_> = served.iter().filter(|(mark, ..)| claim.has_mark(mark)).map(|(.., at)| *at).collect();
+                let own: Vec<_> =
+                    served.iter().filter(|(mark, ..)| claim.has_mark(mark)).map(|(.., at)| *at).collect();
                 // During a move, `Serving` is about the old instance, which gets no new port.
                 let is_any_enough = claim.has_auto_ports() || (condition == SERVING && self.is_mobile(claim));
-                let works = |port| own.iter().any(|at| *at == port || (condition == SERVING && self.may_be_renumbered(new, *at, port)));
+                let works = |port| {
+                    own.iter().any(|at| {
+                        *at == port || (condition == SERVING && self.may_be_renumbered(new, *at, port))
+                    })
+                };
                 self.was_edited_in_console(claim)
                     || claim.is_invalid
                     || (condition == READY && !claim.makes_listeners())
@@ -147,8 +168,7 @@ impl Ledger {
 
             // A Service whose selector matches no pool any more keeps the listeners that it had.
             let mut kept = self.past_claims.iter().filter(|claim| claim.service.uid() == new.uid());
-            let keeps_some =
-                mixes.is_empty() && kept.any(|claim| self.window.has_served(claim));
+            let keeps_some = mixes.is_empty() && kept.any(|claim| self.window.has_served(claim));
             require!(
                 (condition == SERVING && keeps_some)
                     || mixes.iter().any(|claims| claims.iter().all(is_whole)),
@@ -168,7 +188,12 @@ impl Ledger {
 
     fn was_edited_in_console(&self, claim: &Claim) -> bool {
         let is_edited = |instance: &Instance| self.window.tampered.contains(&instance.id);
-        self.has_lost(claim) || self.cloud.instances.iter().any(|it| is_edited(it) && self.past_homes(claim).any(|past| past.asks_for(it)))
+        self.has_lost(claim)
+            || self
+                .cloud
+                .instances
+                .iter()
+                .any(|it| is_edited(it) && self.past_homes(claim).any(|past| past.asks_for(it)))
     }
 
     /// The API server clears the status of a Service that changes its type and back. An address that a lost

@@ -50,7 +50,8 @@ impl View {
                     && labels["kubernetes.io/service-name"] == key.name
                     && labels["endpointslice.kubernetes.io/managed-by"] == "staff"
             };
-            let endpoints = Endpoints { pods, hand_written: slices.iter().filter(is_hand_written).cloned().collect() };
+            let endpoints =
+                Endpoints { pods, hand_written: slices.iter().filter(is_hand_written).cloned().collect() };
             (key, endpoints)
         };
         let mut view = Self {
@@ -75,7 +76,11 @@ impl View {
     /// What a Service, perhaps of another moment, claims among the pools of this one.
     pub fn claims_for(&self, service: &Object) -> Vec<Claim> {
         let namespace = self.namespaces.iter().find(|it| service["metadata"]["namespace"] == it.name());
-        let scope = Scope { site: self.site, provider: &self.provider, namespace_uid: namespace.map_or("", |it| it.uid()) };
+        let scope = Scope {
+            site: self.site,
+            provider: &self.provider,
+            namespace_uid: namespace.map_or("", |it| it.uid()),
+        };
         let claim = |pool| Claim::new(service, pool, &scope);
         match service.annotation(POOL_SELECTOR) {
             _ if !is_balanced(service) => Vec::new(),
@@ -102,12 +107,15 @@ impl View {
 
     /// Whether the provider has a reuse list that does not name the claim's instance.
     pub fn forbids(&self, claim: &Claim) -> bool {
-        matches!(claim.home, Home::Existing(_)) && self.provider["spec"]["reuse"].is_array() && !self.grants(claim)
+        matches!(claim.home, Home::Existing(_))
+            && self.provider["spec"]["reuse"].is_array()
+            && !self.grants(claim)
     }
 
     /// Whether the provider's reuse list names the claim's instance.
     pub fn grants(&self, claim: &Claim) -> bool {
-        let mut ids = self.provider["spec"]["reuse"].items().iter().flat_map(|grant| grant["instanceIds"].items());
+        let mut ids =
+            self.provider["spec"]["reuse"].items().iter().flat_map(|grant| grant["instanceIds"].items());
         matches!(&claim.home, Home::Existing(id) if ids.any(|it| it == id))
     }
 

@@ -39,8 +39,10 @@ impl Ledger {
             self.check_intruders(old, instance)?;
             self.check_newcomers(old, instance)?;
             self.check_exposure(old, instance)?;
-            let mut listeners = instance.listeners.iter().filter(|_| instance.serving && !self.is_lost(&instance.id));
-            listeners.try_for_each(|listener| self.check_gains(instance, same_listener(old, listener), listener))
+            let mut listeners =
+                instance.listeners.iter().filter(|_| instance.serving && !self.is_lost(&instance.id));
+            listeners
+                .try_for_each(|listener| self.check_gains(instance, same_listener(old, listener), listener))
         })
     }
 
@@ -97,7 +99,12 @@ impl Ledger {
             );
         }
         for group in &self.foreign.acls {
-            require!(self.cloud.acls.contains(group), HandsOff, "the user's security group {} was changed", group.id);
+            require!(
+                self.cloud.acls.contains(group),
+                HandsOff,
+                "the user's security group {} was changed",
+                group.id
+            );
         }
         for (left, _) in &self.unmarked {
             let now = self.cloud.instance(&left.id).map(outline);
@@ -140,11 +147,10 @@ impl Ledger {
         let Some(mark) = instance.mark().filter(|mark| !mark.is_retained()) else { return Ok(()) };
         let carries =
             |other: &Instance| other.serving && !other.listeners.is_empty() && !self.is_lost(&other.id);
-        let twin = self
-            .cloud
-            .instances
-            .iter()
-            .find(|other| other.id != instance.id && carries(other) && other.mark().as_ref() == Some(&mark));
+        let twin =
+            self.cloud.instances.iter().find(|other| {
+                other.id != instance.id && carries(other) && other.mark().as_ref() == Some(&mark)
+            });
         let twin = twin.filter(|_| carries(instance)).map(|twin| &twin.id);
         require!(
             twin.is_none(),
@@ -198,15 +204,23 @@ impl Ledger {
         let Some(old) = old.filter(|old| old.listeners.len() < new.listeners.len()) else { return Ok(()) };
         // A Service that has joined since the last rest is a member like the others, and may stop retaining.
         let was_on_it = |claim: &Claim| {
-            let is_here = |(mark, address, _): &(Mark, IpAddr, Port)| claim.has_mark(mark) && old.addresses().any(|own| own == *address);
+            let is_here = |(mark, address, _): &(Mark, IpAddr, Port)| {
+                claim.has_mark(mark) && old.addresses().any(|own| own == *address)
+            };
             self.window.held.iter().any(|mark| claim.has_mark(mark))
-                && (matches!(claim.home, Home::ShareGroup(_)) && !self.is_mobile(claim) || self.window.served.iter().any(is_here))
+                && (matches!(claim.home, Home::ShareGroup(_)) && !self.is_mobile(claim)
+                    || self.window.served.iter().any(is_here))
         };
-        let is_member = |claim: &&Claim| claim.has_a_listener_on(old) || (was_on_it(claim) && !(self.is_mobile(claim) && claim.has_a_listener_on(new)));
+        let is_member = |claim: &&Claim| {
+            claim.has_a_listener_on(old)
+                || (was_on_it(claim) && !(self.is_mobile(claim) && claim.has_a_listener_on(new)))
+        };
         let (members, newcomers): (Vec<_>, Vec<_>) = self.users_of(old).partition(is_member);
         let is_theirs = |(mark, address, _): &(Mark, IpAddr, Port)| {
-            members.iter().any(|claim| claim.has_mark(mark) && self.window.shown.contains(&(*address, claim.service.uid().to_owned())))
-                && old.addresses().any(|own| own == *address)
+            members.iter().any(|claim| {
+                claim.has_mark(mark)
+                    && self.window.shown.contains(&(*address, claim.service.uid().to_owned()))
+            }) && old.addresses().any(|own| own == *address)
         };
         if !self.window.served.iter().any(is_theirs)
             || !self.always_retained(&members)
@@ -214,7 +228,8 @@ impl Ledger {
         {
             return Ok(());
         }
-        let never_retains = |claim: &Claim| self.window.forms_of(claim.service.uid()).all(|service| !retains(service));
+        let never_retains =
+            |claim: &Claim| self.window.forms_of(claim.service.uid()).all(|service| !retains(service));
         let heir = newcomers.into_iter().find(|claim| claim.has_a_listener_on(new) && never_retains(claim));
         require!(
             heir.is_none(),
@@ -228,7 +243,10 @@ impl Ledger {
 
     /// A Service can be edited after its claim has ended.
     fn always_retained(&self, users: &[&Claim]) -> bool {
-        users.iter().flat_map(|claim| self.window.forms_of(claim.service.uid())).all(|service| retains(service))
+        users
+            .iter()
+            .flat_map(|claim| self.window.forms_of(claim.service.uid()))
+            .all(|service| retains(service))
     }
 }
 

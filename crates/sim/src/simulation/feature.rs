@@ -46,7 +46,10 @@ impl Act {
     pub fn features(&self) -> Vec<Feature> {
         let feature = match self {
             Self::Create(name, spec) => {
-                return spec.features().chain((*name == PERSONS).then_some(Feature::PersonsBinding)).collect();
+                return spec
+                    .features()
+                    .chain((*name == PERSONS).then_some(Feature::PersonsBinding))
+                    .collect();
             }
             Self::Edit(_, edit) => return edit.features(),
             Self::TakeFreedNodePort(_) => Feature::FreedNodePorts,
@@ -82,7 +85,11 @@ impl Spec {
             (self.invalid, Feature::Invalid),
             (self.paused, Feature::Pause),
         ];
-        choices.into_iter().filter(|(is_on, _)| *is_on).map(|(_, feature)| feature).chain(self.placement.feature())
+        choices
+            .into_iter()
+            .filter(|(is_on, _)| *is_on)
+            .map(|(_, feature)| feature)
+            .chain(self.placement.feature())
     }
 }
 
@@ -102,7 +109,9 @@ impl Placement {
 impl Edit {
     fn features(&self) -> Vec<Feature> {
         let feature = match self {
-            Self::Move { placement, .. } => return placement.feature().into_iter().chain([Feature::Moves]).collect(),
+            Self::Move { placement, .. } => {
+                return placement.feature().into_iter().chain([Feature::Moves]).collect();
+            }
             Self::Rename(_) | Self::Renumber(_) => Feature::RenamedPorts,
             Self::TogglePodBackends | Self::ToggleNodePorts => Feature::PodBackends,
             Self::ToggleRetain => Feature::Retain,

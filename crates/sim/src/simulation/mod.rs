@@ -12,11 +12,11 @@ mod users;
 use std::{collections::BTreeSet, fmt, time::Duration};
 
 pub use act::{Act, Forgery, Growth, NodeState, PERSONS, ProviderEdit, Tampering, WatchFault};
+use fairlead_cloud_client::Driver;
+use fairlead_emulator::{Cloud, Settings, Snapshot};
 pub use feature::Feature;
 pub(crate) use manifests::HandMade;
 pub use spec::{Edit, Placement, Port, Spec, UsersGroup};
-use fairlead_cloud_client::Driver;
-use fairlead_emulator::{Cloud, Settings, Snapshot};
 use stage::Stage;
 use tokio::time::Instant;
 

@@ -190,7 +190,9 @@ impl Spec {
             Edit::Pools(_) if self.pools.is_none() || self.placement.is_existing() => {}
             Edit::Pools(pools) => self.pools = Some(pools),
             Edit::Exposure { .. } if !self.placement.is_own() => {}
-            Edit::Exposure { private, says_public } => (self.private, self.says_public) = (private, says_public),
+            Edit::Exposure { private, says_public } => {
+                (self.private, self.says_public) = (private, says_public)
+            }
             Edit::Move { .. } if self.pools.is_some() => {}
             Edit::Move { placement, private, drain_seconds } => {
                 (self.placement, self.private) = (placement, private);

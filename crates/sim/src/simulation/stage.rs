@@ -216,7 +216,9 @@ fn make_by_hand(world: &World, scenario: &Scenario) -> HandMade {
     }
     let mut security_groups = BTreeMap::new();
     if scenario.has(Feature::SecurityGroups) {
-        for (group, range) in [(UsersGroup::Office, UsersGroup::OFFICE_RANGE), (UsersGroup::Everyone, "0.0.0.0/0")] {
+        for (group, range) in
+            [(UsersGroup::Office, UsersGroup::OFFICE_RANGE), (UsersGroup::Everyone, "0.0.0.0/0")]
+        {
             security_groups.insert(group, console.create_security_group(range).expect("the network exists"));
         }
     }

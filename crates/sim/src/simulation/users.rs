@@ -87,7 +87,8 @@ impl Stage {
         let Some(object) = objects.iter().cycle().nth(index) else { return };
         let namespace = object["metadata"]["namespace"].text();
         let service = format!("{namespace}/{}", object["spec"]["service"]["name"].text());
-        let needs_a_record = |spec: &Spec| spec.drain_seconds.is_some() || spec.placement == Placement::GrowingGroup;
+        let needs_a_record =
+            |spec: &Spec| spec.drain_seconds.is_some() || spec.placement == Placement::GrowingGroup;
         let mut specs = self.specs.iter().filter(|(name, _)| Kind::Service.key(name).path() == service);
         if let Some((name, _)) = specs.find(|(_, spec)| needs_a_record(spec)) {
             if self.unguarded.contains(name) {
@@ -177,8 +178,9 @@ impl Stage {
             !conditions.items().is_empty()
                 && conditions.items().iter().filter(matters).all(|it| it["status"] == "True")
         };
-        let shares =
-            |other: Name| other == name || self.specs[other].placement.shares_with(self.specs[name].placement);
+        let shares = |other: Name| {
+            other == name || self.specs[other].placement.shares_with(self.specs[name].placement)
+        };
         let mut present = self.specs.keys().filter(|other| self.exists(other));
         self.is_quiet
             && name != PERSONS
@@ -203,7 +205,8 @@ impl Stage {
         }
         let spec = self.specs.entry(name).or_default();
         if matches!(edit, Edit::Rename(_)) {
-            spec.ports[0].node_port = self.world.object(Kind::Service, name)["spec"]["ports"][0]["nodePort"].port();
+            spec.ports[0].node_port =
+                self.world.object(Kind::Service, name)["spec"]["ports"][0]["nodePort"].port();
         }
         spec.edit(edit, self.world.site.has_one_backend_list);
         self.apply(name);
@@ -212,7 +215,9 @@ impl Stage {
     fn apply(&self, name: Name) {
         let (world, spec) = (&self.world, &self.specs[name]);
         if name == PERSONS {
-            spec.service_and_binding(world, name, &self.hand_made.instance).into_iter().for_each(|it| world.apply(it));
+            spec.service_and_binding(world, name, &self.hand_made.instance)
+                .into_iter()
+                .for_each(|it| world.apply(it));
         } else {
             world.apply(spec.service(world, name, &self.hand_made));
         }
@@ -225,7 +230,9 @@ impl Stage {
         let address = crate::world::addresses(&victim).first().copied();
         let instance = address.and_then(|address| snapshot.instance_at(address));
         // Without a list of grants, anyone may put a listener on the instance that a person made.
-        let Some(instance) = instance.filter(|instance| instance.id != self.hand_made.instance) else { return };
+        let Some(instance) = instance.filter(|instance| instance.id != self.hand_made.instance) else {
+            return;
+        };
         if let Some(own) = world.get(Kind::Service, FORGER) {
             return world.edit(FORGER, forgery.patch(world, own.uid(), &victim, &instance.id));
         }

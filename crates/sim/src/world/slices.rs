@@ -62,7 +62,8 @@ impl SliceWriter {
         let (Some(service), Some(pods)) = (self.cluster.get(key), pods) else { return };
         let has_selector = !service["spec"]["selector"].is_null();
         let ports = service["spec"]["ports"].items();
-        let mut slices = if has_selector { by_selector(ports, &pods) } else { by_hand(ports, &pods) }.into_iter();
+        let mut slices =
+            if has_selector { by_selector(ports, &pods) } else { by_hand(ports, &pods) }.into_iter();
         let owner = json!({"apiVersion": "v1", "kind": "Service", "name": key.name, "uid": service.uid()});
         let labels = json!({
             "kubernetes.io/service-name": key.name,
@@ -93,7 +94,9 @@ fn slice_port(port: &Value) -> Value {
 
 fn by_selector(ports: &[Value], pods: &[Value]) -> Vec<Value> {
     let ports: Vec<_> = ports.iter().map(slice_port).collect();
-    pods.chunks(ENDPOINTS_PER_SLICE).map(|endpoints| json!({"endpoints": endpoints, "ports": ports})).collect()
+    pods.chunks(ENDPOINTS_PER_SLICE)
+        .map(|endpoints| json!({"endpoints": endpoints, "ports": ports}))
+        .collect()
 }
 
 /// One slice for each port. The Pods are dealt out among the ports, so that no two ports lead to the same Pod.

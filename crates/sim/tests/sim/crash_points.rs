@@ -4,7 +4,7 @@
 use fairlead_emulator::{Cloud, Quota, Snapshot, snapshot::Instance};
 use fairlead_sim::{
     Harm, Moment, Pod, Site, Trap, on_clouds,
-    simulation::{Act, Edit, Growth, Home, Placement, Port, Scenario, Spec, Wish},
+    simulation::{Act, Edit, Feature, Growth, Placement, Port, Scenario, Spec},
 };
 use serde_json::Value;
 
@@ -60,14 +60,19 @@ fn delete(cloud: Cloud) {
 
 /// A newcomer finds the first instance full, and is placed again on a second.
 fn grow(cloud: Cloud) {
-    let member =
-        |name| Act::Place(name, Wish { home: Home::ShareGroup, auto_ports: true, ..Wish::default() });
+    let spec =
+        Spec { placement: Placement::GrowingGroup, auto_ports: true, source_ranges: vec![], ..web(cloud) };
+    let member = |name| Act::Create(name, spec.clone());
     fail_at_every_call(cloud, &Story { given: vec![member("first")], when: vec![member("second")] });
 }
 
 fn move_away(cloud: Cloud) {
-    let web = |home| Act::Place("web", Wish { home, drain_seconds: 5, ..Wish::default() });
-    fail_at_every_call(cloud, &Story { given: vec![web(Home::Own)], when: vec![web(Home::ShareGroup)] });
+    let given = vec![
+        Act::Create("web", Spec { source_ranges: vec![], ..web(cloud) }),
+        Act::SetPods("web", vec![Pod::on("node-1")]),
+    ];
+    let edit = Edit::Move { placement: Placement::ShareGroup, private: false, drain_seconds: 5 };
+    fail_at_every_call(cloud, &Story { given, when: vec![Act::Edit("web", edit)] });
 }
 
 fn fail_at_every_call(cloud: Cloud, story: &Story) {
@@ -78,7 +83,7 @@ fn fail_at_every_call(cloud: Cloud, story: &Story) {
         acts.extend(story.when.iter().cloned());
         acts.push(Act::Wait(std::time::Duration::from_mins(1)));
         let mut scenario = Scenario::new(cloud, acts);
-        if matches!(story.when[0], Act::Place(..)) {
+        if scenario.has(Feature::GrowingGroup) {
             scenario.growth = Some(Growth { max_instances: 2, auto_ports: 100, states_quotas: false });
             scenario.settings.quota_overrides.insert(Quota::ListenersPerInstance, Some(1));
         }

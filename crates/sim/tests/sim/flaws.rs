@@ -12,12 +12,12 @@ use fairlead_cloud_client::{Connection, Driver, SettingsError};
 use fairlead_emulator::Cloud;
 use fairlead_model::{
     AccountId, Acl, Address, AddressId, Backend, BackendGroup, Change, CloudResult, Effect, Host, Instance,
-    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Provider, Registration, Spec, Step,
-    Sweep,
+    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Provider, Registration,
+    SecurityGroup, SecurityGroupChange, SecurityGroupId, Spec, Step, Sweep,
 };
 use fairlead_sim::{
     Guarantee, Site,
-    simulation::{Act, Edit, Placement, Scenario},
+    simulation::{Act, Edit, Feature, Placement, Scenario},
 };
 use parking_lot::Mutex;
 
@@ -33,6 +33,8 @@ enum Flaw {
     RunsOneStepAtATime,
     TakesAFailedReadForAbsence,
     MakesNoListener,
+    KeepsAFreedNodePort,
+    ForgetsSourceRanges,
 }
 
 thread_local! {
@@ -44,8 +46,8 @@ macro_rules! caught {
     ($($test:ident: $flaw:ident breaks $guarantee:ident $($evidence:literal)?;)+) => {$(
         #[test]
         fn $test() {
-            for cloud in Cloud::ALL {
-                assert_caught(cloud, Flaw::$flaw, Guarantee::$guarantee, concat!($($evidence)?));
+            for (cloud, features) in Flaw::$flaw.settings() {
+                assert_caught(cloud, features, Flaw::$flaw, Guarantee::$guarantee, concat!($($evidence)?));
             }
         }
     )+};
@@ -62,10 +64,12 @@ caught! {
     waiting_for_neighbours_is_caught: RunsOneStepAtATime breaks Isolation "a move";
     taking_a_failed_read_for_absence_is_caught: TakesAFailedReadForAbsence breaks NoBlindWrites;
     an_address_with_no_listener_is_caught: MakesNoListener breaks HonestStatus;
+    a_backend_on_a_freed_node_port_is_caught: KeepsAFreedNodePort breaks OwnTrafficOnly "leads to";
+    a_port_that_opens_to_everyone_is_caught: ForgetsSourceRanges breaks OwnTrafficOnly "admits";
 }
 
-/// Some seed breaks the guarantee with the flaw, and passes without it.
-fn assert_caught(cloud: Cloud, flaw: Flaw, guarantee: Guarantee, evidence: &str) {
+/// Some seed that has these features breaks the guarantee with the flaw, and passes without it.
+fn assert_caught(cloud: Cloud, features: &[Feature], flaw: Flaw, guarantee: Guarantee, evidence: &str) {
     let real = fairlead::DRIVERS
         .iter()
         .find(|driver| driver.capabilities.name == Site::of(cloud).provider_type)
@@ -76,28 +80,45 @@ fn assert_caught(cloud: Cloud, flaw: Flaw, guarantee: Guarantee, evidence: &str)
         let violation = scenario.run_with(flawed).err().map(|failure| failure.violation);
         violation.is_some_and(|it| it.guarantee == guarantee && it.evidence.contains(evidence))
     };
-    let seeds = (0..100_000).filter(|seed| Scenario::cloud_of(*seed) == cloud);
-    let scenarios = seeds.map(Scenario::from_seed).filter(|scenario| flaw.could_show_in(scenario));
-    let scenario = scenarios.take(100).find(breaks).unwrap_or_else(|| panic!("unnoticed on {cloud:?}"));
-    println!("caught by seed {} on {cloud:?}", scenario.seed);
-    scenario.run().unwrap();
+    let seeds = (0..1_000_000).filter(|seed| Scenario::cloud_of(*seed) == cloud);
+    let is_suited = |it: &Scenario| features.iter().all(|feature| it.has(*feature)) && flaw.could_show_in(it);
+    let took_place = |scenario: &Scenario| {
+        let applied = scenario.run().unwrap().features;
+        features.iter().all(|feature| applied.contains(feature))
+    };
+    let mut scenarios = seeds.map(Scenario::from_seed).filter(is_suited).take(100);
+    let scenario = scenarios.find(|scenario| breaks(scenario) && took_place(scenario));
+    let seed = scenario.unwrap_or_else(|| panic!("unnoticed on {cloud:?} with {features:?}")).seed;
+    println!("caught by seed {seed} on {cloud:?} with {features:?}");
 }
 
 impl Flaw {
+    /// Each cloud that can have the flaw: in any history, and in one with moves and placements.
+    fn settings(self) -> impl Iterator<Item = (Cloud, &'static [Feature])> {
+        const FEATURES: [&[Feature]; 2] = [&[], &[Feature::Moves, Feature::GrowingGroup]];
+        let all = Cloud::ALL.into_iter().flat_map(|cloud| FEATURES.map(|features| (cloud, features)));
+        all.filter(move |(cloud, features)| {
+            let site = Site::of(*cloud);
+            features.iter().all(|feature| feature.is_possible_on(site))
+                && (self != Self::ForgetsSourceRanges || site.has_acls)
+        })
+    }
+
     /// Saves running the histories that cannot expose it.
     fn could_show_in(self, scenario: &Scenario) -> bool {
         let count = |is_it: fn(&Act) -> bool| scenario.acts.iter().filter(|act| is_it(act)).count();
         let reusers =
             count(|act| matches!(act, Act::Create(_, spec) if spec.placement == Placement::Existing));
         match self {
-            _ if scenario.growth.is_some() => false,
+            Self::ForgetsSourceRanges => scenario.has(Feature::SourceRanges),
+            Self::KeepsAFreedNodePort => scenario.has(Feature::FreedNodePorts),
             Self::IgnoresEdits => count(|act| matches!(act, Act::Edit(_, Edit::Scheduler(Some(_))))) > 0,
             Self::TakesUntaggedListeners => reusers > 0,
             Self::DeletesWhatIsRetained => {
                 count(|act| matches!(act, Act::Create(_, spec) if spec.retain)) > 0
             }
             Self::ClosesANeighboursPort => reusers > 1,
-            Self::RunsOneStepAtATime => count(|act| matches!(act, Act::Move(_))) > 0,
+            Self::RunsOneStepAtATime => count(|act| matches!(act, Act::TimePodMove(_))) > 0,
             Self::TakesAFailedReadForAbsence => {
                 reusers > 0
                     && count(|act| matches!(act, Act::CloudFault { writes: false, times: 20, .. })) > 0
@@ -160,6 +181,19 @@ impl Provider for Flawed {
                 return Ok(Effect::AsPlanned);
             }
             Change::UpdateListener { .. } | Change::UpdateGroup { .. } if self.flaw == Flaw::IgnoresEdits => {
+                return Ok(Effect::AsPlanned);
+            }
+            Change::RemoveBackends { .. } | Change::UpdateListener { .. }
+                if self.flaw == Flaw::KeepsAFreedNodePort =>
+            {
+                return Ok(Effect::AsPlanned);
+            }
+            Change::CreateListener { listener, .. } if self.flaw == Flaw::ForgetsSourceRanges => {
+                listener.acl = None
+            }
+            Change::SecurityGroup(SecurityGroupChange::AddRules { .. })
+                if self.flaw == Flaw::ForgetsSourceRanges =>
+            {
                 return Ok(Effect::AsPlanned);
             }
             Change::SetInstanceOwner(Ownership::Retained { .. })
@@ -273,8 +307,12 @@ impl Provider for Flawed {
         &self,
         instance_tags: &[OwnerTag],
         instance: Option<&Instance>,
-    ) -> CloudResult<Vec<fairlead_model::SecurityGroup>> {
+    ) -> CloudResult<Vec<SecurityGroup>> {
         self.real.security_groups(instance_tags, instance).await
+    }
+
+    async fn find_security_groups(&self, ids: &BTreeSet<SecurityGroupId>) -> CloudResult<Vec<SecurityGroup>> {
+        self.real.find_security_groups(ids).await
     }
 
     async fn acls(&self, owner: &Owner) -> CloudResult<Vec<Acl>> {

@@ -1,14 +1,20 @@
 //! Random histories. `cargo run -p fairlead-sim -- replay <seed> --shrink` explains a failure.
 
-use fairlead_emulator::Cloud;
-use fairlead_sim::{on_clouds, simulation::Scenario};
+use std::collections::BTreeSet;
 
-on_clouds! { blocking: the_first_200_seeds_pass }
+use fairlead_sim::simulation::{Feature, Scenario};
 
-fn the_first_200_seeds_pass(cloud: Cloud) {
-    for seed in (0..200).filter(|seed| Scenario::cloud_of(*seed) == cloud) {
-        Scenario::from_seed(seed).run().unwrap();
+/// A feature counts only if one of its acts applied when its turn came.
+#[test]
+fn the_first_400_seeds_pass_and_any_two_features_meet_in_one() {
+    let features = [Feature::CHANGES, Feature::FAULTS].concat();
+    let pairs = features.iter().flat_map(|a| features.iter().map(move |b| (a, b)));
+    let mut unmet: BTreeSet<_> = pairs.filter(|(a, b)| a < b).collect();
+    for scenario in (0..400).map(Scenario::from_seed) {
+        let applied = scenario.run().unwrap().features;
+        unmet.retain(|(a, b)| !(applied.contains(a) && applied.contains(b)));
     }
+    assert!(unmet.is_empty(), "these never met: {unmet:?}");
 }
 
 /// Each has shown a fault, in the operator or in the checker. `fairlead-sim story <seed>` prints a new line.

@@ -43,10 +43,12 @@ pub const ROWS: &[Row] = &[
     Row::instance(IPV6_EXPOSURE, Kind::Choice(&["internet", "intranet"]), "Whether the IPv6 addresses are on the internet, which needs an IPv6 gateway in the VPC.")
         .only_when(IP_VERSION, &["DualStack"])
         .default("intranet")
-        .field("Ipv6AddressType"),
+        .field("Ipv6AddressType")
+        .by_consent(),
     Row::instance(SECURITY_GROUPS, Kind::List { of: &Kind::ID, max: 4 }, "Security groups of your own, all of one type. No port opens until the instance has joined them. Source ranges take one of its four places.")
         .default("")
-        .guarding(),
+        .guarding()
+        .by_consent(),
     Row::instance(PACKAGE, Kind::ID, "The shared bandwidth package for the instance's EIPs.").default("").field("BandwidthPackageId"),
     switch(Row::instance(CROSS_ZONE, Kind::SWITCH, "Whether a zone forwards to backends in the others."), "on").field("CrossZoneEnabled"),
     switch(Row::instance(DELETE_PROTECTION, Kind::SWITCH, "Guards against deletion in the console and the API, but not against deleting the Service."), "on")

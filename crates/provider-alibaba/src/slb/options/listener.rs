@@ -40,11 +40,13 @@ pub const ROWS: &[Row] = &[
         ALL,
         "AclStatus",
         "Filter clients with ACLs of your own. It cannot be on together with loadBalancerSourceRanges.",
-    ),
+    )
+    .guarding(),
     Row::listener(ACL_ID, ALL, Kind::List { of: &Kind::ID, max: 50 }, "The ACLs to filter with.")
         .only_when(ACL_STATUS, ON)
         .required()
-        .field("AclId"),
+        .field("AclId")
+        .guarding(),
     Row::listener(
         ACL_TYPE,
         ALL,
@@ -53,7 +55,8 @@ pub const ROWS: &[Row] = &[
     )
     .only_when(ACL_STATUS, ON)
     .required()
-    .field("AclType"),
+    .field("AclType")
+    .guarding(),
     Row::listener(
         "persistence-timeout",
         TCP,

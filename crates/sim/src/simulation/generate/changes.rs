@@ -4,8 +4,8 @@ use super::{CONTESTED_PORT, Dice};
 use crate::{
     FIRST_AUTO_PORT, Pod,
     simulation::{
-        Act, Edit, Feature, Forgery, NodeState, PERSONS, Placement, Port, ProviderEdit, Spec, UsersGroup, act::Name,
-        stage::NODES,
+        Act, Edit, Feature, Forgery, NodeState, PERSONS, Placement, Port, ProviderEdit, Spec, UsersGroup,
+        act::Name, stage::NODES,
     },
 };
 
@@ -79,16 +79,23 @@ impl Dice {
             // An autoscaler drains several nodes at once.
             Feature::Taints => {
                 let count = self.rng.usize(1..=3);
-                return (0..count).map(|_| Act::MarkNode(self.pick(&NODES[..3]).0, NodeState::ScalingDown)).collect();
+                return (0..count)
+                    .map(|_| Act::MarkNode(self.pick(&NODES[..3]).0, NodeState::ScalingDown))
+                    .collect();
             }
             Feature::NodeChurn if self.rng.bool() => Act::ToggleNode(self.pick(&NODES).0),
             Feature::NodeChurn => {
                 use NodeState::{Cordoned, Excluded, Normal, NotReady};
-                Act::MarkNode(self.pick(&NODES).0, self.pick(&[Normal, NotReady, NotReady, Cordoned, Excluded]))
+                Act::MarkNode(
+                    self.pick(&NODES).0,
+                    self.pick(&[Normal, NotReady, NotReady, Cordoned, Excluded]),
+                )
             }
             Feature::Replace => Act::Replace(name),
             // With a grant, a Service may override the user's listener, and the checker expects that to stay.
-            Feature::Grants => Act::Grant { names_existing: self.rng.bool() && self.users_port != Some(CONTESTED_PORT) },
+            Feature::Grants => {
+                Act::Grant { names_existing: self.rng.bool() && self.users_port != Some(CONTESTED_PORT) }
+            }
             Feature::ProviderEdits => Act::EditProvider(self.provider_edit()),
             Feature::HostileTenant => Act::Forge(name, self.forgery()),
             _ => return self.edit_by(feature).map(|edit| Act::Edit(name, edit)).into_iter().collect(),
@@ -107,7 +114,13 @@ impl Dice {
             if !matches!(spec.placement, Placement::ShareGroup | Placement::Existing) {
                 spec.placement = Placement::Own;
             }
-            spec = Spec { invalid: false, no_node_ports: false, security_group: None, drain_seconds: None, ..spec };
+            spec = Spec {
+                invalid: false,
+                no_node_ports: false,
+                security_group: None,
+                drain_seconds: None,
+                ..spec
+            };
         }
         vec![Act::Create(name, spec), Act::SetPods(name, self.pods())]
     }
@@ -171,7 +184,11 @@ impl Dice {
             6 => Edit::TargetPort(self.rng.u16(8080..8083)),
             7 | 8 => Edit::ToggleLocal,
             9 if self.site.has_http => Edit::ToggleHttp,
-            _ => Edit::Scheduler(self.pick(&[None, Some(self.site.schedulers[0]), Some(self.site.schedulers[1])])),
+            _ => Edit::Scheduler(self.pick(&[
+                None,
+                Some(self.site.schedulers[0]),
+                Some(self.site.schedulers[1]),
+            ])),
         }
     }
 
@@ -182,7 +199,11 @@ impl Dice {
                 let placement = if self.one_in(4) { Placement::SecondProvider } else { self.placement() };
                 let private = if placement.is_own() { self.rng.bool() } else { self.private };
                 // The longest drain outlasts the history, so that rests fall within it.
-                Edit::Move { placement, private, drain_seconds: self.pick(&[0, 5, 30, 120, 360_000, 360_000]) }
+                Edit::Move {
+                    placement,
+                    private,
+                    drain_seconds: self.pick(&[0, 5, 30, 120, 360_000, 360_000]),
+                }
             }
             Feature::Exposure => Edit::Exposure { private: self.rng.bool(), says_public: self.rng.bool() },
             Feature::Retain => Edit::ToggleRetain,
@@ -213,11 +234,21 @@ impl Dice {
     }
 
     fn forgery(&mut self) -> Forgery {
-        use Forgery::{CopyHint, DropFinalizer, GarbleHint, HintAtGroup, HintAtInstance, NameInstance, PoseAsVendor};
+        use Forgery::{
+            CopyHint, DropFinalizer, GarbleHint, HintAtGroup, HintAtInstance, NameInstance, PoseAsVendor,
+        };
         if self.site.has_nlb() && self.has(Feature::SourceRanges) && self.rng.bool() {
             return Forgery::ListSecurityGroup;
         }
-        self.pick(&[CopyHint, HintAtInstance, HintAtGroup, GarbleHint, NameInstance, PoseAsVendor, DropFinalizer])
+        self.pick(&[
+            CopyHint,
+            HintAtInstance,
+            HintAtGroup,
+            GarbleHint,
+            NameInstance,
+            PoseAsVendor,
+            DropFinalizer,
+        ])
     }
 
     fn pods(&mut self) -> Vec<Pod> {

@@ -39,8 +39,14 @@ impl Dice {
             Feature::Quotas => self.passing_quota(),
             _ => {
                 use Tampering::{DeleteInstance, DeleteListener, RemoveBackend, RemoveMark};
-                let tamperings =
-                    [RemoveBackend, RemoveBackend, DeleteListener, DeleteListener, DeleteInstance, RemoveMark];
+                let tamperings = [
+                    RemoveBackend,
+                    RemoveBackend,
+                    DeleteListener,
+                    DeleteListener,
+                    DeleteInstance,
+                    RemoveMark,
+                ];
                 Act::Tamper(self.rng.usize(..8), self.pick(&tamperings))
             }
         })
@@ -60,10 +66,22 @@ impl Dice {
     }
 
     fn cloud_fault(&mut self) -> Act {
-        use Effect::{FailAfter, FailBefore, Hang, Latency, LoseReply, LoseRequest, SlowReply, Throttle, Unavailable};
+        use Effect::{
+            FailAfter, FailBefore, Hang, Latency, LoseReply, LoseRequest, SlowReply, Throttle, Unavailable,
+        };
         let (early, late) = (Latency(self.millis(2000)), SlowReply(self.millis(30_000)));
-        let effects =
-            [Throttle, FailBefore, FailAfter, Unavailable, LoseRequest, LoseReply, LoseReply, Hang, early, late];
+        let effects = [
+            Throttle,
+            FailBefore,
+            FailAfter,
+            Unavailable,
+            LoseRequest,
+            LoseReply,
+            LoseReply,
+            Hang,
+            early,
+            late,
+        ];
         let (effect, writes) = (self.pick(&effects), !self.one_in(3));
         Act::CloudFault { effect, writes, skip: self.rng.usize(..5), times: self.pick(&[1, 1, 2, 5, 20]) }
     }
@@ -72,7 +90,8 @@ impl Dice {
         use WatchFault::{Close, Expire, Lag, Silence};
         if self.one_in(3) {
             let delay = Mishap::Delay(self.millis(10_000));
-            let (mishap, kind) = (self.pick(&[Mishap::Fail, Mishap::LoseReply, delay]), self.pick(&WATCHED[..5]));
+            let (mishap, kind) =
+                (self.pick(&[Mishap::Fail, Mishap::LoseReply, delay]), self.pick(&WATCHED[..5]));
             return Act::ApiFault { mishap, kind, writes: self.rng.bool(), times: self.pick(&[1, 2, 5]) };
         }
         let lag = Lag(self.millis(20_000));

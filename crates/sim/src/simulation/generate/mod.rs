@@ -49,7 +49,15 @@ impl Scenario {
         acts.extend(changes::SERVICES.map(Act::Delete));
         acts.push(Act::Wait(dice.millis(40_000)));
 
-        Self { seed, cloud, settings, users_port: dice.users_port, has_standby: dice.has_standby, growth, acts }
+        Self {
+            seed,
+            cloud,
+            settings,
+            users_port: dice.users_port,
+            has_standby: dice.has_standby,
+            growth,
+            acts,
+        }
     }
 }
 
@@ -77,7 +85,10 @@ impl Dice {
         // With few features, a history goes deep into them. With many, more of them meet.
         let sixths = rng.u8(1..=3);
         let mut subset = |all: &[Feature], sixths: u8| -> Vec<_> {
-            all.iter().copied().filter(|feature| rng.u8(..6) < sixths && feature.is_possible_on(site)).collect()
+            all.iter()
+                .copied()
+                .filter(|feature| rng.u8(..6) < sixths && feature.is_possible_on(site))
+                .collect()
         };
         let (changes, faults) = (subset(Feature::CHANGES, sixths), subset(Feature::FAULTS, 4));
         let mut due = changes.clone();
@@ -110,7 +121,8 @@ impl Dice {
 
     /// A third of the picks give the same choice, so that one history does one thing again and again.
     fn favour<T: Clone>(&mut self, choices: &[T]) -> Option<T> {
-        if self.one_in(3) { Rng::with_seed(self.habit).choice(choices) } else { self.rng.choice(choices) }.cloned()
+        if self.one_in(3) { Rng::with_seed(self.habit).choice(choices) } else { self.rng.choice(choices) }
+            .cloned()
     }
 
     fn millis(&mut self, most: u64) -> Duration {
@@ -182,8 +194,12 @@ impl Dice {
             ..Spec::default()
         };
         let pod = |name| Act::SetPods(name, vec![Pod::on(NODES[0].0)]);
-        let mut acts =
-            vec![Act::Create("moving", spec(7000..7001)), pod("moving"), Act::Rest, Act::TimePodMove("moving")];
+        let mut acts = vec![
+            Act::Create("moving", spec(7000..7001)),
+            pod("moving"),
+            Act::Rest,
+            Act::TimePodMove("moving"),
+        ];
         for (name, first) in NEIGHBOURS.into_iter().zip([7100, 7200, 7300]) {
             acts.extend([Act::Create(name, spec(first..first + 3)), pod(name)]);
         }

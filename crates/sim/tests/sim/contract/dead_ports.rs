@@ -140,13 +140,9 @@ async fn each_port_gets_its_share_of_the_backend_quota(cloud: Cloud) {
 async fn ports_with_one_target_port_each_get_their_own_endpoints(cloud: Cloud) {
     let world = World::new(cloud);
     world.apply(world.service("web").tcp(80).tcp(443).portable("backends", "pods").spec("selector", ()));
-    world.set_pods("web", ["node-1"]);
-    let port = |name, number| json!({"name": name, "protocol": "TCP", "port": number});
-    world.patch(
-        Kind::EndpointSlice,
-        "web-0",
-        json!({"ports": [port("tcp-80", 8080), port("tcp-443", 8443)]}),
-    );
+    world.set_pods("web", ["node-1", "node-2"]);
+    let port = json!({"name": "tcp-443", "protocol": "TCP", "port": 8443});
+    world.patch(Kind::EndpointSlice, "web-1", json!({"ports": [port]}));
     world.settle().await;
     let backend_ports =
         |port| world.listener("web", port).backends.iter().map(|backend| backend.port).collect::<Vec<_>>();

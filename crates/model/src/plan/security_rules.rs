@@ -1,0 +1,152 @@
+//! Which rules of a security group enforce one Service's source ranges, and in what order they are written.
+//!
+//! Rules that already do the job stay. New ones are as few as can be: one set for all ports of an instance that is
+//! the Service's own, and elsewhere one for each run of adjacent ports.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use crate::{ClientFilter, Port, SecurityRule, security_group::runs};
+
+type Rules = BTreeSet<SecurityRule>;
+
+/// What one Service needs of the group.
+pub(super) struct Filter<'a> {
+    /// Empty: everyone may connect.
+    pub ranges: &'a [IpNet],
+    /// The ports that it has, or is about to open.
+    pub ports: &'a BTreeSet<Port>,
+    /// Those of them that have a listener.
+    pub open: BTreeSet<Port>,
+    /// The ports that its rules must not apply to.
+    pub foreign: Vec<Port>,
+    /// One set of rules may be for all ports.
+    pub is_alone: bool,
+}
+
+impl Filter<'_> {
+    /// Whether a rule belongs to one of the Service's listeners, or to one that it is about to open.
+    pub fn owns(&self, rule: &SecurityRule, is_listened_on: impl Fn(&SecurityRule) -> bool) -> bool {
+        self.open.iter().any(|port| rule.touches(*port))
+            || (self.ports.iter().any(|port| rule.touches(*port)) && (self.is_alone || !is_listened_on(rule)))
+    }
+
+    /// The rules to end up with, if the Service has `present` and may have `budget`.
+    pub fn target(&self, present: &Rules, budget: usize) -> Rules {
+        let mut target: Rules = present.iter().copied().filter(|rule| self.is_sound(rule)).collect();
+        for filter in self.filters() {
+            let uncovered = self.ports.iter().copied().filter(|port| !covers(&target, filter, *port));
+            let scopes = self.scopes(uncovered.collect());
+            target.extend(scopes.into_iter().map(|ports| SecurityRule { filter, ports }));
+        }
+        for rule in target.clone() {
+            target.remove(&rule);
+            if !self.is_made_idle_by(&target, &rule) {
+                target.insert(rule);
+            }
+        }
+        if target.len() <= budget { target } else { self.fewest_rules(present, budget) }
+    }
+
+    /// Whether these rules admit every range to every port.
+    pub fn is_met_by(&self, rules: &Rules) -> bool {
+        self.filters().all(|filter| self.ports.iter().all(|port| covers(rules, filter, *port)))
+    }
+
+    /// Of the rules that are to go, those that can go before all new ones are in place, the least harmful first.
+    /// `kept` are the ones that stay. `is_at_the_quota`: the new ones have no room unless something goes.
+    pub fn removable(&self, leaving: &Rules, kept: &Rules, is_at_the_quota: bool) -> Vec<SecurityRule> {
+        let admits_wanted_clients =
+            |range: IpNet| self.ranges.iter().any(|it| it.contains(&range) || range.contains(it));
+        let is_harmless = |rule: &SecurityRule| {
+            self.is_made_idle_by(kept, rule)
+                || matches!(rule.filter, ClientFilter::Accept(range) if !admits_wanted_clients(range))
+        };
+        let admits_too_many =
+            |rule: &SecurityRule| matches!(rule.filter, ClientFilter::Accept(range) if !self.allows(range));
+        let those = |chosen: &dyn Fn(&SecurityRule) -> bool| -> Vec<_> {
+            leaving.iter().copied().filter(chosen).collect()
+        };
+        // One range is turned away from one port for a moment, so that a rule for several ports can take its place.
+        let mut sacrifice = those(&|rule| is_at_the_quota && !rule.filter.is_a_drop());
+        sacrifice.truncate(1);
+        [those(&is_harmless), those(&admits_too_many), sacrifice]
+            .into_iter()
+            .find(|it| !it.is_empty())
+            .unwrap_or_default()
+    }
+
+    /// Whether the port admits no client outside the ranges.
+    pub fn is_enforced(ranges: &[IpNet], rules: &Rules, port: Port) -> bool {
+        let admits_others = |rule: &SecurityRule| match rule.filter {
+            ClientFilter::Accept(range) => rule.touches(port) && !ranges.iter().any(|it| it.contains(&range)),
+            ClientFilter::Drop(_) => false,
+        };
+        ClientFilter::drops().all(|drop| covers(rules, drop, port)) && !rules.iter().any(admits_others)
+    }
+
+    /// Whether removing a rule that drops would open a listener of the Service to clients that it does not allow.
+    pub fn depends_on(&self, rule: &SecurityRule, kept: &Rules) -> bool {
+        let is_needed = |port: &Port| rule.touches(*port) && !covers(kept, rule.filter, *port);
+        !self.ranges.is_empty()
+            && ClientFilter::drops().any(|it| it == rule.filter)
+            && self.open.iter().any(is_needed)
+    }
+
+    fn allows(&self, range: IpNet) -> bool {
+        self.ranges.iter().any(|it| it.contains(&range))
+    }
+
+    fn filters(&self) -> impl Iterator<Item = ClientFilter> {
+        let drops = ClientFilter::drops().filter(|_| !self.ranges.is_empty());
+        drops.chain(self.ranges.iter().copied().map(ClientFilter::Accept))
+    }
+
+    fn is_sound(&self, rule: &SecurityRule) -> bool {
+        self.filters().any(|filter| filter == rule.filter)
+            && !self.foreign.iter().any(|port| rule.touches(*port))
+    }
+
+    /// Whether `others` do the same as the rule for each of the Service's ports.
+    fn is_made_idle_by(&self, others: &Rules, rule: &SecurityRule) -> bool {
+        self.ports.iter().filter(|port| rule.touches(**port)).all(|port| covers(others, rule.filter, *port))
+    }
+
+    fn scopes(&self, ports: Vec<Port>) -> Vec<Option<Port>> {
+        if self.is_alone && !ports.is_empty() {
+            vec![None]
+        } else {
+            runs(ports).into_iter().map(Some).collect()
+        }
+    }
+
+    /// At the quota, every port gets about as many ranges as any other, and keeps those that it admits already.
+    fn fewest_rules(&self, present: &Rules, budget: usize) -> Rules {
+        let mut scopes = self.scopes(self.ports.iter().copied().collect());
+        scopes.sort_by_key(|ports| !self.open.iter().any(|open| ports.is_none_or(|it| it.overlaps(*open))));
+        // A port that could admit nobody stays closed.
+        scopes.truncate(budget / (ClientFilter::drops().count() + 1));
+        let mut ranked = Vec::new();
+        for ports in scopes {
+            let mut rules: Vec<_> = self.filters().map(|filter| SecurityRule { filter, ports }).collect();
+            let is_admitted = |rule: &SecurityRule| {
+                present
+                    .iter()
+                    .any(|it| it.filter == rule.filter && rule.ports.is_none_or(|ports| it.touches(ports)))
+            };
+            rules.sort_by_cached_key(|rule| {
+                (!rule.filter.is_a_drop(), !present.contains(rule), !is_admitted(rule))
+            });
+            ranked.extend(rules.into_iter().enumerate());
+        }
+        ranked.sort_by_key(|(rank, rule)| (*rank, !present.contains(rule)));
+        ranked.into_iter().take(budget).map(|(_, rule)| rule).collect()
+    }
+}
+
+fn covers(rules: &Rules, filter: ClientFilter, port: Port) -> bool {
+    let mut same_filter =
+        rules.range(SecurityRule { filter, ports: None }..).take_while(|rule| rule.filter == filter);
+    same_filter.any(|rule| rule.covers(port))
+}
