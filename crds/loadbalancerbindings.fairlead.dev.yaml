@@ -283,6 +283,9 @@ spec:
                       description: "The port of the Service that gets the traffic: a number or a name."
                       nullable: true
                       x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: is not a port
+                        rule: type(self) == string || (self >= 1 && self <= 65535)
                     targetPort:
                       description: "Set by the operator in place of servicePort: the port of pod backends."
                       nullable: true
@@ -371,6 +374,7 @@ spec:
                       How many backends the Service had when it was placed. They count until the
                       status has the true number.
                     format: uint32
+                    maximum: 4294967295.0
                     minimum: 0.0
                     nullable: true
                     type: integer
@@ -386,6 +390,7 @@ spec:
                         default: 0
                         description: For how long it drains.
                         format: uint32
+                        maximum: 4294967295.0
                         minimum: 0.0
                         type: integer
                       lastNumber:
@@ -493,6 +498,8 @@ spec:
               requestedAddress:
                 description: An existing public address to bind, from `loadBalancerIP`.
                 nullable: true
+                pattern: >-
+                  ^(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?::))$
                 type: string
               reset:
                 description: Written by release 0.1.0. The upgrade moves it to status.applied.undo.options.
@@ -531,6 +538,8 @@ spec:
               sourceRanges:
                 description: "The only clients that may connect. Empty: all."
                 items:
+                  pattern: >-
+                    ^(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])/(3[0-2]|[12]?[0-9])|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?::)/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))$
                   type: string
                 type: array
               tags:
@@ -571,6 +580,8 @@ spec:
               addresses:
                 description: The addresses that reach the Service.
                 items:
+                  pattern: >-
+                    ^(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?::))$
                   type: string
                 type: array
               applied:
@@ -839,10 +850,14 @@ spec:
                       requestedAddress:
                         description: An existing public address to bind, from `loadBalancerIP`.
                         nullable: true
+                        pattern: >-
+                          ^(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?::))$
                         type: string
                       sourceRanges:
                         description: "The only clients that may connect. Empty: all."
                         items:
+                          pattern: >-
+                            ^(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])/(3[0-2]|[12]?[0-9])|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?::)/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))$
                           type: string
                         type: array
                       tags:
@@ -868,6 +883,84 @@ spec:
                         description: Options of the instance and its address, to reset to their default.
                         items:
                           type: string
+                        type: array
+                      renumberedListeners:
+                        description: >-
+                          Listeners whose port has another number now. Each stays until the new one
+                          serves.
+                        items:
+                          properties:
+                            joinGroup:
+                              description: An existing backend group to join, in place of one of the Service's own.
+                              nullable: true
+                              type: string
+                            name:
+                              description: The name of the Service's port, by which EndpointSlices know it.
+                              type: string
+                            nodePort:
+                              description: The port of node backends.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            options:
+                              additionalProperties:
+                                type: string
+                              description: The vendor's options for this listener, in canonical form.
+                              type: object
+                            port:
+                              description: The port that clients connect to.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              type: integer
+                            portRange:
+                              description: >-
+                                Ports that clients connect to in place of port. Each leads to the same port of
+                                a pod.
+                              nullable: true
+                              properties:
+                                first:
+                                  description: The lowest port.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                last:
+                                  description: The highest port.
+                                  format: uint16
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                              required:
+                              - first
+                              - last
+                              type: object
+                            protocol:
+                              description: What the listener speaks.
+                              enum:
+                              - TCP
+                              - UDP
+                              - TLS
+                              - HTTPS
+                              - HTTP
+                              type: string
+                            redirectTo:
+                              description: Answer with a redirect to the HTTPS listener on this port.
+                              format: uint16
+                              maximum: 65535.0
+                              minimum: 0.0
+                              nullable: true
+                              type: integer
+                            targetPort:
+                              description: "The port of pod backends: a number or a name."
+                              type: string
+                          required:
+                          - port
+                          - protocol
+                          - targetPort
+                          type: object
                         type: array
                       replacedListeners:
                         description: >-
@@ -983,10 +1076,14 @@ spec:
                   registered:
                     description: How many of those are.
                     format: int32
+                    maximum: 2147483647.0
+                    minimum: 0.0
                     type: integer
                   wanted:
                     description: How many should be registered.
                     format: int32
+                    maximum: 2147483647.0
+                    minimum: 0.0
                     type: integer
                 required:
                 - registered
@@ -1052,9 +1149,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               exposure:
-                description: >-
-                  Whether the instance was on the internet when the binding first had an address
-                  on it.
+                description: |-
+                  Whether the instance is on the internet. Where that cannot be edited: whether it was when the binding first
+                  had an address on it.
                 enum:
                 - public
                 - private
@@ -1064,6 +1161,8 @@ spec:
               formerAddresses:
                 description: The addresses that reached it, while none does.
                 items:
+                  pattern: >-
+                    ^(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?::))$
                   type: string
                 type: array
               groups:
@@ -1087,6 +1186,14 @@ spec:
                 description: The instance. It stays if the instance vanishes.
                 nullable: true
                 type: string
+              openPorts:
+                description: |-
+                  Those of them that are running, such as 80/TCP. The Service's status shows no other port, and no address
+                  while there is none.
+                items:
+                  type: string
+                nullable: true
+                type: array
               phase:
                 description: Unset until the cloud has been read.
                 enum:
@@ -1148,6 +1255,8 @@ spec:
               zones:
                 additionalProperties:
                   items:
+                    pattern: >-
+                      ^(((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){7}|::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,3})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,2})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,4})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,1})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,5})?::([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,0})?|([0-9a-fA-F]{1,4}(:[0-9a-fA-F]{1,4}){0,6})?::))$
                     type: string
                   type: array
                 description: The instance's addresses in each of its zones, private ones included.

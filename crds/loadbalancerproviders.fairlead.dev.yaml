@@ -169,6 +169,15 @@ spec:
                         minimum: 0.0
                         nullable: true
                         type: integer
+                      instancesPerNamespace:
+                        description: |-
+                          The most that one namespace may have: its Services' own, those of its share groups and pools, and those
+                          that drain or are retained. A share group that the provider declares counts toward no namespace.
+                        format: uint16
+                        maximum: 65535.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
                       listenersPerInstance:
                         description: The most listeners on one instance, over all its Services.
                         format: uint16

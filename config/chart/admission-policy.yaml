@@ -78,7 +78,7 @@ variables:
         "exposure": "public, private",
         "instance-id": "an instance ID, or <pool>=<ID>,...",
         "ip-mode": "VIP, Proxy",
-        "move": "a time of under 1000 hours, such as 90s, 10m or 1h30m",
+        "move": "a time of under 1000 hours, such as 90s, 10m or 1h30m; or never",
         "paused": "true, false",
         "ports": "auto, fixed",
         "provider": "a name of lower-case letters, digits and .-",
@@ -101,7 +101,7 @@ variables:
         || e.name in ["exposure"] && e.value.lowerAscii() in ["public", "private"]
         || e.name in ["paused", "recreate-if-lost", "release", "take-over"] && e.value.lowerAscii() in ["true", "false"]
         || e.name in ["ip-mode"] && e.value.lowerAscii() in ["vip", "proxy"]
-        || e.name in ["move"] && e.value.matches("^(?:([0-9]{1,3}h)([0-9]{1,4}m)?([0-9]{1,5}s)?|([0-9]{1,4}m)([0-9]{1,5}s)?|[0-9]{1,5}s)$")
+        || e.name in ["move"] && e.value.matches("^(?:([0-9]{1,3}h)([0-9]{1,4}m)?([0-9]{1,5}s)?|([0-9]{1,4}m)([0-9]{1,5}s)?|[0-9]{1,5}s|never)$")
         || e.name in ["instance-id"] && e.value.matches("^(?:[A-Za-z0-9][\\w.-]{0,127}|([a-z0-9.-]+\\s*=\\s*[A-Za-z0-9][\\w.-]{0,127}\\s*(,\\s*|$))+)$")
         || e.name in ["provider", "share-group"] && e.value.matches("^(?:[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)$")
       ))
@@ -109,9 +109,9 @@ variables:
     expression: |-
       !variables.wasReady || variables.mayMove ? [] : variables.portable_judged.filter(e, e.key in variables.before && !(e in variables.portable_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
-        e.name in ["instance-id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][\\w.-]{0,127}|([a-z0-9.-]+\\s*=\\s*[A-Za-z0-9][\\w.-]{0,127}\\s*(,\\s*|$))+)$") && !(old == e.value)
+        e.name in ["exposure"] && !(params.spec.type in ["alibaba-nlb"]) && old.lowerAscii() in ["public", "private"] && !(old.lowerAscii() == e.value.lowerAscii())
+        || e.name in ["instance-id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][\\w.-]{0,127}|([a-z0-9.-]+\\s*=\\s*[A-Za-z0-9][\\w.-]{0,127}\\s*(,\\s*|$))+)$") && !(old == e.value)
         || e.name in ["ports"] && old.lowerAscii() in ["auto", "fixed"] && !(old.lowerAscii() == e.value.lowerAscii())
-        || e.name in ["exposure"] && old.lowerAscii() in ["public", "private"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["provider", "share-group"] && old.matches("^(?:[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?)$") && !(old == e.value)
       ))
   - name: portable_complaints
@@ -307,8 +307,8 @@ variables:
     expression: |-
       !variables.wasReady || variables.mayMove ? [] : variables.alibaba_slb_judged.filter(e, e.key in variables.before && !(e in variables.alibaba_slb_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
-        e.name in ["id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
-        || e.name in ["address-type"] && old.lowerAscii() in ["internet", "intranet"] && !(old.lowerAscii() == e.value.lowerAscii())
+        e.name in ["address-type"] && !(params.spec.type in ["alibaba-nlb"]) && old.lowerAscii() in ["internet", "intranet"] && !(old.lowerAscii() == e.value.lowerAscii())
+        || e.name in ["id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
         || e.name in ["ip-version"] && old.lowerAscii() in ["ipv4", "ipv6"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["network-type"] && old.lowerAscii() in ["vpc", "classic"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["ip"] && old.matches("^(?:((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])|[0-9A-Fa-f]*:[0-9A-Fa-f:.]+)$") && !(old.lowerAscii() == e.value.lowerAscii())
@@ -477,8 +477,8 @@ variables:
     expression: |-
       !variables.wasReady || variables.mayMove ? [] : variables.alibaba_nlb_judged.filter(e, e.key in variables.before && !(e in variables.alibaba_nlb_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
-        e.name in ["id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
-        || e.name in ["address-type"] && old.lowerAscii() in ["internet", "intranet"] && !(old.lowerAscii() == e.value.lowerAscii())
+        e.name in ["address-type"] && !(params.spec.type in ["alibaba-nlb"]) && old.lowerAscii() in ["internet", "intranet"] && !(old.lowerAscii() == e.value.lowerAscii())
+        || e.name in ["id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
         || e.name in ["ip-version"] && old.lowerAscii() in ["ipv4", "dualstack"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["resource-group-id"] && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
       ))
@@ -569,9 +569,9 @@ variables:
     expression: |-
       !variables.wasReady || variables.mayMove ? [] : variables.alibaba_elb_judged.filter(e, e.key in variables.before && !(e in variables.alibaba_elb_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
-        e.name in ["id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
+        e.name in ["address-type"] && !(params.spec.type in ["alibaba-nlb"]) && old.lowerAscii() in ["internet", "intranet"] && !(old.lowerAscii() == e.value.lowerAscii())
+        || e.name in ["id"] && !old.contains("=") && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
         || e.name in ["eip-internet-charge-type"] && old.lowerAscii() in ["95bandwidthbymonth"] && !(old.lowerAscii() == e.value.lowerAscii())
-        || e.name in ["address-type"] && old.lowerAscii() in ["internet", "intranet"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["eip-instance-charge-type", "pay-type"] && old.lowerAscii() in ["postpaid"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["managed-by-user"] && old.lowerAscii() in ["true", "false"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["spec"] && old.matches("^(?:elb(\\.[a-z0-9]{1,20}){1,4})$") && !(old == e.value)
@@ -715,11 +715,11 @@ variables:
     expression: |-
       !variables.wasReady || variables.mayMove ? [] : variables.volcengine_clb_judged.filter(e, e.key in variables.before && !(e in variables.volcengine_clb_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
-        e.name in ["id"] && !old.contains("=") && old.matches("^(?:clb-[A-Za-z0-9_-]{1,124})$") && !(old == e.value)
+        e.name in ["address-type"] && !(params.spec.type in ["alibaba-nlb"]) && old.lowerAscii() in ["public", "private"] && !(old.lowerAscii() == e.value.lowerAscii())
+        || e.name in ["id"] && !old.contains("=") && old.matches("^(?:clb-[A-Za-z0-9_-]{1,124})$") && !(old == e.value)
         || e.name in ["additional-resource-tags"] && [old.split(",").map(item, item.trim()).filter(item, item != "").map(item, item.split("=", 2).map(side, side.trim()))].all(items, size(items) > 0 && size(items) <= 1000 && items.all(pair, size(pair) == 2 && pair[0].matches("^(?:[^=,]{1,128})$") && pair[1].matches("^(?:[^,]{0,256})$")) && (size(items) > 100 || [items.map(pair, [pair[0], pair[1]])].all(set, set.all(a, set.all(b, a[0] != b[0] || a[1] == b[1]))))) && !(sets.equivalent(old.split(",").map(item, item.trim()).filter(item, item != "").map(item, item.split("=", 2).map(side, side.trim())).map(pair, pair[0] + "," + pair[1]), e.value.split(",").map(item, item.trim()).filter(item, item != "").map(item, item.split("=", 2).map(side, side.trim())).map(pair, pair[0] + "," + pair[1])))
         || e.name in ["eip-billing-type"] && old.lowerAscii() in ["2", "3"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["isp-type"] && old.lowerAscii() in ["bgp", "singleline_bgp", "static_bgp", "fusion_bgp", "chinamobile", "chinatelecom", "chinaunicom", "chinamobile_value", "chinaunicom_value", "chinatelecom_value"] && !(old.lowerAscii() == e.value.lowerAscii())
-        || e.name in ["address-type"] && old.lowerAscii() in ["public", "private"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["eni-address"] && old.matches("^(?:((25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])\\.){3}(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])|[0-9A-Fa-f]*:[0-9A-Fa-f:.]+)$") && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["eni-address-number"] && old.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(old)].all(n, n >= 1 && n <= 5) && !(string(int(old)) == string(int(e.value)))
         || e.name in ["bandwidth"] && old.matches("^(?:[+-]?0*[0-9]{1,18})$") && [int(old)].all(n, n >= 1 && n <= 500) && !(string(int(old)) == string(int(e.value)))
@@ -803,11 +803,11 @@ variables:
     expression: |-
       !variables.wasReady || variables.mayMove ? [] : variables.baidu_blb_judged.filter(e, e.key in variables.before && !(e in variables.baidu_blb_invalid)
       && [string(variables.before[e.key]).trim()].all(old,
-        e.name in ["load-balancer-exist-id"] && !old.contains("=") && old.matches("^(?:lb-[A-Za-z0-9-]{1,64})$") && !(old == e.value)
+        e.name in ["load-balancer-internal-vpc"] && !(params.spec.type in ["alibaba-nlb"]) && old.lowerAscii() in ["true", "false"] && !(old.lowerAscii() == e.value.lowerAscii())
+        || e.name in ["load-balancer-exist-id"] && !old.contains("=") && old.matches("^(?:lb-[A-Za-z0-9-]{1,64})$") && !(old == e.value)
         || e.name in ["elastic-ip-reservation-length"] && old.lowerAscii() in ["1", "2", "3", "4", "5", "6", "7", "8", "9", "12", "24", "36"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["elastic-ip-billing-method"] && old.lowerAscii() in ["bytraffic", "bybandwidth"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["elastic-ip-payment-timing"] && old.lowerAscii() in ["postpaid", "prepaid"] && !(old.lowerAscii() == e.value.lowerAscii())
-        || e.name in ["load-balancer-internal-vpc"] && old.lowerAscii() in ["true", "false"] && !(old.lowerAscii() == e.value.lowerAscii())
         || e.name in ["load-balancer-subnet-id"] && old.matches("^(?:[A-Za-z0-9][A-Za-z0-9_.-]{0,127})$") && !(old == e.value)
         || e.name in ["elastic-ip-name"] && old.matches("^(?:[A-Za-z][A-Za-z0-9_/.-]{0,64})$") && !(old == e.value)
       ))

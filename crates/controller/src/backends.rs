@@ -36,8 +36,7 @@ pub enum NodeHealth {
     Ready,
     /// A NotReady node that the cloud's health check covers. It may stay registered, but is not added.
     Tolerated,
-    /// The node leads to a pod, and stays registered, but is not added. It is being drained and no other node
-    /// leads to a ready pod, or the pod's EndpointSlice does not name the port yet.
+    /// The node runs a pod whose EndpointSlice does not name the port yet. It stays registered, but is not added.
     Held,
     /// The backend's node is NotReady or has vanished. It stays registered only if the port has no other
     /// backend.
@@ -153,12 +152,23 @@ impl<'a> BackendSelector<'a> {
                 is_direct(endpoint) || !rule.local || self.node_of(endpoint).is_some_and(usable)
             })
         };
-        let is_ready = |node: &Node| self.is_eligible(node) && self.is_up(node);
-        let (direct, on_ready_nodes): (Vec<_>, Vec<_>) =
-            serving_through(&is_ready).into_iter().partition(|(e, _)| is_direct(e));
-        let mut candidates = self.hosting_nodes(listener, &on_ready_nodes, is_ready, NodeHealth::Ready);
-        let held = self.held_nodes(listener, &on_ready_nodes, !candidates.is_empty());
-        candidates.extend(held);
+        let is_usable = |node: &Node| self.is_chosen(node) && self.is_up(node);
+        let is_preferred = |node: &Node| self.is_eligible(node) && self.is_up(node);
+        // An autoscaler taints a node before it evicts the pods there, so the node must serve for as long as no other
+        // can take its place.
+        let can_be_spared = if rule.local {
+            serving_through(&is_preferred).iter().any(|(endpoint, _)| endpoint.phase == PodPhase::Ready)
+        } else {
+            self.nodes.iter().any(|node| is_preferred(node))
+        };
+        let serves = |node: &Node| if can_be_spared { is_preferred(node) } else { is_usable(node) };
+        let (direct, on_nodes): (Vec<_>, Vec<_>) =
+            serving_through(&serves).into_iter().partition(|(e, _)| is_direct(e));
+        let mut candidates = self.hosting_nodes(listener, &on_nodes, serves, NodeHealth::Ready);
+        if rule.local {
+            let unknown: Vec<_> = self.endpoints_of_unknown_port(listener).map(|it| (it, 0)).collect();
+            candidates.extend(self.hosting_nodes(listener, &unknown, is_usable, NodeHealth::Held));
+        }
         let is_down = |node: &Node| self.is_eligible(node) && !self.is_up(node);
         if self.nodes.iter().any(|node| !node.ready && is_down(node))
             && self.spec.listeners.iter().all(|listener| self.capabilities.traits(listener).health_checked)
@@ -173,33 +183,6 @@ impl<'a> BackendSelector<'a> {
     /// Pods on virtual nodes join a backend group of nodes directly, where the cloud allows that.
     fn is_direct(&self, endpoint: &Endpoint) -> bool {
         self.capabilities.mixed_groups && self.node_of(endpoint).is_some_and(is_virtual)
-    }
-
-    /// An autoscaler taints a node before it evicts the pods there, so the node must stay for as long as no eligible
-    /// one can take its place. `served` are the endpoints that the eligible nodes lead to, if there are such nodes.
-    fn held_nodes(
-        &self,
-        listener: &ListenerSpec,
-        served: &[(&Endpoint, u16)],
-        has_nodes: bool,
-    ) -> Vec<Candidate> {
-        let is_local = self.spec.backends.local;
-        let is_usable = |node: &Node| self.is_chosen(node) && self.is_up(node);
-        let is_being_drained = |node: &Node| is_usable(node) && !self.is_eligible(node);
-        let mut held = Vec::new();
-        let reaches_a_ready_pod =
-            has_nodes && (!is_local || served.iter().any(|(it, _)| it.phase == PodPhase::Ready));
-        if !reaches_a_ready_pod {
-            let mut endpoints = self.serving(listener, |it| self.node_of(it).is_some_and(is_being_drained));
-            endpoints.retain(|(endpoint, _)| !has_nodes || endpoint.phase == PodPhase::Ready);
-            held = self.hosting_nodes(listener, &endpoints, is_being_drained, NodeHealth::Held);
-        }
-        if is_local {
-            let unknown: Vec<_> =
-                self.endpoints_of_unknown_port(listener).map(|endpoint| (endpoint, 0)).collect();
-            held.extend(self.hosting_nodes(listener, &unknown, is_usable, NodeHealth::Held));
-        }
-        held
     }
 
     /// The chosen nodes. Under `Local`, only those that run one of `endpoints`.
@@ -356,7 +339,7 @@ impl<'a> BackendSelector<'a> {
         node.ready || node.autonomy.iter().any(is_known)
     }
 
-    /// Whether the node may become a backend, ready or not.
+    /// Whether the node is a backend, ready or not, even while others could serve in its place.
     fn is_eligible(&self, node: &Node) -> bool {
         self.is_chosen(node) && !node.in_transit && !(node.cordoned && self.spec.backends.remove_cordoned)
     }

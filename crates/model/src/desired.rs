@@ -155,8 +155,8 @@ pub struct WantedBackends {
     pub unknown: Vec<(Option<IpAddr>, String)>,
     /// NotReady nodes behind a health check. They stay if they are registered, but do not join.
     pub tolerated: Backends,
-    /// Nodes that lead to a pod, and stay if they are registered, but do not join: those that are being drained
-    /// while no other leads to a ready pod, and those whose EndpointSlice does not name the port yet.
+    /// Nodes with a pod whose EndpointSlice does not name the port yet. They stay if they are registered, but do
+    /// not join.
     pub held: BTreeSet<Backend>,
     /// The same for pods, whose port is then unknown. Their backends stay as they are.
     pub held_pods: BTreeSet<IpAddr>,

@@ -243,7 +243,10 @@ impl<'a> Group<'a> {
         let freed: Vec<_> = freed.map(|(_, number)| *number).collect();
         let start = range.first + seed.below(range.last - range.first + 1);
         let unused = (start..=range.last).chain(range.first..start).filter(|number| !freed.contains(number));
-        let mut free = unused.chain(freed.iter().copied()).filter(is_free);
+        // A member that replaces a port can have its old number back if there is no other.
+        let is_listed = |it: &&AutoPort| need.listeners.iter().any(|port| port.number == it.service_port);
+        let own: Vec<_> = place.auto_ports.iter().filter(|it| !is_listed(it)).map(|it| it.port).collect();
+        let mut free = unused.chain(freed.iter().copied()).filter(is_free).chain(own);
         for listener in &need.listeners {
             if place.auto_ports.iter().all(|it| it.service_port != listener.number) {
                 let port = free.next().ok_or(Limit::AutoPorts(range.first, range.last))?;

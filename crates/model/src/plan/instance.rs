@@ -230,8 +230,10 @@ impl Planner<'_> {
         } else {
             ""
         };
+        let effect =
+            if key == EXPOSURE && self.is_overexposed(binding) { ", so no further port opens" } else { "" };
         let message = format!(
-            "{key}: {wanted:?}{asker} is ignored, since it is fixed at creation and is {actual:?}{way_out}"
+            "{key}: {wanted:?}{asker} is ignored, since it is fixed at creation and is {actual:?}{effect}{way_out}"
         );
         self.report(binding, Reason::ImmutableOption.because(message));
     }

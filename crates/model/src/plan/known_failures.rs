@@ -133,6 +133,10 @@ impl KnownFailures {
             .map_or((documented, batch), |it| (documented.min(it.at_most), batch.min(it.batch)))
     }
 
+    pub(super) fn has_met_the_rule_quota(&self) -> bool {
+        self.rule_quota.is_some()
+    }
+
     pub(super) fn full_rule_quota(&self, capabilities: &Capabilities) -> Problem {
         let documented = || format!("a security group holds {} rules", capabilities.security_group_rules);
         let evidence = self.rule_quota.as_ref().map_or_else(documented, |it| it.evidence.clone());

@@ -133,7 +133,7 @@ impl Planner<'_> {
         })
     }
 
-    fn is_overexposed(&self, binding: &Binding) -> bool {
+    pub(super) fn is_overexposed(&self, binding: &Binding) -> bool {
         binding.spec.exposure == Some(Exposure::Private)
             && self.cloud.exposure(self.capabilities.separate_address) == Exposure::Public
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Planner;
+use super::{Planner, acl::SourceFilter};
 use crate::{Backend, BackendGroup, Binding, ListenerSpec, Port, Problem, Quota};
 
 /// One backend group's part of the quota.
@@ -116,7 +116,11 @@ impl<'a> Planner<'a> {
     }
 
     fn may_open(&self, binding: &Binding, listener: &ListenerSpec) -> bool {
+        let lacks_rules = self.known_failures.has_met_the_rule_quota()
+            && self.source_filter(binding, listener) == SourceFilter::Missing;
         self.full_listener_quota().is_none()
+            && !lacks_rules
+            && !self.is_overexposed(binding)
             && !self.known_failures.refuses_listener(binding.owner.owner_tag, listener.key())
     }
 

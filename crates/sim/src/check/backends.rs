@@ -90,6 +90,11 @@ impl Claim {
         let endpoints = self.endpoints(entry, hosts.endpoints);
         let mut wanted = match mode {
             Backends::Pods => self.wanted_pods(&endpoints, hosts),
+            // One list has the nodes of all the ports.
+            Backends::Nodes if self.site.has_one_backend_list => {
+                let all = self.ports().flat_map(|(_, port)| self.endpoints(port, hosts.endpoints));
+                self.wanted_nodes(entry, &all.collect::<Vec<_>>(), hosts)
+            }
             Backends::Nodes => self.wanted_nodes(entry, &endpoints, hosts),
         };
         if !wanted.required.is_empty() {
@@ -97,9 +102,6 @@ impl Claim {
         }
         wanted.working = self.ways_to_a_ready_pod(entry, mode, &endpoints, hosts);
         wanted.allowed.extend(wanted.required.union(&wanted.last_resort));
-        if wanted.required.is_disjoint(&wanted.working) {
-            wanted.allowed.extend(&wanted.working);
-        }
         wanted
     }
 
@@ -154,7 +156,14 @@ impl Claim {
     fn wanted_nodes(&self, entry: &Value, endpoints: &[Endpoint<'_>], hosts: Hosts<'_>) -> Wanted {
         let runs = |node: &Value, pods: &[Endpoint<'_>]| self.runs(node, pods);
         let target = |node: &Value| node_target(node, entry);
-        let is_usable = |node: &Value| self.is_chosen(node) && !is_scaled_down(node);
+        let mut ready = endpoints.to_vec();
+        ready.retain(|(pod, _)| pod["conditions"]["ready"] == true);
+        // A node that is being scaled down goes only once another can take its place.
+        let can_replace = |node: &Object| {
+            self.is_chosen(node) && !is_scaled_down(node) && is_ready(node) && runs(node, &ready)
+        };
+        let has_a_replacement = hosts.nodes.iter().any(can_replace);
+        let is_usable = |node: &Value| self.is_chosen(node) && !(is_scaled_down(node) && has_a_replacement);
         let on_any = serving(endpoints, |pod| hosts.node_of(pod).is_some_and(|node| is_usable(node)));
         // If the NotReady nodes are left out, terminating pods on the others may have to serve.
         let on_ready = serving(endpoints, |pod| {
@@ -170,14 +179,6 @@ impl Claim {
             if runs(node, endpoints) && !is_ready(node) {
                 wanted.last_resort.extend(target(node));
             }
-        }
-        if wanted.required.is_empty() {
-            let on_chosen =
-                serving(endpoints, |pod| hosts.node_of(pod).is_some_and(|node| self.is_chosen(node)));
-            let leaving = hosts.nodes.iter().filter(|node| self.is_chosen(node) && is_scaled_down(node));
-            wanted
-                .allowed
-                .extend(leaving.filter(|node| runs(node, &on_chosen)).filter_map(|node| target(node)));
         }
         // Once its object is gone, nothing tells which node a backend was, and so whether a pod runs there.
         let has_lost_a_node =

@@ -16,7 +16,8 @@ use super::{
 use crate::{FIRST_AUTO_PORT, Json, READY, Report};
 
 /// The reasons for which a valid Service may lack a listener on the instance that it asks for.
-const OBSTACLES: [&str; 8] = [
+const OBSTACLES: [&str; 9] = [
+    "ImmutableOption",
     "PortConflict",
     "OptionConflict",
     "CloudRefused",
@@ -38,6 +39,8 @@ impl Ledger {
             {
                 self.is_full_for(claim, instance)
             }
+            // No port opens on a public address for a Service that asks for a private one.
+            ("ImmutableOption", _) => is_private(&claim.service) && self.is_cause(reason, claim, view),
             _ => self.is_cause(reason, claim, view),
         };
         OBSTACLES.iter().any(is_real)
@@ -65,7 +68,11 @@ impl Ledger {
                             .any(|((protocol, number), _)| number == it.port && protocol != it.protocol)
                     })
                 };
-                is_picky && (numbers.len() < claim.ports().count() || instances.any(has_both))
+                // ENS has no known code for a quota of listeners.
+                let is_at_an_unnamed_quota =
+                    |it: &Instance| it.cloud == Cloud::AlibabaElb && self.is_full_for(claim, it);
+                (is_picky && numbers.len() < claim.ports().count())
+                    || instances.any(|it| (is_picky && has_both(it)) || is_at_an_unnamed_quota(it))
             }
             "NotPermitted" => {
                 let restricts = self.group_named_by(&claim.service).is_some()

@@ -27,7 +27,7 @@ pub struct Claim {
     /// An invalid Service keeps its last valid choice, and a lagging cache may have missed the latest.
     pub modes: BTreeSet<Backends>,
     pub is_invalid: bool,
-    site: &'static Site,
+    pub site: &'static Site,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -234,7 +234,11 @@ impl Checker {
         let Some(mark) = instance.mark().or(earlier) else { return };
         ledger.lost.insert(instance.id.clone());
         ledger.missed.insert(mark.clone());
-        ledger.unmarked.extend(survivor.map(|left| (left, mark)));
+        let with_its_host_name = |mut left: Instance| {
+            left.more_addresses.extend(resolve(&left.id));
+            (left, mark)
+        };
+        ledger.unmarked.extend(survivor.map(with_its_host_name));
     }
 
     /// A pod's move took this long to reach the cloud, with no fault but beside busy neighbours.

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt::Debug, net::IpAddr};
 
 use fairlead_emulator::{
     Cloud, Snapshot,
-    snapshot::{Fields, Instance},
+    snapshot::{Fields, Instance, Listener},
 };
 
 use super::{
@@ -75,7 +75,11 @@ impl Ledger {
             let one_list = self.site.has_one_backend_list;
             for listener in &made.listeners {
                 let kept = now.listener(listener.protocol, listener.port).is_some_and(|now| {
-                    same_settings(listener, now) && (one_list || listener.backends == now.backends)
+                    // With a grant, a Service may have the whole instance join a security group.
+                    let access =
+                        if self.may_have_joined_a_group(made) { &listener.access } else { &now.access };
+                    same_settings(listener, &Listener { access: access.clone(), ..now.clone() })
+                        && (one_list || listener.backends == now.backends)
                 });
                 require!(kept, HandsOff, "the user's listener {} on {id} was changed", listener.port);
             }

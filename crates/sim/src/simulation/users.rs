@@ -1,5 +1,6 @@
 //! The acts of those who write to the cluster: tenants, the platform team and Kubernetes itself.
 
+use fairlead_emulator::Cloud;
 use serde_json::{Value, json};
 
 use super::{
@@ -185,9 +186,17 @@ impl Stage {
         self.is_quiet
             && name != PERSONS
             && self.exists(name)
+            && self.can_be_found_again(&self.specs[name])
             // A release would wait for the drain to end.
             && !self.checker.is_draining(self.world.object(Kind::Service, name).uid())
             && present.all(|other| !shares(other) || is_ready(other))
+    }
+
+    /// Nothing in the cloud tells a take-over where a member was placed, which regional groups no listener uses, or
+    /// that a BLB which is named by its ID was made in a move.
+    fn can_be_found_again(&self, spec: &Spec) -> bool {
+        let has_moved_on_blb = self.world.site.cloud == Cloud::BaiduBlb && spec.drain_seconds.is_some();
+        !matches!(spec.placement, Placement::GrowingGroup | Placement::BackendsOnly) && !has_moved_on_blb
     }
 
     fn edit(&mut self, name: Name, edit: Edit) {

@@ -45,7 +45,10 @@ impl World {
         let site = Site::of(cloud);
         let (pool, network) = site.pool(name);
         self.notes.lock().pools.insert(name.to_owned(), Network { site, vpc: network.id.clone() });
-        self.emulator.add_vpc(network);
+        // The world's own network is there already, and a second provider may have added a subnet to it.
+        if site.is_edge() || cloud != self.site.cloud {
+            self.emulator.add_vpc(network);
+        }
         self.create(Kind::NodePool, name, pool);
     }
 
