@@ -113,6 +113,14 @@ impl ControlPlane {
         self.admin.apply(manifests).await
     }
 
+    /// Runs Kubernetes' own EndpointSlice controller, for as long as the result lives.
+    pub fn run_slice_controller(&self) -> Result<Process> {
+        let mut command = Command::new("kube-controller-manager");
+        command.arg("--kubeconfig").arg(self.kubeconfig());
+        command.args(["--leader-elect=false", "--secure-port=0", "--controllers=endpointslice"]);
+        Process::spawn(&command, self.folder.join("slice-controller.log"))
+    }
+
     /// Kills the API server, which breaks every watch, and waits for a new one at the same address.
     pub async fn restart_api_server(&self) -> Result<()> {
         let mut server = self.api_server.lock().await;

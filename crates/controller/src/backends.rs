@@ -222,9 +222,12 @@ impl<'a> BackendSelector<'a> {
     }
 
     /// Whether a registered node whose Node object has vanished could still lead to a pod.
-    pub fn may_have_lost_nodes(&self) -> bool {
+    pub fn may_have_lost_nodes(&self, listener: &ListenerSpec) -> bool {
         let rule = &self.spec.backends;
-        let mut endpoints = self.slices.iter().flat_map(|slice| &slice.endpoints);
+        let slices = self.slices.iter().filter(|slice| {
+            self.capabilities.layout.has_one_list() || self.port_in(slice, listener) != SlicePort::Absent
+        });
+        let mut endpoints = slices.flat_map(|slice| &slice.endpoints);
         rule.mode == BackendMode::Nodes
             && (!rule.local || endpoints.any(|endpoint| self.has_lost_its_node(endpoint)))
     }
@@ -291,9 +294,14 @@ impl<'a> BackendSelector<'a> {
         };
         let is_anothers =
             |(name, _): &(String, u16)| self.spec.listeners.iter().any(|other| other.name == *name);
+        // A person may write one slice for each port, and some for ports that the listeners do not have.
+        let has_a_slice =
+            || self.slices.iter().flat_map(|it| &it.ports).any(|(name, _)| *name == listener.name);
         match port {
             Some(port) => SlicePort::Known(port),
-            None if slice.ports.iter().all(is_anothers) => SlicePort::Absent,
+            None if slice.ports.iter().all(is_anothers) || (!slice.follows_selector && has_a_slice()) => {
+                SlicePort::Absent
+            }
             None => SlicePort::Unknown,
         }
     }

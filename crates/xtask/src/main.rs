@@ -120,10 +120,11 @@ fn print_exports() -> Result<()> {
     Ok(())
 }
 
-fn test_variables() -> Result<[(&'static str, OsString); 2]> {
+fn test_variables() -> Result<[(&'static str, OsString); 3]> {
     let toolbox = Toolbox::open()?;
     Ok([
-        ("PATH", toolbox.provide(&[tools::CONTROL_PLANE, tools::DEPLOYMENT])?),
+        ("PATH", toolbox.provide(&[tools::CONTROL_PLANE, tools::DEPLOYMENT, tools::OPENTOFU])?),
+        ("FAIRLEAD_TERRAFORM_PROVIDER", toolbox.terraform_provider()?.into()),
         ("FAIRLEAD_PYTHON", python::with_vendor_sdks(&toolbox)?.into()),
     ])
 }

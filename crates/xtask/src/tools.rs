@@ -46,6 +46,11 @@ pub const DEPLOYMENT: &[Package] = &[
     Package { name: "prometheus", version: "2.34.0", programs: &["prometheus"] },
 ];
 
+pub const OPENTOFU: &[Package] = &[Package { name: "opentofu", version: "1.11.5", programs: &["tofu"] }];
+
+const TERRAFORM_PROVIDER: Package =
+    Package { name: "terraform-provider-kubernetes", version: "3.1.0", programs: &[] };
+
 pub const PYTHON: Package = Package { name: "python", version: "3.12", programs: &["python3"] };
 
 /// `target/tools`, locked against other runs for as long as this value lives.
@@ -96,6 +101,16 @@ impl Toolbox {
                 .run()
         })?;
         Ok(prefix.join("bin"))
+    }
+
+    /// Returns the folder that holds the Kubernetes provider for OpenTofu.
+    pub fn terraform_provider(&self) -> Result<PathBuf> {
+        // The package has one chain of folders, which names the provider's source, version and platform.
+        let mut folder = self.install(&TERRAFORM_PROVIDER)?.with_file_name("plugins");
+        while let Some(inner) = folder.read_dir()?.flatten().map(|it| it.path()).find(|it| it.is_dir()) {
+            folder = inner;
+        }
+        Ok(folder)
     }
 
     /// Has `make` create the folder `name`, unless an earlier run finished it from the same `recipe`.

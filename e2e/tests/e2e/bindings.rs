@@ -53,6 +53,8 @@ async fn the_api_server_refuses_what_no_binding_may_be() -> Result<()> {
         ("new", json!({"listeners": [{"port": 80}]}), "set servicePort"),
         ("new", json!({"listeners": [{"port": 0, "servicePort": 80}]}), "spec.listeners[0].port"),
         ("new", json!({"service": {"namespace": "other"}}), "for the operator's bindings"),
+        ("new", json!({"listeners": [{"servicePort": 4_000_000_000_u32}]}), "servicePort"),
+        ("legacy", json!({"sourceRanges": ["192.0.2.7"]}), "spec.sourceRanges[0]"),
         ("legacy", json!({"provider": "other"}), "provider is immutable"),
         ("legacy", json!({"instance": {"id": "lb-1"}}), "instance.id is immutable"),
         ("legacy", json!({"service": {"uid": "1"}}), "service.uid is immutable"),

@@ -15,5 +15,7 @@ mod harness;
 mod lifecycle;
 mod moves;
 mod providers;
+mod slices;
 mod take_over;
+mod terraform;
 mod webhook;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 const SKIP: &str = "service.beta.kubernetes.io/class";
 
-async fn installed() -> Result<(Testbed, Release)> {
+pub async fn installed() -> Result<(Testbed, Release)> {
     let bed = Testbed::empty(Settings::default()).await?;
     let release = Release::install(&bed, AlibabaSlb, &repository("config/values/ack.yaml"), &[]).await?;
     bed.add_nodes(AlibabaSlb, &["n1"]).await?;

@@ -262,8 +262,8 @@ impl Admission<'_> {
 
     fn may_move(&self) -> bool {
         let service = self.cluster.services.get(&ObjectKey::service_of(self.object));
-        let allows_a_move =
-            service.is_some_and(|it| it.annotation(names::MOVE).is_some_and(|time| time != "never"));
+        let allows_a_move = !policy::forbids_moves(&self.provider.spec)
+            && service.is_some_and(|it| it.annotation(names::MOVE).is_some_and(|time| time != "never"));
         self.object.is_projected()
             && self.object.spec.pool.is_none()
             && (allows_a_move || self.object.move_phase() != MovePhase::Current)

@@ -172,7 +172,7 @@ impl Pass<'_> {
             let mut wanted = self.locate(selector.backends(listener), by_address).await?;
             wanted.held_pods = selector.pods_of_unknown_port(listener);
             wanted.unknown.extend(stranded.iter().cloned());
-            if wanted.backends.is_empty() && selector.may_have_lost_nodes() {
+            if wanted.backends.is_empty() && selector.may_have_lost_nodes(listener) {
                 wanted.known_nodes = Some(self.servers_of(nodes, by_address).await?);
             }
             ports.insert(listener.key(), wanted);

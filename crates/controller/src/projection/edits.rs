@@ -68,6 +68,9 @@ impl View<'_> {
             (Some(_), Some(_)) => {
                 Reason::MoveBlocked.because(format!("{ignored}, since a Service in node pools cannot move"))
             }
+            (None, _) if crate::policy::forbids_moves(&self.provider.spec) => {
+                Reason::MoveBlocked.because(format!("{ignored}, since the provider forbids moves"))
+            }
             (None, None) => Reason::ImmutableOption.because(format!("{ignored} without {}", names::MOVE)),
             (Some(_), None) | (None, Some(_)) => Reason::ImmutableOption.because(ignored),
         })

@@ -355,3 +355,17 @@ fn input_past_a_limit_is_refused() {
         assert!(outcome.code != 0 && said.contains(limit), "{said:.300}");
     }
 }
+
+#[test]
+fn source_ranges_that_need_more_rules_than_a_security_group_holds_are_reported() {
+    let findings_with = |annotations: Value| {
+        let mut service = service(Some("alibabacloud.com/nlb"), &annotations);
+        let ports = (80..100).step_by(2).map(|port| json!({"name": format!("p{port}"), "port": port}));
+        service["spec"]["ports"] = ports.collect();
+        service["spec"]["loadBalancerSourceRanges"] = (0..22).map(|it| format!("10.{it}.0.0/24")).collect();
+        findings(&[], &[service])
+    };
+    assert_eq!(findings_with(json!({})), [""; 0]);
+    let shared = findings_with(json!({"fairlead.dev/share-group": "all"}));
+    assert_eq!(shared, ["warning spec.loadBalancerSourceRanges"]);
+}

@@ -8,7 +8,7 @@ fairlead.dev/exposure (portable)
   Values      public, private
   Default     public
   Applies to  the Service
-  An edit     is reported, and not applied
+  An edit     is applied on alibaba-nlb; elsewhere it is reported, and not applied
   Removal     keeps the value
 ";
     for key in ["fairlead.dev/exposure", "exposure"] {

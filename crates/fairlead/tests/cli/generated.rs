@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, NodePool, PoolService};
 use kube::CustomResourceExt;
+use serde_json::{Value, json};
 
 fn crd<K: CustomResourceExt>(folder: &str) -> (String, String) {
     let yaml = serde_saphyr::to_string(&K::crd()).expect("a CRD is plain data");
@@ -36,5 +37,21 @@ fn generated_files_are_current() {
             fs::read_to_string(&path).is_ok_and(|stored| stored == text),
             "{name} is stale: run `cargo xtask generate`"
         );
+    }
+}
+
+/// The API server enforces a number's range only if the schema states it, whatever its `format`.
+#[test]
+fn every_narrow_number_in_a_schema_has_a_maximum() {
+    fn check(schema: &Value, path: &str) {
+        let is_narrow = schema["type"] == "integer" && schema["format"] != "int64";
+        assert!(!is_narrow || schema["maximum"].is_number(), "{path} has no maximum");
+        for (name, inner) in schema.as_object().into_iter().flatten() {
+            check(inner, &format!("{path}.{name}"));
+        }
+    }
+    for crd in [LoadBalancerProvider::crd(), LoadBalancerBinding::crd(), NodePool::crd(), PoolService::crd()]
+    {
+        check(&json!(crd.spec.versions[0].schema), &crd.spec.names.kind);
     }
 }

@@ -225,7 +225,10 @@ impl Planner<'_> {
         } else {
             ""
         };
-        let way_out = if key == EXPOSURE && binding.owner.pool.is_none() {
+        let way_out = if key == EXPOSURE
+            && binding.owner.pool.is_none()
+            && !self.desired.enforced.contains_key("fairlead.dev/move")
+        {
             "; with fairlead.dev/move, a Service can move to another instance"
         } else {
             ""

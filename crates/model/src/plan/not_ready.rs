@@ -1,5 +1,5 @@
-//! Backends that may stay but not join: those on nodes that are NotReady, are being drained, or whose Node object
-//! is gone.
+//! Backends that may stay but not join: those on nodes that are NotReady, whose Node object is gone, or whose
+//! EndpointSlice lags behind a renamed port.
 //!
 //! When every node turns NotReady at once, the likely cause is the link to the control plane, and the
 //! nodes still serve. So a listener is never emptied for that reason alone.

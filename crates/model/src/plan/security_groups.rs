@@ -101,11 +101,15 @@ impl Planner<'_> {
             self.instance().listeners.iter().partition(|it| self.is_its(binding, it));
         let promised = self.port_holders.iter().filter(|(_, holder)| **holder != binding.owner.owner_tag);
         let mut foreign: Vec<_> = promised.map(|(port, _)| *port).collect();
-        let is_alone = binding.spec.instance.is_own()
-            && foreign.is_empty()
-            && others
-                .iter()
-                .all(|it| it.ownership.owner_tag().is_none_or(|tag| binding.owner.owner_tag.succeeds(tag)));
+        // Rules for all ports that were there first, such as the vendor's, apply to a person's listener too, and
+        // replacing them would open it.
+        let is_covered = self.rules(binding).is_some_and(|rules| rules.iter().any(|it| it.ports.is_none()));
+        let may_be_covered = |listener: &&Listener| match &listener.ownership {
+            Ownership::Nobody => is_covered,
+            other => other.owner_tag().is_none_or(|tag| binding.owner.owner_tag.succeeds(tag)),
+        };
+        let is_alone =
+            binding.spec.instance.is_own() && foreign.is_empty() && others.iter().all(may_be_covered);
         foreign.extend(others.iter().filter(|_| !is_alone).map(|listener| listener.key()));
         Filter {
             ranges: &binding.spec.source_ranges,

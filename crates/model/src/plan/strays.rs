@@ -40,8 +40,10 @@ impl Planner<'_> {
             port.is_none() || binding.spec.listeners.iter().any(|listener| listener.node_port == port)
         };
         let is_a_pod = || backend.server.ip.is_some_and(|ip| binding.endpoints.contains(&ip));
+        // A pod on the host's network is registered as its machine, with the pod's port.
+        let is_wanted = || binding.backends.values().any(|wanted| wanted.is_served_by(backend));
         match backend.server.kind {
-            ServerKind::Node => !is_on_a_node_port(),
+            ServerKind::Node => !is_on_a_node_port() && !is_wanted(),
             ServerKind::Pod => !is_a_pod(),
             ServerKind::Address => !is_on_a_node_port() && !is_a_pod(),
         }

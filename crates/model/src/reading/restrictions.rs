@@ -16,9 +16,8 @@ impl Reader<'_> {
             let restricts_on =
                 |table: &Table| table.rows_for(&general_key(table, key)).any(|row| row.restricts(value));
             let is_refused = self.reading.errors.iter().any(|error| error.key == *key);
-            if restricts_on(own) {
-                self.reading.lacks_a_restriction |= !self.reading.errors.is_empty();
-            } else if policy.other_vendors.iter().any(restricts_on) {
+            // A mistake in one of the product's own keys is an invalid edit like any other, and closes no port.
+            if !restricts_on(own) && policy.other_vendors.iter().any(restricts_on) {
                 self.reading.lacks_a_restriction = true;
                 self.reading.warnings.retain(|warning| warning.key != *key);
                 if !is_refused {

@@ -115,7 +115,12 @@ mod tests {
         let listener = |ownership| Listener::new(80, Protocol::Tcp, ownership);
         assert_eq!(owner_tags.name(&ours, &web), text);
         let retained = owner_tags.rename("lb-1", &web.owner_tag.retained(&web), &web);
-        assert_eq!(retained, "fl1-60fa1c1686ac7eba-777efcedb3101bbd-retained/8cb147d99b26f017");
+        assert_eq!(
+            retained,
+            "fl1-60fa1c1686ac7eba-777efcedb3101bbd-retained-bb9a03f3423c2a64/8cb147d99b26f017"
+        );
+        let without_a_namespace = "fl1-60fa1c1686ac7eba-777efcedb3101bbd-retained/8cb147d99b26f017";
+        assert!(owner_tags.named(without_a_namespace).was_retained_from(web.owner_tag));
         assert_eq!(owner_tags.named(&retained), web.owner_tag.retained(&web));
         assert_eq!(owner_tags.description(&listener(ours), &web), text);
         assert_eq!(owner_tags.name(&Ownership::Nobody, &web), "k8s/web/default/east/c0ffee");

@@ -116,8 +116,8 @@ impl Ledger {
         let mut ports = claim.ports().map(|(port, _)| port);
         // A port that waits for its listener is its Service's already. Nothing shows which number was picked for it.
         let is_reserved = others.any(|other| {
-            let waits =
-                other.asks_for(instance) && other.listeners_on(instance).count() < other.ports().count();
+            let waits = (other.asks_for(instance) || other.has_a_listener_on(instance))
+                && other.listeners_on(instance).count() < other.ports().count();
             let has = |(protocol, number): Port| {
                 let mut theirs = other.ports().map(|(port, _)| port);
                 if other.has_auto_ports() || claim.has_auto_ports() {

@@ -31,6 +31,7 @@ pub(super) struct Stage {
     pub checker: Checker,
     pub specs: BTreeMap<Name, Spec>,
     pub hand_made: HandMade,
+    pub growth: Option<Growth>,
     /// Those of the acts that have applied.
     pub features: BTreeSet<Feature>,
     /// Every nodePort that a Service has had, the latest last.
@@ -71,6 +72,7 @@ impl Stage {
             checker,
             specs: BTreeMap::new(),
             hand_made,
+            growth: scenario.growth,
             features: BTreeSet::new(),
             node_ports: Vec::new(),
             unbound: BTreeSet::new(),

@@ -82,6 +82,7 @@ impl Stage {
     }
 
     /// Only the binding and the hint record where a Service has moved or was placed, so it never loses both.
+    /// Only the binding reserves an automatic port, so a member keeps it while others may be waiting for one.
     fn delete_projection(&mut self, kind: Kind, index: usize) {
         let mut objects = self.world.cluster.list(kind);
         objects.retain(|object| object.name() != PERSONS);
@@ -91,8 +92,9 @@ impl Stage {
         let needs_a_record =
             |spec: &Spec| spec.drain_seconds.is_some() || spec.placement == Placement::GrowingGroup;
         let mut specs = self.specs.iter().filter(|(name, _)| Kind::Service.key(name).path() == service);
-        if let Some((name, _)) = specs.find(|(_, spec)| needs_a_record(spec)) {
-            if self.unguarded.contains(name) {
+        if let Some((name, spec)) = specs.find(|(_, spec)| needs_a_record(spec)) {
+            let has_a_scarce_port = spec.auto_ports && self.growth.is_some_and(|it| it.auto_ports < 10);
+            if self.unguarded.contains(name) || has_a_scarce_port {
                 return;
             }
             self.unbound.insert(service);

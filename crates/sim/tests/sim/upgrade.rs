@@ -1,4 +1,4 @@
-//! A cluster and its cloud as release 0.1.0 left them. `cargo xtask bench --upgrade-from` recorded them.
+//! A cluster and its cloud as each release left them. `cargo xtask bench --upgrade-from` recorded them.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
@@ -6,19 +6,21 @@ use fairlead_emulator::{Cloud, Dump, Emulator, Server, Settings};
 use fairlead_sim::{Harm, Json, Kind, Moment, Setup, Site, Trap, World, on_clouds};
 use serde_json::Value;
 
-on_clouds! {
-        // The clouds that this release had.
-    [slb, elb, clb, blb]:
-
+on_clouds! { all:
     every_service_keeps_its_address_and_the_cloud_gets_no_write,
-    a_crash_in_the_middle_changes_nothing,
     an_invalid_service_keeps_following,
     deleting_everything_leaves_only_what_is_retained_or_the_users,
 }
+on_clouds! { [slb, elb, clb, blb]: a_crash_while_bindings_are_rewritten_changes_nothing }
 
-fn as_it_was_left(cloud: Cloud, is_kept: impl Fn(&Value) -> bool) -> World {
+/// Those that had the cloud.
+fn releases(cloud: Cloud) -> &'static [&'static str] {
+    if cloud == Cloud::AlibabaNlb { &["0.2.0"] } else { &["0.1.0", "0.2.0"] }
+}
+
+fn as_it_was_left(release: &str, cloud: Cloud, is_kept: impl Fn(&Value) -> bool) -> World {
     let site = Site::of(cloud);
-    let file = format!("{}/fixtures/0.1.0/{}.json", env!("CARGO_MANIFEST_DIR"), site.provider);
+    let file = format!("{}/fixtures/{release}/{}.json", env!("CARGO_MANIFEST_DIR"), site.provider);
     let fixture: Value = serde_json::from_slice(&std::fs::read(file).unwrap()).unwrap();
     let emulator = Emulator::new(Settings::default());
     emulator.restore(&serde_json::from_value::<Dump>(fixture["cloud"].clone()).unwrap()).unwrap();
@@ -44,33 +46,35 @@ fn is_half_deleted(object: &Value) -> bool {
 }
 
 async fn every_service_keeps_its_address_and_the_cloud_gets_no_write(cloud: Cloud) {
-    let world = as_it_was_left(cloud, |object| !is_half_deleted(object));
-    let (before, bookmark) = (addresses(&world), world.bookmark());
-    let bindings = world.cluster.list(Kind::LoadBalancerBinding).len();
-    assert!(before.len() > 5 && before.values().all(|addresses| !addresses.is_empty()));
+    for release in releases(cloud) {
+        let world = as_it_was_left(release, cloud, |object| !is_half_deleted(object));
+        let (before, bookmark) = (addresses(&world), world.bookmark());
+        let bindings = world.cluster.list(Kind::LoadBalancerBinding).len();
+        assert!(before.len() > 5 && before.values().all(|addresses| !addresses.is_empty()));
 
-    world.settle().await;
+        world.settle().await;
 
-    assert_eq!(addresses(&world), before);
-    world.assert_no_writes_since(bookmark);
-    for name in before.keys() {
-        let is_invalid = name.contains("invalid");
-        assert_eq!(
-            world.ready(name).reason,
-            if is_invalid { "InvalidAnnotation" } else { "Ready" },
-            "{name}"
-        );
+        assert_eq!(addresses(&world), before);
+        world.assert_no_writes_since(bookmark);
+        for name in before.keys() {
+            let is_invalid = name.contains("invalid");
+            assert_eq!(
+                world.ready(name).reason,
+                if is_invalid { "InvalidAnnotation" } else { "Ready" },
+                "{name}"
+            );
+        }
+        assert_eq!(world.cluster.list(Kind::LoadBalancerBinding).len(), bindings);
+
+        let migrated = world.cluster.revision();
+        world.restart().await;
+        assert_eq!(world.cluster.revision(), migrated, "it is migrated once");
     }
-    assert_eq!(world.cluster.list(Kind::LoadBalancerBinding).len(), bindings);
-
-    let migrated = world.cluster.revision();
-    world.restart().await;
-    assert_eq!(world.cluster.revision(), migrated, "it is migrated once");
 }
 
-async fn a_crash_in_the_middle_changes_nothing(cloud: Cloud) {
+async fn a_crash_while_bindings_are_rewritten_changes_nothing(cloud: Cloud) {
     for skip in (0..24).step_by(3) {
-        let world = as_it_was_left(cloud, |object| !is_half_deleted(object));
+        let world = as_it_was_left("0.1.0", cloud, |object| !is_half_deleted(object));
         let (before, bookmark) = (addresses(&world), world.bookmark());
         world.set_trap(Some(Trap { skip, moment: Moment::AfterEffect, harm: Harm::Crash }));
         world.settle().await;
@@ -81,37 +85,41 @@ async fn a_crash_in_the_middle_changes_nothing(cloud: Cloud) {
 }
 
 async fn an_invalid_service_keeps_following(cloud: Cloud) {
-    let world = as_it_was_left(cloud, |_| true);
-    world.settle().await;
-    world.remove(Kind::Node, "n2");
-    world.settle().await;
+    for release in releases(cloud) {
+        let world = as_it_was_left(release, cloud, |_| true);
+        world.settle().await;
+        world.remove(Kind::Node, "n2");
+        world.settle().await;
 
-    assert_eq!(world.listener("invalid", 8080).backends.len(), 1);
+        assert_eq!(world.listener("invalid", 8080).backends.len(), 1);
+    }
 }
 
 async fn deleting_everything_leaves_only_what_is_retained_or_the_users(cloud: Cloud) {
-    let world = as_it_was_left(cloud, |_| true);
-    let mut kept: Vec<_> = addresses(&world)
-        .into_keys()
-        .filter(|name| ["retained", "reused", "forged-id"].iter().any(|case| name.ends_with(case)))
-        .map(|name| world.instance(&name).id)
-        .collect();
-    world.settle().await;
-    assert!(!world.cluster.list(Kind::Service).iter().any(|service| is_half_deleted(service)));
+    for release in releases(cloud) {
+        let world = as_it_was_left(release, cloud, |_| true);
+        let mut kept: Vec<_> = addresses(&world)
+            .into_keys()
+            .filter(|name| ["retained", "reused", "forged-id"].iter().any(|case| name.ends_with(case)))
+            .map(|name| world.instance(&name).id)
+            .collect();
+        world.settle().await;
+        assert!(!world.cluster.list(Kind::Service).iter().any(|service| is_half_deleted(service)));
 
-    for name in addresses(&world).keys() {
-        world.delete(name);
+        for name in addresses(&world).keys() {
+            world.delete(name);
+        }
+        world.settle().await;
+
+        let cloud = world.snapshot();
+        let mut left: Vec<_> = cloud.instances.iter().map(|instance| instance.id.clone()).collect();
+        kept.sort();
+        left.sort();
+        assert_eq!(left, kept);
+        assert!(
+            cloud.acls.is_empty()
+                && cloud.instances.iter().flat_map(|it| &it.listeners).all(|it| it.port == 6443)
+        );
+        assert_eq!(world.cluster.list(Kind::LoadBalancerBinding), []);
     }
-    world.settle().await;
-
-    let cloud = world.snapshot();
-    let mut left: Vec<_> = cloud.instances.iter().map(|instance| instance.id.clone()).collect();
-    kept.sort();
-    left.sort();
-    assert_eq!(left, kept);
-    assert!(
-        cloud.acls.is_empty()
-            && cloud.instances.iter().flat_map(|it| &it.listeners).all(|it| it.port == 6443)
-    );
-    assert_eq!(world.cluster.list(Kind::LoadBalancerBinding), []);
 }

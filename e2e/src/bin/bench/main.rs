@@ -65,6 +65,9 @@ struct Args {
     /// Instead of measuring, upgrade from the release that is checked out and built in this folder
     #[arg(long, value_name = "FOLDER")]
     upgrade_from: Option<PathBuf>,
+    /// With --upgrade-from, the version of that release
+    #[arg(long, default_value = "0.2.0", requires = "upgrade_from")]
+    release: String,
     /// With --take-over or --upgrade-from, write what was provisioned to the test's fixture
     #[arg(long)]
     record: bool,
@@ -81,7 +84,7 @@ enum Product {
 async fn main() -> Result<()> {
     let args = Args::parse();
     if let Some(checkout) = &args.upgrade_from {
-        return upgrade::run(checkout, args.record).await;
+        return upgrade::run(checkout, &args.release, args.record).await;
     }
     if args.webhook {
         return webhook::run().await;

@@ -8,20 +8,19 @@ use fairlead_emulator::{Cloud, Settings};
 use fairlead_sim::{Json, Service, Site};
 use serde_json::{Value, json};
 
-const FIXTURES: &str = "crates/sim/fixtures/0.1.0";
-/// Those that the release had.
-const CLOUDS: [Cloud; 4] = [Cloud::AlibabaSlb, Cloud::AlibabaElb, Cloud::VolcengineClb, Cloud::BaiduBlb];
+const FIXTURES: &str = "crates/sim/fixtures";
 const HINT: &str = "fairlead.dev/bound";
 
 /// `checkout` has the release's `crds/`, and its binary as `target/release/fairlead`.
-pub async fn run(checkout: &Path, record: bool) -> Result<()> {
-    for cloud in CLOUDS {
-        upgrade(checkout, cloud, record).await?;
+pub async fn run(checkout: &Path, release: &str, record: bool) -> Result<()> {
+    let fixtures = repository(FIXTURES).join(release);
+    for cloud in Cloud::ALL.into_iter().filter(|it| *it != Cloud::AlibabaNlb || release != "0.1.0") {
+        upgrade(checkout, cloud, record.then_some(&fixtures)).await?;
     }
     Ok(())
 }
 
-async fn upgrade(checkout: &Path, cloud: Cloud, record: bool) -> Result<()> {
+async fn upgrade(checkout: &Path, cloud: Cloud, fixtures: Option<&Path>) -> Result<()> {
     let bed = Testbed::empty(Settings { data_plane: false, ..Settings::default() }).await?;
     bed.kubectl(&format!("replace --filename {}", checkout.join("crds").display())).await?;
     bed.kubectl("create namespace team").await?;
@@ -46,8 +45,8 @@ async fn upgrade(checkout: &Path, cloud: Cloud, record: bool) -> Result<()> {
     forge(&bed, "forged-pools", |hint| hint["seats"] = invented.collect()).await?;
     let before = addresses(&bed).await?;
     bed.kubectl("delete service half-deleted --wait=false").await?;
-    if record {
-        save(&bed, cloud).await?;
+    if let Some(folder) = fixtures {
+        save(&bed, cloud, folder).await?;
     }
 
     bed.take_writes();
@@ -96,7 +95,7 @@ async fn set_up(bed: &Testbed, cloud: Cloud) -> Result<Vec<Service>> {
         services.push(service("shared").portable("share-group", "local"));
         services.extend([service("declared"), guest].map(|it| it.portable("share-group", "declared")));
     }
-    if matches!(cloud, Cloud::AlibabaSlb | Cloud::VolcengineClb) {
+    if site.has_acls {
         services.push(service("guarded").spec("loadBalancerSourceRanges", ["192.0.2.0/24"]));
     }
     Ok(services)
@@ -116,13 +115,14 @@ async fn addresses(bed: &Testbed) -> Result<Vec<Value>> {
     Ok(staying.map(|it| it["status"]["loadBalancer"].clone()).collect())
 }
 
-async fn save(bed: &Testbed, cloud: Cloud) -> Result<()> {
+async fn save(bed: &Testbed, cloud: Cloud, folder: &Path) -> Result<()> {
     let kinds = "namespaces,nodes,nodepools,lbproviders,services,poolservices,lbbindings";
     let list: Value = bed.plane.admin().get(&[kinds, "--all-namespaces"]).await?;
     let mut objects = list["items"].items().to_vec();
     for annotations in objects.iter_mut().filter_map(|it| it.pointer_mut("/metadata/annotations")) {
         annotations.put("kubectl.kubernetes.io/last-applied-configuration", Value::Null);
     }
-    let file = repository(&format!("{FIXTURES}/{}.json", Site::of(cloud).provider));
+    fs::create_dir_all(folder)?;
+    let file = folder.join(format!("{}.json", Site::of(cloud).provider));
     Ok(fs::write(file, json!({"objects": objects, "cloud": bed.cloud.dump(cloud)?}).to_string() + "\n")?)
 }

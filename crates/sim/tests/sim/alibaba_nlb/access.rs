@@ -1,7 +1,7 @@
-//! Source ranges, which a security group enforces.
+//! Who can connect: source ranges, security groups and the exposure.
 
 use fairlead_emulator::snapshot::Access;
-use fairlead_sim::Json;
+use fairlead_sim::{Json, SECOND_PROVIDER, Service, World};
 
 use super::{assert_at_rest, assert_refused, serve, world};
 
@@ -69,4 +69,96 @@ async fn the_users_security_group_is_joined_and_left_but_never_deleted() {
 async fn a_service_that_relies_on_an_acl_gets_no_open_port() {
     assert_refused(&[("acl-id", "acl-1"), ("acl-status", "on")], &["no ACLs", "loadBalancerSourceRanges"])
         .await;
+}
+
+const OFFICE: &str = "192.0.2.0/24";
+
+fn restricted(service: Service) -> Service {
+    service.spec("loadBalancerSourceRanges", [OFFICE])
+}
+
+/// From now on, the test fails at any write after which port 80 of `web` admits a stranger.
+fn assert_stays_restricted(world: &World) {
+    let id = world.instance("web").id;
+    world.emulator.on_change(move |emulator, call| {
+        let instance = emulator.snapshot().instance(&id).unwrap().clone();
+        let access = &instance.listeners.iter().find(|it| it.port == 80).unwrap().access;
+        assert!(!access.admits([203, 0, 113, 1].into()), "after {}", call.action);
+    });
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_makes_no_listener_cannot_lift_the_ranges_on_its_port() {
+    let world = world();
+    let id = world.console().create_instance().unwrap();
+    world.apply(restricted(world.service("web").reusing(&id).tcp(80)));
+    world.settle().await;
+    assert_stays_restricted(&world);
+    world.apply(world.service("shop/other").portable("instance-id", &id).tcp(80));
+    world.settle().await;
+    world.assert_ready("web");
+    assert_at_rest(&world).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_security_group_that_was_made_for_another_service_cannot_be_named() {
+    let world = world();
+    world.apply(restricted(world.service("web").tcp(80)));
+    world.settle().await;
+    let groups = world.snapshot().acls;
+    assert_stays_restricted(&world);
+    world.apply(world.service("shop/other").tcp(80).vendor("security-group-ids", &groups[0].id));
+    world.settle().await;
+    world.ready("shop/other").assert("NotPermitted", &["made by a controller"]);
+    assert!(world.addresses("shop/other").is_empty());
+    assert_eq!(world.snapshot().acls, groups);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_oldest_member_cannot_add_a_security_group_alone() {
+    let world = world();
+    let open = world.console().create_security_group("0.0.0.0/0").unwrap();
+    let member = |name, port| world.service(name).portable("share-group", "all").tcp(port);
+    world.apply(member("oldest", 81));
+    world.settle().await;
+    world.apply(restricted(member("web", 80)));
+    world.settle().await;
+    assert_stays_restricted(&world);
+    world.apply(member("oldest", 81).vendor("security-group-ids", &open));
+    world.settle().await;
+    world.ready("oldest").assert("OptionConflict", &["default/web", "security-group-ids"]);
+    world.assert_ready("web");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_relies_on_a_security_group_gets_no_port_on_slb() {
+    let world = world();
+    world.add_second_provider();
+    let office = world.console().create_security_group(OFFICE).unwrap();
+    let guarded = |name| world.service(name).tcp(80).vendor("security-group-ids", &office);
+    world.apply(guarded("web"));
+    world.set_pods("web", ["node-1"]);
+    world.settle().await;
+    assert_stays_restricted(&world);
+
+    world.apply(guarded("web").portable("move", "1s").portable("provider", SECOND_PROVIDER));
+    world.apply(guarded("new").class(&format!("fairlead.dev/{SECOND_PROVIDER}")));
+    world.settle().await;
+    for name in ["web", "new"] {
+        world.accepted(name).assert("Unsupported", &["security-group-ids"]);
+    }
+    assert_eq!(world.snapshot().instances.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_instance_turns_private_in_place_and_public_only_when_told() {
+    let world = world();
+    serve(&world, &[]).await;
+    let id = world.instance("web").id;
+    for (value, is_public) in [("intranet", false), ("", false), ("internet", true)] {
+        serve(&world, &[("address-type", value)]).await;
+        let instance = world.instance("web");
+        assert_eq!((&instance.id, instance.public_address.is_some()), (&id, is_public), "with {value:?}");
+        assert_at_rest(&world).await;
+    }
 }

@@ -88,7 +88,7 @@ async fn what_is_fixed_at_creation_is_sent_once_and_an_edit_is_reported() {
     assert_fields(&world.instance("web").groups[0].attributes, &[("ResourceGroupId", "rg-1")]);
 
     let before = world.bookmark();
-    for (place, value) in ["internet", "rg-2", "ipv4"].into_iter().enumerate() {
+    for (place, value) in [(1, "rg-2"), (2, "ipv4")] {
         let mut edited = fixed;
         edited[place].1 = value;
         world.apply(web(&world, &edited).tcp(80));

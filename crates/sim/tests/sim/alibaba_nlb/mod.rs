@@ -7,6 +7,7 @@ mod instances;
 mod jobs;
 mod listeners;
 mod reuse;
+mod rule_quota;
 mod switches;
 
 use fairlead_emulator::{BandwidthPackage, Certificate, Cloud, snapshot::Fields};

@@ -71,7 +71,7 @@ async fn a_prepaid_eip_is_left_to_expire() {
     let mut left = world.snapshot();
     let eip = left.eips.remove(0);
     assert!(left.is_empty() && eip.instance_id.is_none());
-    assert!(eip.tags["fairlead.dev/owner"].ends_with("-retained"));
+    assert!(eip.tags["fairlead.dev/owner"].contains("-retained-"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -148,4 +148,16 @@ async fn a_suspended_eip_is_reported_and_kept() {
     world.assert_ready("web");
     assert_eq!(address(&world), ip);
     world.assert_no_writes_since(before);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_whose_eip_is_refused_is_not_serving() {
+    let world = world();
+    let too_fast = world.service("web").tcp(80).annotate(&key("elastic-ip-bandwidth-in-mbps"), "1000");
+    world.apply(too_fast.annotate(&key("elastic-ip-billing-method"), "ByTraffic"));
+    world.set_pods("web", ["node-1"]);
+    world.settle().await;
+    assert!(world.addresses("web").is_empty());
+    world.ready("web").assert("CloudRefused", &["CreateEip"]);
+    world.serving("web").assert("NoAddress", &[]);
 }

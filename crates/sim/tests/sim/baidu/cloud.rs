@@ -45,7 +45,7 @@ async fn tour(switches: &[Switch]) {
     }
     assert_eq!((world.snapshot().instances.len(), world.snapshot().eips.len()), (3, 2));
     assert_eq!(blb(&world, &id), found);
-    assert!(blb(&world, &kept).tags["fairlead.dev/owner"].ends_with("-retained"));
+    assert!(blb(&world, &kept).tags["fairlead.dev/owner"].contains("-retained-"));
     assert!(!json!(blb(&world, &freed)).to_string().contains("fl1-"));
     assert_eq!(personal_tags(&world), [blb(&world, &freed).tags["cce-created"].as_str(); 2]);
 }

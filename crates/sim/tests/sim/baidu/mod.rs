@@ -76,7 +76,7 @@ fn personal_tags(world: &World) -> Vec<String> {
     let values = reply["tags"].items().iter().map(|tag| tag["tagValue"].text().to_owned());
     values
         .filter(|value| {
-            value.contains("/UID/") || (value.starts_with("fl1-") && !value.ends_with("retained"))
+            value.contains("/UID/") || (value.starts_with("fl1-") && !value.contains("-retained-"))
         })
         .collect()
 }

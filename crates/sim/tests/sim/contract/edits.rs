@@ -13,12 +13,12 @@ on_clouds! {
     nodes_are_followed,
     local_follows_the_pods,
     events_that_change_nothing_cost_no_call,
-    the_exposure_cannot_change,
     an_invalid_service_keeps_following_its_backends,
     a_paused_service_is_not_written_to,
     a_pause_ends_with_a_service_that_lost_its_finalizer,
 }
 on_clouds! { [slb, clb, blb, nlb]: pods_can_be_the_backends }
+on_clouds! { [slb, elb, clb, blb]: the_exposure_cannot_change }
 on_clouds! { [slb, clb, nlb]: source_ranges_are_enforced }
 on_clouds! { [elb, blb]: source_ranges_are_refused }
 

@@ -13,8 +13,8 @@ on_clouds! {
     a_failure_whose_text_varies_is_one_event_and_its_back_off_holds,
     backends_follow_within_15_seconds_of_an_outage,
     a_skewed_clock_is_not_blamed_on_the_credentials,
-    an_enforced_option_that_is_fixed_names_the_provider,
 }
+on_clouds! { [slb, elb, clb, blb]: an_enforced_option_that_is_fixed_names_the_provider }
 on_clouds! { [slb, clb, nlb]: one_sharers_failing_acl_listing_fails_only_that_one }
 on_clouds! {
     [slb, clb, blb, nlb]:

@@ -14,11 +14,13 @@ on_clouds! { [slb, clb, blb, nlb]:
     a_full_group_names_its_limit_and_lets_the_next_in_when_one_leaves,
     a_place_outlives_the_operator_and_the_binding,
     a_released_member_is_taken_over_where_it_was,
+    a_port_that_waits_for_its_listener_is_reserved_and_not_shown,
 }
 on_clouds! { [slb]:
     stated_quotas_need_no_refusal,
     a_member_keeps_its_ports_as_it_adds_and_removes_others,
     a_freed_port_is_given_out_last,
+    a_member_can_replace_its_port_when_no_other_is_free,
     a_bad_range_stops_only_those_that_need_a_port,
     auto_is_refused_where_it_cannot_work,
     a_listener_that_a_person_made_is_avoided,
@@ -320,4 +322,38 @@ async fn a_forged_hint_gets_no_further_instance(cloud: Cloud) {
         binding["spec"]["instance"]["ordinal"].is_null() || binding["status"]["instanceId"].is_null()
     }));
     assert!(world.snapshot().instances.len() <= 1);
+}
+
+fn ports_shown(world: &World, name: &str) -> Vec<u16> {
+    let service = world.object(Kind::Service, name);
+    let ports = service["status"]["loadBalancer"]["ingress"][0]["ports"].items();
+    ports.iter().filter_map(|it| it["port"].port()).collect()
+}
+
+async fn a_port_that_waits_for_its_listener_is_reserved_and_not_shown(cloud: Cloud) {
+    let world = with_quota(cloud, Quota::ListenersPerInstance, 2);
+    world.apply(fixed(&world, "neighbour"));
+    let open = join(&world, &["member"]).await[0].port();
+    world.apply(game(&world, "member").tcp(7778));
+    world.settle().await;
+    world.ready("member").assert("QuotaExceeded", &[]);
+    assert_eq!(ports_shown(&world, "member"), [open]);
+
+    let binding = world.object(Kind::LoadBalancerBinding, "member");
+    let picked = binding["spec"]["listeners"][1]["port"].port().unwrap();
+    world.apply(world.service("neighbour").tcp(picked).portable("share-group", "games"));
+    world.settle().await;
+    world.ready("neighbour").assert("PortConflict", &["member"]);
+    assert_eq!(ports_shown(&world, "member"), [open, picked]);
+    assert_eq!(world.listener("member", picked).backends[0].port, world.node_port("member", 7778));
+}
+
+async fn a_member_can_replace_its_port_when_no_other_is_free(cloud: Cloud) {
+    let world = World::new(cloud);
+    declare(&world, json!({"autoPorts": "20000-20001"}));
+    join(&world, &["first", "second"]).await;
+    world.apply(world.service("first").udp(53).portable("share-group", "games").portable("ports", "auto"));
+    world.settle().await;
+    world.assert_ready("first");
+    assert_eq!(ports_shown(&world, "first").len(), 1);
 }

@@ -12,12 +12,14 @@ mod hint;
 mod lifecycle;
 mod managed_clusters;
 mod moves;
+mod namespace_limits;
 mod neighbours;
 mod orphans;
 mod persons_bindings;
 mod policy;
 mod serving;
 mod sharing;
+mod traffic;
 
 use std::{net::IpAddr, sync::Arc};
 

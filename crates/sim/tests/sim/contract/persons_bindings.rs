@@ -11,6 +11,7 @@ on_clouds! {
     one_gets_an_instance_follows_its_service_and_goes_when_deleted,
     one_whose_service_is_missing_keeps_its_address,
     a_bad_one_names_its_field_and_changes_nothing,
+    one_that_cannot_be_read_is_reported_kept_up_and_can_be_deleted,
     deleting_the_crd_leaves_the_instance,
     the_providers_policy_holds,
     one_can_add_a_port_to_an_existing_instance,
@@ -21,7 +22,11 @@ on_clouds! {
     a_name_that_a_service_needs_is_reported,
     a_gate_waits_for_every_binding_of_the_service,
 }
-on_clouds! { [slb, clb, nlb]: two_clusters_fill_one_backend_group }
+on_clouds! { [slb, clb, nlb]:
+    two_clusters_fill_one_backend_group,
+    backends_that_two_want_stay_when_the_first_goes,
+    source_ranges_that_cannot_be_read_admit_nobody,
+}
 
 const BINDING: Kind = Kind::LoadBalancerBinding;
 
@@ -259,4 +264,64 @@ async fn two_clusters_fill_one_backend_group(cloud: Cloud) {
     blue.remove(BINDING, "shop");
     blue.settle().await;
     assert_eq!((weights(30001), weights(30002), group().members.len()), (0, 300, 4));
+}
+
+/// The stand-in for the API server has no schemas, like a cluster whose CRDs are of an earlier release.
+async fn one_that_cannot_be_read_is_reported_kept_up_and_can_be_deleted(cloud: Cloud) {
+    let world = with_legacy(cloud).await;
+    world.patch(BINDING, "legacy", json!({"spec": {"deletionPolicy": 7}}));
+    world.remove(Kind::Node, "node-3");
+    world.restart().await;
+    world.resync().await;
+    ready(&world, "legacy").assert("InvalidBinding", &["spec.deletionPolicy"]);
+    assert_eq!(backends(&world, "legacy"), NODES[..2]);
+    assert_eq!(world.orphans(), []);
+
+    world.remove(BINDING, "legacy");
+    world.settle().await;
+    assert!(world.get(BINDING, "legacy").is_none());
+}
+
+async fn source_ranges_that_cannot_be_read_admit_nobody(cloud: Cloud) {
+    let world = with_legacy(cloud).await;
+    world.patch(BINDING, "legacy", json!({"spec": {"sourceRanges": ["192.0.2.7"]}}));
+    world.settle().await;
+    ready(&world, "legacy").assert("InvalidBinding", &["spec.sourceRanges"]);
+    assert!(!instance(&world, "legacy").listeners[0].access.admits([203, 0, 113, 1].into()));
+
+    world.remove(BINDING, "legacy");
+    world.settle().await;
+    world.assert_cloud_is_empty();
+}
+
+async fn backends_that_two_want_stay_when_the_first_goes(cloud: Cloud) {
+    let world = World::new(cloud);
+    world.grant_reuse();
+    let id = world.console().create_instance().unwrap();
+    let server = fairlead_emulator::Server::new("i-legacy", [10, 9, 9, 9].into(), world.site.vpc);
+    world.emulator.add_server(server.clone());
+    world.console().create_group(&id, &server).unwrap();
+    let group = || {
+        let snapshot = world.snapshot();
+        snapshot.instance(&id).unwrap().groups.iter().chain(&snapshot.loose_groups).next().unwrap().clone()
+    };
+    world.apply(node_port_service(&world));
+    for name in ["first", "second"] {
+        let listeners = json!([{"servicePort": 80, "joinGroup": group().id}]);
+        apply(&world, name, &json!({"instance": {"id": id}, "listeners": listeners}));
+        world.settle().await;
+        ready(&world, name).assert("Ready", &[]);
+    }
+
+    let before = world.bookmark();
+    world.remove(BINDING, "first");
+    world.settle().await;
+    assert!(world.get(BINDING, "first").is_none());
+    let writes = world.writes_since(before);
+    assert!(writes.iter().all(|action| !action.starts_with("Remove")), "{writes:?}");
+    assert_eq!(group().members.len(), 1 + NODES.len());
+
+    world.remove(BINDING, "second");
+    world.settle().await;
+    assert_eq!(group().members.len(), 1);
 }
