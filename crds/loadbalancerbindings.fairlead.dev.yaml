@@ -281,11 +281,10 @@ spec:
                       type: array
                     servicePort:
                       description: "The port of the Service that gets the traffic: a number or a name."
+                      maximum: 65535.0
+                      minimum: 1.0
                       nullable: true
                       x-kubernetes-int-or-string: true
-                      x-kubernetes-validations:
-                      - message: is not a port
-                        rule: type(self) == string || (self >= 1 && self <= 65535)
                     targetPort:
                       description: "Set by the operator in place of servicePort: the port of pod backends."
                       nullable: true

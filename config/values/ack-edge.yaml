@@ -28,3 +28,8 @@ providers:
     # classes: [alibabacloud.com/elb]
     # No Service may use an existing instance until you grant it. A refusal prints the line to add here.
     reuse: []
+    # For tenants, as in docs/guides/tenants.md:
+    # limits:
+    #   quotas: {instancesPerNamespace: 2}    # one in each pool, and those that are retained
+    # enforce:
+    #   fairlead.dev/deletion-policy: delete  # also refuses fairlead.dev/release

@@ -25,3 +25,9 @@ providers:
     # With Terway, where pods are the default backends:
     # defaults:
     #   service.beta.kubernetes.io/backend-type: eni
+    # For tenants, as in docs/guides/tenants.md:
+    # limits:
+    #   quotas: {instancesPerNamespace: 2}    # with those that drain or are retained
+    # enforce:
+    #   fairlead.dev/deletion-policy: delete  # also refuses fairlead.dev/release
+    #   fairlead.dev/move: never

@@ -24,6 +24,10 @@ providers:
       fairlead.dev/take-over: "false"
       # With Terway, where pods are the default backends:
       # service.beta.kubernetes.io/backend-type: eni
-    # The vendor's disablePublicSLB:
+    # For tenants, as in docs/guides/tenants.md:
+    # limits:
+    #   quotas: {instancesPerNamespace: 2}    # with those that drain or are retained
     # enforce:
-    #   fairlead.dev/exposure: private
+    #   fairlead.dev/deletion-policy: delete  # also refuses fairlead.dev/release
+    #   fairlead.dev/move: never
+    #   fairlead.dev/exposure: private        # the vendor's disablePublicSLB

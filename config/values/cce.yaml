@@ -16,3 +16,9 @@ providers:
     assignClass: true
     # No Service may use an existing instance until you grant it. A refusal prints the line to add here.
     reuse: []
+    # For tenants, as in docs/guides/tenants.md:
+    # limits:
+    #   quotas: {instancesPerNamespace: 2}    # with those that drain or are retained
+    # enforce:
+    #   fairlead.dev/deletion-policy: delete  # also refuses fairlead.dev/release
+    #   fairlead.dev/move: never

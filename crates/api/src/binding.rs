@@ -142,7 +142,7 @@ pub struct ServiceRef {
 pub struct BindingListener {
     /// The port of the Service that gets the traffic: a number or a name.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[x_kube(validation = Rule::new("type(self) == string || (self >= 1 && self <= 65535)").message("is not a port"))]
+    #[schemars(extend("minimum" = 1, "maximum" = 65535))]
     pub service_port: Option<IntOrString>,
     /// The port that clients connect to. Default: that of servicePort.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -40,12 +40,12 @@ fn generated_files_are_current() {
     }
 }
 
-/// The API server enforces a number's range only if the schema states it, whatever its `format`.
+/// The API server knows the formats `int32` and `int64`, and ignores those of unsigned numbers.
 #[test]
-fn every_narrow_number_in_a_schema_has_a_maximum() {
+fn every_unsigned_number_in_a_schema_has_a_maximum() {
     fn check(schema: &Value, path: &str) {
-        let is_narrow = schema["type"] == "integer" && schema["format"] != "int64";
-        assert!(!is_narrow || schema["maximum"].is_number(), "{path} has no maximum");
+        let is_unsigned = schema["format"].as_str().is_some_and(|format| format.starts_with("uint"));
+        assert!(!is_unsigned || schema["maximum"].is_number(), "{path} has no maximum");
         for (name, inner) in schema.as_object().into_iter().flatten() {
             check(inner, &format!("{path}.{name}"));
         }

@@ -158,6 +158,6 @@ async fn a_service_whose_eip_is_refused_is_not_serving() {
     world.set_pods("web", ["node-1"]);
     world.settle().await;
     assert!(world.addresses("web").is_empty());
-    world.ready("web").assert("CloudRefused", &["CreateEip"]);
+    world.ready("web").assert("CloudRefused", &["bandwidthInMbps"]);
     world.serving("web").assert("NoAddress", &[]);
 }

@@ -341,8 +341,9 @@ async fn a_port_that_waits_for_its_listener_is_reserved_and_not_shown(cloud: Clo
 
     let binding = world.object(Kind::LoadBalancerBinding, "member");
     let picked = binding["spec"]["listeners"][1]["port"].port().unwrap();
-    world.apply(world.service("neighbour").tcp(picked).portable("share-group", "games"));
-    world.settle().await;
+    world.apply(fixed(&world, "neighbour").tcp(picked));
+    world.emulator.configure(|it| it.quota_overrides.extend([(Quota::ListenersPerInstance, Some(3))]));
+    world.restart().await;
     world.ready("neighbour").assert("PortConflict", &["member"]);
     assert_eq!(ports_shown(&world, "member"), [open, picked]);
     assert_eq!(world.listener("member", picked).backends[0].port, world.node_port("member", 7778));

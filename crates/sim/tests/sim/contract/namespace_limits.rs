@@ -79,7 +79,7 @@ async fn a_provider_can_forbid_moves(cloud: Cloud) {
     world.apply(movable(&world).portable("share-group", "a"));
     world.settle().await;
     assert!(world.provider_ready().ok);
-    world.ready("web").assert("MoveBlocked", &["forbids moves"]);
+    world.accepted("web").assert("NotPermitted", &["fairlead.dev/move", "never"]);
     world.assert_no_writes_since(before);
 }
 

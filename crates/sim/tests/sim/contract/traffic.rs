@@ -90,7 +90,7 @@ async fn a_draining_address_never_leads_to_a_freed_node_port(cloud: Cloud) {
     let private = web.portable("exposure", "private").portable("backends", "pods");
     world.apply(private.tcp(80).spec("allocateLoadBalancerNodePorts", false));
     world.apply(world.service("shop/api").port(port("http", 80, 8080)).spec("type", "NodePort"));
-    world.settle().await;
+    world.wait(Duration::from_mins(5)).await;
     assert_ne!(world.endpoint("web"), old);
     assert_eq!(world.backends_at(old), ["web-node-1-0"]);
 }
