@@ -52,8 +52,11 @@ fn may_write(call: &Call) -> bool {
         }
         // The vendor's tags are sent again along with ours. The snapshot shows that they keep their values.
         "TagResources" => call.params.values().any(|value| value == "fairlead.dev/owner"),
-        // The vendor's rules for all ports give way to rules for each port.
-        "AuthorizeSecurityGroup" | "RevokeSecurityGroup" => true,
+        // The vendor's rules drop other IPv4 clients, and no IPv6 ones.
+        "AuthorizeSecurityGroup" => {
+            call.param("Permissions.1.Ipv6SourceCidrIp") == Some("::/0")
+                && call.param("Permissions.2.Policy").is_none()
+        }
         _ => false,
     }
 }

@@ -10,7 +10,7 @@ use fairlead_emulator::{
 };
 use fairlead_model::{
     Capabilities, MAX_LIST_ITEMS, Policy, ServiceFacts, ServicePort, Transport,
-    options::{Kind, Mutability, PORTABLE, Row, Scope, Table},
+    options::{Kind, Mutability, PORTABLE, Role, Row, Scope, Table},
     read,
 };
 use fairlead_sim::{Json, READY, Service, Site};
@@ -191,7 +191,7 @@ async fn the_policy_agrees_with_the_operator_on_every_option() -> Result<()> {
 async fn every_immutable_option_is_fixed_once_the_service_is_ready() -> Result<()> {
     let bed = denying_on_all_clouds().await?;
     let (mut originals, mut edits, mut respellings) = (Vec::new(), Vec::new(), Vec::new());
-    let mut expected = BTreeSet::new();
+    let (mut names, mut expected) = (Vec::new(), BTreeSet::new());
     for (n, (cloud, capabilities, table, row)) in options().enumerate() {
         let (key, name) = (table.key(row.name), format!("s{n}"));
         let mut values = samples(&row.kind).into_iter().filter_map(|value| row.canonical(&value));
@@ -205,12 +205,15 @@ async fn every_immutable_option_is_fixed_once_the_service_is_ready() -> Result<(
         originals.push(with(&first));
         edits.push(with(&second));
         respellings.push(with(&format!(" {first} ")));
-        expected.insert(name);
+        if !(capabilities.exposure_is_editable && row.role() == Some(Role::Exposure)) {
+            expected.insert(name.clone());
+        }
+        names.push(name);
     }
     bed.apply_all(originals).await?;
     assert_eq!(denied(&bed, "replace", edits.clone()).await?, BTreeSet::new());
     let ready = json!({"type": READY, "status": "True", "reason": "Ready", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
-    let names = Vec::from_iter(expected.clone()).join(" ");
+    let names = names.join(" ");
     bed.patch(&format!("--subresource=status services {names}"), json!({"status": {"conditions": [ready]}}))
         .await?;
     assert_eq!(denied(&bed, "replace", edits).await?, expected);

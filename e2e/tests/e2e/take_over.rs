@@ -37,12 +37,7 @@ async fn twenty_services_on_slb_are_adopted_and_released_with_no_failed_request(
 #[tokio::test(flavor = "multi_thread")]
 async fn ten_services_on_nlb_are_adopted_and_released_with_no_failed_request() -> Result<()> {
     let [adoption, release] = adopt_and_release(&NLB, 10, &["0 steps would interrupt traffic"]).await?;
-    let expected = [
-        ("AuthorizeSecurityGroup", 1),
-        ("RemoveServersFromServerGroup", 9),
-        ("RevokeSecurityGroup", 1),
-        ("TagResources", 33),
-    ];
+    let expected = [("AuthorizeSecurityGroup", 1), ("RemoveServersFromServerGroup", 9), ("TagResources", 33)];
     assert_eq!(adoption, writes(&expected));
     assert_eq!(release, writes(&[("UntagResources", 33)]));
     Ok(())

@@ -33,7 +33,7 @@ enum Flaw {
     RunsOneStepAtATime,
     TakesAFailedReadForAbsence,
     MakesNoListener,
-    KeepsAFreedNodePort,
+    LeadsToAnotherNodePort,
     ForgetsSourceRanges,
 }
 
@@ -64,7 +64,7 @@ caught! {
     waiting_for_neighbours_is_caught: RunsOneStepAtATime breaks Isolation "a move";
     taking_a_failed_read_for_absence_is_caught: TakesAFailedReadForAbsence breaks NoBlindWrites;
     an_address_with_no_listener_is_caught: MakesNoListener breaks HonestStatus;
-    a_backend_on_a_freed_node_port_is_caught: KeepsAFreedNodePort breaks OwnTrafficOnly "leads to";
+    a_backend_on_another_node_port_is_caught: LeadsToAnotherNodePort breaks OwnTrafficOnly "leads to";
     a_port_that_opens_to_everyone_is_caught: ForgetsSourceRanges breaks OwnTrafficOnly "admits";
 }
 
@@ -95,8 +95,13 @@ fn assert_caught(cloud: Cloud, features: &[Feature], flaw: Flaw, guarantee: Guar
 impl Flaw {
     /// Each cloud that can have the flaw: in any history, and in one with moves and placements.
     fn settings(self) -> impl Iterator<Item = (Cloud, &'static [Feature])> {
-        const FEATURES: [&[Feature]; 2] = [&[], &[Feature::Moves, Feature::GrowingGroup]];
-        let all = Cloud::ALL.into_iter().flat_map(|cloud| FEATURES.map(|features| (cloud, features)));
+        // A group that grows has a low quota, and a history with a quota times no backend change.
+        let mobile: &[_] = if self == Self::RunsOneStepAtATime {
+            &[Feature::Moves]
+        } else {
+            &[Feature::Moves, Feature::GrowingGroup]
+        };
+        let all = Cloud::ALL.into_iter().flat_map(move |cloud| [(cloud, &[][..]), (cloud, mobile)]);
         all.filter(move |(cloud, features)| {
             let site = Site::of(*cloud);
             features.iter().all(|feature| feature.is_possible_on(site))
@@ -111,7 +116,7 @@ impl Flaw {
             count(|act| matches!(act, Act::Create(_, spec) if spec.placement == Placement::Existing));
         match self {
             Self::ForgetsSourceRanges => scenario.has(Feature::SourceRanges),
-            Self::KeepsAFreedNodePort => scenario.has(Feature::FreedNodePorts),
+            Self::LeadsToAnotherNodePort => scenario.has(Feature::FreedNodePorts),
             Self::IgnoresEdits => count(|act| matches!(act, Act::Edit(_, Edit::Scheduler(Some(_))))) > 0,
             Self::TakesUntaggedListeners => reusers > 0,
             Self::DeletesWhatIsRetained => {
@@ -184,9 +189,12 @@ impl Provider for Flawed {
                 return Ok(Effect::AsPlanned);
             }
             Change::RemoveBackends { .. } | Change::UpdateListener { .. }
-                if self.flaw == Flaw::KeepsAFreedNodePort =>
+                if self.flaw == Flaw::LeadsToAnotherNodePort =>
             {
                 return Ok(Effect::AsPlanned);
+            }
+            Change::CreateListener { listener, .. } if self.flaw == Flaw::LeadsToAnotherNodePort => {
+                listener.backend_port = listener.backend_port.map(|port| port + 1);
             }
             Change::CreateListener { listener, .. } if self.flaw == Flaw::ForgetsSourceRanges => {
                 listener.acl = None
