@@ -153,7 +153,11 @@ impl Memory {
         // After a restart, only the status remembers that the backends were unhealthy, or a quota used up.
         let was_left_with = |reason| self.requests.is_empty() && bindings.iter().any(|it| shows(it, reason));
         self.wants_health |= was_left_with(Reason::BackendsUnhealthy);
-        if was_left_with(Reason::QuotaExceeded) {
+        // A binding that is not accepted reports that in place of the quota, and shows only that a port is missing.
+        let hides_a_quota = |it: &AdmittedBinding| it.problem.is_some() && shows(it, Reason::NoListener);
+        if was_left_with(Reason::QuotaExceeded)
+            || (self.requests.is_empty() && bindings.iter().any(hides_a_quota))
+        {
             self.known_failures.resume_at_a_quota();
         }
         // A recovered binding's predecessor may have created resources since the last listing, so only a

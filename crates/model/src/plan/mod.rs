@@ -173,7 +173,7 @@ impl<'a> Planner<'a> {
         let mut listeners: Vec<_> =
             binding.spec.listeners.iter().filter(|l| ports.contains(&l.key())).collect();
         listeners.sort_by_key(|listener| (listener.protocol, listener.port));
-        let mut has_a_spare_group = false;
+        let mut kept_group = None;
         for listener in listeners {
             self.adopt_listener(binding, listener);
             self.make_way_for(binding, listener);
@@ -182,10 +182,8 @@ impl<'a> Planner<'a> {
                 self.report(binding, problem);
                 // Backend groups with no listener only use up quota. One that was made before the cloud refused
                 // its listener stays, so that trying that listener again takes no other write.
-                if let Some(id) = spare_group.filter(|_| !has_a_spare_group) {
-                    self.groups.insert((binding.owner.owner_tag, listener.key()), id);
-                    has_a_spare_group = true;
-                }
+                kept_group =
+                    kept_group.or(spare_group.map(|id| ((binding.owner.owner_tag, listener.key()), id)));
             } else if let Some(id) = spare_group.filter(|_| self.known_failures.was_out_of_listeners) {
                 // The group is worth filling only if there is room for the listener now.
                 self.ensure_listener(binding, listener, &id);
@@ -195,6 +193,8 @@ impl<'a> Planner<'a> {
                 self.ensure_listener(binding, listener, &group);
             }
         }
+        // Noted any earlier, the group would count as filled for an open port that shares it.
+        self.groups.extend(kept_group);
         self.narrow_and_tidy(binding);
         self.update_instance(binding, serving);
         self.ensure_address(binding, serving);

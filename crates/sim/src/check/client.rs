@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     Ledger, Verdict,
     backends::{Target, node_address, targets},
-    claims::{Claim, ports_of, security_group, source_ranges},
+    claims::{Claim, is_invalid, ports_of, security_group, source_ranges},
     require,
     seats::port_of,
     view::View,
@@ -98,6 +98,7 @@ impl Ledger {
         let is_for_another = instance.cloud != Cloud::AlibabaNlb && self.is_mobile(claim);
         for client in clients().filter(|client| answers(listener, *client)) {
             let is_allowed = self.allows(service, client)
+                || self.keeps_its_last_ranges_for(service, client)
                 || (is_for_another && source_ranges(service).is_empty())
                 || (instance.cloud == Cloud::AlibabaNlb && self.has_consented_to(claim, client))
                 || self.may_be_left_open_to(instance, client);
@@ -223,6 +224,14 @@ impl Ledger {
         (ranges.is_empty() && group.is_none())
             || group.is_some_and(|group| accepts(group, client))
             || is_among(ranges, client)
+    }
+
+    /// Nothing tells whether a security group is narrower than the source ranges that it is to replace. So those
+    /// stay in force while the Service is invalid.
+    fn keeps_its_last_ranges_for(&self, service: &Value, client: IpAddr) -> bool {
+        is_invalid(service, self.site)
+            && source_ranges(service).is_empty()
+            && self.forms_of(service).iter().any(|form| is_among(source_ranges(form), client))
     }
 
     /// A security group that the Service once named stays while an edit is refused, or a sharer still names it.

@@ -217,7 +217,10 @@ impl Ledger {
         };
         let is_member = |claim: &&Claim| {
             claim.has_a_listener_on(old)
-                || (was_on_it(claim) && !(self.is_mobile(claim) && claim.has_a_listener_on(new)))
+                || (was_on_it(claim)
+                    && !(self.is_mobile(claim)
+                        && claim.has_a_listener_on(new)
+                        && !self.is_promised(claim, old)))
         };
         let (members, newcomers): (Vec<_>, Vec<_>) = self.users_of(old).partition(is_member);
         let is_theirs = |(mark, address, _): &(Mark, IpAddr, Port)| {
