@@ -66,7 +66,7 @@ impl Controller {
             status.send(&self.cluster, &*pool_service, conditions, pool_ingress(&pool_service)).await?;
         self.take_from_vendor(patched.as_ref().unwrap_or(&pool_service), &binding).await?;
         if let Some(write) = binding.next_write(&service, &around) {
-            write.send(&self.cluster, &service).await?;
+            Box::pin(write.send(&self.cluster, &service)).await?;
         }
         Ok(status_delay.filter(|left| !left.is_zero()))
     }

@@ -69,8 +69,7 @@ pub struct Binding {
     /// It is new to a share group that has other instances to offer. So it gets all its backends or none, and
     /// takes no part of the others' quota.
     pub must_fit: bool,
-    /// Its Service allows a move, so another exposure means another instance, even where it could be edited.
-    pub keeps_its_exposure: bool,
+    pub mobility: Mobility,
     pub undo: Undo,
     pub backends: BTreeMap<Port, WantedBackends>,
     /// The addresses of all the Service's endpoints, ready or not. Any other may be another Service's by now.
@@ -194,4 +193,12 @@ pub struct Quotas {
 pub enum InstanceLimit {
     Cluster,
     Namespace,
+}
+
+/// Whether a binding's Service can go to another instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mobility {
+    Stays,
+    /// It allows a move, or is in one. Another exposure then means another instance, even where it could be edited.
+    Moves,
 }

@@ -33,7 +33,9 @@ mod testing;
 
 pub use applied::{Applied, Undo};
 pub use capabilities::{AclKind, Capabilities, GroupPer, Layout, ListenerTraits, Predecessor};
-pub use desired::{Access, Binding, Desired, Goal, History, InstanceLimit, Quotas, WantedBackends, Writes};
+pub use desired::{
+    Access, Binding, Desired, Goal, History, InstanceLimit, Mobility, Quotas, WantedBackends, Writes,
+};
 pub use error::{CloudError, Fault, Quota};
 pub use ids::{AccountId, AclId, AddressId, GroupId, GroupLabel, InstanceId, SecurityGroupId, ServerId};
 pub use ipnet::IpNet;

@@ -135,7 +135,7 @@ impl SecurityGroupChange {
             }
             Self::AddRules { id, rules } => edit(id, &|group| group.rules.extend(rules)),
             Self::RemoveRules { id, rules } => {
-                edit(id, &|group| group.rules.retain(|it| !rules.contains(it)))
+                edit(id, &|group| group.rules.retain(|it| !rules.contains(it)));
             }
             Self::SetOwner { id, ownership } => edit(id, &|group| group.ownership = ownership.clone()),
             Self::Delete(id) => groups.retain(|group| group.id != *id),

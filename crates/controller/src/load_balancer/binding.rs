@@ -6,7 +6,7 @@ use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, MovePhase, Persons
 use fairlead_cloud_client::Driver;
 use fairlead_model::{
     Access, Annotations, Applied, BackendMode, Capabilities, Complaint, DeletionPolicy, History, InstanceId,
-    ListenerSpec, Owner, OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags,
+    ListenerSpec, Mobility, Owner, OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags,
     creation_defaults, read_spec,
 };
 use k8s_openapi::api::core::v1::Service;
@@ -42,8 +42,7 @@ pub struct AdmittedBinding {
     pub is_resumed: bool,
     /// Its share group chooses an instance for each of its members.
     pub is_placed: bool,
-    /// It is part of a move, or its Service allows one.
-    pub keeps_its_exposure: bool,
+    pub mobility: Mobility,
     /// Why the binding is not accepted.
     pub problem: Option<Problem>,
     pub warning: Option<String>,
@@ -140,7 +139,7 @@ impl AdmittedBinding {
             is_paused: (request.spec.paused && !has_outlived_its_service(&object, cluster))
                 || provider.spec.paused,
             is_placed: policy::placing_group(&provider.spec, &object.assignment()).is_some(),
-            keeps_its_exposure: admission.may_move(),
+            mobility: if admission.may_move() { Mobility::Moves } else { Mobility::Stays },
             is_resumed: object.is_bound() || object.is_being_recovered(),
             problem: refused_release.or(prohibition).or(request.problem).filter(|_| life.goal().stays()),
             warning: request.warning,

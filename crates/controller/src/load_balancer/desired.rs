@@ -102,7 +102,7 @@ impl Pass<'_> {
                 named: binding.named.clone(),
                 history: binding.history.clone(),
                 must_fit: binding.is_being_placed(),
-                keeps_its_exposure: binding.keeps_its_exposure,
+                mobility: binding.mobility,
                 undo: binding.applied.undo.clone(),
                 endpoints: slices.iter().flat_map(|slice| &slice.endpoints).map(|it| it.ip).collect(),
                 backends: self

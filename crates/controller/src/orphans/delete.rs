@@ -134,7 +134,7 @@ fn leaving(owner_tag: OwnerTag, instance_tag: OwnerTag) -> Binding {
         named: None,
         history: History::default(),
         must_fit: false,
-        keeps_its_exposure: true,
+        mobility: fairlead_model::Mobility::Stays,
         undo: Undo::default(),
         backends: std::collections::BTreeMap::new(),
         endpoints: std::collections::BTreeSet::new(),

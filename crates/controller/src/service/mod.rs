@@ -85,7 +85,7 @@ impl Controller {
         let mut results = vec![pool_services::sync(&self.cluster, &service, &around, &projection).await];
         for binding in projection.bindings.iter().filter(|binding| binding.target.pool_service.is_none()) {
             if let Some(write) = binding.next_write(&service, &around) {
-                results.push(write.send(&self.cluster, &service).await);
+                results.push(Box::pin(write.send(&self.cluster, &service)).await);
             }
         }
         // Write the status before the hint. Once the hint has dropped a binding, nothing shows that its

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use super::Planner;
 use crate::{
-    Binding, Change, Exposure, Options, Ownership, Problem, Reason, SecurityGroupId,
+    Binding, Change, Exposure, Mobility, Options, Ownership, Problem, Reason, SecurityGroup, SecurityGroupId,
     options::{Part, Row},
 };
 
@@ -39,7 +39,7 @@ impl Planner<'_> {
     /// The exposure that the binding would change the instance to, where it can be edited.
     fn exposure_change(&self, binding: &Binding) -> Option<Exposure> {
         let is_editable = self.capabilities.exposure_is_editable
-            && !binding.keeps_its_exposure
+            && binding.mobility == Mobility::Stays
             && self.owns_instance(binding)
             && self.owns_anything(binding);
         binding.spec.exposure.filter(|wanted| is_editable && *wanted != self.cloud.exposure(false))
@@ -140,7 +140,7 @@ impl Planner<'_> {
     /// Whether the instance is in none of the user's security groups, and one that the binding names may restrict.
     pub(super) fn waits_for_a_security_group(&self, binding: &Binding) -> bool {
         let may_restrict =
-            |id: &SecurityGroupId| self.cloud.named_security_group(id).is_none_or(|it| it.restricts());
+            |id: &SecurityGroupId| self.cloud.named_security_group(id).is_none_or(SecurityGroup::restricts);
         self.missing_security_groups(binding).iter().any(may_restrict)
             && !self.capabilities.table.restricts(Part::Instance, &self.instance().options)
     }

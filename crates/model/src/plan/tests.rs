@@ -27,7 +27,7 @@ fn binding(capabilities: &Capabilities, name: &str, service: &ServiceFacts, node
         named: None,
         history: History::default(),
         must_fit: false,
-        keeps_its_exposure: false,
+        mobility: crate::Mobility::Stays,
         endpoints: std::collections::BTreeSet::new(),
         undo: crate::Undo::default(),
     }

@@ -191,7 +191,7 @@ impl Spec {
             Edit::Pools(pools) => self.pools = Some(pools),
             Edit::Exposure { .. } if !self.placement.is_own() => {}
             Edit::Exposure { private, says_public } => {
-                (self.private, self.says_public) = (private, says_public)
+                (self.private, self.says_public) = (private, says_public);
             }
             Edit::Move { .. } if self.pools.is_some() => {}
             Edit::Move { placement, private, drain_seconds } => {

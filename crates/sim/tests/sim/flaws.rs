@@ -197,7 +197,7 @@ impl Provider for Flawed {
                 listener.backend_port = listener.backend_port.map(|port| port + 1);
             }
             Change::CreateListener { listener, .. } if self.flaw == Flaw::ForgetsSourceRanges => {
-                listener.acl = None
+                listener.acl = None;
             }
             Change::SecurityGroup(SecurityGroupChange::AddRules { .. })
                 if self.flaw == Flaw::ForgetsSourceRanges =>

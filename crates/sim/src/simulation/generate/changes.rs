@@ -26,7 +26,7 @@ impl Dice {
     }
 
     pub(super) fn change(&mut self) -> Vec<Act> {
-        if self.rng.usize(..self.created.len().pow(2) + 1) == 0 {
+        if self.rng.usize(..=self.created.len().pow(2)) == 0 {
             return self.create(None);
         }
         let feature = match self.due.pop() {

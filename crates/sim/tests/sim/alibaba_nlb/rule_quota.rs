@@ -38,7 +38,7 @@ async fn ports_stay_open_while_ranges_are_swapped_at_the_quota() {
         world.apply(with_ranges(web, 20..80));
         world.settle().await;
         world.assert_ready("web");
-        assert_eq!(admitted(&world, 443), Vec::from_iter(20..80));
+        assert_eq!(admitted(&world, 443), (20..80).collect::<Vec<_>>());
     }
 }
 
@@ -50,7 +50,7 @@ async fn many_ports_share_one_set_of_rules() {
         world.apply(with_ranges(web, 0..22));
         world.settle().await;
         world.assert_ready("web");
-        assert!((80..90).all(|port| admitted(&world, port) == Vec::from_iter(0..22)));
+        assert!((80..90).all(|port| admitted(&world, port) == (0..22).collect::<Vec<_>>()));
         assert_at_rest(&world).await;
     }
 }

@@ -1,6 +1,9 @@
 //! Bindings that a person writes.
 
-use fairlead_emulator::{Cloud, snapshot::Instance};
+use fairlead_emulator::{
+    Cloud, Server,
+    snapshot::{Group, Instance},
+};
 use fairlead_sim::{Json, Kind, Pod, Report, Setup, World, on_clouds};
 use serde_json::{Value, json};
 
@@ -232,17 +235,25 @@ async fn a_gate_waits_for_every_binding_of_the_service(cloud: Cloud) {
     assert!(is_open());
 }
 
+/// Both are the user's, and the group has one server.
+fn instance_with_a_group(world: &World) -> String {
+    let id = world.console().create_instance().unwrap();
+    let server = Server::new("i-legacy", [10, 9, 9, 9].into(), world.site.vpc);
+    world.emulator.add_server(server.clone());
+    world.console().create_group(&id, &server).unwrap();
+    id
+}
+
+fn group_of(world: &World, instance: &str) -> Group {
+    let snapshot = world.snapshot();
+    snapshot.instance(instance).unwrap().groups.iter().chain(&snapshot.loose_groups).next().unwrap().clone()
+}
+
 async fn two_clusters_fill_one_backend_group(cloud: Cloud) {
     let blue = World::new(cloud);
     let green = World::start(Setup { emulator: Some(blue.emulator.clone()), seed: 1, ..Setup::new(cloud) });
-    let id = blue.console().create_instance().unwrap();
-    let server = fairlead_emulator::Server::new("i-legacy", [10, 9, 9, 9].into(), blue.site.vpc);
-    blue.emulator.add_server(server.clone());
-    blue.console().create_group(&id, &server).unwrap();
-    let group = || {
-        let snapshot = blue.snapshot();
-        snapshot.instance(&id).unwrap().groups.iter().chain(&snapshot.loose_groups).next().unwrap().clone()
-    };
+    let id = instance_with_a_group(&blue);
+    let group = || group_of(&blue, &id);
     let weights =
         |port| group().members.iter().filter(|it| it.port == Some(port)).map(|it| it.weight).sum::<u32>();
     let join = |world: &World, weight: u8| {
@@ -297,14 +308,8 @@ async fn source_ranges_that_cannot_be_read_admit_nobody(cloud: Cloud) {
 async fn backends_that_two_want_stay_when_the_first_goes(cloud: Cloud) {
     let world = World::new(cloud);
     world.grant_reuse();
-    let id = world.console().create_instance().unwrap();
-    let server = fairlead_emulator::Server::new("i-legacy", [10, 9, 9, 9].into(), world.site.vpc);
-    world.emulator.add_server(server.clone());
-    world.console().create_group(&id, &server).unwrap();
-    let group = || {
-        let snapshot = world.snapshot();
-        snapshot.instance(&id).unwrap().groups.iter().chain(&snapshot.loose_groups).next().unwrap().clone()
-    };
+    let id = instance_with_a_group(&world);
+    let group = || group_of(&world, &id);
     world.apply(node_port_service(&world));
     for name in ["first", "second"] {
         let listeners = json!([{"servicePort": 80, "joinGroup": group().id}]);

@@ -1,5 +1,7 @@
 //! Which nodes or pods get a port's traffic, and how much of it.
 
+mod slice_port;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
@@ -11,6 +13,7 @@ use fairlead_model::{
     BackendMode, BackendRule, Capabilities, Host, ListenerSpec, PodHost, Problem, Reason, Spec,
 };
 
+use self::slice_port::SlicePort;
 use crate::cluster::{Endpoint, Node, PodPhase, PodRef, Slice};
 
 const EXCLUDING_LABELS: &[&str] = &[
@@ -41,17 +44,6 @@ pub enum NodeHealth {
     /// The backend's node is NotReady or has vanished. It stays registered only if the port has no other
     /// backend.
     LastResort,
-}
-
-/// What an EndpointSlice says of the port that one listener leads to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum SlicePort {
-    Known(u16),
-    /// The slice's endpoints do not have the port.
-    Absent,
-    /// The slice lacks the port's name, and has one that no listener has. A slice and its Service are separate
-    /// objects, so that is how a renamed port looks until both have changed.
-    Unknown,
 }
 
 /// A backend before it is weighed.
@@ -279,31 +271,8 @@ impl<'a> BackendSelector<'a> {
         slices.flat_map(|slice| &slice.endpoints).filter(|endpoint| self.concerns(endpoint))
     }
 
-    /// Kubernetes' controller derives a slice's ports from `targetPort`, a moment after the Service is edited. Going
-    /// by `targetPort` where that is possible gives the same answer, with no such delay.
     fn port_in(&self, slice: &Slice, listener: &ListenerSpec) -> SlicePort {
-        let named =
-            |it: &ListenerSpec| slice.ports.iter().find(|(name, _)| *name == it.name).map(|(_, port)| *port);
-        let port = if slice.follows_selector {
-            let mut twins = self.spec.listeners.iter().filter(|other| {
-                other.target_port == listener.target_port && other.key().transport == listener.key().transport
-            });
-            listener.target_port.parse().ok().or_else(|| named(listener)).or_else(|| twins.find_map(named))
-        } else {
-            named(listener)
-        };
-        let is_anothers =
-            |(name, _): &(String, u16)| self.spec.listeners.iter().any(|other| other.name == *name);
-        // A person may write one slice for each port, and some for ports that the listeners do not have.
-        let has_a_slice =
-            || self.slices.iter().flat_map(|it| &it.ports).any(|(name, _)| *name == listener.name);
-        match port {
-            Some(port) => SlicePort::Known(port),
-            None if slice.ports.iter().all(is_anothers) || (!slice.follows_selector && has_a_slice()) => {
-                SlicePort::Absent
-            }
-            None => SlicePort::Unknown,
-        }
+        SlicePort::of(listener, slice, &self.spec.listeners, self.slices)
     }
 
     /// The ready endpoints or, if there are none, the terminating ones that still serve. Pods that wait only
