@@ -122,12 +122,16 @@ impl Spec {
         self.listeners.iter().find(|listener| listener.key() == port)
     }
 
-    /// The listener of a `later` spec that is for the same port of the Service as `own`. It has the same number or,
-    /// if the port was renumbered, the same name or nodePort.
+    /// The listener of a `later` spec that is for the same port of the Service as `own`. It has the same name and
+    /// leads to the same place, or has the same number, or has a new number and the same name or nodePort.
     pub fn counterpart<'a>(&self, own: &ListenerSpec, later: &'a Self) -> Option<&'a ListenerSpec> {
         let has_its_number =
             |one: &ListenerSpec, other: &ListenerSpec| one.service_port() == other.service_port();
-        later.listeners.iter().find(|new| has_its_number(new, own)).or_else(|| {
+        let same = later.listeners.iter().find(|new| {
+            (&new.name, new.key().transport, new.node_port, &new.target_port)
+                == (&own.name, own.key().transport, own.node_port, &own.target_port)
+        });
+        same.or_else(|| later.listeners.iter().find(|new| has_its_number(new, own))).or_else(|| {
             let added = later.listeners.iter().filter(|new| {
                 new.key().transport == own.key().transport
                     && !self.listeners.iter().any(|old| has_its_number(old, new))

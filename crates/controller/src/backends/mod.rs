@@ -95,7 +95,8 @@ impl<'a> BackendSelector<'a> {
     pub fn pods_of_unknown_port(&self, listener: &ListenerSpec) -> BTreeSet<IpAddr> {
         let is_direct =
             |endpoint: &&Endpoint| self.spec.backends.mode == BackendMode::Pods || self.is_direct(endpoint);
-        self.endpoints_of_unknown_port(listener).filter(is_direct).map(|endpoint| endpoint.ip).collect()
+        let serving = self.endpoints_of_unknown_port(listener).filter(|it| it.phase != PodPhase::NotReady);
+        serving.filter(is_direct).map(|endpoint| endpoint.ip).collect()
     }
 
     /// What keeps a port from serving, whatever the cloud has.
@@ -127,7 +128,11 @@ impl<'a> BackendSelector<'a> {
         } else if !pods.is_empty() {
             Some(Reason::NoEndpoints.because("the Service has pods, but none is ready"))
         } else if self.slices.iter().flat_map(pods_in).next().is_some() {
-            Some(Reason::NoTargetPort.because(format!("no pod has the targetPort {}", listener.target_port)))
+            Some(Reason::NoTargetPort.because(if self.slices.iter().any(|slice| slice.follows_selector) {
+                format!("no pod has the targetPort {}", listener.target_port)
+            } else {
+                format!("no EndpointSlice has an endpoint for the port named {:?}", listener.name)
+            }))
         } else {
             Some(
                 Reason::NoEndpoints

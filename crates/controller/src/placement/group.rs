@@ -91,6 +91,7 @@ struct Instance {
     backends: usize,
     ready: Size,
     pending: usize,
+    stalled: usize,
     /// The ports of each newcomer that the cloud refused at a quota.
     over_quota: Vec<Vec<Port>>,
     has_an_address: bool,
@@ -119,7 +120,8 @@ impl<'a> Group<'a> {
         match member.progress {
             Progress::Pending => instance.pending += 1,
             Progress::OverQuota => instance.over_quota.push(member.ports.clone()),
-            Progress::Stalled | Progress::Published => {}
+            Progress::Stalled => instance.stalled += 1,
+            Progress::Leaving | Progress::Published => {}
             Progress::Ready => {
                 instance.ready.listeners += member.ports.len();
                 instance.ready.backends += member.backends;
@@ -180,9 +182,9 @@ impl<'a> Group<'a> {
                     && self.instances.get(&other.ordinal).is_some_and(|it| it.has_an_address)
             }
             (Ok(()), Err(_)) => false,
-            (Err(_), Ok(_)) => true,
             // If nobody stayed on the instance, the quota that it has shown would be forgotten.
-            (Err(_), Err(_)) => instance.has_an_address || instance.has_a_smaller_refused_newcomer(&ports),
+            (Err(_), Ok(_)) if instance.pending + instance.stalled > 0 || instance.ports.is_empty() => true,
+            (Err(_), _) => instance.has_an_address || instance.has_a_smaller_refused_newcomer(&ports),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fairlead_api::{BindingListener, LoadBalancerBinding, names};
+use fairlead_api::{BindingListener, LoadBalancerBinding, MovePhase, names};
 use fairlead_model::{ListenerSpec, Ordinal, Port, Protocol, Reason};
 
 use super::{Need, Place};
@@ -24,8 +24,10 @@ pub enum Progress {
     /// The cloud has yet to say whether it fits.
     Pending,
     OverQuota,
-    /// It has no address for another reason, or is leaving.
+    /// It has no address for another reason.
     Stalled,
+    /// It is giving up a place where it never had an address.
+    Leaving,
     /// It has an address, but not all that it asks for.
     Published,
     Ready,
@@ -76,7 +78,7 @@ impl Progress {
         match ready {
             Some(Reason::Ready) => Self::Ready,
             _ if status.has_had_an_address() => Self::Published,
-            _ if binding.is_terminating() => Self::Stalled,
+            _ if binding.is_terminating() || binding.move_phase() == MovePhase::Leaving => Self::Leaving,
             None | Some(Reason::Provisioning | Reason::CloudUnavailable | Reason::ProviderNotReady) => {
                 Self::Pending
             }

@@ -71,13 +71,19 @@ impl View<'_> {
             let picked = assignment.auto_ports.iter().find(|it| it.port == listener.port);
             listener.port = picked.map_or(0, |it| it.service_port);
         }
-        for old in &earlier.listeners {
-            let Some(new) = earlier.counterpart(old, &self.reading.spec) else { continue };
-            let is_listed = self.reading.spec.listeners.iter().any(|it| it.port == old.port);
-            if !is_listed && assignment.auto_ports.iter().all(|it| it.service_port != new.port) {
-                let picked = assignment.auto_ports.iter_mut().filter(|it| it.service_port == old.port);
-                picked.for_each(|it| it.service_port = new.port);
-            }
+        let new_number = |number: u16| {
+            let olds = earlier.listeners.iter().filter(|old| old.port == number);
+            let news: Vec<_> =
+                olds.filter_map(|old| Some(earlier.counterpart(old, &self.reading.spec)?.port)).collect();
+            // Of a TCP and a UDP port with one number, the one that keeps the number keeps the picked port.
+            news.first().copied().filter(|_| !news.contains(&number)).unwrap_or(number)
+        };
+        let mut followed = assignment.auto_ports.clone();
+        for picked in &mut followed {
+            picked.service_port = new_number(picked.service_port);
+        }
+        if followed.iter().map(|it| it.service_port).collect::<BTreeSet<_>>().len() == followed.len() {
+            assignment.auto_ports = followed;
         }
     }
 

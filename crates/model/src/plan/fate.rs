@@ -73,10 +73,12 @@ impl<'a> Planner<'a> {
             || binding.history.instance.as_ref().is_some_and(|id| *id == self.instance().id)
     }
 
-    /// Finds a leaving member that wants the instance retained, when no other member stays and `newcomer` has
-    /// the delete policy. If `newcomer` joined, it would inherit the instance and later delete it.
+    /// Finds a leaving member that wants the instance retained, when no other member stays and a newcomer has
+    /// the delete policy. If that one joined, it would inherit the instance and later delete it.
     fn retaining_leaver(&self, newcomer: &Binding) -> Option<&'a Binding> {
-        if newcomer.spec.instance.share_group.is_none() || retains(newcomer) {
+        // Of several newcomers, the one with the delete policy may be admitted first.
+        let all_retain = self.sharers(newcomer).filter(|other| other.goal.stays()).all(retains);
+        if newcomer.spec.instance.share_group.is_none() || all_retain {
             return None;
         }
         let leaver = self.deciders(newcomer).into_iter().find(|other| retains(other))?;

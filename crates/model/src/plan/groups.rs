@@ -3,7 +3,7 @@
 use super::Planner;
 use crate::{
     Access, Backend, BackendGroup, Binding, Change, GroupId, GroupKind, GroupLabel, GroupPer, Listener,
-    ListenerSpec, NewBackendGroup, Ownership, Reason, options::Part,
+    ListenerSpec, NewBackendGroup, Ownership, Reason, WantedBackends, options::Part,
 };
 
 impl Planner<'_> {
@@ -68,7 +68,7 @@ impl Planner<'_> {
             group == id && (*owner_tag == binding.owner.owner_tag || fills_for_all(*owner_tag))
         });
         self.groups.insert((binding.owner.owner_tag, listener.key()), id.clone());
-        if let Some(wanted) = binding.backends.get(&listener.key()).filter(|_| !filled) {
+        if let Some(wanted) = self.wanted_in_group_of(binding, listener).filter(|_| !filled) {
             // A port that shared the backend group keeps its backends there until it has switched to its own.
             let (mut wanted, instance) = (wanted.clone(), self.instance());
             let sharers = self
@@ -91,6 +91,24 @@ impl Planner<'_> {
             self.trim_if_overfull(listener, id, &mut wanted);
             self.sync_backends(binding, listener, id, &wanted);
         }
+    }
+
+    /// While no EndpointSlice names a port, its backend group follows another port that shares it.
+    fn wanted_in_group_of<'b>(
+        &self,
+        binding: &'b Binding,
+        listener: &ListenerSpec,
+    ) -> Option<&'b WantedBackends> {
+        let own = binding.backends.get(&listener.key())?;
+        if own.held_pods.is_empty() {
+            return Some(own);
+        }
+        let key = self.group_key(binding, listener);
+        let sharers = binding.spec.listeners.iter().filter(|other| self.group_key(binding, other) == key);
+        sharers
+            .filter_map(|it| binding.backends.get(&it.key()))
+            .find(|it| it.held_pods.is_empty())
+            .or(Some(own))
     }
 
     /// As `ensure_group`, for a binding that is refused: only a port that it already has gets a backend
@@ -160,7 +178,15 @@ impl Planner<'_> {
         self.report(binding, problem);
         // The binding may no longer join this backend group, but backends that it added earlier still get
         // traffic. Keep them in step with its pods and nodes.
-        has_joined.then(|| id.clone())
+        has_joined.then(|| id.clone()).or_else(|| self.group_joined_earlier(binding))
+    }
+
+    /// For a binding whose new `joinGroup` is refused. With several ports, nothing tells which had which group.
+    fn group_joined_earlier(&self, binding: &Binding) -> Option<GroupId> {
+        let mut groups = self.instance().groups.iter();
+        let earlier = groups
+            .find(|it| it.ownership == Ownership::Nobody && it.has_backends_of(binding.owner.owner_tag));
+        earlier.filter(|_| binding.spec.listeners.len() == 1).map(|group| group.id.clone())
     }
 
     fn group_in_use(&self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {

@@ -42,7 +42,12 @@ pub(super) fn ports_apart(desired: &Desired, instance: Option<&Instance>) -> BTr
                 group_of(listener).is_some_and(|group| group.label.as_str() == label_apart(binding, listener))
             };
             let mut leaving: Vec<_> = ports.extract_if(.., has_left).collect();
-            ports.retain(|(_, wanted)| wanted.held_pods.is_empty());
+            // A port that no slice names keeps the group that it has. If it has none, it must not get another's pods.
+            let is_unknown = |(_, wanted): &mut (_, &WantedBackends)| !wanted.held_pods.is_empty();
+            let unknown: Vec<_> = ports.extract_if(.., is_unknown).collect();
+            let has_a_known_sharer = !ports.is_empty();
+            leaving
+                .extend(unknown.into_iter().filter(|(it, _)| has_a_known_sharer && group_of(it).is_none()));
             let keeper = ports.iter().min_by_key(|(listener, wanted)| {
                 let shared = group_of(listener).filter(|group| group.label.as_str() == target);
                 (

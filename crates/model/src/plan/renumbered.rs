@@ -3,13 +3,22 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use super::Planner;
-use crate::{Binding, Desired, Instance, ListenerSpec, Observed};
+use super::{Planner, acl::SourceFilter};
+use crate::{Binding, Capabilities, Desired, Instance, ListenerSpec, Observed, options::Part};
+
+/// A running listener whose successor does not run yet.
+struct Kept<'a> {
+    /// The index of its binding.
+    binding: usize,
+    old: &'a ListenerSpec,
+    new: &'a ListenerSpec,
+}
 
 /// Adds each such listener to its binding's spec, with the backends of its successor.
 pub(super) fn keep_old_listeners<'a>(desired: &'a Desired, observed: &Observed) -> Cow<'a, Desired> {
     let mut result = Cow::Borrowed(desired);
     let Some(instance) = &observed.instance else { return result };
+    let mut all = Vec::new();
     for (index, binding) in desired.bindings.iter().enumerate().filter(|(_, it)| it.goal.stays()) {
         for old in &binding.undo.renumbered_listeners {
             let Some(new) = binding.spec.listeners.iter().find(|new| is_successor(new, old)) else {
@@ -17,13 +26,43 @@ pub(super) fn keep_old_listeners<'a>(desired: &'a Desired, observed: &Observed) 
             };
             let is_in_the_way = binding.spec.listeners.iter().any(|it| it.key().overlaps(old.key()));
             if runs(instance, binding, old) && !runs(instance, binding, new) && !is_in_the_way {
-                let kept = &mut result.to_mut().bindings[index];
-                Arc::make_mut(&mut kept.spec).listeners.push(old.clone());
-                kept.backends.extend(binding.backends.get(&new.key()).map(|it| (old.key(), it.clone())));
+                all.push(Kept { binding: index, old, new });
             }
         }
     }
+    for kept in all.iter().filter(|kept| !kept.waits_for_itself(&all, desired.capabilities)) {
+        let backends = desired.bindings[kept.binding].backends.get(&kept.new.key());
+        let binding = &mut result.to_mut().bindings[kept.binding];
+        Arc::make_mut(&mut binding.spec).listeners.push(kept.listener(desired.capabilities));
+        binding.backends.extend(backends.map(|it| (kept.old.key(), it.clone())));
+    }
     result
+}
+
+impl Kept<'_> {
+    /// Services that swap their numbers would each wait for the other for ever.
+    fn waits_for_itself(&self, all: &[Self], capabilities: &Capabilities) -> bool {
+        let in_the_way_of = |waiter: &&Self| {
+            let wanted = waiter.new.key();
+            all.iter().find(|it| {
+                it.old.key().overlaps(wanted)
+                    || (capabilities.ports_clash_by_number && it.old.key().shares_a_number_with(wanted))
+            })
+        };
+        let chain = std::iter::successors(in_the_way_of(&self), in_the_way_of);
+        chain.take(all.len()).any(|it| it.old.key() == self.old.key())
+    }
+
+    /// The old listener, admitting the clients that the new one is to admit.
+    fn listener(&self, capabilities: &Capabilities) -> ListenerSpec {
+        let mut listener = self.old.clone();
+        for row in capabilities.table.of(Part::Listener(listener.protocol)).filter(|row| row.guards) {
+            if let Some(value) = self.new.options.get(row.name) {
+                listener.options.insert(row.name.to_owned(), value.clone());
+            }
+        }
+        listener
+    }
 }
 
 fn is_successor(new: &ListenerSpec, old: &ListenerSpec) -> bool {
@@ -35,10 +74,18 @@ fn runs(instance: &Instance, binding: &Binding, wanted: &ListenerSpec) -> bool {
 }
 
 impl Planner<'_> {
-    /// At the quota of listeners, the new one can only have the place of the old one.
+    /// At the quota of listeners, the new one can only have the place of the old one. It gets that only if nothing
+    /// else could keep it from opening, so it must not differ in anything that the cloud could refuse.
     pub(super) fn make_way_for(&mut self, binding: &Binding, wanted: &ListenerSpec) {
-        let old = binding.undo.renumbered_listeners.iter().find(|old| is_successor(wanted, old));
-        if let Some(old) = old.filter(|_| self.lack_of_room_for(binding, wanted).is_some()) {
+        let is_alike =
+            |old: &&ListenerSpec| (old.protocol, &old.options) == (wanted.protocol, &wanted.options);
+        let mut old = binding.undo.renumbered_listeners.iter().filter(is_alike);
+        let Some(old) = old.find(|old| is_successor(wanted, old)) else { return };
+        let would_open = self.desired.policy_flaw.is_none()
+            && !self.is_overexposed(binding)
+            && self.source_filter(binding, wanted) != SourceFilter::Missing
+            && self.desired.quotas.listeners.is_none_or(|most| self.instance().listeners.len() <= most);
+        if would_open && self.lack_of_room_for(binding, wanted).is_some() {
             self.delete_listeners(binding, |_, it| {
                 it.key() == old.key() && it.ownership.is(binding.owner.owner_tag)
             });

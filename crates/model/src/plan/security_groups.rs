@@ -141,7 +141,7 @@ impl Planner<'_> {
         loop {
             let (present, room) = (own_rules(self), most.saturating_sub(count(self)));
             let (missing, leaving, kept) = (&target - &present, &present - &target, &present & &target);
-            let rules: Vec<_> = missing.iter().copied().take(room.min(batch)).collect();
+            let rules = filter.next_to_add(&missing, &present, room, batch);
             if !rules.is_empty() {
                 let narrows = |rule: &SecurityRule| {
                     let is_new = |port: &Port| {

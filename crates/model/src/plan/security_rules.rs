@@ -54,6 +54,33 @@ impl Filter<'_> {
         self.filters().all(|filter| self.ports.iter().all(|port| covers(rules, filter, *port)))
     }
 
+    /// The rules to add in one step. A port that is still closed gets enough to open or none, since a part would
+    /// only have to be removed again when the cloud refuses the rest.
+    pub fn next_to_add(
+        &self,
+        missing: &Rules,
+        present: &Rules,
+        room: usize,
+        batch: usize,
+    ) -> Vec<SecurityRule> {
+        let count = room.min(batch);
+        let is_for_a_closed_port = |rule: &SecurityRule| !self.open.iter().any(|port| rule.touches(*port));
+        let is_first = |rule: &SecurityRule| {
+            is_for_a_closed_port(rule) && present.iter().all(|it| it.ports != rule.ports)
+        };
+        let (mut first, further): (Vec<_>, Vec<_>) = missing.iter().copied().partition(is_first);
+        if missing.len() <= count {
+            return Vec::from_iter(missing.clone());
+        } else if !further.is_empty() {
+            return further.into_iter().take(count).collect();
+        }
+        let (ports, least) = (first[0].ports, ClientFilter::drops().count() + 1);
+        first.retain(|rule| rule.ports == ports);
+        first.sort_by_key(|rule| !rule.filter.is_a_drop());
+        first.truncate(if room < least { 0 } else { count.max(least) });
+        first
+    }
+
     /// Of the rules that are to go, those that can go before all new ones are in place, the least harmful first.
     /// `kept` are the ones that stay. `is_at_the_quota`: the new ones have no room unless something goes.
     pub fn removable(&self, leaving: &Rules, kept: &Rules, is_at_the_quota: bool) -> Vec<SecurityRule> {

@@ -58,12 +58,13 @@ impl Spec {
         self
     }
 
-    /// Whether it keeps any client out.
+    /// Whether each of its ports keeps some clients out.
     pub(super) fn is_restricted(&self, capabilities: &Capabilities) -> bool {
         let table = &capabilities.table;
         !self.source_ranges.is_empty()
             || table.restricts(Part::Instance, &self.options)
-            || self.listeners.iter().any(|it| table.restricts(Part::Listener(it.protocol), &it.options))
+            || (!self.listeners.is_empty()
+                && self.listeners.iter().all(|it| table.restricts(Part::Listener(it.protocol), &it.options)))
     }
 }
 

@@ -11,6 +11,7 @@ use super::{
     Ledger,
     claims::{Claim, Home, Port, is_private, retains, source_ranges},
     marks::Marked,
+    seats::port_of,
     view::View,
 };
 use crate::{FIRST_AUTO_PORT, Json, READY, Report};
@@ -129,9 +130,21 @@ impl Ledger {
                     })
                 }
             };
-            waits && other.makes_listeners() && self.is_full_for(other, instance) && ports.clone().any(has)
+            let has_a_cause = self.is_full_for(other, instance) || self.may_be_unenforceable(other, instance);
+            waits && other.makes_listeners() && has_a_cause && ports.clone().any(has)
         });
-        let mut foreign = instance.listeners.iter().filter(|listener| !claim.owns(*listener));
+        // Two Services that have swapped their numbers are not in conflict, although each has the other's listener.
+        let is_swapped = |listener: &Listener| {
+            let holder = listener.mark().and_then(|mark| view.claim(&mark));
+            holder.is_some_and(|holder| {
+                let is_plain = |it: &Claim| {
+                    it.asks_for(instance) && !it.is_invalid && !it.has_auto_ports() && it.ports().count() == 1
+                };
+                let wants_mine = claim.listeners_on(instance).any(|own| holder.port(port_of(own)).is_some());
+                is_plain(claim) && is_plain(holder) && wants_mine && holder.port(port_of(listener)).is_none()
+            })
+        };
+        let mut foreign = instance.listeners.iter().filter(|it| !claim.owns(*it) && !is_swapped(it));
         if claim.has_auto_ports() {
             // Another member may have asked for a number just as it was picked.
             let is_fixed = |it: &Listener| {

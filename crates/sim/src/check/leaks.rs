@@ -104,6 +104,7 @@ impl Ledger {
             [READY, SERVING].map(|it| Report::condition(&claim.service, it).unwrap_or_default());
         self.instance_of(claim).is_some_and(|own| own.id == instance.id)
             || self.is_promised(claim, instance)
+            || self.was_nearly_promised(claim, instance)
             || !ready.ok
             || claim.is_invalid
             || (!serving.ok

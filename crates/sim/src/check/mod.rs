@@ -133,6 +133,9 @@ struct Ledger {
     /// By UID, every form that a Service has had.
     past_forms: BTreeMap<String, Vec<Object>>,
     promises: Vec<Promise>,
+    /// Addresses that were about to be shown when their Service was edited. The operator cannot tell that they
+    /// were not, so they may drain.
+    near_promises: Vec<Promise>,
     past_nodes: Vec<Object>,
     /// The subjects of the instances that are retained, or that a Service has asked to retain since the last rest.
     retainable: BTreeSet<String>,
@@ -148,6 +151,8 @@ struct Window {
     settled: BTreeSet<Mark>,
     /// The owner tags that the cloud held at the rest.
     held: BTreeSet<Mark>,
+    /// Those of the regional groups that no listener used then.
+    loose: BTreeSet<Mark>,
     /// The instances that a person edited.
     tampered: BTreeSet<String>,
     /// Each address with the UID of a Service that showed it.
@@ -175,6 +180,7 @@ impl Checker {
             hand_made: hand_made.clone(),
             past_forms: BTreeMap::new(),
             promises: Vec::new(),
+            near_promises: Vec::new(),
             one_write: settings.latency + settings.busy + site.backend_write_gap,
             foreign: cloud.clone(),
             cloud,
@@ -213,6 +219,7 @@ impl Checker {
     pub fn note_edit(&self, world: &World) {
         let mut ledger = self.0.lock();
         let view = View::of(world, &ledger.valid_modes);
+        ledger.note_arrivals();
         ledger.note_wishes(&view);
         ledger.window.views.push(view);
     }
@@ -294,12 +301,13 @@ impl Checker {
             let shown = view.services.iter().flat_map(|service| status::shown(service)).collect();
             let held = ledger.cloud.instances.iter().flat_map(|instance| &instance.listeners);
             let held = held.filter_map(Marked::mark).collect();
+            let loose = ledger.cloud.loose_groups.iter().filter_map(Marked::mark).collect();
 
             ledger.drop_excuses(&view);
             ledger.promises.retain(|promise| {
                 promise.holds() && view.claims.iter().any(|claim| claim.service.uid() == promise.service_uid)
             });
-            ledger.window = Window { views: vec![view], settled, held, shown, ..Window::default() };
+            ledger.window = Window { views: vec![view], settled, held, loose, shown, ..Window::default() };
             ledger.note_served();
             Ok(())
         });

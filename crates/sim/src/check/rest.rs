@@ -192,7 +192,11 @@ impl Ledger {
         }
         let (listeners, ports) = (claim.listeners_on(instance).count(), claim.ports().count());
         require!(listeners == ports, HonestStatus, "{claim} has {listeners} listeners for {ports} ports");
-        let loose = self.cloud.loose_groups.iter().filter(|_| self.seats_of(claim).count() == 1);
+        let loose = self
+            .cloud
+            .loose_groups
+            .iter()
+            .filter(|_| self.seats_of(claim).count() == 1 && !self.has_lost(claim));
         for group in instance.groups.iter().chain(loose).filter(|group| claim.owns(*group)) {
             let in_use =
                 instance.listeners.iter().any(|listener| listener.group_id.as_ref() == Some(&group.id));

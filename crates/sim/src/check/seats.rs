@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::{
     Ledger,
     backends::Wanted,
-    claims::{Backends, Claim, Home, Port, ports_of},
+    claims::{Backends, Claim, Home, Port, drain_time, ports_of},
     view::View,
 };
 use crate::{Json, Object, world::addresses};
@@ -58,6 +58,24 @@ impl Ledger {
     pub(super) fn is_promised(&self, claim: &Claim, instance: &Instance) -> bool {
         let mut own = self.promises.iter().filter(|promise| promise.service_uid == claim.service.uid());
         own.any(|promise| promise.holds() && instance.addresses().any(|address| address == promise.address))
+    }
+
+    /// To be called when a user has edited something, before the checker learns what.
+    pub(super) fn note_arrivals(&mut self) {
+        let Some(view) = self.window.views.last() else { return };
+        let arrival = |claim: &Claim| {
+            let until = Instant::now() + drain_time(&claim.service)?;
+            let instance = self.instance_of(claim).filter(|it| !self.is_promised(claim, it))?;
+            let address = front_address(instance).filter(|_| self.can_answer(claim, instance, view))?;
+            Some(Promise { service_uid: claim.service.uid().to_owned(), address, until: Some(until) })
+        };
+        let arrivals: Vec<_> = view.claims.iter().filter_map(arrival).collect();
+        self.near_promises.extend(arrivals);
+    }
+
+    pub(super) fn was_nearly_promised(&self, claim: &Claim, instance: &Instance) -> bool {
+        let mut own = self.near_promises.iter().filter(|it| it.service_uid == claim.service.uid());
+        own.any(|promise| promise.holds() && front_address(instance) == Some(promise.address))
     }
 
     /// The instance that the claim asks for. In a group that grows, that is the one where it has a listener.

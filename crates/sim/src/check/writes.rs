@@ -217,6 +217,8 @@ impl Ledger {
         };
         let is_member = |claim: &&Claim| {
             claim.has_a_listener_on(old)
+                // Its ports are closed until its restriction can be enforced, and it has kept its place.
+                || (self.may_be_unenforceable(claim, old) && self.window.loose.iter().any(|it| claim.has_mark(it)))
                 || (was_on_it(claim)
                     && !(self.is_mobile(claim)
                         && claim.has_a_listener_on(new)

@@ -24,6 +24,8 @@ pub enum Act {
     Edit(Name, Edit),
     /// The Service's first port takes the nodePort that another Service gave up last.
     TakeFreedNodePort(Name),
+    /// The two Services renumber their first ports, each to the number of the other.
+    SwapNumbers(Name, Name),
     /// `kubectl replace`, which drops the finalizer and the hint.
     Replace(Name),
     /// The Service is released, and takes its instance over again at the next rest.

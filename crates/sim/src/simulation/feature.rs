@@ -53,6 +53,7 @@ impl Act {
             }
             Self::Edit(_, edit) => return edit.features(),
             Self::TakeFreedNodePort(_) => Feature::FreedNodePorts,
+            Self::SwapNumbers(..) => Feature::RenamedPorts,
             Self::Replace(_) => Feature::Replace,
             Self::Release(_) => Feature::Release,
             Self::Forge(..) => Feature::HostileTenant,

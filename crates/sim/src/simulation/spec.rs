@@ -166,6 +166,8 @@ impl Spec {
             },
             Edit::OnlyPort(port) => self.ports = vec![port],
             Edit::Rename(number) => self.replace_first_port(Port { named_after: Some(number), ..first }),
+            // On SLB, an HTTP listener may keep a UDP one off its number.
+            Edit::Renumber(80) if first.protocol == "UDP" => {}
             Edit::Renumber(number) => {
                 let named_after = first.named_after.or(Some(first.number));
                 self.replace_first_port(Port { number, named_after, ..first });

@@ -24,11 +24,21 @@ impl Stage {
             }
             Act::Edit(_, Edit::NodePort(number)) if self.holds(number) => {}
             Act::Edit(_, Edit::Move { placement, .. }) if self.has_a_released_member(placement) => {}
+            // After a take-over, a BLB counts as named by its ID, and that blocks a move.
+            Act::Edit(name, Edit::Move { .. })
+                if world.site.cloud == Cloud::BaiduBlb
+                    && self.specs.get(name).is_some_and(|it| it.takes_over) => {}
             Act::Edit(name, ref edit) if self.is_served(name) => self.edit(name, edit.clone()),
             Act::TakeFreedNodePort(name) if self.is_served(name) => {
                 if let Some(freed) = self.node_ports.iter().rfind(|number| !self.holds(**number)) {
                     self.edit(name, Edit::NodePort(*freed));
                 }
+            }
+            Act::SwapNumbers(one, other) if self.is_served(one) && self.is_served(other) => {
+                let [ones, others] = [one, other].map(|name| self.specs[name].ports[0].number);
+                self.edit(one, Edit::Renumber(others));
+                self.checker.note_edit(&self.world);
+                self.edit(other, Edit::Renumber(ones));
             }
             Act::Replace(name) if self.unbound.contains(&Kind::Service.key(name).path()) => {}
             Act::Replace(name) if self.is_served(name) && name != PERSONS => {

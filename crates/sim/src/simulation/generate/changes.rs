@@ -91,6 +91,7 @@ impl Dice {
                     self.pick(&[Normal, NotReady, NotReady, Cordoned, Excluded]),
                 )
             }
+            Feature::RenamedPorts if self.one_in(4) => Act::SwapNumbers(name, self.service()),
             Feature::Replace => Act::Replace(name),
             // With a grant, a Service may override the user's listener, and the checker expects that to stay.
             Feature::Grants => {
