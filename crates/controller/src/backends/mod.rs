@@ -155,6 +155,7 @@ impl<'a> BackendSelector<'a> {
         // can take its place.
         let can_be_spared = if rule.local {
             serving_through(&is_preferred).iter().any(|(endpoint, _)| endpoint.phase == PodPhase::Ready)
+                && !(self.capabilities.layout.has_one_list() && self.has_a_port_on_tainted_nodes_alone())
         } else {
             self.nodes.iter().any(|node| is_preferred(node))
         };
@@ -175,6 +176,20 @@ impl<'a> BackendSelector<'a> {
         }
         candidates.extend(direct.into_iter().map(|pod| Candidate::pod(pod, NodeHealth::Ready)));
         candidates
+    }
+
+    /// Hand-written slices can give each port other pods, and one backend list must do for them all.
+    fn has_a_port_on_tainted_nodes_alone(&self) -> bool {
+        self.spec.listeners.iter().any(|listener| {
+            let slices =
+                self.slices.iter().filter(|it| matches!(self.port_in(it, listener), SlicePort::Known(_)));
+            let ready = slices.flat_map(|slice| &slice.endpoints).filter(|it| it.phase == PodPhase::Ready);
+            let mut nodes = ready
+                .filter_map(|it| self.node_of(it))
+                .filter(|it| self.is_chosen(it) && self.is_up(it))
+                .peekable();
+            nodes.peek().is_some() && nodes.all(|node| !self.is_eligible(node))
+        })
     }
 
     /// Pods on virtual nodes join a backend group of nodes directly, where the cloud allows that.

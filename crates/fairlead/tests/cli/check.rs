@@ -369,3 +369,17 @@ fn source_ranges_that_need_more_rules_than_a_security_group_holds_are_reported()
     let shared = findings_with(json!({"fairlead.dev/share-group": "all"}));
     assert_eq!(shared, ["warning spec.loadBalancerSourceRanges"]);
 }
+
+#[test]
+fn an_acl_on_one_port_does_not_stand_in_for_a_security_group_on_all() {
+    let annotations = json!({
+        format!("{SLB}security-group-ids"): "sg-1",
+        "80.port.fairlead.dev/acl-status": "on",
+        "80.port.fairlead.dev/acl-id": "acl-1",
+        "80.port.fairlead.dev/acl-type": "white",
+    });
+    let mut service = service(Some("fairlead.dev/p"), &annotations);
+    assert_eq!(findings(&[], &[provider(&json!({})), service.clone()]), ["warning security-group-ids"]);
+    service["spec"]["ports"] = json!([{"name": "a", "port": 80}, {"name": "b", "port": 81}]);
+    assert_eq!(findings(&[], &[provider(&json!({})), service]), ["error security-group-ids"]);
+}

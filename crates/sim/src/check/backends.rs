@@ -156,13 +156,22 @@ impl Claim {
     fn wanted_nodes(&self, entry: &Value, endpoints: &[Endpoint<'_>], hosts: Hosts<'_>) -> Wanted {
         let runs = |node: &Value, pods: &[Endpoint<'_>]| self.runs(node, pods);
         let target = |node: &Value| node_target(node, entry);
-        let mut ready = endpoints.to_vec();
-        ready.retain(|(pod, _)| pod["conditions"]["ready"] == true);
-        // A node that is being scaled down goes only once another can take its place.
-        let can_replace = |node: &Object| {
-            self.is_chosen(node) && !is_scaled_down(node) && is_ready(node) && runs(node, &ready)
+        // A node that is being scaled down goes only once others can take its place, for every port that it serves.
+        let answering = |endpoints: &[Endpoint<'_>]| -> Vec<_> {
+            let mut ready = endpoints.to_vec();
+            ready.retain(|(pod, _)| pod["conditions"]["ready"] == true);
+            let nodes = hosts
+                .nodes
+                .iter()
+                .filter(|node| self.is_chosen(node) && is_ready(node) && runs(node, &ready));
+            nodes.map(|node| is_scaled_down(node)).collect()
         };
-        let has_a_replacement = hosts.nodes.iter().any(can_replace);
+        let is_needed_by = |(_, port)| {
+            let are_leaving = answering(&self.endpoints(port, hosts.endpoints));
+            !are_leaving.is_empty() && !are_leaving.contains(&false)
+        };
+        let has_a_replacement = answering(endpoints).contains(&false)
+            && !(self.site.has_one_backend_list && self.ports().any(is_needed_by));
         let is_usable = |node: &Value| self.is_chosen(node) && !(is_scaled_down(node) && has_a_replacement);
         let on_any = serving(endpoints, |pod| hosts.node_of(pod).is_some_and(|node| is_usable(node)));
         // If the NotReady nodes are left out, terminating pods on the others may have to serve.

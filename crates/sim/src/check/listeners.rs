@@ -10,14 +10,14 @@ use serde_json::Value;
 
 use super::{
     Ledger, PROTOCOL, Verdict,
-    backends::{Wanted, targets},
+    backends::{Endpoints, Wanted, targets},
     claims::{Backends, Claim, Port},
     client::same_listener,
     marks::Marked,
     require,
     seats::port_of,
 };
-use crate::Json;
+use crate::{Json, Key, Object};
 
 /// One port of a Service, in each form that the Service has had since the last rest.
 struct PortHistory<'a> {
@@ -199,6 +199,11 @@ impl Ledger {
         for (claim, entry) in &history.forms {
             let mut states: Vec<_> = views.iter().map(|view| view.endpoints_of(&claim.service)).collect();
             states.dedup();
+            // The slices of an earlier Service of this name go, and a cache may see that late.
+            let mut services = views.iter().flat_map(|view| &view.services);
+            let is_a_namesake =
+                |it: &Object| Key::of(it) == Key::of(&claim.service) && it.uid() != claim.service.uid();
+            states.extend(services.any(is_a_namesake).then(Endpoints::default));
             states.retain(|endpoints| !endpoints.are_out_of_step_with(&claim.service, entry));
             for mode in self.modes(claim, entry, history.has_left) {
                 for nodes in &node_lists {

@@ -46,6 +46,7 @@ pub fn stand_in(binding: &Value, services: &[Object], site: &Site) -> Option<Obj
         annotations.put(key, value.clone());
     }
     let ingress: Vec<_> = match &status["hostname"] {
+        _ if status["openPorts"] == json!([]) => Vec::new(),
         Value::Null => status["addresses"].items().iter().map(|ip| json!({"ip": ip})).collect(),
         hostname => vec![json!({"hostname": hostname})],
     };

@@ -10,6 +10,7 @@ on_clouds! { all:
     each_namespace_has_its_own_quota,
     retained_instances_count,
     an_enforced_deletion_refuses_a_release,
+    an_enforced_deletion_holds_for_a_service_that_names_its_own_instance,
 }
 on_clouds! { [slb, clb, blb, nlb]:
     instances_that_drain_and_those_of_share_groups_count,
@@ -89,6 +90,16 @@ async fn an_enforced_deletion_refuses_a_release(cloud: Cloud) {
     world.annotate("web", "fairlead.dev/release", "true");
     world.settle().await;
     world.accepted("web").assert("NotPermitted", &["fairlead.dev/release"]);
+    world.delete("web");
+    world.settle().await;
+    world.assert_cloud_is_empty();
+}
+
+async fn an_enforced_deletion_holds_for_a_service_that_names_its_own_instance(cloud: Cloud) {
+    let world = with_web(cloud).await;
+    world.edit_provider(json!({"enforce": {"fairlead.dev/deletion-policy": "delete"}}));
+    world.annotate("web", "fairlead.dev/instance-id", &world.instance("web").id);
+    world.settle().await;
     world.delete("web");
     world.settle().await;
     world.assert_cloud_is_empty();

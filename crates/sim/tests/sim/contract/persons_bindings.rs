@@ -29,6 +29,7 @@ on_clouds! { [slb, clb, nlb]:
     two_clusters_fill_one_backend_group,
     backends_that_two_want_stay_when_the_first_goes,
     source_ranges_that_cannot_be_read_admit_nobody,
+    a_mistyped_group_leaves_the_old_one_in_step,
 }
 
 const BINDING: Kind = Kind::LoadBalancerBinding;
@@ -329,4 +330,33 @@ async fn backends_that_two_want_stay_when_the_first_goes(cloud: Cloud) {
     world.remove(BINDING, "second");
     world.settle().await;
     assert_eq!(group().members.len(), 1);
+}
+
+async fn a_mistyped_group_leaves_the_old_one_in_step(cloud: Cloud) {
+    let world = World::new(cloud);
+    world.grant_reuse();
+    let id = instance_with_a_group(&world);
+    let join = |group: &str| {
+        apply(
+            &world,
+            "shop",
+            &json!({"instance": {"id": id}, "listeners": [{"servicePort": 80, "joinGroup": group}]}),
+        );
+    };
+    let group = group_of(&world, &id).id;
+    if cloud == Cloud::AlibabaNlb {
+        let params =
+            format!("LoadBalancerId={id} ListenerProtocol=TCP ListenerPort=80 ServerGroupId={group}");
+        world.console().call("CreateListener", &params).unwrap();
+    }
+    world.apply(node_port_service(&world).local());
+    world.set_pods("web", ["node-1"]);
+    join(&group);
+    world.settle().await;
+    join(&format!("{group}0"));
+    world.set_pods("web", ["node-2"]);
+    world.settle().await;
+    ready(&world, "shop").assert("ReuseRefused", &[]);
+    let servers: Vec<_> = group_of(&world, &id).members.into_iter().map(|it| world.host_at(it.ip)).collect();
+    assert!(servers.len() == 2 && servers.contains(&"node-2".to_owned()), "{servers:?}");
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fairlead_emulator::{Cloud, Quota, snapshot::Protocol};
-use fairlead_sim::{Kind, SECOND_PROVIDER, Service, World, on_clouds};
+use fairlead_sim::{Json, Kind, SECOND_PROVIDER, Service, World, on_clouds};
 use serde_json::{Value, json};
 
 use super::{Probe, assert_at_rest, ports};
@@ -19,7 +19,12 @@ on_clouds! { [slb, clb, blb, nlb]:
     a_draining_address_never_leads_to_a_freed_node_port,
     a_blocked_move_keeps_the_listener_of_a_renumbered_port,
     a_port_that_has_waited_opens_to_the_present_pods,
+    a_port_that_no_slice_names_disturbs_no_other,
+    members_can_swap_their_numbers,
+    at_the_quota_a_listener_stays_unless_its_successor_can_open,
+    an_invalid_service_keeps_ports_whose_numbers_shift,
 }
+on_clouds! { [slb]: a_kept_listener_gets_the_acl_of_its_successor }
 
 fn port(name: &str, number: u16, target: impl Into<Value>) -> Value {
     json!({"name": name, "port": number, "targetPort": target.into(), "nodePort": 30080})
@@ -146,4 +151,78 @@ async fn a_port_that_has_waited_opens_to_the_present_pods(cloud: Cloud) {
     allow(2);
     world.resync().await;
     assert_eq!(world.backends("web", 81), ["web-node-2-0"]);
+}
+
+async fn a_port_that_no_slice_names_disturbs_no_other(cloud: Cloud) {
+    let world = World::new(cloud);
+    let web = world.service("web").tcp(81).portable("backends", "pods").spec("selector", ());
+    serve(&world, web.clone(), &["node-1"]).await;
+    let only_names_the_old_port = || {
+        let ports = json!([{"name": "tcp-81", "port": 8080}, {"name": "metrics", "port": 9090}]);
+        world.patch(Kind::EndpointSlice, "web-0", json!({"ports": ports}));
+        world.remove(Kind::EndpointSlice, "web-1");
+    };
+    world.apply(web.tcp(80));
+    only_names_the_old_port();
+    world.settle().await;
+    world.set_pods("web", ["node-2"]);
+    only_names_the_old_port();
+    world.settle().await;
+    assert_eq!([80, 81].map(|port| world.backends("web", port)), [vec![], vec!["web-node-2-0"]]);
+    world.serving("web").assert("NoTargetPort", &["no EndpointSlice", "tcp-80"]);
+}
+
+fn member(world: &World, name: &str, number: u16) -> Service {
+    world.service(name).portable("share-group", "all").port(json!({"name": "main", "port": number}))
+}
+
+async fn members_can_swap_their_numbers(cloud: Cloud) {
+    let world = World::new(cloud);
+    for [red, blue] in [[80, 81], [81, 80]] {
+        world.apply(member(&world, "red", red));
+        world.apply(member(&world, "blue", blue));
+        world.settle().await;
+        world.assert_ready("red");
+        world.assert_ready("blue");
+    }
+}
+
+async fn a_kept_listener_gets_the_acl_of_its_successor(cloud: Cloud) {
+    let world = World::new(cloud);
+    world.apply(member(&world, "neighbour", 81));
+    serve(&world, member(&world, "web", 80), &["node-1"]).await;
+    let acl = world.console().call("CreateAccessControlList", "AclName=office").unwrap();
+    let guarded = member(&world, "web", 81).vendor("acl-status", "on").vendor("acl-type", "white");
+    world.apply(guarded.vendor("acl-id", acl["AclId"].text()));
+    world.settle().await;
+    world.ready("web").assert("PortConflict", &[]);
+    assert_eq!(world.listener("web", 80).attributes["AclId"], acl["AclId"].text());
+}
+
+async fn at_the_quota_a_listener_stays_unless_its_successor_can_open(cloud: Cloud) {
+    let world = World::new(cloud);
+    let allow = |most| world.edit_provider(json!({"limits": {"quotas": {"listenersPerInstance": most}}}));
+    let web = |number| world.service("web").port(port("http", number, 8080)).tcp(443);
+    serve(&world, web(80), &["node-1"]).await;
+    let id = world.instance("web").id;
+    allow(1);
+    world.apply(web(81));
+    world.settle().await;
+    assert_eq!(ports(&world, &id), [80, 443]);
+    allow(2);
+    world.resync().await;
+    assert_eq!(ports(&world, &id), [81, 443]);
+}
+
+async fn an_invalid_service_keeps_ports_whose_numbers_shift(cloud: Cloud) {
+    let world = World::new(cloud);
+    let web = |first: u16| {
+        let second = json!({"name": "admin", "port": first + 1, "nodePort": 30081});
+        world.service("web").port(port("http", first, 8080)).port(second)
+    };
+    serve(&world, web(80), &["node-1"]).await;
+    let before = world.bookmark();
+    world.apply(web(81).portable("ip-mode", "sideways"));
+    world.settle().await;
+    world.assert_no_writes_since(before);
 }
