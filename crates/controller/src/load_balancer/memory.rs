@@ -153,10 +153,17 @@ impl Memory {
         // After a restart, only the status remembers that the backends were unhealthy, or a quota used up.
         let was_left_with = |reason| self.requests.is_empty() && bindings.iter().any(|it| shows(it, reason));
         self.wants_health |= was_left_with(Reason::BackendsUnhealthy);
-        // A binding that is not accepted reports that in place of the quota, and shows only that a port is missing.
-        let hides_a_quota = |it: &AdmittedBinding| it.problem.is_some() && shows(it, Reason::NoListener);
+        // Another problem may be reported in place of the quota. The status then shows only that a port is missing.
+        let lacks_a_port = |it: &AdmittedBinding| {
+            it.object
+                .known_status()
+                .open_ports
+                .as_ref()
+                .is_some_and(|open| open.len() < it.spec.listeners.len())
+                && shows(it, Reason::NoListener)
+        };
         if was_left_with(Reason::QuotaExceeded)
-            || (self.requests.is_empty() && bindings.iter().any(hides_a_quota))
+            || (self.requests.is_empty() && bindings.iter().any(lacks_a_port))
         {
             self.known_failures.resume_at_a_quota();
         }

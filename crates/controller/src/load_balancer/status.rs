@@ -259,6 +259,10 @@ fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outco
         status.instance_id.clone_from(&outcome.instance);
         status.exposure = None;
     }
+    // An instance that comes with its address has its exposure even if no port ever opens on it.
+    if !binding.capabilities.separate_address {
+        status.exposure = status.exposure.or(outcome.exposure);
+    }
     if !outcome.addresses.is_empty() {
         // An EIP that someone binds or unbinds later must not look like a reason to move the Service.
         let earlier = status.exposure.filter(|_| !binding.capabilities.exposure_is_editable);

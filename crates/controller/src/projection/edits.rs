@@ -139,8 +139,8 @@ impl Target {
     pub(super) fn exposure(&self) -> Option<Exposure> {
         let binding = self.binding.as_ref()?;
         let status = binding.known_status();
-        let is_as_asked =
-            self.is_arriving() || !(status.has_had_an_address() || binding.is_being_recovered());
+        let is_as_asked = self.is_arriving()
+            || !(status.exposure.is_some() || status.has_had_an_address() || binding.is_being_recovered());
         if is_as_asked {
             Some(binding.spec.load_balancer.exposure.unwrap_or(Exposure::Public))
         } else {

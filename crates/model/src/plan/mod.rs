@@ -173,7 +173,7 @@ impl<'a> Planner<'a> {
         let mut listeners: Vec<_> =
             binding.spec.listeners.iter().filter(|l| ports.contains(&l.key())).collect();
         listeners.sort_by_key(|listener| (listener.protocol, listener.port));
-        let mut kept_group = None;
+        let (mut kept_groups, mut has_one_to_retry) = (Vec::new(), false);
         for listener in listeners {
             self.adopt_listener(binding, listener);
             self.make_way_for(binding, listener);
@@ -182,8 +182,13 @@ impl<'a> Planner<'a> {
                 self.report(binding, problem);
                 // Backend groups with no listener only use up quota. One that was made before the cloud refused
                 // its listener stays, so that trying that listener again takes no other write.
-                kept_group =
-                    kept_group.or(spare_group.map(|id| ((binding.owner.owner_tag, listener.key()), id)));
+                // A port that is refused for another reason is tried first, so its group is no use for that.
+                let key = (binding.owner.owner_tag, listener.key());
+                let is_refused = self.known_failures.refuses_listener(key.0, key.1);
+                if let Some(id) = spare_group.filter(|_| is_refused || !has_one_to_retry) {
+                    kept_groups.push((key, id));
+                    has_one_to_retry |= !is_refused;
+                }
             } else if let Some(id) = spare_group.filter(|_| self.known_failures.was_out_of_listeners) {
                 // The group is worth filling only if there is room for the listener now.
                 self.ensure_listener(binding, listener, &id);
@@ -193,8 +198,8 @@ impl<'a> Planner<'a> {
                 self.ensure_listener(binding, listener, &group);
             }
         }
-        // Noted any earlier, the group would count as filled for an open port that shares it.
-        self.groups.extend(kept_group);
+        // Noted any earlier, such a group would count as filled for an open port that shares it.
+        self.groups.extend(kept_groups);
         self.narrow_and_tidy(binding);
         self.update_instance(binding, serving);
         self.ensure_address(binding, serving);

@@ -112,13 +112,20 @@ impl<'a> Planner<'a> {
 
     /// Whether the port's backends would get traffic.
     pub(super) fn is_open(&self, binding: &Binding, listener: &ListenerSpec) -> bool {
-        !self.manages(binding, listener) || self.own_listener(binding, listener.key()).is_some()
+        // A regional group is on the instance only once a listener of the user's points at it.
+        let is_on_the_instance = || {
+            self.kind(binding, listener).is_none()
+                || self.current_group(binding, listener).is_some_and(|group| self.instance().uses(&group.id))
+        };
+        (!self.manages(binding, listener) && is_on_the_instance())
+            || self.own_listener(binding, listener.key()).is_some()
     }
 
     fn may_open(&self, binding: &Binding, listener: &ListenerSpec) -> bool {
         let lacks_rules = self.known_failures.has_met_the_rule_quota()
             && self.source_filter(binding, listener) == SourceFilter::Missing;
-        self.full_listener_quota().is_none()
+        self.manages(binding, listener)
+            && self.full_listener_quota().is_none()
             && !lacks_rules
             && !self.is_overexposed(binding)
             && !self.known_failures.refuses_listener(binding.owner.owner_tag, listener.key())

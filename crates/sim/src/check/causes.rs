@@ -107,7 +107,7 @@ impl Ledger {
         }
     }
 
-    fn clashes(&self, listener: &Listener, (protocol, port): Port) -> bool {
+    pub(super) fn clashes(&self, listener: &Listener, (protocol, port): Port) -> bool {
         listener.port == port && (self.site.one_protocol_per_port.is_some() || listener.protocol == protocol)
     }
 

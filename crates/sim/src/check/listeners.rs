@@ -17,7 +17,7 @@ use super::{
     require,
     seats::port_of,
 };
-use crate::{Json, Key, Object};
+use crate::Json;
 
 /// One port of a Service, in each form that the Service has had since the last rest.
 struct PortHistory<'a> {
@@ -83,7 +83,17 @@ impl Ledger {
                 let has_a_listener = self.window.served.iter().any(|(mark, address, at)| {
                     claim.has_mark(mark) && *at == key && instance.addresses().any(|own| own == *address)
                 });
-                let needs_its_place = self.had_quota(Quota::ListenersPerInstance) && claim.asks_for(instance);
+                let is_swapped = self.window.all_claims().any(|other| {
+                    other.mark != claim.mark
+                        && other.ports().any(|(theirs, _)| self.clashes(listener, theirs))
+                        && self
+                            .window
+                            .served
+                            .iter()
+                            .any(|(mark, _, at)| other.has_mark(mark) && at.1 == key.1)
+                });
+                let needs_its_place =
+                    (self.had_quota(Quota::ListenersPerInstance) || is_swapped) && claim.asks_for(instance);
                 (versions.iter().all(keeps_its_name) && !has_a_listener && !needs_its_place && !is_picked)
                     .then_some(entry)
             };
@@ -199,11 +209,9 @@ impl Ledger {
         for (claim, entry) in &history.forms {
             let mut states: Vec<_> = views.iter().map(|view| view.endpoints_of(&claim.service)).collect();
             states.dedup();
-            // The slices of an earlier Service of this name go, and a cache may see that late.
-            let mut services = views.iter().flat_map(|view| &view.services);
-            let is_a_namesake =
-                |it: &Object| Key::of(it) == Key::of(&claim.service) && it.uid() != claim.service.uid();
-            states.extend(services.any(is_a_namesake).then(Endpoints::default));
+            // A new Service has no slice at first, even if its pods are older.
+            let is_new = views[0].services.iter().all(|it| it.uid() != claim.service.uid());
+            states.extend(is_new.then(Endpoints::default));
             states.retain(|endpoints| !endpoints.are_out_of_step_with(&claim.service, entry));
             for mode in self.modes(claim, entry, history.has_left) {
                 for nodes in &node_lists {

@@ -281,8 +281,9 @@ impl Checker {
         let rest = &ledger.window.views[0];
         let is_refused =
             |claim| ["CloudRefused", "QuotaExceeded"].iter().any(|cause| ledger.is_cause(cause, claim, rest));
-        let drains_at_a_quota =
-            !ledger.quotas.is_empty() && ledger.promises.iter().any(|it| it.until.is_some());
+        let is_leaving = |claim: &Claim| ledger.seats_of(claim).any(|seat| !claim.asks_for(seat));
+        let drains_at_a_quota = !ledger.quotas.is_empty()
+            && (ledger.promises.iter().any(|it| it.until.is_some()) || rest.claims.iter().any(is_leaving));
         rest.claims.iter().any(is_refused)
             || drains_at_a_quota
             || rest.services.iter().any(|service| ledger.is_held_by_its_acl(service))

@@ -113,14 +113,16 @@ impl Ledger {
     /// The ports of the Service that a listener may stand for.
     pub(super) fn meanings(&self, claim: &Claim, instance: &Instance, listener: &Listener) -> Vec<Port> {
         let (port, is_picked) = (port_of(listener), self.has_picked_ports(claim, instance));
-        if !is_picked && claim.port(port).is_some() {
-            return vec![port];
-        }
         // A renumbered port keeps its old listener until the new one serves, and may be renumbered again meanwhile.
         let was_renumbered = || {
             let mut ever = self.forms_of(&claim.service).iter().flat_map(|form| ports_of(form));
             ever.any(|(other, _)| other != port && self.may_be_renumbered(&claim.service, port, other))
         };
+        // Where edits do not apply, it also stays with that port if the Service gives its number to another.
+        let is_frozen = claim.is_invalid || !claim.asks_for(instance);
+        if !is_picked && claim.port(port).is_some() && !(is_frozen && was_renumbered()) {
+            return vec![port];
+        }
         let others = claim.ports().map(|(other, _)| other).filter(|other| other.0 == port.0);
         if is_picked || was_renumbered() { others.collect() } else { Vec::new() }
     }

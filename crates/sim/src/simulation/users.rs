@@ -194,6 +194,9 @@ impl Stage {
         let shares = |other: Name| {
             other == name || self.specs[other].placement.shares_with(self.specs[name].placement)
         };
+        let may_drain_beside = |other: Name| {
+            other != name && !self.specs[name].placement.is_own() && self.specs[other].drain_seconds.is_some()
+        };
         let mut present = self.specs.keys().filter(|other| self.exists(other));
         self.is_quiet
             && name != PERSONS
@@ -201,7 +204,7 @@ impl Stage {
             && self.can_be_found_again(&self.specs[name])
             // A release would wait for the drain to end.
             && !self.checker.is_draining(self.world.object(Kind::Service, name).uid())
-            && present.all(|other| !shares(other) || is_ready(other))
+            && present.all(|other| !may_drain_beside(other) && (!shares(other) || is_ready(other)))
     }
 
     /// Nothing in the cloud tells a take-over where a member was placed, which regional groups no listener uses, or
