@@ -160,7 +160,6 @@ impl Memory {
                 .open_ports
                 .as_ref()
                 .is_some_and(|open| open.len() < it.spec.listeners.len())
-                && shows(it, Reason::NoListener)
         };
         if was_left_with(Reason::QuotaExceeded)
             || (self.requests.is_empty() && bindings.iter().any(lacks_a_port))

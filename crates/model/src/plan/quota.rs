@@ -112,20 +112,13 @@ impl<'a> Planner<'a> {
 
     /// Whether the port's backends would get traffic.
     pub(super) fn is_open(&self, binding: &Binding, listener: &ListenerSpec) -> bool {
-        // A regional group is on the instance only once a listener of the user's points at it.
-        let is_on_the_instance = || {
-            self.kind(binding, listener).is_none()
-                || self.current_group(binding, listener).is_some_and(|group| self.instance().uses(&group.id))
-        };
-        (!self.manages(binding, listener) && is_on_the_instance())
-            || self.own_listener(binding, listener.key()).is_some()
+        !self.manages(binding, listener) || self.own_listener(binding, listener.key()).is_some()
     }
 
     fn may_open(&self, binding: &Binding, listener: &ListenerSpec) -> bool {
         let lacks_rules = self.known_failures.has_met_the_rule_quota()
             && self.source_filter(binding, listener) == SourceFilter::Missing;
-        self.manages(binding, listener)
-            && self.full_listener_quota().is_none()
+        self.full_listener_quota().is_none()
             && !lacks_rules
             && !self.is_overexposed(binding)
             && !self.known_failures.refuses_listener(binding.owner.owner_tag, listener.key())
@@ -179,8 +172,12 @@ impl<'a> Planner<'a> {
     /// A port whose only backend is on its way out needs a second place for a moment, since the successor must
     /// come first. The largest backend group lends one, and has it back once the old backend is removed.
     pub(super) fn borrow_a_place(&mut self, binding: &Binding, listener: &ListenerSpec) -> bool {
-        let is_stranded = self.present(binding, listener).is_empty()
-            && self.current_group(binding, listener).is_some_and(|group| !group.backends.is_empty());
+        let in_use = self
+            .own_listener(binding, listener.key())
+            .and_then(|it| self.instance().group(it.group.as_ref()?));
+        let mut groups = self.current_group(binding, listener).into_iter().chain(in_use);
+        let is_stranded =
+            self.present(binding, listener).is_empty() && groups.any(|group| !group.backends.is_empty());
         is_stranded && self.free_places(1, |_| 1)
     }
 

@@ -177,6 +177,13 @@ impl Ledger {
     /// are no longer wanted.
     fn gave_way(&self, instance: &Instance, old: &Listener, now: &Listener) -> bool {
         let mut others = instance.groups.iter().filter(|group| Some(&group.id) != now.group_id.as_ref());
+        // Two groups must share the room while the listener goes from one to the other.
+        if self.had_quota(Quota::BackendsPerInstance)
+            && now.group_id != old.group_id
+            && !now.backends.is_empty()
+        {
+            return true;
+        }
         self.had_quota(Quota::BackendsPerInstance)
             && same_settings(old, now)
             && now.backends.iter().all(|backend| old.backends.contains(backend))

@@ -196,7 +196,7 @@ impl Ledger {
             .cloud
             .loose_groups
             .iter()
-            .filter(|_| self.seats_of(claim).count() == 1 && !self.has_lost(claim));
+            .filter(|_| is_ready && self.seats_of(claim).count() == 1 && !self.has_lost(claim));
         for group in instance.groups.iter().chain(loose).filter(|group| claim.owns(*group)) {
             let in_use =
                 instance.listeners.iter().any(|listener| listener.group_id.as_ref() == Some(&group.id));

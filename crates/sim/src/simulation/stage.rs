@@ -38,6 +38,8 @@ pub(super) struct Stage {
     pub node_ports: Vec<u16>,
     /// The Services whose binding was deleted since the last rest, as `<namespace>/<name>`.
     pub unbound: BTreeSet<String>,
+    /// The Services whose ports have ever been edited.
+    pub reshaped: BTreeSet<Name>,
     /// The Services that have lost their finalizer since the last rest.
     pub unguarded: BTreeSet<Name>,
     /// How long a pod's move took to reach the cloud, with nothing else going on.
@@ -76,6 +78,7 @@ impl Stage {
             features: BTreeSet::new(),
             node_ports: Vec::new(),
             unbound: BTreeSet::new(),
+            reshaped: BTreeSet::new(),
             unguarded: BTreeSet::new(),
             idle_move: None,
             lasting_quotas,

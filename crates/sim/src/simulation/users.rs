@@ -93,6 +93,7 @@ impl Stage {
 
     /// Only the binding and the hint record where a Service has moved or was placed, so it never loses both.
     /// Only the binding reserves an automatic port, so a member keeps it while others may be waiting for one.
+    /// Only the binding has the ports of an instance that a Service is leaving.
     fn delete_projection(&mut self, kind: Kind, index: usize) {
         let mut objects = self.world.cluster.list(kind);
         objects.retain(|object| object.name() != PERSONS);
@@ -104,7 +105,8 @@ impl Stage {
         let mut specs = self.specs.iter().filter(|(name, _)| Kind::Service.key(name).path() == service);
         if let Some((name, spec)) = specs.find(|(_, spec)| needs_a_record(spec)) {
             let has_a_scarce_port = spec.auto_ports && self.growth.is_some_and(|it| it.auto_ports < 10);
-            if self.unguarded.contains(name) || has_a_scarce_port {
+            let has_other_ports_by_now = spec.drain_seconds.is_some() && self.reshaped.contains(name);
+            if self.unguarded.contains(name) || has_a_scarce_port || has_other_ports_by_now {
                 return;
             }
             self.unbound.insert(service);
@@ -226,6 +228,14 @@ impl Stage {
         );
         if name == PERSONS && is_for_services {
             return;
+        }
+        if edit.changes_the_ports() {
+            if self.specs[name].drain_seconds.is_some()
+                && self.unbound.contains(&Kind::Service.key(name).path())
+            {
+                return;
+            }
+            self.reshaped.insert(name);
         }
         let spec = self.specs.entry(name).or_default();
         if matches!(edit, Edit::Rename(_)) {

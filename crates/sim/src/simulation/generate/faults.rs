@@ -101,7 +101,7 @@ impl Dice {
     /// A share group that grows remembers the quotas that the cloud has shown it, so those of an instance do
     /// not change beside one.
     fn passing_quota(&mut self) -> Act {
-        let kinds = if self.has(Feature::GrowingGroup) { 2 } else { 4 };
+        let kinds = if self.has(Feature::GrowingGroup) { 2 } else { 3 + u8::from(self.may_limit_backends()) };
         match self.rng.u8(..kinds) {
             0 => Act::Quota(Quota::Instances, self.rng.usize(1..=3)),
             1 => Act::Quota(Quota::Eips, self.rng.usize(0..=2)),

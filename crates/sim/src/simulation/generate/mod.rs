@@ -159,7 +159,7 @@ impl Dice {
         if grows || (is_tight && self.one_in(4)) {
             quotas.push((Quota::ListenersPerInstance, self.rng.usize(2..=4)));
         }
-        if is_tight && !self.site.has_one_backend_list && self.one_in(5) {
+        if is_tight && self.may_limit_backends() && !self.site.has_one_backend_list && self.one_in(5) {
             quotas.push((Quota::BackendsPerInstance, self.rng.usize(6..=10)));
         }
         if is_tight && self.has(Feature::SourceRanges) && self.rng.bool() {
@@ -167,6 +167,12 @@ impl Dice {
             quotas.push((Quota::EntriesPerAcl, self.rng.usize(most)));
         }
         quotas
+    }
+
+    /// A Service that makes no listeners gets a share of the quota for when the user makes them, although NLB does
+    /// not count its groups until then.
+    fn may_limit_backends(&self) -> bool {
+        !self.has(Feature::NoListeners)
     }
 
     fn growth(&mut self) -> Option<Growth> {
