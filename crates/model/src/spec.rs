@@ -128,8 +128,8 @@ impl Spec {
         let has_its_number =
             |one: &ListenerSpec, other: &ListenerSpec| one.service_port() == other.service_port();
         let same = later.listeners.iter().find(|new| {
-            (&new.name, new.key().transport, new.node_port, &new.target_port)
-                == (&own.name, own.key().transport, own.node_port, &own.target_port)
+            (&new.name, new.key().transport, new.node_port) == (&own.name, own.key().transport, own.node_port)
+                && (own.node_port.is_some() || new.target_port == own.target_port)
         });
         same.or_else(|| later.listeners.iter().find(|new| has_its_number(new, own))).or_else(|| {
             let added = later.listeners.iter().filter(|new| {

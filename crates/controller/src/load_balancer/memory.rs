@@ -153,13 +153,10 @@ impl Memory {
         // After a restart, only the status remembers that the backends were unhealthy, or a quota used up.
         let was_left_with = |reason| self.requests.is_empty() && bindings.iter().any(|it| shows(it, reason));
         self.wants_health |= was_left_with(Reason::BackendsUnhealthy);
-        // Another problem may be reported in place of the quota. The status then shows only that a port is missing.
+        // Another problem may be reported in place of the quota. The status then shows only a group with no open port.
         let lacks_a_port = |it: &AdmittedBinding| {
-            it.object
-                .known_status()
-                .open_ports
-                .as_ref()
-                .is_some_and(|open| open.len() < it.spec.listeners.len())
+            let status = it.object.known_status();
+            status.groups.keys().any(|port| !status.open_ports.iter().flatten().any(|open| open == port))
         };
         if was_left_with(Reason::QuotaExceeded)
             || (self.requests.is_empty() && bindings.iter().any(lacks_a_port))

@@ -172,12 +172,8 @@ impl<'a> Planner<'a> {
     /// A port whose only backend is on its way out needs a second place for a moment, since the successor must
     /// come first. The largest backend group lends one, and has it back once the old backend is removed.
     pub(super) fn borrow_a_place(&mut self, binding: &Binding, listener: &ListenerSpec) -> bool {
-        let in_use = self
-            .own_listener(binding, listener.key())
-            .and_then(|it| self.instance().group(it.group.as_ref()?));
-        let mut groups = self.current_group(binding, listener).into_iter().chain(in_use);
-        let is_stranded =
-            self.present(binding, listener).is_empty() && groups.any(|group| !group.backends.is_empty());
+        let is_stranded = self.present(binding, listener).is_empty()
+            && self.current_group(binding, listener).is_some_and(|group| !group.backends.is_empty());
         is_stranded && self.free_places(1, |_| 1)
     }
 

@@ -14,7 +14,7 @@ use super::{
     seats::port_of,
     view::View,
 };
-use crate::{FIRST_AUTO_PORT, Json, READY, Report};
+use crate::{FIRST_AUTO_PORT, Json, READY, Report, world::addresses};
 
 /// The reasons for which a valid Service may lack a listener on the instance that it asks for.
 const OBSTACLES: [&str; 9] = [
@@ -117,7 +117,9 @@ impl Ledger {
         let mut ports = claim.ports().map(|(port, _)| port);
         // A port that waits for its listener is its Service's already. Nothing shows which number was picked for it.
         let is_reserved = others.any(|other| {
-            let waits = (other.asks_for(instance) || other.has_a_listener_on(instance))
+            let waits = (other.asks_for(instance)
+                || other.has_a_listener_on(instance)
+                || self.is_waiting_to_leave(other, instance))
                 && other.listeners_on(instance).count() < other.ports().count();
             let has = |(protocol, number): Port| {
                 let mut theirs = other.ports().map(|(port, _)| port);
@@ -156,6 +158,19 @@ impl Ledger {
         }
         claim.makes_listeners()
             && (is_reserved || ports.any(|port| foreign.clone().any(|it| self.clashes(it, port))))
+    }
+
+    fn is_waiting_to_leave(&self, claim: &Claim, instance: &Instance) -> bool {
+        Report::condition(&claim.service, READY).is_some_and(|ready| ready.reason == "Moving")
+            && self.past_homes(claim).any(|past| past.asks_for(instance))
+    }
+
+    /// A member whose ports are all closed shows no address, and still has its place.
+    fn has_kept_its_place(&self, claim: &Claim, instance: &Instance) -> bool {
+        let was_shown = |address| self.ever_shown.contains(&(address, claim.service.uid().to_owned()));
+        claim.asks_for(instance)
+            && addresses(&claim.service).is_empty()
+            && instance.addresses().any(was_shown)
     }
 
     fn disagrees_on_deletion(&self, claim: &Claim, view: &View) -> bool {
@@ -213,7 +228,11 @@ impl Ledger {
         let auto_ports = usize::from(growth.auto_ports);
         let has_room = |instance: Option<&Instance>| {
             let is_there = |other: &&Claim| {
-                instance.is_some_and(|it| other.has_a_listener_on(it) || self.is_promised(other, it))
+                instance.is_some_and(|it| {
+                    other.has_a_listener_on(it)
+                        || self.is_promised(other, it)
+                        || self.has_kept_its_place(other, it)
+                })
             };
             let members: Vec<_> =
                 view.claims.iter().filter(|other| other.mark != claim.mark).filter(is_there).collect();
@@ -261,6 +280,11 @@ impl Ledger {
             }
             _ => {
                 !marks.iter().map(instance_with).any(has_room)
+                    || self
+                        .cloud
+                        .instances
+                        .iter()
+                        .any(|it| self.has_kept_its_place(claim, it) && !has_room(Some(it)))
                     || view.claims.iter().any(holds_a_hidden_place)
                     || self.has_lost(claim)
             }

@@ -40,7 +40,7 @@ use tokio::time::Instant;
 use view::{ValidModes, View};
 
 use crate::{
-    Json, Kind, Object, Site, World,
+    Json, Kind, Object, READY, Report, Site, World,
     simulation::{Growth, HandMade, Scenario},
 };
 
@@ -133,6 +133,8 @@ struct Ledger {
     /// By UID, every form that a Service has had.
     past_forms: BTreeMap<String, Vec<Object>>,
     promises: Vec<Promise>,
+    /// Each address that a Service has ever shown, with its UID.
+    ever_shown: BTreeSet<(IpAddr, String)>,
     /// Addresses that were about to be shown when their Service was edited. The operator cannot tell that they
     /// were not, so they may drain.
     near_promises: Vec<Promise>,
@@ -180,6 +182,7 @@ impl Checker {
             hand_made: hand_made.clone(),
             past_forms: BTreeMap::new(),
             promises: Vec::new(),
+            ever_shown: BTreeSet::new(),
             near_promises: Vec::new(),
             one_write: settings.latency + settings.busy + site.backend_write_gap,
             foreign: cloud.clone(),
@@ -281,7 +284,10 @@ impl Checker {
         let rest = &ledger.window.views[0];
         let is_refused =
             |claim| ["CloudRefused", "QuotaExceeded"].iter().any(|cause| ledger.is_cause(cause, claim, rest));
-        let is_leaving = |claim: &Claim| ledger.seats_of(claim).any(|seat| !claim.asks_for(seat));
+        let is_leaving = |claim: &Claim| {
+            let is_waiting = Report::condition(&claim.service, READY).is_some_and(|it| it.reason == "Moving");
+            is_waiting || ledger.seats_of(claim).any(|seat| !claim.asks_for(seat))
+        };
         let drains_at_a_quota = !ledger.quotas.is_empty()
             && (ledger.promises.iter().any(|it| it.until.is_some()) || rest.claims.iter().any(is_leaving));
         rest.claims.iter().any(is_refused)

@@ -47,6 +47,7 @@ impl Ledger {
         };
         let (Some(old), Some(new)) = (as_service(old), as_service(new)) else { return Ok(()) };
         self.window.shown.extend(shown(&new));
+        self.ever_shown.extend(shown(&new));
         self.check_new_addresses(key, &old, &new)?;
         self.check_withdrawn_addresses(key, &old, &new)?;
         self.note_promises(&old, &new);
