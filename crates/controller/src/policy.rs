@@ -83,16 +83,21 @@ pub fn forbids_moves(spec: &ProviderSpec) -> bool {
     spec.enforce.get(names::MOVE).is_some_and(|value| value.trim() == "never")
 }
 
-/// A released instance outlives its Service as a retained one does, and is counted nowhere. So a provider that
-/// enforces deletion allows neither.
-pub fn forbidden_release(table: &Table, spec: &ProviderSpec) -> Option<Problem> {
+/// Returns the annotation key with which the provider enforces the deletion policy `delete`, if it does.
+pub fn enforced_deletion<'a>(table: &Table, spec: &'a ProviderSpec) -> Option<&'a str> {
     let deletes = |(key, value): &(&String, &String)| {
         let mut rows = table.rows_for(key).chain(PORTABLE.rows_for(key));
         rows.any(|row| {
             row.role() == Some(Role::DeletionPolicy) && role_value(row, value).as_deref() == Some("delete")
         })
     };
-    let (key, _) = spec.enforce.iter().find(deletes)?;
+    spec.enforce.iter().find(deletes).map(|(key, _)| key.as_str())
+}
+
+/// A released instance outlives its Service as a retained one does, and is counted nowhere. So a provider that
+/// enforces deletion allows neither.
+pub fn forbidden_release(table: &Table, spec: &ProviderSpec) -> Option<Problem> {
+    let key = enforced_deletion(table, spec)?;
     Some(Reason::NotPermitted.because(format!(
         "the instance cannot be released, since the provider enforces its deletion with {key}"
     )))

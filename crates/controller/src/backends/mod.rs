@@ -91,7 +91,8 @@ impl<'a> BackendSelector<'a> {
         self.weigh(candidates)
     }
 
-    /// With pod backends: the pods that may have the port, under a name that the listener does not know.
+    /// Returns the pod backends whose EndpointSlice may have the listener's port under another name, as it does
+    /// for a moment after the port is renamed.
     pub fn pods_of_unknown_port(&self, listener: &ListenerSpec) -> BTreeSet<IpAddr> {
         let is_direct =
             |endpoint: &&Endpoint| self.spec.backends.mode == BackendMode::Pods || self.is_direct(endpoint);
@@ -113,7 +114,7 @@ impl<'a> BackendSelector<'a> {
         let pods_in =
             |slice: &'a Arc<Slice>| slice.endpoints.iter().filter(|it| goes_anywhere || self.concerns(it));
         let pods: Vec<_> = self.slices.iter().filter(has_the_port).flat_map(pods_in).collect();
-        let is_usable = |node: &Node| self.is_chosen(node) && self.is_up(node);
+        let is_usable = |node: &Node| self.is_usable(node);
         let is_reachable = |pod: &&Endpoint| match self.node_of(pod) {
             _ if rule.mode == BackendMode::Pods => true,
             Some(node) if self.capabilities.mixed_groups && is_virtual(node) => true,
@@ -149,7 +150,7 @@ impl<'a> BackendSelector<'a> {
                 is_direct(endpoint) || !rule.local || self.node_of(endpoint).is_some_and(usable)
             })
         };
-        let is_usable = |node: &Node| self.is_chosen(node) && self.is_up(node);
+        let is_usable = |node: &Node| self.is_usable(node);
         let is_preferred = |node: &Node| self.is_eligible(node) && self.is_up(node);
         // An autoscaler taints a node before it evicts the pods there, so the node must serve for as long as no other
         // can take its place.
@@ -184,10 +185,8 @@ impl<'a> BackendSelector<'a> {
             let slices =
                 self.slices.iter().filter(|it| matches!(self.port_in(it, listener), SlicePort::Known(_)));
             let ready = slices.flat_map(|slice| &slice.endpoints).filter(|it| it.phase == PodPhase::Ready);
-            let mut nodes = ready
-                .filter_map(|it| self.node_of(it))
-                .filter(|it| self.is_chosen(it) && self.is_up(it))
-                .peekable();
+            let mut nodes =
+                ready.filter_map(|it| self.node_of(it)).filter(|it| self.is_usable(it)).peekable();
             nodes.peek().is_some() && nodes.all(|node| !self.is_eligible(node))
         })
     }
@@ -341,7 +340,12 @@ impl<'a> BackendSelector<'a> {
         self.is_chosen(node) && !node.in_transit && !(node.cordoned && self.spec.backends.remove_cordoned)
     }
 
-    /// The same by its labels alone, whatever its taints.
+    /// Whether the node can carry traffic now, even if an autoscaler has tainted it.
+    fn is_usable(&self, node: &Node) -> bool {
+        self.is_chosen(node) && self.is_up(node)
+    }
+
+    /// Whether the node's labels make it a backend. Its taints and its readiness do not count here.
     fn is_chosen(&self, node: &Node) -> bool {
         let (rule, labels) = (&self.spec.backends, &node.host.labels);
         let excluded = EXCLUDING_LABELS

@@ -129,16 +129,18 @@ impl AdmittedBinding {
             // not make the pass wait for a second read.
             history.addresses.clear();
         }
-        // Naming its own instance by ID would retain that, so a provider that enforces deletion does not honour it.
-        let may_keep = request.spec.instance.id.is_some()
-            || policy::forbidden_release(&capabilities.table, &provider.spec).is_none();
+        // A Service that names its own instance by ID retains that instance, unless the provider enforces deletion.
+        let named = request.named.clone().filter(|_| {
+            request.spec.instance.id.is_some()
+                || policy::enforced_deletion(&capabilities.table, &provider.spec).is_none()
+        });
         Ok(Self {
             instance_tag: instance_tag(&object, &owner, &provider, &namespace),
             owner: Arc::new(owner),
             applied: admission.applied(&request),
             history,
             access: policy::access(&provider.spec, &request.spec, &namespace.labels),
-            named: request.named.filter(|_| may_keep),
+            named,
             is_paused: (request.spec.paused && !has_outlived_its_service(&object, cluster))
                 || provider.spec.paused,
             is_placed: policy::placing_group(&provider.spec, &object.assignment()).is_some(),

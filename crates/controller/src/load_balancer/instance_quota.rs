@@ -6,7 +6,7 @@ use super::{binding::instance_tag, pass::Pass};
 use crate::clients::{InstanceQuota, NamespaceQuota};
 
 impl Pass<'_> {
-    /// For a pass that is about to create its instance.
+    /// Returns the limits that apply if this pass creates its instance.
     pub(super) fn instance_quota(&self) -> InstanceQuota {
         let limits = self.provider.spec.quotas();
         let founder = self.own_bindings().find(|binding| !binding.object.spans_namespaces());
