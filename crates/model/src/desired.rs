@@ -159,7 +159,7 @@ pub struct WantedBackends {
     pub held: BTreeSet<Backend>,
     /// The same for pods, whose port is then unknown. Their backends stay as they are.
     pub held_pods: BTreeSet<IpAddr>,
-    /// Backends on NotReady nodes, which stay only if the port would otherwise have none.
+    /// Backends on NotReady or tainted nodes, which stay only if the port would otherwise have none.
     pub last_resort: BTreeSet<Backend>,
     /// The servers of all Node objects. If set, a registered node that is not among them has lost its Node
     /// object, and is treated like those in `last_resort`.

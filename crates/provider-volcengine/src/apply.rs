@@ -1,7 +1,7 @@
 //! Hands each step to the module that takes it.
 
 use fairlead_cloud_client::wire::Params;
-use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Observed, Step};
+use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Observed, Ownership, Step};
 
 use crate::{
     Clb, api,
@@ -18,6 +18,9 @@ impl Clb {
             Change::CreateInstance(new) => return self.create_instance(by, new).await,
             Change::UpdateInstance(changes) => return self.update_instance(instance()?, changes).await,
             Change::SetInstanceOwner(ownership) => {
+                if *ownership == Ownership::Nobody {
+                    self.rename_for_release(instance()?, by).await?;
+                }
                 self.set_owner(Tagged::Instance(instance()?.id.as_str()), ownership, None).await?;
             }
             Change::TagInstance { set, remove } => {

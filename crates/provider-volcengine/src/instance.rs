@@ -3,7 +3,7 @@
 use fairlead_cloud_client::{poll, wire::Params};
 use fairlead_model::{
     CloudResult, Digest, Effect, Exposure, Fault, Instance, InstanceId, InstanceState, NewInstance, Options,
-    Owner, options::Part,
+    Owner, Tags, options::Part,
 };
 
 use crate::{
@@ -102,6 +102,20 @@ impl Clb {
         .await?;
         let options = self.summary(self.detail(&instance.id).await?).options;
         Ok(Effect::Instance(Box::new(Instance { options, ..instance.clone() })))
+    }
+
+    /// A released instance is found by the UID in its name. That is an earlier Service's if this one was restored
+    /// or created again.
+    pub(crate) async fn rename_for_release(&self, instance: &Instance, by: &Owner) -> CloudResult<()> {
+        let name = instance.options.get(NAME).map_or("", String::as_str);
+        let is_outdated = owner_tags::vendor_tag(name, &Tags::new()).is_some_and(|tag| !tag.names(by));
+        match instance.ownership.owner_tag() {
+            Some(owner_tag) if is_outdated => {
+                let name = owner_tags::instance_name(by, owner_tag);
+                self.modify_instance(&instance.id, &Options::from([(NAME.to_owned(), name)])).await
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn modify_instance(&self, id: &InstanceId, changes: &Options) -> CloudResult<()> {

@@ -22,9 +22,17 @@ const SERVICES: [(&str, &str); 10] = [
     ("global", "slb-2"),
 ];
 
+/// Runs a control plane, the emulated clouds and the operator on loopback, until Ctrl-C.
+#[derive(clap::Parser)]
+struct Options {
+    /// Exits once the example Services are served.
+    #[arg(long)]
+    once: bool,
+}
+
 #[tokio::main]
 async fn main() -> Result<()> {
-    let once = std::env::args().any(|argument| argument == "--once");
+    let Options { once } = clap::Parser::parse();
     println!("Starting etcd, kube-apiserver, the emulated clouds and the operator...");
     let bed = Testbed::empty(Settings::default()).await?;
     for cloud in Cloud::ALL {

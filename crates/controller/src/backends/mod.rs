@@ -41,7 +41,7 @@ pub enum NodeHealth {
     Tolerated,
     /// The node runs a pod whose EndpointSlice does not name the port yet. It stays registered, but is not added.
     Held,
-    /// The backend's node is NotReady or has vanished. It stays registered only if the port has no other
+    /// The backend's node is NotReady, tainted or gone. It stays registered only if the port has no other
     /// backend.
     LastResort,
 }
@@ -167,6 +167,13 @@ impl<'a> BackendSelector<'a> {
         if rule.local {
             let unknown: Vec<_> = self.endpoints_of_unknown_port(listener).map(|it| (it, 0)).collect();
             candidates.extend(self.hosting_nodes(listener, &unknown, is_usable, NodeHealth::Held));
+        }
+        if rule.local && can_be_spared {
+            // The cloud may refuse the nodes that are to replace the tainted ones.
+            let is_tainted = |node: &Node| is_usable(node) && !is_preferred(node);
+            let pods = self.serving(listener, |it| self.node_of(it).is_some_and(is_tainted));
+            let tainted = self.hosting_nodes(listener, &pods, is_tainted, NodeHealth::LastResort);
+            candidates.extend(tainted.into_iter().map(|node| Candidate { share: 0, ..node }));
         }
         let is_down = |node: &Node| self.is_eligible(node) && !self.is_up(node);
         if self.nodes.iter().any(|node| !node.ready && is_down(node))

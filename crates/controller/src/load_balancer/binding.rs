@@ -96,7 +96,7 @@ impl AdmittedBinding {
     ) -> Result<Self, Problem> {
         let (provider, capabilities) = provider_of(&object, cluster, drivers)?;
         let admission = Admission { cluster, object: &object, provider: &provider, capabilities };
-        let request = if object.is_projected() { admission.projected() } else { admission.persons() };
+        let request = if object.is_projected() { admission.projected() } else { admission.persons(drivers) };
         let namespace = cluster.namespaces.named(&ObjectKey::service_of(&object).namespace);
         // A binding that stays must have a namespace, so the namespace cache is behind: wait for it. A
         // teardown goes on, since the namespace may be gone along with the Service.
@@ -353,13 +353,15 @@ impl Admission<'_> {
         })
     }
 
-    fn persons(&self) -> Request {
+    fn persons(&self, drivers: &[Driver]) -> Request {
         let (object, spec) = (self.object, &self.object.spec);
         let key = ObjectKey::service_of(object);
         let service = self.cluster.services.get(&key).map(|service| service_facts(&service));
         let pool = spec.pool.as_ref().map(|name| self.cluster.node_pools.named(name));
         let assignment = persons_assignment(object, self.provider, self.capabilities);
+        let tables: Vec<_> = drivers.iter().map(|driver| driver.capabilities.table).collect();
         let mut policy = Policy {
+            other_vendors: &tables,
             defaults: &self.provider.spec.defaults,
             creation_defaults: Some(&assignment.creation_defaults),
             enforce: &self.provider.spec.enforce,

@@ -337,11 +337,15 @@ fn gets_traffic(
     let is_pod = |backend: &Backend| backend.server.ip == Some(closed.ip);
     let listeners = binding.spec.listeners.iter().filter(|listener| listener.redirect_to.is_none());
     !outcome.addresses.is_empty()
-        && listeners.zip(working).all(|(listener, working)| {
-            let Some(wanted) = binding.backends.get(&listener.key()) else { return false };
-            let unknown = wanted.unknown.iter().any(|(ip, _)| *ip == Some(closed.ip));
-            let mut needed =
-                wanted.backends.keys().filter(|backend| is_pod(backend) || node.contains(&backend.server));
-            !unknown && needed.all(|backend| working.contains(backend))
-        })
+        && listeners.zip(working).filter(|(it, _)| outcome.open_ports.contains(&it.key())).all(
+            |(listener, working)| {
+                let Some(wanted) = binding.backends.get(&listener.key()) else { return false };
+                let unknown = wanted.unknown.iter().any(|(ip, _)| *ip == Some(closed.ip));
+                let mut needed = wanted
+                    .backends
+                    .keys()
+                    .filter(|backend| is_pod(backend) || node.contains(&backend.server));
+                !unknown && needed.all(|backend| working.contains(backend))
+            },
+        )
 }

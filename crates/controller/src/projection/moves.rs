@@ -194,10 +194,8 @@ impl<'a> Plan<'a> {
             (Standing::Alone | Standing::Origin | Standing::Arrived, _) => MovePhase::Current,
             (Standing::Destination, _) if serves => MovePhase::Current,
             (Standing::Former, MovePhase::Arriving) => MovePhase::Leaving,
-            (Standing::Former, MovePhase::Current) if has_taken_over && has_had_an_address => {
-                MovePhase::Draining
-            }
-            (Standing::Former, MovePhase::Current) if has_taken_over => MovePhase::Leaving,
+            (Standing::Former, MovePhase::Current) if !has_had_an_address => MovePhase::Leaving,
+            (Standing::Former, MovePhase::Current) if has_taken_over => MovePhase::Draining,
             (Standing::Former, MovePhase::Draining) if is_drained && may_end_others => MovePhase::Leaving,
             (_, phase) => phase,
         };

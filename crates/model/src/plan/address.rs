@@ -132,6 +132,11 @@ impl Planner<'_> {
                 self.take(binding, Change::UpdateAddress { id: address.id, changes });
             }
         }
+        self.drop_spare_address(binding, serving);
+    }
+
+    /// Deletes an address that was bought, and is not needed after all.
+    pub(super) fn drop_spare_address(&mut self, binding: &Binding, serving: &[&Binding]) {
         let is_complete =
             self.cloud.bound_addresses().next().is_some() || !self.is_to_be_public(binding, serving);
         let shown =

@@ -1,6 +1,6 @@
 //! Who may use the instance, and on what terms.
 
-use super::Planner;
+use super::{Planner, fate::retains};
 use crate::{
     Access, Backend, Binding, Change, Exposure, Goal, ListenerSpec, Options, Ownership, Problem, Reason,
     Reuse,
@@ -16,13 +16,17 @@ pub(super) enum Seniority {
         /// How many options, tags and shared backends it would change for the others.
         changes: usize,
     },
-    Newcomer,
+    Newcomer {
+        /// A share group's last member may have left its instance to a newcomer that retains it too. Another
+        /// newcomer, which would delete the instance, must not get there first.
+        would_delete: bool,
+    },
 }
 
 impl<'a> Planner<'a> {
     pub(super) fn seniority(&self, binding: &Binding) -> Seniority {
         if !self.owns_anything(binding) {
-            return Seniority::Newcomer;
+            return Seniority::Newcomer { would_delete: self.owns_instance(binding) && !retains(binding) };
         }
         let (instance, spec) = (self.instance(), &binding.spec);
         let differ = |wanted: &Options, actual: &Options| {

@@ -130,8 +130,12 @@ impl Planner<'_> {
         let rule = &binding.spec.backends;
         let reaches = backend.port.or_else(|| self.instance().listener(port)?.backend_port);
         let is_node_port = binding.spec.listener(port).is_some_and(|wanted| wanted.node_port == reaches);
+        let has_a_pod =
+            binding.backends.get(&port).is_some_and(|wanted| wanted.last_resort.contains(backend));
         match (backend.server.kind, rule.mode) {
-            (ServerKind::Node | ServerKind::Address, BackendMode::Nodes) => is_node_port && !rule.local,
+            (ServerKind::Node | ServerKind::Address, BackendMode::Nodes) => {
+                is_node_port && (!rule.local || has_a_pod)
+            }
             (ServerKind::Node | ServerKind::Address, BackendMode::Pods) => is_node_port,
             (ServerKind::Pod, mode) => mode == BackendMode::Nodes,
         }

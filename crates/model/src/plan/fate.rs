@@ -60,12 +60,15 @@ impl<'a> Planner<'a> {
         if members.is_empty() { others } else { members }
     }
 
-    /// The bindings that must all leave before the instance can go. A staying binding that has nothing on the
-    /// instance and may not join it is not among them.
+    /// The bindings that must all leave before the instance can go.
     pub(super) fn co_owners(&self, binding: &Binding) -> Vec<&'a Binding> {
-        let may_join = |other: &Binding| other.goal == Goal::Serve && self.retaining_leaver(other).is_none();
-        let belongs = |other: &&Binding| !other.goal.stays() || self.owns_anything(other) || may_join(other);
-        self.sharers(binding).filter(belongs).collect()
+        self.sharers(binding).filter(|other| !other.goal.stays() || self.has_a_place(other)).collect()
+    }
+
+    /// Whether the binding stays, and either has something on the instance or may join it.
+    pub(super) fn has_a_place(&self, binding: &Binding) -> bool {
+        let may_join = || binding.goal == Goal::Serve && self.retaining_leaver(binding).is_none();
+        binding.goal.stays() && (self.owns_anything(binding) || may_join())
     }
 
     fn is_member(&self, binding: &Binding) -> bool {
@@ -110,7 +113,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn retains(binding: &Binding) -> bool {
+pub(super) fn retains(binding: &Binding) -> bool {
     binding.spec.deletion_policy == DeletionPolicy::Retain
 }
 

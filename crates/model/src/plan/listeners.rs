@@ -133,6 +133,15 @@ impl Planner<'_> {
         })
     }
 
+    /// Whether the port is closed, and must stay so because the Service asks for a private address on a public
+    /// instance. Its backends would only use up quota.
+    pub(super) fn stays_closed(&self, binding: &Binding, wanted: &ListenerSpec) -> bool {
+        let port = wanted.key();
+        let is_being_replaced = self.known_failures.replaced(binding.owner.owner_tag, port).is_some()
+            || binding.undo.replaced_listener(port).is_some();
+        self.is_overexposed(binding) && !self.is_open(binding, wanted) && !is_being_replaced
+    }
+
     pub(super) fn is_overexposed(&self, binding: &Binding) -> bool {
         binding.spec.exposure == Some(Exposure::Private)
             && self.cloud.exposure(self.capabilities.separate_address) == Exposure::Public

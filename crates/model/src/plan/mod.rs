@@ -176,6 +176,9 @@ impl<'a> Planner<'a> {
         let (mut kept_groups, mut has_one_to_retry) = (Vec::new(), false);
         for listener in listeners {
             self.adopt_listener(binding, listener);
+            if self.stays_closed(binding, listener) {
+                continue;
+            }
             self.make_way_for(binding, listener);
             let spare_group = self.spare_group(binding, listener);
             if let Some(problem) = self.lack_of_room_for(binding, listener) {

@@ -1,11 +1,14 @@
 //! How a binding stands at the end of a plan.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
-use super::Planner;
+use super::{Planner, renumbered::with_kept_listeners};
 use crate::{
-    Binding, Exposure, GroupId, InstanceId, InstanceState, ListenerSpec, Port, Problem, PublishedAddresses,
-    Zones,
+    Binding, Exposure, GroupId, InstanceId, InstanceState, Listener, ListenerSpec, Port, Problem,
+    PublishedAddresses, Zones,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,7 +62,7 @@ impl Planner<'_> {
         let (wanted, registered) =
             counts.max_by_key(|(wanted, registered)| (wanted - registered, *wanted)).unwrap_or_default();
         Outcome {
-            problem: self.problems.get(&owner_tag).cloned(),
+            problem: self.problems.get(&owner_tag).map(|problem| with_kept_listeners(problem, binding)),
             warnings: self.warnings.get(&owner_tag).cloned().unwrap_or_default(),
             instance: self.cloud.instance.as_ref().filter(|_| on_it).map(|instance| instance.id.clone()),
             addresses: if binding.goal.stays() && !is_shut_out && self.carries_traffic(binding) {
@@ -89,10 +92,9 @@ impl Planner<'_> {
     }
 
     fn open_ports(&self, binding: &Binding) -> Vec<Port> {
-        let is_open = |it: &&ListenerSpec| {
-            !self.manages(binding, it) || self.own_listener(binding, it.key()).is_some_and(|own| own.running)
-        };
-        binding.spec.listeners.iter().filter(is_open).map(ListenerSpec::key).collect()
+        let users = binding.spec.listeners.iter().filter(|it| !self.manages(binding, it));
+        let running = self.own_listeners(binding).filter(|it| it.running).map(Listener::key);
+        running.chain(users.map(ListenerSpec::key)).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Whether to publish the address. The first time, every port must work, or just one if the instance is

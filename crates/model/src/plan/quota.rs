@@ -96,8 +96,9 @@ impl<'a> Planner<'a> {
             .into_iter()
             .map(|(binding, listener)| Share { binding, listener, size: self.demand(binding, listener) })
             .collect();
-        let available =
-            capacity.saturating_sub(self.backends_of_others(shares.iter().map(|share| share.binding)));
+        let in_transit = shares.iter().filter(|share| self.needs_a_second_place(share)).count();
+        let available = capacity
+            .saturating_sub(self.backends_of_others(shares.iter().map(|share| share.binding)) + in_transit);
         if shares.iter().map(|share| share.size).sum::<usize>() <= available {
             return;
         }
@@ -108,6 +109,17 @@ impl<'a> Planner<'a> {
         let mut sizes: Vec<_> = shares.iter_mut().map(|share| &mut share.size).collect();
         cut_evenly(&mut sizes, available);
         self.shares = shares;
+    }
+
+    /// Whether the port is to switch to another backend group, and has one backend in the old group and none in
+    /// the new. The old backend must stay until the new group has one.
+    fn needs_a_second_place(&self, Share { binding, listener, size }: &Share<'_>) -> bool {
+        let old = self
+            .own_listener(binding, listener.key())
+            .and_then(|it| self.instance().group(it.group.as_ref()?));
+        *size > 0
+            && old.is_some_and(|old| old.backends.len() == 1)
+            && self.current_group(binding, listener).is_none_or(|new| new.backends.is_empty())
     }
 
     /// Whether the port's backends would get traffic.

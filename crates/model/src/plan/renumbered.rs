@@ -4,9 +4,12 @@
 use std::{borrow::Cow, sync::Arc};
 
 use super::{Planner, acl::SourceFilter};
-use crate::{Binding, Capabilities, Desired, Instance, ListenerSpec, Observed, options::Part};
+use crate::{
+    Binding, Capabilities, Desired, Instance, Listener, ListenerSpec, Observed, Problem, options::Part,
+    some_of,
+};
 
-/// A running listener whose successor does not run yet.
+/// A running listener whose successor does not serve yet.
 struct Kept<'a> {
     /// The index of its binding.
     binding: usize,
@@ -25,7 +28,11 @@ pub(super) fn keep_old_listeners<'a>(desired: &'a Desired, observed: &Observed) 
                 continue;
             };
             let is_in_the_way = binding.spec.listeners.iter().any(|it| it.key().overlaps(old.key()));
-            if runs(instance, binding, old) && !runs(instance, binding, new) && !is_in_the_way {
+            let is_replaced = running(instance, binding, new).is_some_and(|new| {
+                has_backends(instance, new)
+                    || binding.backends.get(&new.key()).is_none_or(|it| it.backends.is_empty())
+            });
+            if running(instance, binding, old).is_some() && !is_replaced && !is_in_the_way {
                 all.push(Kept { binding: index, old, new });
             }
         }
@@ -69,8 +76,22 @@ fn is_successor(new: &ListenerSpec, old: &ListenerSpec) -> bool {
     new.name == old.name && new.key().transport == old.key().transport && new.key() != old.key()
 }
 
-fn runs(instance: &Instance, binding: &Binding, wanted: &ListenerSpec) -> bool {
-    instance.listener(wanted.key()).is_some_and(|it| it.running && it.ownership.is(binding.owner.owner_tag))
+fn running<'i>(instance: &'i Instance, binding: &Binding, wanted: &ListenerSpec) -> Option<&'i Listener> {
+    instance.listener(wanted.key()).filter(|it| it.running && it.ownership.is(binding.owner.owner_tag))
+}
+
+fn has_backends(instance: &Instance, listener: &Listener) -> bool {
+    let group = listener.group.as_ref().and_then(|id| instance.group(id));
+    listener.redirect_to.is_some() || group.is_some_and(|group| !group.backends.is_empty())
+}
+
+/// Adds the ports that go on serving under their old number to a problem's message.
+pub(super) fn with_kept_listeners(problem: &Problem, binding: &Binding) -> Problem {
+    let old_ports = binding.undo.renumbered_listeners.iter().map(ListenerSpec::key);
+    match some_of(old_ports.filter(|port| binding.spec.listener(*port).is_some())) {
+        kept if kept.is_empty() => problem.clone(),
+        kept => problem.reason.because(format!("{}; meanwhile, port {kept} stays open", problem.message)),
+    }
 }
 
 impl Planner<'_> {

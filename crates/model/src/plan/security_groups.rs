@@ -252,11 +252,14 @@ impl Planner<'_> {
         self.security_group(binding).cloned()
     }
 
-    /// A binding that stays, has source ranges, and is to open a port that the rule applies to.
+    /// The bindings whose source ranges the instance enforces, or is about to.
+    fn filtering_bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.desired.bindings.iter().filter(|it| !it.spec.source_ranges.is_empty() && self.has_a_place(it))
+    }
+
+    /// Finds one of those that is to open a port that the rule applies to.
     fn filterer_under(&self, rule: &SecurityRule) -> Option<&Binding> {
-        let mut filtering =
-            self.desired.bindings.iter().filter(|it| it.goal.stays() && !it.spec.source_ranges.is_empty());
-        filtering.find(|it| {
+        self.filtering_bindings().find(|it| {
             let is_to_open = |port: &&ListenerSpec| {
                 self.manages(it, port) && self.instance().listener(port.key()).is_none()
             };
@@ -303,8 +306,7 @@ impl Planner<'_> {
     }
 
     fn part_with(&mut self, binding: &Binding, group: &SecurityGroup, instance_stays_ours: bool) {
-        let mut sharers = self.desired.bindings.iter().filter(|it| it.instance_tag == binding.instance_tag);
-        if sharers.any(|it| it.goal.stays() && !it.spec.source_ranges.is_empty()) {
+        if self.filtering_bindings().any(|it| it.instance_tag == binding.instance_tag) {
             return;
         }
         // A member of a share group knows the security group by the group's owner tag, not by its own.

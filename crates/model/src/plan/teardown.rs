@@ -43,6 +43,9 @@ impl Planner<'_> {
             } else {
                 self.release(binding);
             }
+            if is_our_instance && fate != Fate::Stays {
+                self.drop_spare_address(binding, &[binding]);
+            }
             // The owner tag goes last, since it is how the instance is found again after a crash.
             let mut leaving = departing.iter().filter(|other| other.instance_tag == binding.instance_tag);
             let cleared = leaving

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     BackendMode, Capabilities, DeletionPolicy, IpFamily, IpMode, Protocol, PublishedAddresses, Reason, Spec,
-    options::{PORTABLE, Role, Row, Scope},
+    options::{PORTABLE, Role, Row, Scope, Table},
 };
 
 /// A field that has its default value counts as unset, and so yields to the provider's `defaults`.
@@ -20,6 +20,7 @@ pub fn read_spec(capabilities: &Capabilities, spec: &Spec, policy: Policy<'_>) -
     let service = as_service(spec);
     let reader = Reader { capabilities, service: &service, settings: &settings, reading };
     let mut reading = reader.run(policy, spec.makes_listeners);
+    reading.lacks_a_restriction |= has_another_products_restriction(capabilities, spec, policy);
     // An annotation that is unset lets the listeners decide on the mode, but in a spec it has been decided.
     if settings.role(Role::IpMode).is_none() {
         reading.spec.publish.ip_mode = spec.publish.ip_mode;
@@ -33,6 +34,15 @@ pub fn read_spec(capabilities: &Capabilities, spec: &Spec, policy: Policy<'_>) -
         complaint.key = field_for(capabilities, &complaint.key);
     }
     reading
+}
+
+/// Whether an option would keep clients out on another product, and is unknown on this one.
+fn has_another_products_restriction(capabilities: &Capabilities, spec: &Spec, policy: Policy<'_>) -> bool {
+    let mut options = spec.listeners.iter().flat_map(|listener| &listener.options).chain(&spec.options);
+    options.any(|(name, value)| {
+        let restricts = |table: &Table| table.rows.iter().any(|row| row.name == name && row.restricts(value));
+        !restricts(&capabilities.table) && policy.other_vendors.iter().any(restricts)
+    })
 }
 
 impl Policy<'_> {

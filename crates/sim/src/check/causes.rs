@@ -120,7 +120,7 @@ impl Ledger {
             let waits = (other.asks_for(instance)
                 || other.has_a_listener_on(instance)
                 || self.is_waiting_to_leave(other, instance))
-                && other.listeners_on(instance).count() < other.ports().count();
+                && other.lacks_a_listener_on(instance);
             let has = |(protocol, number): Port| {
                 let mut theirs = other.ports().map(|(port, _)| port);
                 if other.has_auto_ports() || claim.has_auto_ports() {
@@ -212,14 +212,11 @@ impl Ledger {
 
     /// A newcomer to a group that grows is let in only with all its backends.
     fn is_full_for(&self, claim: &Claim, instance: &Instance) -> bool {
-        let lacks_a_listener = claim.listeners_on(instance).count() < claim.ports().count()
-            || (!claim.has_auto_ports()
-                && claim.ports().any(|((protocol, port), _)| instance.listener(protocol, port).is_none()));
         let has_no_room_for_listeners =
             self.quota(Quota::ListenersPerInstance).is_some_and(|quota| instance.listeners.len() >= quota);
         let is_a_newcomer = matches!(claim.home, Home::GrowingGroup(_)) && !self.is_promised(claim, instance);
         self.has_no_room_for_backends(instance)
-            || (lacks_a_listener && has_no_room_for_listeners)
+            || (claim.lacks_a_listener_on(instance) && has_no_room_for_listeners)
             || (is_a_newcomer && self.quota(Quota::BackendsPerInstance).is_some())
     }
 

@@ -229,6 +229,13 @@ impl Claim {
         instance.listeners.iter().filter(|listener| self.owns(*listener))
     }
 
+    /// A listener that was kept under a port's old number does not count.
+    pub fn lacks_a_listener_on(&self, instance: &Instance) -> bool {
+        let is_closed = |((protocol, port), _)| instance.listener(protocol, port).is_none();
+        self.listeners_on(instance).count() < self.ports().count()
+            || (!self.has_auto_ports() && self.ports().any(is_closed))
+    }
+
     pub fn has_a_listener_on(&self, instance: &Instance) -> bool {
         self.listeners_on(instance).next().is_some()
     }

@@ -290,7 +290,11 @@ impl Checker {
         };
         let drains_at_a_quota = !ledger.quotas.is_empty()
             && (ledger.promises.iter().any(|it| it.until.is_some()) || rest.claims.iter().any(is_leaving));
-        rest.claims.iter().any(is_refused)
+        // An invalid Service keeps its last valid ranges, which may be too many.
+        let keeps_too_many_ranges = |claim: &Claim| {
+            claim.is_invalid && ledger.seats_of(claim).any(|seat| ledger.may_lack_rules(claim, seat))
+        };
+        rest.claims.iter().any(|claim| is_refused(claim) || keeps_too_many_ranges(claim))
             || drains_at_a_quota
             || rest.services.iter().any(|service| ledger.is_held_by_its_acl(service))
     }

@@ -192,11 +192,13 @@ impl Ledger {
         }
         let (listeners, ports) = (claim.listeners_on(instance).count(), claim.ports().count());
         require!(listeners == ports, HonestStatus, "{claim} has {listeners} listeners for {ports} ports");
-        let loose = self
-            .cloud
-            .loose_groups
+        // An address that drains with its ports closed has groups that no listener uses.
+        let drains = self
+            .promises
             .iter()
-            .filter(|_| is_ready && self.seats_of(claim).count() == 1 && !self.has_lost(claim));
+            .any(|it| it.service_uid == claim.service.uid() && it.until.is_some() && it.holds());
+        let is_alone = is_ready && !drains && self.seats_of(claim).count() == 1 && !self.has_lost(claim);
+        let loose = self.cloud.loose_groups.iter().filter(|_| is_alone);
         for group in instance.groups.iter().chain(loose).filter(|group| claim.owns(*group)) {
             let in_use =
                 instance.listeners.iter().any(|listener| listener.group_id.as_ref() == Some(&group.id));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     act::{Act, FORGER, Forgery, Name, PERSONS, ProviderEdit},
-    spec::{Edit, Placement, Spec},
+    spec::{Edit, Placement, Port, Spec},
     stage::{NODES, SECOND_POOL, Stage},
 };
 use crate::{Json, Kind};
@@ -93,7 +93,7 @@ impl Stage {
 
     /// Only the binding and the hint record where a Service has moved or was placed, so it never loses both.
     /// Only the binding reserves an automatic port, so a member keeps it while others may be waiting for one.
-    /// Only the binding has the ports of an instance that a Service is leaving.
+    /// Only the binding has the ports of an instance that a Service is leaving, and the old number of a port.
     fn delete_projection(&mut self, kind: Kind, index: usize) {
         let mut objects = self.world.cluster.list(kind);
         objects.retain(|object| object.name() != PERSONS);
@@ -103,6 +103,10 @@ impl Stage {
         let needs_a_record =
             |spec: &Spec| spec.drain_seconds.is_some() || spec.placement == Placement::GrowingGroup;
         let mut specs = self.specs.iter().filter(|(name, _)| Kind::Service.key(name).path() == service);
+        let is_renumbered = |port: &Port| port.named_after.is_some();
+        if specs.clone().any(|(_, spec)| spec.ports.iter().any(is_renumbered)) {
+            return;
+        }
         if let Some((name, spec)) = specs.find(|(_, spec)| needs_a_record(spec)) {
             let has_a_scarce_port = spec.auto_ports && self.growth.is_some_and(|it| it.auto_ports < 10);
             let has_other_ports_by_now = spec.drain_seconds.is_some() && self.reshaped.contains(name);
