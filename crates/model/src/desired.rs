@@ -171,6 +171,11 @@ impl WantedBackends {
         self.backends.len() + self.unknown.len()
     }
 
+    /// False if there are pods whose EndpointSlice does not name the port yet.
+    pub fn is_known_to_be_empty(&self) -> bool {
+        self.count() == 0 && self.held.is_empty() && self.held_pods.is_empty()
+    }
+
     /// Whether a registered backend leads to one of the port's pods.
     pub fn is_served_by(&self, backend: &Backend) -> bool {
         self.backends.contains_key(backend)

@@ -28,7 +28,9 @@ impl Planner<'_> {
         // Remove the old backends only once a wanted one is registered, or none is wanted. Until then they
         // are all that the listener has.
         let replaced =
-            wanted.count() == 0 || wanted.backends.keys().any(|backend| group.backends.contains_key(backend));
+            wanted.is_known_to_be_empty()
+            || wanted.backends.keys().any(|backend| group.backends.contains_key(backend))
+            || (wanted.backends.is_empty() && group.backends.keys().any(|it| wanted.is_served_by(it)));
         let surplus = if replaced { self.surplus(binding, group, wanted) } else { Vec::new() };
         for batch in weights.chunks(self.capabilities.batch).filter(|_| !binding.spec.backends.weights.frozen)
         {

@@ -3,7 +3,7 @@
 use super::{Planner, acl::SourceFilter};
 use crate::{
     BackendMode, Binding, Change, Exposure, GroupId, Listener, ListenerSpec, Options, Ownership, Port,
-    Problem, Quota, options::Part,
+    Problem, Quota, WantedBackends, options::Part,
 };
 
 impl Planner<'_> {
@@ -300,7 +300,7 @@ impl Planner<'_> {
             || binding
                 .backends
                 .get(&old.key())
-                .is_none_or(|wanted| wanted.count() == 0 && wanted.held_pods.is_empty())
+                .is_none_or(WantedBackends::is_known_to_be_empty)
     }
 
     /// Deletes the listeners that the vendor's controller, or an earlier owner, left on ports that the
