@@ -27,8 +27,7 @@ impl Planner<'_> {
             wanted.backends.iter().filter(outdated).map(|(m, weight)| (m.clone(), *weight)).collect();
         // Remove the old backends only once a wanted one is registered, or none is wanted. Until then they
         // are all that the listener has.
-        let replaced =
-            wanted.is_known_to_be_empty()
+        let replaced = wanted.is_known_to_be_empty()
             || wanted.backends.keys().any(|backend| group.backends.contains_key(backend))
             || (wanted.backends.is_empty() && group.backends.keys().any(|it| wanted.is_served_by(it)));
         let surplus = if replaced { self.surplus(binding, group, wanted) } else { Vec::new() };

@@ -297,10 +297,7 @@ impl Planner<'_> {
         };
         filled(fresh)
             || !filled(old)
-            || binding
-                .backends
-                .get(&old.key())
-                .is_none_or(WantedBackends::is_known_to_be_empty)
+            || binding.backends.get(&old.key()).is_none_or(WantedBackends::is_known_to_be_empty)
     }
 
     /// Deletes the listeners that the vendor's controller, or an earlier owner, left on ports that the

@@ -172,7 +172,8 @@ impl Planner<'_> {
                 break;
             }
         }
-        if !filter.is_met_by(&target) {
+        let is_stuck = self.known_failures.has_met_the_rule_quota() && !filter.is_met_by(&own_rules(self));
+        if is_stuck || !filter.is_met_by(&target) {
             self.report(binding, self.known_failures.full_rule_quota(self.capabilities));
         }
     }
@@ -220,7 +221,14 @@ impl Planner<'_> {
     }
 
     fn adopt_security_groups(&mut self, binding: &Binding) {
-        for SecurityGroup { id, ownership, .. } in self.cloud.security_groups.clone() {
+        for SecurityGroup { id, ownership, rules, .. } in self.cloud.security_groups.clone() {
+            // A group that only guards other Services' listeners would have to be given away again at once.
+            let guards_it =
+                |rule: &SecurityRule| binding.spec.listeners.iter().any(|it| rule.touches(it.key()));
+            let is_needed = !binding.spec.source_ranges.is_empty() || rules.iter().any(guards_it);
+            if !(is_needed || rules.is_empty() || self.owns_instance(binding)) {
+                continue;
+            }
             let may_adopt = binding.spec.take_over || self.owns_instance(binding);
             let was_released = matches!(ownership, Ownership::Untagged(_)) && binding.spec.take_over;
             if was_released || (may_adopt && ownership.precedes(binding.instance_tag, &binding.owner)) {

@@ -121,11 +121,12 @@ impl Ledger {
                 || other.has_a_listener_on(instance)
                 || self.is_waiting_to_leave(other, instance))
                 && other.lacks_a_listener_on(instance);
+            let has_picked_ports = self.has_picked_ports(other, instance);
             let has = |(protocol, number): Port| {
                 let mut theirs = other.ports().map(|(port, _)| port);
-                if other.has_auto_ports() || claim.has_auto_ports() {
+                if has_picked_ports || claim.has_auto_ports() {
                     is_automatic(number)
-                        && (other.has_auto_ports() || theirs.any(|(_, number)| number >= FIRST_AUTO_PORT))
+                        && (has_picked_ports || theirs.any(|(_, number)| number >= FIRST_AUTO_PORT))
                 } else {
                     theirs.any(|it| {
                         it.1 == number && (it.0 == protocol || self.site.one_protocol_per_port.is_some())
