@@ -85,13 +85,20 @@ pub fn forbids_moves(spec: &ProviderSpec) -> bool {
 
 /// Returns the annotation key with which the provider enforces the deletion policy `delete`, if it does.
 pub fn enforced_deletion<'a>(table: &Table, spec: &'a ProviderSpec) -> Option<&'a str> {
-    let deletes = |(key, value): &(&String, &String)| {
+    enforced(table, spec, Role::DeletionPolicy, "delete")
+}
+
+pub fn enforces_privacy(table: &Table, spec: &ProviderSpec) -> bool {
+    enforced(table, spec, Role::Exposure, "private").is_some()
+}
+
+/// Returns the annotation key with which the provider enforces this value.
+fn enforced<'a>(table: &Table, spec: &'a ProviderSpec, role: Role, meaning: &str) -> Option<&'a str> {
+    let means_it = |(key, value): &(&String, &String)| {
         let mut rows = table.rows_for(key).chain(PORTABLE.rows_for(key));
-        rows.any(|row| {
-            row.role() == Some(Role::DeletionPolicy) && role_value(row, value).as_deref() == Some("delete")
-        })
+        rows.any(|row| row.role() == Some(role) && role_value(row, value).as_deref() == Some(meaning))
     };
-    spec.enforce.iter().find(deletes).map(|(key, _)| key.as_str())
+    spec.enforce.iter().find(means_it).map(|(key, _)| key.as_str())
 }
 
 /// A released instance outlives its Service as a retained one does, and is counted nowhere. So a provider that

@@ -268,9 +268,12 @@ impl Admission<'_> {
         let service = self.cluster.services.get(&ObjectKey::service_of(self.object));
         let allows_a_move = !policy::forbids_moves(&self.provider.spec)
             && service.is_some_and(|it| it.annotation(names::MOVE).is_some_and(|time| time != "never"));
+        // Only a Service with an instance of its own moves for the sake of its exposure.
+        let would_move = allows_a_move && self.object.spec.load_balancer.instance.is_own();
         self.object.is_projected()
             && self.object.spec.pool.is_none()
-            && (allows_a_move || self.object.move_phase() != MovePhase::Current)
+            && (would_move || self.object.move_phase() != MovePhase::Current)
+            && !policy::enforces_privacy(&self.capabilities.table, &self.provider.spec)
     }
 
     fn last_applied(&self) -> Option<Spec> {

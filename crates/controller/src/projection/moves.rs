@@ -19,7 +19,7 @@ use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Tim
 
 use super::{Surroundings, Target, choice::names_a_provider, edits::Fit, spec::View};
 use crate::{
-    cluster::ServiceView,
+    cluster::{ServiceView, source_hash},
     conditions::{self, State},
     policy,
 };
@@ -128,8 +128,11 @@ impl<'a> Plan<'a> {
             Some(shown)
         };
 
-        let is_valid =
-            view.as_ref().is_some_and(|view| view.reading.errors.is_empty() && !view.reading.spec.paused);
+        let is_valid = view.as_ref().is_some_and(|view| {
+            // A key that the provider has forbidden since must not keep the old instances for good.
+            let is_forbidden = |key: &str| key == names::MOVE && policy::forbids_moves(&view.provider.spec);
+            view.reading.errors.iter().all(|error| is_forbidden(&error.key)) && !view.reading.spec.paused
+        });
         let is_clear = is_valid && service.is_live() && !targets.iter().any(Target::is_lost);
         let obstacle = view.and_then(|view| obstacle(&view, targets));
         Some(Self { service, around, drain_seconds, shown, wanted, is_clear, obstacle })
@@ -183,18 +186,30 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// Until then, a draining binding's conditions are about the ports that it had, and not those asked for now.
+    fn has_seen_the_last_edit(&self, target: &Target) -> bool {
+        let Some(binding) = &target.binding else { return false };
+        let hash =
+            self.around.capabilities_of(&binding.spec.provider).map(|it| source_hash(it, self.service, None));
+        binding.intact_projection().is_some_and(|it| Some(&it.source_hash) == hash.as_ref())
+    }
+
     /// `has_taken_over`: the Service's status shows the address of the target that is to be shown.
     fn advance(&self, target: &mut Target, has_taken_over: bool, may_end_others: bool) {
         let is_true = |kind| target.reported(kind).is_some_and(|state| state.is_true);
-        let serves = target.is_hinted && is_true(names::READY) && is_true(names::SERVING);
-        let has_had_an_address =
-            target.binding.as_ref().is_some_and(|it| it.known_status().has_had_an_address());
+        let serves = target.is_hinted
+            && self.has_seen_the_last_edit(target)
+            && is_true(names::READY)
+            && is_true(names::SERVING);
+        let status = target.binding.as_ref().map(|it| it.known_status()).unwrap_or_default();
+        let is_yet_to_be_shown = status.has_an_open_address() && self.service.ingress().is_empty();
+        let may_have_clients = status.has_had_an_address() && !is_yet_to_be_shown;
         let is_drained = target.time_left(self.around.now).is_none_or(|left| left.is_zero());
         let phase = match (target.standing, target.moving.phase) {
             (Standing::Alone | Standing::Origin | Standing::Arrived, _) => MovePhase::Current,
             (Standing::Destination, _) if serves => MovePhase::Current,
             (Standing::Former, MovePhase::Arriving) => MovePhase::Leaving,
-            (Standing::Former, MovePhase::Current) if !has_had_an_address => MovePhase::Leaving,
+            (Standing::Former, MovePhase::Current) if !may_have_clients => MovePhase::Leaving,
             (Standing::Former, MovePhase::Current) if has_taken_over => MovePhase::Draining,
             (Standing::Former, MovePhase::Draining) if is_drained && may_end_others => MovePhase::Leaving,
             (_, phase) => phase,

@@ -253,7 +253,12 @@ impl<'a> View<'a> {
     fn kept_spec(&self, assignment: &Assignment) -> BindingSpec {
         let asked = on_its_ports(&self.reading.spec, assignment);
         let mut spec = match self.target.last_valid_spec() {
-            Some(last_valid) => last_valid.following(&asked, self.capabilities),
+            Some(last_valid) => {
+                // New source ranges are meant for the new address.
+                let mut spec = last_valid.following(&asked, self.capabilities);
+                spec.narrow_to(&last_valid.source_ranges);
+                spec
+            }
             None if self.reading.errors.is_empty() => {
                 // The binding was lost. Asking for a public address could give a private instance one.
                 Spec { exposure: Some(Exposure::Private), ..asked }
@@ -262,6 +267,11 @@ impl<'a> View<'a> {
         };
         let actual = self.target.binding.as_ref().and_then(|binding| binding.known_status().exposure);
         spec.exposure = spec.exposure.and(actual).or(spec.exposure);
+        if self.capabilities.exposure_is_editable
+            && policy::enforces_privacy(&self.capabilities.table, &self.provider.spec)
+        {
+            spec.exposure = Some(Exposure::Private);
+        }
         // With an error, a binding that has nothing in the cloud gets nothing.
         let is_bound = self.target.binding.as_ref().is_some_and(|binding| binding.is_bound());
         let error =

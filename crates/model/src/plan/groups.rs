@@ -3,7 +3,7 @@
 use super::Planner;
 use crate::{
     Access, Backend, BackendGroup, Binding, Change, GroupId, GroupKind, GroupLabel, GroupPer, Listener,
-    ListenerSpec, NewBackendGroup, Ownership, Reason, WantedBackends, options::Part,
+    ListenerSpec, NewBackendGroup, Ownership, Reason, ServerKind, WantedBackends, options::Part,
 };
 
 impl Planner<'_> {
@@ -74,7 +74,14 @@ impl Planner<'_> {
             let sharers = self
                 .own_listeners(binding)
                 .filter(|it| it.group.as_ref() == Some(id) && it.key() != listener.key());
-            for other in sharers.filter_map(|it| binding.backends.get(&it.key())) {
+            for (port, other) in
+                sharers.filter_map(|it| binding.spec.listener(it.key()).zip(binding.backends.get(&it.key())))
+            {
+                if self.group_key(binding, port) != self.group_key(binding, listener) {
+                    // Its pods may be registered here under the port that it had before.
+                    let pods = other.backends.keys().filter(|it| it.server.kind == ServerKind::Pod);
+                    wanted.held_pods.extend(pods.filter_map(|it| it.server.ip));
+                }
                 let is_in = |backend: &Backend| {
                     instance.group(id).is_some_and(|it| it.backends.contains_key(backend))
                 };

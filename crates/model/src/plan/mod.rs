@@ -22,6 +22,7 @@ mod ports;
 mod quota;
 mod regional_groups;
 mod renumbered;
+mod restrictions;
 mod security_groups;
 mod security_rules;
 mod strays;
@@ -50,6 +51,7 @@ pub struct Plan {
 }
 
 pub fn plan(desired: &Desired, observed: &Observed, known_failures: &KnownFailures) -> Plan {
+    let desired = &*restrictions::keep_on_public_instances(desired, observed);
     let desired = &*renumbered::keep_old_listeners(desired, observed);
     let desired = &*not_ready::keep_registered(desired, observed);
     let mut barred = BTreeMap::new();
@@ -189,6 +191,9 @@ impl<'a> Planner<'a> {
                 let key = (binding.owner.owner_tag, listener.key());
                 let is_refused = self.known_failures.refuses_listener(key.0, key.1);
                 if let Some(id) = spare_group.filter(|_| is_refused || !has_one_to_retry) {
+                    if self.room() == 0 {
+                        self.empty(binding, &id);
+                    }
                     kept_groups.push((key, id));
                     has_one_to_retry |= !is_refused;
                 }

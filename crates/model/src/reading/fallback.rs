@@ -9,7 +9,9 @@ impl Spec {
     /// and whatever keeps more clients out.
     pub fn following(&self, broken: &Self, capabilities: &Capabilities) -> Self {
         let mut spec = Self {
-            source_ranges: narrower(&self.source_ranges, &broken.source_ranges),
+            // If the Service allows none of its former clients, its port stays open to the new ones.
+            source_ranges: common_ranges(&self.source_ranges, &broken.source_ranges)
+                .unwrap_or_else(|| broken.source_ranges.clone()),
             deletion_policy: broken.deletion_policy,
             paused: broken.paused,
             release: broken.release,
@@ -58,6 +60,12 @@ impl Spec {
         self
     }
 
+    /// Turns away the clients that are not in `ranges`, even if that leaves nobody. Empty `ranges` allow all.
+    pub fn narrow_to(&mut self, ranges: &[IpNet]) {
+        self.source_ranges =
+            common_ranges(ranges, &self.source_ranges).unwrap_or_else(|| vec![IpFamily::IPv4.nobody()]);
+    }
+
     /// Whether each of its ports keeps some clients out.
     pub(super) fn is_restricted(&self, capabilities: &Capabilities) -> bool {
         let table = &capabilities.table;
@@ -77,13 +85,14 @@ fn add_guards(old: &mut Options, new: &Options, part: Part, capabilities: &Capab
     }
 }
 
-/// The clients that both allow, where an empty list allows all. With none in common, the new ones.
-fn narrower(old: &[IpNet], new: &[IpNet]) -> Vec<IpNet> {
-    let within = |ranges: &[IpNet], range: &IpNet| ranges.iter().any(|outer| outer.contains(range));
-    let mut common: Vec<_> =
-        old.iter().filter(|range| new.is_empty() || within(new, range)).copied().collect();
+/// The clients that both lists allow, where an empty list allows all. `None` if there is no such client.
+fn common_ranges(old: &[IpNet], new: &[IpNet]) -> Option<Vec<IpNet>> {
+    let within = |ranges: &[IpNet], range: &IpNet| {
+        ranges.is_empty() || ranges.iter().any(|outer| outer.contains(range))
+    };
+    let mut common: Vec<_> = old.iter().filter(|range| within(new, range)).copied().collect();
     common.extend(new.iter().filter(|range| within(old, range)));
     common.sort();
     common.dedup();
-    if common.is_empty() { new.to_vec() } else { common }
+    (!common.is_empty() || old.is_empty()).then_some(common)
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::{
     Ledger, Verdict,
     backends::{Target, node_address, targets},
-    claims::{Claim, is_invalid, ports_of, security_group, source_ranges},
+    claims::{Claim, is_invalid, is_private, ports_of, security_group, source_ranges},
     require,
     seats::port_of,
     view::View,
@@ -77,8 +77,28 @@ impl Ledger {
                 || self.has_consented_to(claim, client)
                 || (old.is_none_or(|old| !old.running) && self.may_be_left_open_to(instance, client));
             require!(is_allowed, OwnTrafficOnly, "{place} now admits {client}, which {claim} does not allow");
+            let is_widened =
+                old.is_some_and(|old| old.running) && !self.may_be_restricted_by_a_group(claim, instance);
+            require!(
+                !is_widened || self.was_allowed_at(claim, instance, client),
+                OwnTrafficOnly,
+                "{place} now admits {client}, which {claim} allows only at another address"
+            );
         }
         Ok(())
+    }
+
+    /// Whether the Service has ever allowed the client while it asked for this instance, with this exposure.
+    fn was_allowed_at(&self, claim: &Claim, instance: &Instance, client: IpAddr) -> bool {
+        let Some(view) = self.window.views.last() else { return true };
+        let is_meant_for_it = |form: &Object| {
+            let is_overexposed = is_private(form) && instance.public_address.is_some();
+            !is_overexposed
+                && (!self.is_mobile(claim) || view.claims_for(form).iter().any(|it| it.asks_for(instance)))
+        };
+        let forms = self.forms_of(&claim.service);
+        !forms.iter().any(is_meant_for_it)
+            || forms.iter().any(|form| is_meant_for_it(form) && self.allows(form, client))
     }
 
     /// G10 at rest, whatever state the Service is in.

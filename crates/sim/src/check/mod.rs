@@ -285,7 +285,8 @@ impl Checker {
         let is_refused =
             |claim| ["CloudRefused", "QuotaExceeded"].iter().any(|cause| ledger.is_cause(cause, claim, rest));
         let is_leaving = |claim: &Claim| {
-            let is_waiting = Report::condition(&claim.service, READY).is_some_and(|it| it.reason == "Moving");
+            let is_waiting =
+                ledger.is_mobile(claim) && Report::condition(&claim.service, READY).is_some_and(|it| !it.ok);
             is_waiting || ledger.seats_of(claim).any(|seat| !claim.asks_for(seat))
         };
         let drains_at_a_quota = !ledger.quotas.is_empty()

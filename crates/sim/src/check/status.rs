@@ -95,6 +95,17 @@ impl Ledger {
             let is_a_move = !had.is_empty() && claims.iter().all(|claim| claim.pool.is_none());
             let was_shown =
                 self.promises.iter().any(|it| it.service_uid == new.uid() && it.address == address);
+            let has_its_ports = |claim: &&Claim| {
+                let serves = |port| {
+                    self.window.served.iter().any(|it| is_its(&it.0) && (it.1, it.2) == (address, port))
+                };
+                claim.has_auto_ports() || claim.is_invalid || claim.ports().all(|(port, _)| serves(port))
+            };
+            require!(
+                !is_a_move || claims.iter().any(|claim| has_its_ports(claim) || self.has_lost(claim)),
+                MakeBeforeBreak,
+                "{key} has moved to {address}, where not all its ports lead to it"
+            );
             let forwarded = self.window.forwarded.iter().any(|(mark, at)| *at == address && is_its(mark));
             require!(
                 !is_a_move || was_shown || forwarded || claims.iter().any(|claim| self.has_lost(claim)),

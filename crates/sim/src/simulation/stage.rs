@@ -38,7 +38,7 @@ pub(super) struct Stage {
     pub node_ports: Vec<u16>,
     /// The Services whose binding was deleted since the last rest, as `<namespace>/<name>`.
     pub unbound: BTreeSet<String>,
-    /// The Services whose ports have ever been edited.
+    /// The Services whose ports or source ranges have ever been edited.
     pub reshaped: BTreeSet<Name>,
     /// The Services that have lost their finalizer since the last rest.
     pub unguarded: BTreeSet<Name>,

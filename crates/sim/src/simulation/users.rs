@@ -93,7 +93,7 @@ impl Stage {
 
     /// Only the binding and the hint record where a Service has moved or was placed, so it never loses both.
     /// Only the binding reserves an automatic port, so a member keeps it while others may be waiting for one.
-    /// Only the binding has the ports of an instance that a Service is leaving, and the old number of a port.
+    /// Only the binding has the ports and ranges of an instance that a Service is leaving, and the old number of a port.
     fn delete_projection(&mut self, kind: Kind, index: usize) {
         let mut objects = self.world.cluster.list(kind);
         objects.retain(|object| object.name() != PERSONS);
@@ -233,7 +233,7 @@ impl Stage {
         if name == PERSONS && is_for_services {
             return;
         }
-        if edit.changes_the_ports() {
+        if edit.changes_the_ports() || matches!(edit, Edit::SourceRanges(_)) {
             if self.specs[name].drain_seconds.is_some()
                 && self.unbound.contains(&Kind::Service.key(name).path())
             {

@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, time::Duration};
 
-use fairlead_emulator::{Cloud, Effect, Fault, Quota};
+use fairlead_emulator::{Cloud, Effect, Fault, Quota, snapshot::Access};
 use fairlead_sim::{Harm, Json, Kind, Moment, Pod, Report, SECOND_PROVIDER, Service, Trap, World, on_clouds};
 use serde_json::json;
 
@@ -11,6 +11,7 @@ use super::{Probe, assert_at_rest, has_acls};
 on_clouds! { [slb, clb, blb, nlb]:
     the_old_address_follows_its_backends_for_the_stated_time,
     undoing_the_edit_goes_back,
+    undoing_the_edit_waits_until_the_old_instance_has_the_present_ports,
     a_new_binding_that_never_serves_leaves_the_old_one_untouched,
     a_service_that_is_deleted_on_the_way_leaves_nothing,
     lost_bindings_resume_the_move,
@@ -30,6 +31,10 @@ on_clouds! { [slb]:
     a_service_that_goes_before_its_release_leaves_its_current_instance_serving,
     a_release_that_the_provider_enforces_ends_an_arrival,
 }
+on_clouds! { [slb, clb, nlb]: ranges_for_the_new_address_do_not_widen_the_old_one }
+on_clouds! { [slb, clb]: ranges_stay_while_a_service_that_turned_private_is_on_a_public_instance }
+on_clouds! { [nlb]: an_enforced_privacy_reaches_every_instance_of_a_service_that_may_move }
+on_clouds! { [slb]: a_drain_ends_although_moves_have_been_forbidden_since }
 on_clouds! { [blb]: a_service_that_may_be_recreated_moves_to_an_existing_instance }
 
 const MINUTE: Duration = Duration::from_mins(1);
@@ -437,4 +442,75 @@ async fn a_service_that_may_be_recreated_moves_to_an_existing_instance(cloud: Cl
     world.settle().await;
     arrive(&world, web(&world).portable("recreate-if-lost", "true").reusing(&id)).await;
     assert_eq!(world.instance("web").id, id);
+}
+
+async fn undoing_the_edit_waits_until_the_old_instance_has_the_present_ports(cloud: Cloud) {
+    let world = World::new(cloud);
+    let member = |name, port, group| {
+        world.service(name).tcp(port).portable("move", "10m").portable("share-group", group)
+    };
+    world.apply(member("web", 80, "old"));
+    world.apply(member("neighbour", 81, "old"));
+    world.set_pods("web", ["node-1"]);
+    world.settle().await;
+    let renumbered = |group| {
+        let port = json!({"name": "tcp-80", "port": 81, "nodePort": world.node_port("neighbour", 81) + 10});
+        world.service("web").port(port).portable("move", "10m").portable("share-group", group)
+    };
+    let new = arrive(&world, renumbered("new")).await;
+
+    world.apply(renumbered("old"));
+    world.settle().await;
+
+    world.ready("web").assert("PortConflict", &["keeps its address"]);
+    assert_eq!(world.endpoint("web"), new);
+}
+
+fn access_at(world: &World, endpoint: SocketAddr) -> Access {
+    world.snapshot().instance_at(endpoint.ip()).unwrap().listeners[0].access.clone()
+}
+
+async fn ranges_for_the_new_address_do_not_widen_the_old_one(cloud: Cloud) {
+    let (world, old) = served(cloud).await;
+    world.apply(web(&world).spec("loadBalancerSourceRanges", ["192.0.2.0/24"]));
+    world.settle().await;
+
+    let private = web(&world).portable("exposure", "private");
+    arrive(&world, private.spec("loadBalancerSourceRanges", ["198.51.100.0/24"])).await;
+
+    assert!(!access_at(&world, old).admits([198, 51, 100, 1].into()));
+}
+
+async fn ranges_stay_while_a_service_that_turned_private_is_on_a_public_instance(cloud: Cloud) {
+    let world = World::new(cloud);
+    world.apply(world.service("web").tcp(80).spec("loadBalancerSourceRanges", ["192.0.2.0/24"]));
+    world.settle().await;
+    let restricted = world.listener("web", 80).access;
+
+    world.apply(world.service("web").tcp(80).portable("exposure", "private"));
+    assert_at_rest(&world).await;
+
+    world.ready("web").assert("ImmutableOption", &[]);
+    assert_eq!(world.listener("web", 80).access, restricted);
+}
+
+async fn an_enforced_privacy_reaches_every_instance_of_a_service_that_may_move(cloud: Cloud) {
+    let (world, _) = served(cloud).await;
+    arrive(&world, web(&world).portable("move", "999h").portable("share-group", "apps")).await;
+
+    world.edit_provider(json!({"enforce": {"fairlead.dev/exposure": "private"}}));
+    world.wait(MINUTE).await;
+
+    let addresses: Vec<_> = world.snapshot().instances.iter().map(|it| it.public_address).collect();
+    assert_eq!(addresses, [None, None]);
+}
+
+async fn a_drain_ends_although_moves_have_been_forbidden_since(cloud: Cloud) {
+    let (world, _) = served(cloud).await;
+    arrive(&world, web(&world).portable("share-group", "apps")).await;
+
+    world.edit_provider(json!({"enforce": {"fairlead.dev/move": "never"}}));
+    world.wait(15 * MINUTE).await;
+
+    assert_eq!(world.snapshot().instances, [world.instance("web")]);
 }
