@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, MovePhase, PersonsAssignment, names};
+use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, Move, MovePhase, PersonsAssignment, names};
 use fairlead_cloud_client::Driver;
 use fairlead_model::{
     Access, Annotations, Applied, BackendMode, Capabilities, Complaint, DeletionPolicy, History, InstanceId,
@@ -294,16 +294,21 @@ impl Admission<'_> {
             }
             return Request { spec, named, ..Request::default() };
         };
-        // A binding that is new to us may be a copy from a backup, with the ports of that time.
-        let is_outdated = object.phase().is_none() && awaits_an_edit(object, self.capabilities, self.cluster);
+        let awaits_an_edit = awaits_an_edit(object, self.capabilities, self.cluster);
         let breach = self.breach(&spec);
         // A spec that follows an invalid Service, or one that has moved away, can name a nodePort that is gone.
+        let follows_in_part = projection.error.is_some() || projection.moving != Move::default();
         let service = self.cluster.services.get(&ObjectKey::service_of(object));
         let is_current = |it: &Arc<Service>| it.metadata.uid == object.spec.service.uid && it.is_live();
-        let service =
-            service.filter(|it| is_current(it) && !awaits_an_edit(object, self.capabilities, self.cluster));
+        let service = service.filter(|it| is_current(it) && (follows_in_part || !awaits_an_edit));
+        let mut pruned = spec.clone();
         let dead_ports =
-            service.map(|it| self.dead_ports(&mut spec, &service_facts(&it))).unwrap_or_default();
+            service.map(|it| self.dead_ports(&mut pruned, &service_facts(&it))).unwrap_or_default();
+        // Until the edit has reached the spec, a dead port cannot be told from one that has a new nodePort. And a
+        // binding that is new to us may be a copy from a backup, with the ports of that time.
+        let has_dead_ports = !dead_ports.is_empty() || pruned.listeners.len() < spec.listeners.len();
+        let is_outdated = awaits_an_edit && (has_dead_ports || object.phase().is_none());
+        let spec = if is_outdated { spec } else { pruned };
         Request {
             life: if is_outdated { Some(Life::Outdated) } else { breach.as_ref().map(|_| Life::Restricted) },
             problem: projection.error.as_ref().map(Into::into).or(breach),

@@ -100,7 +100,9 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn note_adoption(&mut self, binding: &Binding, from: &Ownership) {
-        if binding.spec.take_over && from.cluster().is_none() && !binding.is_read_only() {
+        // A cloud that hides tags shows even the binding's newest listener as untagged. An edit must still reach it.
+        let is_its_own = self.owns_instance(binding) && *from == Ownership::Untagged(binding.owner.owner_tag);
+        if binding.spec.take_over && from.cluster().is_none() && !is_its_own && !binding.is_read_only() {
             self.adopting.insert(binding.owner.owner_tag);
         }
     }

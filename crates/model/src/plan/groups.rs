@@ -49,8 +49,10 @@ impl Planner<'_> {
     /// The port's own backend group, if it has that and no listener.
     pub(super) fn spare_group(&self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
         let group = self.current_group(binding, listener)?;
-        let is_spare =
-            group.ownership.is(binding.owner.owner_tag) && self.instance().listener(listener.key()).is_none();
+        // Ports with one target share a backend group, and another of them may be open.
+        let is_spare = group.ownership.is(binding.owner.owner_tag)
+            && self.instance().listener(listener.key()).is_none()
+            && !self.instance().uses(&group.id);
         is_spare.then(|| group.id.clone())
     }
 

@@ -85,9 +85,10 @@ impl<'a> Planner<'a> {
                 binding.spec.listeners.iter().filter(is_allotted).map(|listener| (binding, listener)),
             );
         }
-        ports.retain(|(binding, listener)| {
-            self.is_open(binding, listener) || self.may_open(binding, listener)
-        });
+        let mut closed: Vec<_> = ports
+            .extract_if(.., |(binding, port)| !self.is_open(binding, port) && !self.may_open(binding, port))
+            .collect();
+        closed.retain(|(binding, listener)| self.spare_group(binding, listener).is_some());
         let mut seen = BTreeSet::new();
         ports.retain(|(binding, listener)| {
             seen.insert((binding.owner.owner_tag, self.group_key(binding, listener)))
@@ -99,7 +100,7 @@ impl<'a> Planner<'a> {
         let in_transit = shares.iter().filter(|share| self.needs_a_second_place(share)).count();
         let available = capacity
             .saturating_sub(self.backends_of_others(shares.iter().map(|share| share.binding)) + in_transit);
-        if shares.iter().map(|share| share.size).sum::<usize>() <= available {
+        if shares.iter().map(|share| share.size).sum::<usize>() <= available && closed.is_empty() {
             return;
         }
         // When the quota does not divide evenly, the remainder goes to the backend groups that are largest
@@ -108,6 +109,8 @@ impl<'a> Planner<'a> {
             .sort_by_cached_key(|share| std::cmp::Reverse(self.present(share.binding, share.listener).len()));
         let mut sizes: Vec<_> = shares.iter_mut().map(|share| &mut share.size).collect();
         cut_evenly(&mut sizes, available);
+        // A port that cannot open may have been given backends before that was known. Open ports take those back.
+        shares.extend(closed.into_iter().map(|(binding, listener)| Share { binding, listener, size: 0 }));
         self.shares = shares;
     }
 
@@ -178,7 +181,7 @@ impl<'a> Planner<'a> {
 
     /// On a full instance, frees up to `needed` places in the backend groups that have more than their share.
     pub(super) fn take_back_excess(&mut self, needed: usize) -> bool {
-        self.free_places(needed, |share| share.size.max(1))
+        self.free_places(needed, |share| share.size)
     }
 
     /// A port whose only backend is on its way out needs a second place for a moment, since the successor must
@@ -186,16 +189,17 @@ impl<'a> Planner<'a> {
     pub(super) fn borrow_a_place(&mut self, binding: &Binding, listener: &ListenerSpec) -> bool {
         let is_stranded = self.present(binding, listener).is_empty()
             && self.current_group(binding, listener).is_some_and(|group| !group.backends.is_empty());
-        is_stranded && self.free_places(1, |_| 1)
+        is_stranded && self.free_places(1, |_| 0)
     }
 
-    /// `kept` says how many of its wanted backends a backend group keeps in any case.
+    /// `kept` says how many of its wanted backends a backend group keeps. That of an open port keeps one in any case.
     fn free_places(&mut self, needed: usize, kept: impl Fn(&Share<'_>) -> usize) -> bool {
         while self.room() == 0 {
             let excess = |share: &Share<'a>| {
                 let present = self.present(share.binding, share.listener);
                 let group = self.current_group(share.binding, share.listener)?.id.clone();
-                Some((share.binding, group, present.get(kept(share)..)?.to_vec()))
+                let kept = kept(share).max(self.spare_group(share.binding, share.listener).is_none().into());
+                Some((share.binding, group, present.get(kept..)?.to_vec()))
             };
             let excesses =
                 self.shares.iter().filter(|share| !share.binding.is_read_only()).filter_map(excess);

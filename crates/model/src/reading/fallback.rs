@@ -18,7 +18,10 @@ impl Spec {
             ..self.clone()
         };
         spec.backends.local = broken.backends.local;
-        add_guards(&mut spec.options, &broken.options, Part::Instance, capabilities);
+        // A client needs the consent of only one security group, so one of the user's may admit more than the ranges.
+        if self.source_ranges.is_empty() {
+            add_guards(&mut spec.options, &broken.options, Part::Instance, capabilities);
+        }
         // No listeners at all means that the ports could not be read.
         if broken.listeners.is_empty() {
             return spec;

@@ -228,6 +228,11 @@ impl Ledger {
         standing: Standing,
         view: &View,
     ) -> Verdict {
+        // A Service that turned invalid before its first port opened need not have it opened.
+        let was_shown = self.ever_shown.iter().any(|(_, uid)| uid == claim.service.uid());
+        if claim.is_invalid && !listener.running && !was_shown {
+            return Ok(());
+        }
         let has = targets(listener)
             .into_iter()
             .filter(|(ip, _)| !self.may_be_the_users(instance, *ip, view))
