@@ -184,7 +184,13 @@ fn set_conditions(
         let warning =
             conditions::joined(binding.warning.iter().chain(outcome.iter().flat_map(|it| &it.warnings)));
         let accepted = State::accepted(binding.problem.as_ref(), warning.as_deref());
-        conditions::set(&mut status.conditions, ACCEPTED, &accepted, generation);
+        // Only a finished plan has all the warnings. Dropping them meanwhile would make the condition flap.
+        let shown = conditions::find(&status.conditions, ACCEPTED);
+        let has_warned = shown
+            .is_some_and(|it| it.observed_generation == generation && it.reason == Reason::Ignored.name());
+        if outcome.is_some() || binding.problem.is_some() || !has_warned {
+            conditions::set(&mut status.conditions, ACCEPTED, &accepted, generation);
+        }
         let ports = binding
             .spec
             .listeners

@@ -118,8 +118,10 @@ impl DesiredBinding {
             };
             shown = service.ingress().iter().filter(is_its).cloned().collect();
         }
-        let was_lost =
-            target.assignment.is_some() && target.binding.as_ref().is_none_or(|it| it.is_being_recovered());
+        let is_unread = |it: &LoadBalancerBinding| {
+            it.is_being_recovered() || (it.is_bound() && it.known_status().backends.is_none())
+        };
+        let was_lost = target.assignment.is_some() && target.binding.as_deref().is_none_or(is_unread);
         let is_taking_over = target.binding.as_ref().is_some_and(|it| it.spec.load_balancer.take_over)
             && self.is_in_progress();
         let is_unknown = shown.is_empty() && (was_lost || is_taking_over);
