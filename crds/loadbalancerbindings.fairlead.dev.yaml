@@ -343,9 +343,9 @@ spec:
                       type: object
                     type: array
                   checksum:
-                    description: >-
-                      Of the spec and its generation. A spec that fails it was edited by someone
-                      else, and is not acted on.
+                    description: |-
+                      The generation for which the operator wrote the spec. A spec of a later generation was edited by someone
+                      else, and is not acted on. Release 0.2.0 appended a dash and a hash, which are ignored.
                     type: string
                   creationDefaults:
                     additionalProperties:
@@ -382,6 +382,11 @@ spec:
                       The vendor's controller holds the Service, so a take-over is planned, but
                       nothing is written.
                     type: boolean
+                  keepsCloudOptions:
+                    description: |-
+                      The last valid options were lost with an earlier binding. The cloud keeps the options that it has, and
+                      follows only the backends and the narrowing in this spec.
+                    type: boolean
                   move:
                     description: The binding's part in a move.
                     properties:
@@ -390,15 +395,6 @@ spec:
                         description: For how long it drains.
                         format: uint32
                         maximum: 4294967295.0
-                        minimum: 0.0
-                        type: integer
-                      lastNumber:
-                        default: 0
-                        description: >-
-                          That of the Service's latest move. No number is used twice, since an instance
-                          may be retained under it.
-                        format: uint16
-                        maximum: 65535.0
                         minimum: 0.0
                         type: integer
                       phase:
@@ -422,6 +418,11 @@ spec:
                     description: The instance that the Service names by its ID, which is therefore never deleted.
                     nullable: true
                     type: string
+                  neverShown:
+                    description: >-
+                      The binding is being torn down, and no client has been told its address, so its
+                      instance is not retained.
+                    type: boolean
                   poolCrd:
                     description: >-
                       The UID of the CRD under which the pool was last seen. A pool that went with
@@ -432,11 +433,63 @@ spec:
                     description: The last pool selector that matched the pool.
                     nullable: true
                     type: string
+                  predecessor:
+                    description: >-
+                      The hash of the UID of the earlier Service of this name whose load balancers
+                      are taken over.
+                    nullable: true
+                    type: string
+                  recovered:
+                    description: |-
+                      The cloud may have had something of the Service before this binding was made. The binding is not acted on
+                      until its status says what.
+                    type: boolean
+                  refusals:
+                    description: |-
+                      The instances of the share group that have refused the Service. If the binding's own is among them, the
+                      binding is torn down, and then stays as a record until the Service has another place.
+                    items:
+                      properties:
+                        listeners:
+                          description: >-
+                            How many listeners of others that instance had. It is tried again when it has
+                            fewer.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        ordinal:
+                          description: Which of the share group's instances refused the Service.
+                          format: uint16
+                          maximum: 65535.0
+                          minimum: 0.0
+                          type: integer
+                        reason:
+                          description: As in a condition.
+                          type: string
+                        terms:
+                          description: >-
+                            A hash of the Service and the provider's limits. The instance is tried again
+                            when either is edited.
+                          type: string
+                      required:
+                      - listeners
+                      - ordinal
+                      - reason
+                      - terms
+                      type: object
+                    type: array
                   retainedByPool:
                     description: >-
                       The PoolService asked to retain the instance. It may go before the teardown is
                       done.
                     type: boolean
+                  retainedInstance:
+                    description: >-
+                      An instance that was retained under the Service's name, to use in place of a
+                      new one.
+                    nullable: true
+                    type: string
                   sourceHash:
                     description: Of the Service and the PoolService that the spec was made from.
                     type: string
@@ -1207,49 +1260,13 @@ spec:
               ports:
                 description: The listeners, for display.
                 type: string
-              room:
-                description: >-
-                  On one member of each instance of a share group that grows, and on any that
-                  found no room there.
-                properties:
-                  backendQuota:
-                    description: How many backends it had when the cloud refused another.
-                    format: uint16
-                    maximum: 65535.0
-                    minimum: 0.0
-                    nullable: true
-                    type: integer
-                  listenerQuota:
-                    description: How many listeners the instance had when the cloud refused another.
-                    format: uint16
-                    maximum: 65535.0
-                    minimum: 0.0
-                    nullable: true
-                    type: integer
-                  otherListeners:
-                    description: The ports of its listeners that belong to no binding.
-                    items:
-                      properties:
-                        first:
-                          description: The lowest port.
-                          format: uint16
-                          maximum: 65535.0
-                          minimum: 0.0
-                          type: integer
-                        last:
-                          description: The highest port.
-                          format: uint16
-                          maximum: 65535.0
-                          minimum: 0.0
-                          type: integer
-                      required:
-                      - first
-                      - last
-                      type: object
-                    type: array
-                type: object
               takenOver:
                 description: The take-over that the spec asks for is complete.
+                type: boolean
+              wasShown:
+                description: |-
+                  The instance's address has been in a status that this one no longer shows: an earlier one of this Service,
+                  or that of a member of its share group that has left.
                 type: boolean
               zones:
                 additionalProperties:

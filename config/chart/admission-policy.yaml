@@ -33,13 +33,12 @@ variables:
   - name: mayMove
     expression: |-
       variables.now[?"fairlead.dev/move"].orValue("").trim() != "" && !variables.pooled
-  - name: movedTo
+  - name: outranksClass
     expression: |-
       variables.lbClass.startsWith("fairlead.dev/") && !variables.byPool && variables.named != ""
-      && (variables.mayMove || variables.now[?"fairlead.dev/bound"].orValue("").trim().contains("\"provider\":\"" + variables.named + "\""))
   - name: chosen
     expression: |-
-      variables.movedTo ? variables.named == params.metadata.name :
+      variables.outranksClass ? variables.named == params.metadata.name :
       variables.lbClass == "fairlead.dev/" + params.metadata.name
       || variables.lbClass in params.spec.?classes.orValue([]) && variables.named in ["", string(params.metadata.name)]
       || variables.lbClass == "" && variables.named == params.metadata.name
@@ -50,8 +49,9 @@ variables:
       && (params.spec.type != "alibaba-slb" || variables.now[?"service.beta.kubernetes.io/class"].orValue("").trim() in ["", "fairlead"])
   - name: edited
     expression: |-
-      !(variables.chosen || variables.classless || variables.byPool) ? [] :
-      variables.now.filter(key, !(key in variables.before) || variables.before[key] != variables.now[key])
+      (variables.chosen || variables.classless || variables.byPool ? variables.now.map(key, key) :
+      variables.lbClass == "fairlead.dev/" + params.metadata.name ? variables.now.filter(key, key == "fairlead.dev/provider") : [])
+      .filter(key, !(key in variables.before) || variables.before[key] != variables.now[key])
   - name: wasReady
     expression: |-
       oldObject != null && oldObject.?status.?conditions.orValue([])

@@ -44,15 +44,20 @@ const POD_PORT: u16 = 8080;
 impl Testbed {
     /// With all CRDs and the Secret, and nothing else yet.
     pub async fn empty(settings: Settings) -> Result<Self> {
-        let plane = ControlPlane::start(&[&repository("crds"), &repository("crds/openyurt")]).await?;
+        let plane = new_control_plane().await?;
         let cloud = Emulator::new(Settings { health_check_second: Duration::from_millis(200), ..settings });
         let endpoint = cloud.serve("127.0.0.1:0").await?;
         let block = ReservedPort::on_loopback()?;
         let (hosts, nodes, backends) = Default::default();
         let bed = Self { plane, cloud, endpoint, block, hosts, nodes, backends };
-        bed.plane.admin().create_namespace(NAMESPACE).await?;
         bed.set_keys(ACCESS_KEY_ID, SECRET_ACCESS_KEY).await?;
         Ok(bed)
+    }
+
+    /// Replaces the control plane with one whose etcd is empty. The cloud, the nodes and the pods run on.
+    pub async fn lose_etcd(&mut self) -> Result<()> {
+        self.plane = new_control_plane().await?;
+        self.set_keys(ACCESS_KEY_ID, SECRET_ACCESS_KEY).await
     }
 
     /// With a provider for `cloud`, and the nodes `n1` and `n2`.
@@ -210,6 +215,12 @@ impl Testbed {
 
     /// Gives a Service these ready `(pod, node)` endpoints. Each pod answers with its name.
     pub async fn set_pods(&self, service: &str, pods: &[(&str, &str)]) -> Result<()> {
+        let slice = self.run_pods(&self.object("service", service).await?, pods).await?;
+        self.apply_all([slice]).await
+    }
+
+    /// Starts the pods, and returns the manifest of the Service's EndpointSlice.
+    pub async fn run_pods(&self, service: &Value, pods: &[(&str, &str)]) -> Result<Value> {
         let mut endpoints = Vec::new();
         for (pod, node) in pods {
             let (ip, loopback) = self.host(pod);
@@ -219,20 +230,25 @@ impl Testbed {
             let target = json!({"kind": "Pod", "name": pod, "uid": format!("uid-{pod}")});
             endpoints.push(json!({"addresses": [ip], "nodeName": node, "targetRef": target, "conditions": {"ready": true}}));
         }
-        let service = self.object("service", service).await?;
         let port = |port: &Value| json!({"name": port["name"].text(), "protocol": port["protocol"], "port": POD_PORT});
         let ports: Vec<_> = service["spec"]["ports"].items().iter().map(port).collect();
         let (name, namespace) = (service["metadata"]["name"].text(), &service["metadata"]["namespace"]);
         let metadata = json!({"namespace": namespace, "labels": {"kubernetes.io/service-name": name}});
         let slice =
             json!({"metadata": metadata, "addressType": "IPv4", "ports": ports, "endpoints": endpoints});
-        self.apply_all([object("discovery.k8s.io/v1", "EndpointSlice", name, slice)]).await
+        Ok(object("discovery.k8s.io/v1", "EndpointSlice", name, slice))
     }
 
     fn admin_in<'n>(&self, name: &'n str) -> (Kubectl, &'n str) {
         let (namespace, name) = name.split_once('/').unwrap_or(("default", name));
         (self.plane.admin().in_namespace(namespace), name)
     }
+}
+
+async fn new_control_plane() -> Result<ControlPlane> {
+    let plane = ControlPlane::start(&[&repository("crds"), &repository("crds/openyurt")]).await?;
+    plane.admin().create_namespace(NAMESPACE).await?;
+    Ok(plane)
 }
 
 fn object(api_version: &str, kind: &str, name: &str, mut body: Value) -> Value {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, ops::Not};
 
 use fairlead_model::{
-    Annotations, Digest, GroupId, InstanceId, ListenerSpec, Options, PortRange, Problem, Protocol, Reason,
+    Annotations, GroupId, InstanceId, ListenerSpec, Options, Ordinal, PortRange, Problem, Protocol, Reason,
     Spec,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
@@ -180,8 +180,10 @@ pub struct BindingListener {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts in a stored format")]
 pub struct Projection {
-    /// Of the spec and its generation. A spec that fails it was edited by someone else, and is not acted on.
+    /// The generation for which the operator wrote the spec. A spec of a later generation was edited by someone
+    /// else, and is not acted on. Release 0.2.0 appended a dash and a hash, which are ignored.
     pub checksum: String,
     /// Of the Service and the PoolService that the spec was made from.
     pub source_hash: String,
@@ -223,6 +225,39 @@ pub struct Projection {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = u32::MAX))]
     pub expected_backends: Option<u32>,
+    /// The instances of the share group that have refused the Service. If the binding's own is among them, the
+    /// binding is torn down, and then stays as a record until the Service has another place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+    /// The cloud may have had something of the Service before this binding was made. The binding is not acted on
+    /// until its status says what.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub recovered: bool,
+    /// The last valid options were lost with an earlier binding. The cloud keeps the options that it has, and
+    /// follows only the backends and the narrowing in this spec.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub keeps_cloud_options: bool,
+    /// The hash of the UID of the earlier Service of this name whose load balancers are taken over.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub predecessor: Option<String>,
+    /// An instance that was retained under the Service's name, to use in place of a new one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retained_instance: Option<InstanceId>,
+    /// The binding is being torn down, and no client has been told its address, so its instance is not retained.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub never_shown: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Refusal {
+    /// Which of the share group's instances refused the Service.
+    pub ordinal: Ordinal,
+    /// As in a condition.
+    pub reason: String,
+    /// How many listeners of others that instance had. It is tried again when it has fewer.
+    pub listeners: u16,
+    /// A hash of the Service and the provider's limits. The instance is tried again when either is edited.
+    pub terms: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -323,9 +358,7 @@ impl BindingSpec {
 
     /// The spec as the operator writes it, to an object that will then have this generation.
     pub fn sealed(mut self, generation: i64) -> Self {
-        self.projection.get_or_insert_default().checksum.clear();
-        let text = serde_json::to_string(&self).unwrap_or_default();
-        self.projection.get_or_insert_default().checksum = format!("{generation}-{}", Digest::of(&[&text]));
+        self.projection.get_or_insert_default().checksum = generation.to_string();
         self
     }
 }
@@ -333,7 +366,7 @@ impl BindingSpec {
 impl LoadBalancerBinding {
     /// A Service's name has no dot, so no two of the operator's bindings share a name.
     pub fn name_for(service: &str, pool: Option<&str>) -> String {
-        pool.map_or_else(|| service.to_owned(), |pool| format!("{service}.{pool}"))
+        pool.map_or_else(|| service.to_owned(), |pool| format!("{service}.{}", pool.replace('#', "pool-")))
     }
 
     /// Whether the operator wrote it for a Service. Otherwise a person did.
@@ -367,6 +400,11 @@ impl LoadBalancerBinding {
         self.spec.projection.as_ref().map(|projection| projection.moving.phase).unwrap_or_default()
     }
 
+    /// Whether it is done with its instance although its Service may go on.
+    pub fn has_left_its_instance(&self) -> bool {
+        self.move_phase() == MovePhase::Leaving || self.assignment().is_given_up()
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
     }
@@ -374,10 +412,10 @@ impl LoadBalancerBinding {
     /// What the operator knows of the Service, unless someone else has edited the spec since.
     pub fn intact_projection(&self) -> Option<&Projection> {
         let projection = self.spec.projection.as_ref()?;
-        let sealed_at: i64 = projection.checksum.split_once('-')?.0.parse().ok()?;
+        let sealed_at: i64 = projection.checksum.split('-').next()?.parse().ok()?;
         // Deleting an object raises its generation too.
         let edits = self.metadata.generation?.checked_sub(sealed_at)?;
         let is_latest = edits == 0 || (edits == 1 && self.is_terminating());
-        (is_latest && self.spec.clone().sealed(sealed_at) == self.spec).then_some(projection)
+        is_latest.then_some(projection)
     }
 }

@@ -2,15 +2,12 @@
 
 use std::{borrow::Cow, collections::BTreeMap, net::IpAddr};
 
-use fairlead_model::{
-    Annotations, Applied, Exposure, GroupId, History, InstanceId, PortRange, Spec, Zones, schema,
-};
+use fairlead_model::{Annotations, Applied, Exposure, GroupId, History, InstanceId, Spec, Zones, schema};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::ResourceExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{LoadBalancerBinding, MovePhase, names};
+use crate::{LoadBalancerBinding, MovePhase};
 
 /// What is in the cloud.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -62,9 +59,10 @@ pub struct BindingStatus {
     /// The backends of the port that is worst off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backends: Option<BackendCounts>,
-    /// On one member of each instance of a share group that grows, and on any that found no room there.
-    #[serde(default, skip_serializing_if = "Room::is_unknown")]
-    pub room: Room,
+    /// The instance's address has been in a status that this one no longer shows: an earlier one of this Service,
+    /// or that of a member of its share group that has left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_shown: bool,
     /// What has been sent to the cloud, so that what is later taken out of the spec can be undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub applied: Option<Applied>,
@@ -107,26 +105,6 @@ pub struct BackendCounts {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Room {
-    /// How many listeners the instance had when the cloud refused another.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub listener_quota: Option<u16>,
-    /// How many backends it had when the cloud refused another.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub backend_quota: Option<u16>,
-    /// The ports of its listeners that belong to no binding.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub other_listeners: Vec<PortRange>,
-}
-
-impl Room {
-    pub fn is_unknown(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 pub struct PersonsAssignment {
     /// The share group is one that the provider declares.
     pub spans_namespaces: bool,
@@ -158,30 +136,8 @@ impl BindingStatus {
 
     /// The part that a binding passes on to the one that replaces it.
     pub fn for_successor(&self) -> Self {
-        let Self {
-            instance_id,
-            addresses,
-            hostname,
-            exposure,
-            former_addresses,
-            open_ports,
-            room,
-            applied,
-            taken_over,
-            ..
-        } = self.clone();
-        Self {
-            instance_id,
-            addresses,
-            hostname,
-            exposure,
-            former_addresses,
-            open_ports,
-            room,
-            applied,
-            taken_over,
-            ..Self::default()
-        }
+        let phase = matches!(self.phase, Some(Phase::Bound | Phase::Deleting)).then_some(Phase::Bound);
+        Self { conditions: Vec::new(), binding_uid: None, backends: None, phase, ..self.clone() }
     }
 }
 
@@ -193,25 +149,29 @@ impl LoadBalancerBinding {
             .filter(|status| status.binding_uid.is_some() && status.binding_uid == self.metadata.uid)
     }
 
-    /// Its own status, or until it has one, what it was given by the binding that it replaces.
+    /// Its own status, or an empty one.
     pub fn known_status(&self) -> Cow<'_, BindingStatus> {
-        let previous = || {
-            let text = self.annotations().get(names::PREVIOUS_STATUS).filter(|_| self.is_projected())?;
-            serde_json::from_str::<BindingStatus>(text).ok().map(|status| status.for_successor())
-        };
-        self.own_status().map_or_else(|| Cow::Owned(previous().unwrap_or_default()), Cow::Borrowed)
+        self.own_status().map(Cow::Borrowed).unwrap_or_default()
     }
 
-    /// Whether it replaces another binding, and the cloud is yet to be read for it.
+    /// Whether the cloud may have had something of its Service before it was made.
+    pub fn is_recovered(&self) -> bool {
+        self.spec.projection.as_ref().is_some_and(|projection| projection.recovered)
+    }
+
+    /// Whether it is recovered, and the cloud is yet to be read for it.
     pub fn is_being_recovered(&self) -> bool {
-        self.phase().is_none() && self.annotations().contains_key(names::PREVIOUS_STATUS)
+        let is_unread = |status: &BindingStatus| {
+            status.backends.is_none() && matches!(status.phase, None | Some(Phase::Bound))
+        };
+        self.is_recovered() && self.own_status().is_none_or(is_unread)
     }
 
     /// `None` if nothing is known of a spec that was valid. Edits to an invalid one may have removed all its
     /// ports.
     pub fn last_applied_spec(&self) -> Option<Spec> {
         let spec = self.known_status().applied.as_ref()?.spec.clone();
-        (self.is_bound() || !spec.listeners.is_empty()).then_some(spec)
+        ((self.is_bound() && spec != Spec::default()) || !spec.listeners.is_empty()).then_some(spec)
     }
 
     pub fn phase(&self) -> Option<Phase> {
@@ -221,14 +181,6 @@ impl LoadBalancerBinding {
     /// Whether the cloud may have something of this very object.
     pub fn is_bound(&self) -> bool {
         matches!(self.phase(), Some(Phase::Bound | Phase::Deleting))
-    }
-
-    /// Whether this very object has taken the place of a binding for which the cloud may have something.
-    pub fn is_an_heir(&self) -> bool {
-        let is_the_vendors = self.spec.projection.as_ref().is_none_or(|projection| projection.held_by_vendor);
-        self.is_being_recovered()
-            && !is_the_vendors
-            && self.own_status().is_some_and(|status| status.applied.is_some())
     }
 
     /// Whether it is the operator's, and no client has been told of it.

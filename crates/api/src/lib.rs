@@ -3,18 +3,19 @@
 
 #![expect(clippy::duplicated_attributes, reason = "it takes printer columns of one type for duplicates")]
 
+mod assignment;
 mod binding;
 mod binding_status;
-mod hint;
 mod moves;
 mod pools;
 mod provider;
 
+pub use assignment::Assignment;
 pub use binding::{
-    AutoPort, BindingListener, BindingSpec, LoadBalancerBinding, Projection, ServiceError, ServiceRef,
+    AutoPort, BindingListener, BindingSpec, LoadBalancerBinding, Projection, Refusal, ServiceError,
+    ServiceRef,
 };
-pub use binding_status::{BackendCounts, BindingStatus, PersonsAssignment, Phase, Room};
-pub use hint::{Assignment, Hint};
+pub use binding_status::{BackendCounts, BindingStatus, PersonsAssignment, Phase};
 pub use moves::{Move, MoveNumber, MovePhase};
 pub use pools::{NodePool, NodePoolSpec, PoolService, PoolServiceSpec, PoolServiceStatus};
 pub use provider::{
@@ -26,10 +27,10 @@ pub use provider::{
 pub mod names {
     /// On a binding, on a Service that has one, and on a provider that bindings use.
     pub const FINALIZER: &str = "fairlead.dev/cleanup";
-    /// The annotation that holds a Service's [`Hint`](crate::Hint).
-    pub const HINT: &str = "fairlead.dev/bound";
-    /// The annotation in which a new binding gets the status of the one that it replaces.
-    pub const PREVIOUS_STATUS: &str = "fairlead.dev/previous-status";
+    /// Releases before 0.3.0 wrote this annotation on Services. The upgrade removes it.
+    pub const OLD_HINT: &str = "fairlead.dev/bound";
+    /// Release 0.2.0 wrote this annotation on a binding that replaced a lost one. The upgrade removes it.
+    pub const OLD_PREVIOUS_STATUS: &str = "fairlead.dev/previous-status";
     pub const BINDING_CRD: &str = "loadbalancerbindings.fairlead.dev";
     pub const TAKE_OVER: &str = "fairlead.dev/take-over";
     pub const RELEASE: &str = "fairlead.dev/release";

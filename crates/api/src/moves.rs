@@ -14,8 +14,16 @@ impl MoveNumber {
         self.0 == 0
     }
 
-    pub fn next(self) -> Option<Self> {
-        self.0.checked_add(1).map(Self)
+    /// Every number that a Service's bindings can have. Owner tags hold only a hash of the number, so a restore
+    /// tries each of these.
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
+        (0..=255).map(Self)
+    }
+
+    /// The numbers for a move, in order of preference. They begin after this number, and wrap around.
+    pub fn successors(self) -> impl Iterator<Item = Self> {
+        let moves = Self::all().skip(1);
+        moves.clone().filter(move |it| *it > self).chain(moves.filter(move |it| *it < self))
     }
 
     /// What the binding and its owner tags call the Service. During a move it has two of each.
@@ -36,8 +44,6 @@ pub struct Move {
     /// For how long it drains.
     #[schemars(range(max = u32::MAX))]
     pub drain_seconds: u32,
-    /// That of the Service's latest move. No number is used twice, since an instance may be retained under it.
-    pub last_number: MoveNumber,
 }
 
 impl Move {

@@ -57,8 +57,8 @@ impl Operator {
         ));
         let orphans = Arc::new(Orphans::new(cluster.clone(), clients.clone()));
         Ok(Self {
-            services: service::Controller::new(cluster.clone(), drivers, &metrics),
-            pool_services: pool_service::Controller::new(cluster.clone(), drivers, &metrics),
+            services: service::Controller::new(cluster.clone(), clients.clone(), &metrics),
+            pool_services: pool_service::Controller::new(cluster.clone(), clients.clone(), &metrics),
             load_balancers: load_balancer::Controller::new(cluster.clone(), clients.clone(), &metrics),
             providers: provider::Controller::new(cluster.clone(), clients.clone(), orphans.clone(), &metrics),
             cluster,

@@ -2,7 +2,7 @@
 
 use fairlead_api::{Assignment, LoadBalancerProvider, ProviderSpec, ShareGroup, names};
 use fairlead_model::{
-    Access, Capabilities, Problem, Reason, Spec, grant_advice,
+    Access, Capabilities, Problem, Quotas, Reason, Spec, grant_advice,
     options::{NOT_PER_PORT, PORT_KEY_INFIX, PORTABLE, Part, Role, Table},
     role_value,
 };
@@ -142,7 +142,17 @@ pub fn placing_group<'a>(spec: &'a ProviderSpec, assignment: &Assignment) -> Opt
     (assignment.spans_namespaces && assignment.pool.is_none()).then_some(group)
 }
 
-/// Why the share group would not have given this instance, or these ports. A person or a hint may name any.
+/// The quotas by which a share group fills an instance: those that the provider states, or else the documented ones.
+pub fn assumed_quotas(capabilities: &Capabilities, spec: &ProviderSpec) -> Quotas {
+    let stated = spec.quotas();
+    Quotas {
+        listeners: stated.listeners_per_instance.or(capabilities.listeners_per_instance).map(usize::from),
+        backends: stated.backends_per_instance.or(capabilities.backends_per_instance).map(usize::from),
+        ..Quotas::default()
+    }
+}
+
+/// Why the share group would not have given this instance, or these ports. A person's binding may name any.
 pub fn forbidden_place(spec: &ProviderSpec, assignment: &Assignment) -> Option<Problem> {
     let group = placing_group(spec, assignment);
     let (ordinal, most) = (assignment.instance.ordinal.0, group.map_or(1, ShareGroup::most_instances));

@@ -3,36 +3,39 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fairlead_api::{PoolService, names::yurt};
-use fairlead_cloud_client::Driver;
+use fairlead_api::{
+    PoolService,
+    names::{self, yurt},
+};
 use futures::StreamExt;
 use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
     Error,
-    cluster::{Cluster, ObjectKey, pool_ingress},
+    clients::{Clients, Wait},
+    cluster::{Cluster, ObjectKey, ServiceView, pool_ingress},
     metrics::Metrics,
-    projection::{DesiredBinding, StatusDelay, Surroundings, Target, changed_services, project_one},
+    projection::{DesiredBinding, StatusDelay, Surroundings, Target, Write, changed_services, project_one},
     runner::Runner,
 };
 
 pub struct Controller {
     cluster: Arc<Cluster>,
-    drivers: &'static [Driver],
+    clients: Arc<Clients>,
     pub runner: Arc<Runner<PoolService>>,
     status_delay: StatusDelay,
 }
 
 impl Controller {
-    pub fn new(cluster: Arc<Cluster>, drivers: &'static [Driver], metrics: &Metrics) -> Arc<Self> {
+    pub fn new(cluster: Arc<Cluster>, clients: Arc<Clients>, metrics: &Metrics) -> Arc<Self> {
         let runner = Runner::new(&cluster.pool_services, metrics.queue("pool_service"));
-        Arc::new(Self { cluster, drivers, runner, status_delay: StatusDelay::default() })
+        Arc::new(Self { cluster, clients, runner, status_delay: StatusDelay::default() })
     }
 
     /// Call it before the caches fill. The future never ends.
     pub fn watch(&self) -> impl Future<Output = ()> {
-        changed_services(&self.cluster).for_each(async |service| {
+        changed_services(&self.cluster, &self.clients).for_each(async |service| {
             for found in
                 self.cluster.pool_services.starting_with(&service.namespace, &format!("{}-", service.name))
             {
@@ -52,34 +55,38 @@ impl Controller {
         let service =
             pool_service.labels().get(yurt::SERVICE_NAME).map(|name| ObjectKey::new(&key.namespace, name));
         let Some(service) = service.and_then(|key| self.cluster.services.get(&key)) else { return Ok(None) };
-        let around = Surroundings::of(&service, &self.cluster, self.drivers)?;
+        let around = Surroundings::of(&service, &self.cluster, &self.clients)?;
         let is_its =
             |target: &Target| target.pool_service.as_ref().is_some_and(|it| it.uid() == pool_service.uid());
-        let Some(binding) = project_one(&service, &around, is_its) else { return Ok(None) };
+        let projection = project_one(&service, &around, is_its);
+        let recheck = projection.waits().map(Wait::recheck).min();
+        let Some(binding) = projection.bindings.first() else { return Ok(recheck) };
         let status_delay = self.status_delay.left(&key, binding.is_in_progress());
 
-        // Write the status before the binding. If an address were still shown after its binding is removed,
-        // the next binding would take it for the address of a lost instance.
         let conditions = pool_service.status.as_ref().map_or(&[][..], |status| &status.conditions);
         let status = binding.status(status_delay == Some(Duration::ZERO));
-        let (patched, _) =
-            status.send(&self.cluster, &*pool_service, conditions, pool_ingress(&pool_service)).await?;
-        self.take_from_vendor(patched.as_ref().unwrap_or(&pool_service), &binding).await?;
-        if let Some(write) = binding.next_write(&service, &around) {
+        let (patched, _) = status
+            .send(&self.cluster, &*pool_service, conditions, pool_ingress(&pool_service), || None)
+            .await?;
+        if service.has_finalizer(names::FINALIZER) {
+            self.take_from_vendor(patched.as_ref().unwrap_or(&pool_service), binding).await?;
+        }
+        // A finished binding is removed by `service/`, after the Service's finalizer.
+        if let Some(write) =
+            binding.next_write(&service, &around).filter(|it| !matches!(it, Write::Remove(_)))
+        {
             Box::pin(write.send(&self.cluster, &service)).await?;
         }
-        Ok(status_delay.filter(|left| !left.is_zero()))
+        Ok(status_delay.filter(|left| !left.is_zero()).or(recheck))
     }
 
-    /// Removes the vendor's finalizer from the PoolService, once the Service has our finalizer and hint.
+    /// Removes the vendor's finalizer from the PoolService, once the Service has ours.
     async fn take_from_vendor(
         &self,
         pool_service: &PoolService,
         binding: &DesiredBinding,
     ) -> Result<(), Error> {
-        let Some(capabilities) =
-            binding.capabilities.filter(|_| binding.may_take_over() && binding.target.is_hinted)
-        else {
+        let Some(capabilities) = binding.capabilities.filter(|_| binding.may_take_over()) else {
             return Ok(());
         };
         let mut finalizers = pool_service.finalizers().to_vec();

@@ -28,6 +28,9 @@ pub struct Capabilities {
     pub settle_time: Duration,
     /// The vendor's names for its quotas.
     pub quota_names: &'static [(Quota, &'static str)],
+    /// What the vendor documents for a new account. A share group that grows places its members by these.
+    pub listeners_per_instance: Option<u16>,
+    pub backends_per_instance: Option<u16>,
     /// Instance options that protect it, each with the value that lifts it. Those that a Service set
     /// are lifted when its instance is retained.
     pub protections: &'static [(&'static str, &'static str)],
@@ -87,6 +90,8 @@ impl Capabilities {
         batch: 20,
         settle_time: Duration::from_secs(10),
         quota_names: &[],
+        listeners_per_instance: None,
+        backends_per_instance: None,
         protections: &[],
         listeners_start_stopped: false,
         ports_clash_by_number: false,

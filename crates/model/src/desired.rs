@@ -70,10 +70,28 @@ pub struct Binding {
     /// takes no part of the others' quota.
     pub must_fit: bool,
     pub mobility: Mobility,
+    pub basis: Basis,
+    /// What it takes over was Fairlead's work for an earlier Service of its name, whose nodePorts are gone.
+    pub is_restored: bool,
     pub undo: Undo,
+    /// For each automatic port, the number that the Service lists.
+    pub service_ports: BTreeMap<u16, u16>,
     pub backends: BTreeMap<Port, WantedBackends>,
     /// The addresses of all the Service's endpoints, ready or not. Any other may be another Service's by now.
-    pub endpoints: BTreeSet<IpAddr>,
+    /// `None` for a restored Service whose EndpointSlices have yet to be restored.
+    pub endpoints: Option<BTreeSet<IpAddr>>,
+}
+
+/// How much a binding knows of what was applied for it earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    /// Its spec and its `undo` tell.
+    Recorded,
+    /// It replaces a binding that was lost, so the cloud may have listeners that it has no record of.
+    Recovered,
+    /// As `Recovered`, and its spec must not be applied, because the Service is invalid or asks for another
+    /// instance. It keeps what the cloud has, and follows only the backends and the narrowing in its spec.
+    Cloud,
 }
 
 /// Which steps may be taken for a binding. With none, it still keeps what it has.

@@ -34,7 +34,7 @@ mod testing;
 pub use applied::{Applied, Undo};
 pub use capabilities::{AclKind, Capabilities, GroupPer, Layout, ListenerTraits, Predecessor};
 pub use desired::{
-    Access, Binding, Desired, Goal, History, InstanceLimit, Mobility, Quotas, WantedBackends, Writes,
+    Access, Basis, Binding, Desired, Goal, History, InstanceLimit, Mobility, Quotas, WantedBackends, Writes,
 };
 pub use error::{CloudError, Fault, Quota};
 pub use ids::{AccountId, AclId, AddressId, GroupId, GroupLabel, InstanceId, SecurityGroupId, ServerId};
@@ -45,13 +45,16 @@ pub use observed::{
     Reuse, Server, ServerKind, Zones,
 };
 pub use options::{Options, Tags};
-pub use owner_tag::{Digest, Owner, OwnerTag, Ownership, ServiceName, VendorTag};
+pub use owner_tag::{
+    Digest, Owner, OwnerTag, Ownership, ServiceName, VendorTag, placeholder_name, placeholder_subject,
+    share_group_subject,
+};
 pub use plan::{KnownFailures, Outcome, Plan, Refusal, plan};
 pub use problem::{Problem, Reason, grant_advice, some_of};
 pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider, Sweep};
 pub use reading::{
     Annotations, Complaint, MAX_ANNOTATIONS, MAX_LIST_ITEMS, MAX_PORTS, Policy, Reading, Rules, ServiceFacts,
-    ServicePort, creation_defaults, default_to_private, read, read_spec, role_value,
+    ServicePort, creation_defaults, default_to_exposure, read, read_spec, role_value,
 };
 pub use regional_group::{GroupKind, RegionalGroup};
 pub use resource::Resource;

@@ -10,7 +10,7 @@ use std::{
 use ipnet::IpNet;
 
 use crate::{
-    AclId, AddressId, Exposure, GroupId, GroupLabel, InstanceId, Options, OwnerTag, Ownership, Port,
+    AclId, AddressId, Digest, Exposure, GroupId, GroupLabel, InstanceId, Options, OwnerTag, Ownership, Port,
     Protocol, RegionalGroup, SecurityGroup, SecurityGroupId, ServerId, ServiceName, Tags, VendorTag,
 };
 
@@ -62,6 +62,8 @@ pub struct Instance {
     /// The Services that its name, or that of a listener or a backend group, mentions. An owner tag is only a
     /// hash, so this is how an orphan gets its Service's name back.
     pub mentions: BTreeSet<ServiceName>,
+    /// The subject of an owner tag, if the instance's name contains one. The name outlasts a release.
+    pub subject_in_name: Option<Digest>,
 }
 
 pub type Zones = BTreeMap<String, Vec<IpAddr>>;
@@ -73,6 +75,14 @@ impl Instance {
         let mut options = Options::clone(&listener.options);
         options.extend(group.into_iter().flat_map(|group| group.options.clone()));
         options
+    }
+
+    /// The nodePort or the pods' port that a listener forwards to, if the cloud shows one.
+    pub fn target_of(&self, listener: &Listener) -> Option<u16> {
+        let group = listener.group.as_ref().and_then(|id| self.group(id));
+        let of_backends = || group?.backends.keys().find_map(|backend| backend.port);
+        let in_label = || group?.label.as_str().split('-').next()?.parse().ok();
+        listener.backend_port.or_else(of_backends).or_else(in_label)
     }
 
     pub fn listener(&self, port: Port) -> Option<&Listener> {
@@ -164,6 +174,10 @@ pub struct Listener {
     pub acl: Option<AclId>,
     /// By option name, in canonical form.
     pub options: Arc<Options>,
+    /// For a listener on an automatic port: the number that its Service lists. It is kept in the listener's name.
+    pub service_port: Option<u16>,
+    /// The subject of the Service that its name mentions, without any pool. It matters where no owner tag shows.
+    pub subject_in_name: Option<Digest>,
 }
 
 impl Listener {
@@ -181,7 +195,20 @@ impl Listener {
             redirect_to: None,
             acl: None,
             options: Arc::default(),
+            service_port: None,
+            subject_in_name: None,
         }
+    }
+
+    /// The ports as a listener's name has them, such as `80`, or `20001-for-7777` for an automatic port.
+    pub fn ports_in_name(&self) -> String {
+        let numbers = self.key().numbers().replace('-', "_");
+        self.service_port.map_or(numbers.clone(), |listed| format!("{numbers}-for-{listed}"))
+    }
+
+    /// Reads the Service's number from what [`Self::ports_in_name`] wrote.
+    pub fn service_port_in(ports: &str) -> Option<u16> {
+        ports.split_once("-for-")?.1.parse().ok()
     }
 
     pub fn options_mut(&mut self) -> &mut Options {
@@ -208,6 +235,8 @@ pub struct BackendGroup {
     pub backends: BTreeMap<Backend, Registration>,
     /// By option name, in canonical form.
     pub options: Options,
+    /// As for a listener.
+    pub subject_in_name: Option<Digest>,
     /// Set if it belongs to the region rather than to the instance.
     pub regional: Option<RegionalGroup>,
 }
@@ -340,9 +369,17 @@ impl Observed {
     }
 
     /// Takes the listeners, backend groups and ACLs that have our name for `owner` as its own, though they
-    /// show no tag. On an instance of the vendor's controller, such a name is that controller's work.
+    /// show no tag. On an instance of the vendor's controller, such a name is that controller's work, and beside
+    /// the tags of an earlier owner of the name it is that owner's.
     pub fn trust_names(&mut self, owner: OwnerTag) {
-        if self.instance.as_ref().is_some_and(|instance| matches!(instance.ownership, Ownership::Vendor(_))) {
+        let is_an_earlier_owners =
+            |ownership: &Ownership| ownership.owner_tag().is_some_and(|it| owner.succeeds(it));
+        let is_anothers_work = |instance: &Instance| {
+            matches!(instance.ownership, Ownership::Vendor(_))
+                || is_an_earlier_owners(&instance.ownership)
+                || instance.groups.iter().any(|group| is_an_earlier_owners(&group.ownership))
+        };
+        if self.instance.as_ref().is_some_and(is_anothers_work) {
             return;
         }
         self.trust_names_of_acls(owner);
@@ -357,12 +394,12 @@ impl Observed {
     }
 
     /// The separate addresses that are bound to the instance.
-    pub(crate) fn bound_addresses(&self) -> impl Iterator<Item = &Address> {
+    pub fn bound_addresses(&self) -> impl Iterator<Item = &Address> {
         let id = self.instance.as_ref().map(|instance| &instance.id);
         self.addresses.iter().filter(move |address| id.is_some() && address.bound_to.as_ref() == id)
     }
 
-    pub(crate) fn exposure(&self, separate_address: bool) -> Exposure {
+    pub fn exposure(&self, separate_address: bool) -> Exposure {
         if let Some(stated) = self.instance.as_ref().and_then(|instance| instance.exposure) {
             return stated;
         }

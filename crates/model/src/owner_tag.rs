@@ -9,6 +9,9 @@ use sha2::{Digest as _, Sha256};
 pub struct Digest([u8; 8]);
 
 impl Digest {
+    /// It sorts before all others.
+    pub const MIN: Self = Self([0; 8]);
+
     /// The first 8 bytes of the SHA-256 of the parts, each followed by a zero byte.
     pub fn of(parts: &[&str]) -> Self {
         let mut hasher = Sha256::new();
@@ -30,7 +33,7 @@ impl Digest {
         u16::from_be_bytes([self.0[0], self.0[1]]).checked_rem(limit).unwrap_or_default()
     }
 
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let mut bytes = [0; 8];
         hex::decode_to_slice(text, &mut bytes).ok()?;
         Some(Self(bytes))
@@ -47,6 +50,30 @@ impl fmt::Debug for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
+}
+
+/// Stands in for the name of a share group or a node pool of which only the hash in an owner tag is left. No
+/// name in Kubernetes, and no value of an annotation, can look like this.
+pub fn placeholder_name(subject: Digest) -> String {
+    format!("#{subject}")
+}
+
+/// The subject in a [`placeholder_name`].
+pub fn placeholder_subject(name: &str) -> Option<Digest> {
+    Digest::parse(name.strip_prefix('#')?)
+}
+
+/// The subject in the owner tag of a share group's instance. `namespace` is `None` for a share group that spans
+/// namespaces.
+pub fn share_group_subject(
+    provider: &str,
+    namespace: Option<&str>,
+    group: &str,
+    pool: Option<&str>,
+) -> Digest {
+    placeholder_subject(group).unwrap_or_else(|| {
+        Digest::of(&["group", provider, namespace.unwrap_or_default(), group, pool.unwrap_or_default()])
+    })
 }
 
 /// `fl1-<cluster>-<subject>-<owner>`: 54 characters that every cloud accepts as a name or a tag.
@@ -70,13 +97,21 @@ impl OwnerTag {
         pool: Option<&str>,
         owner_uid: &str,
     ) -> Self {
-        let subject = ["group", provider, namespace.unwrap_or_default(), group, pool.unwrap_or_default()];
-        Self { cluster, subject: Digest::of(&subject), owner: Digest::of(&[owner_uid]) }
+        Self {
+            cluster,
+            subject: share_group_subject(provider, namespace, group, pool),
+            owner: Digest::of(&[owner_uid]),
+        }
     }
 
     /// Whether `other` was made for an earlier object of the same name.
     pub fn succeeds(self, other: Self) -> bool {
         (self.cluster, self.subject) == (other.cluster, other.subject) && self.owner != other.owner
+    }
+
+    /// Stands for the tag of some other object of the same name, where a name in the cloud tells no more than that.
+    pub fn of_a_namesake(self) -> Self {
+        Self { owner: Digest::MIN, ..self }
     }
 
     /// What this owner tag becomes on something that is left behind on purpose.
@@ -144,6 +179,14 @@ impl Ownership {
         }
     }
 
+    /// The subject of its owner tag, whether that is live or retained.
+    pub fn subject(&self) -> Option<Digest> {
+        match self {
+            Self::Fairlead(OwnerTag { subject, .. }) | Self::Retained { subject, .. } => Some(*subject),
+            Self::Nobody | Self::Vendor(_) | Self::Untagged(_) => None,
+        }
+    }
+
     /// The cluster that made it, if it bears one of our owner tags.
     pub fn cluster(&self) -> Option<Digest> {
         match self {
@@ -162,6 +205,11 @@ impl Ownership {
             Self::Vendor(vendor) => owner_tag == owner.owner_tag && vendor.names(owner),
             Self::Nobody | Self::Retained { .. } => false,
         }
+    }
+
+    /// Whether its name is all that is known, and is that of [a namesake](OwnerTag::of_a_namesake).
+    pub fn is_named_for_a_namesake(&self) -> bool {
+        matches!(self, Self::Untagged(named) if *named == named.of_a_namesake())
     }
 
     /// Whether it was retained by an owner with the name of this one.

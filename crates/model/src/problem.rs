@@ -71,7 +71,8 @@ reasons! {
     InstanceUnusable: "The instance or its EIP is locked, stopped or failed. See the cloud's console.",
     InstanceLost: "The instance or its address vanished, or lost its owner tag. Set `fairlead.dev/recreate-if-lost` to get a new one, with a new address.",
     PreviousOwner: "An earlier Service of this name owns the instance, as after a restore from backup. Once that one is gone, set `fairlead.dev/take-over`.",
-    Restored: "The Service was restored from another cluster, whose instances this one does not see as its own, so it gets a new address. The message names the way back.",
+    AmbiguousInstance: "Several instances were made for earlier Services of this name, and nothing tells which one is meant. Name one with `fairlead.dev/instance-id`, or delete the others.",
+    Retained: "An earlier Service of this name retained an instance, and this Service got a new one. To have the old address, create the Service with `fairlead.dev/deletion-policy: retain` and the old exposure.",
     ClassNotInTerraform: "Terraform created the Service with no class, and the webhook gave it one. Add the `load_balancer_class` line from the message before the next apply, which would otherwise replace the Service and lose its address.",
     VendorControlled: "The vendor's controller holds the Service. Set `fairlead.dev/take-over`; if its finalizer came back, stop that controller and remove the finalizer.",
     TakeOverBlocked: "Adopting the instance would interrupt traffic. The message lists the steps: make the Service match the cloud.",
@@ -112,9 +113,21 @@ impl Reason {
         matches!(self, Self::NoEndpoints | Self::ZeroWeight)
     }
 
-    /// Whether another instance of a share group might take a Service that was refused for this.
     pub fn is_lack_of_room(self) -> bool {
         matches!(self, Self::PortConflict | Self::QuotaExceeded)
+    }
+
+    /// Whether another instance of a share group might take a Service that was refused for this.
+    pub fn is_about_the_instance(self) -> bool {
+        self.is_lack_of_room()
+            || matches!(
+                self,
+                Self::OptionConflict
+                    | Self::InstanceUnusable
+                    | Self::InstanceLost
+                    | Self::PreviousOwner
+                    | Self::ShareGroupFull
+            )
     }
 
     /// Whether a take-over goes ahead although this would remain.

@@ -174,6 +174,11 @@ impl Placement {
         Some(if self.ordinal.is_first() { group.clone() } else { format!("{group}/{}", self.ordinal.0) })
     }
 
+    /// Whether it is a share group's instance that is known only by its owner tag.
+    pub fn is_unnamed(&self) -> bool {
+        self.share_group.as_deref().and_then(crate::placeholder_subject).is_some()
+    }
+
     /// Whether the instance is one that was made for this Service alone.
     pub fn is_own(&self) -> bool {
         self.share_group.is_none() && (self.id.is_none() || self.inherited)

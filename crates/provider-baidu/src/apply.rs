@@ -47,11 +47,11 @@ impl Baidu {
                 return self.remove_backends(blb()?, group(id)?, backends).await;
             }
 
-            Change::CreateListener { listener, .. } => self.create_listener(instance()?, listener).await,
+            Change::CreateListener { listener, .. } => self.create_listener(instance()?, listener, by).await,
             Change::UpdateListener { listener, changes } => {
-                self.update_listener(instance()?, listener, changes).await
+                self.update_listener(instance()?, listener, changes, by).await
             }
-            Change::SetListenerOwner(listener) => self.edit_listener(blb()?, listener).await,
+            Change::SetListenerOwner(listener) => self.edit_listener(blb()?, listener, by).await,
             Change::DeleteListener { listener, .. } => {
                 self.delete_listener(blb()?, listener.port, listener.protocol.name()).await
             }

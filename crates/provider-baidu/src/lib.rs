@@ -59,6 +59,7 @@ const CAPABILITIES: Capabilities = Capabilities {
         (Quota::BackendsPerInstance, "backend servers per BLB"),
     ],
     ports_clash_by_number: true,
+    listeners_per_instance: Some(20),
     separate_address: true,
     requested_address: true,
     tags: true,

@@ -4,7 +4,7 @@
 //! with no policy, or one with its old policy, and the next plan goes on from there.
 
 use fairlead_model::{
-    CloudError, CloudResult, Fault, GroupId, Instance, InstanceId, Listener, Options, Protocol,
+    CloudError, CloudResult, Fault, GroupId, Instance, InstanceId, Listener, Options, Owner, Protocol,
 };
 use serde_json::{Value, json};
 
@@ -23,14 +23,19 @@ use crate::{
 };
 
 impl Baidu {
-    pub async fn create_listener(&self, instance: &Instance, listener: &Listener) -> CloudResult<()> {
+    pub async fn create_listener(
+        &self,
+        instance: &Instance,
+        listener: &Listener,
+        by: &Owner,
+    ) -> CloudResult<()> {
         let blb = &instance.id;
         if let Some(group) = &listener.group {
             self.ensure_check(blb, group, listener).await?;
         }
         let call = if listener.protocol == Protocol::Udp { CREATE_UDP_LISTENER } else { CREATE_TCP_LISTENER };
         let body = json!({ "listenerPort": listener.port });
-        match send_settings(self.api.call(call).on(blb.as_str()), body, listener).await {
+        match send_settings(self.api.call(call).on(blb.as_str()), body, listener, by).await {
             Err(error)
                 if error.fault == Fault::Conflict
                     && instance.listeners.iter().any(|l| l.port == listener.port) =>
@@ -51,6 +56,7 @@ impl Baidu {
         instance: &Instance,
         listener: &Listener,
         changes: &Options,
+        by: &Owner,
     ) -> CloudResult<()> {
         let (blb, target) = (&instance.id, (listener.group.clone(), listener.backend_port));
         let old = instance.listener(listener.key());
@@ -69,11 +75,16 @@ impl Baidu {
                 }
             }
         }
-        if changes.contains_key(SCHEDULER) { self.edit_listener(blb, listener).await } else { Ok(()) }
+        let is_renamed = old.is_some_and(|old| old.service_port != listener.service_port);
+        if is_renamed || changes.contains_key(SCHEDULER) {
+            self.edit_listener(blb, listener, by).await
+        } else {
+            Ok(())
+        }
     }
 
     /// Sets the owner tag and the scheduler.
-    pub async fn edit_listener(&self, blb: &InstanceId, listener: &Listener) -> CloudResult<()> {
+    pub async fn edit_listener(&self, blb: &InstanceId, listener: &Listener, by: &Owner) -> CloudResult<()> {
         let call = match listener.protocol {
             Protocol::Tcp => UPDATE_TCP_LISTENER,
             Protocol::Udp => UPDATE_UDP_LISTENER,
@@ -83,7 +94,7 @@ impl Baidu {
             }
         };
         let request = self.api.call(call).on(blb.as_str()).query("listenerPort", &listener.port);
-        send_settings(request, json!({}), listener).await
+        send_settings(request, json!({}), listener, by).await
     }
 
     /// That policies go with their listener is unconfirmed, and one left behind would pin its backend group.
@@ -127,9 +138,14 @@ impl Baidu {
     }
 }
 
-async fn send_settings(request: Draft<'_>, mut body: Value, listener: &Listener) -> CloudResult<()> {
+async fn send_settings(
+    request: Draft<'_>,
+    mut body: Value,
+    listener: &Listener,
+    by: &Owner,
+) -> CloudResult<()> {
     let scheduler = listener.options.get(SCHEDULER).map_or("RoundRobin", String::as_str);
-    body["description"] = json!(owner_tags::listener_description(&listener.ownership));
+    body["description"] = json!(owner_tags::listener_description(listener, by));
     body["scheduler"] = json!(scheduler);
     match request.clone().body(&body).send().await {
         Err(error) if error.fault == Fault::Refused && scheduler == LEAST_CONNECTIONS.1 => {

@@ -122,6 +122,7 @@ impl Baidu {
                 _ => None,
             }),
             tags,
+            subject_in_name: blb.name.as_deref().and_then(Ownership::parse).and_then(|it| it.subject()),
             delete_locked: blb.allow_delete == Some(false),
             mentions: blb.name.as_deref().and_then(owner_tags::mentioned).into_iter().collect(),
             ..Instance::default()
@@ -195,9 +196,9 @@ impl Baidu {
         }
         let (mut listeners, mut released) = (Vec::new(), Vec::new());
         for wire::Listener { port, kind, scheduler } in listed {
-            let ownership = match descriptions.get(&(kind.as_str(), port)) {
-                Some(description) => Ownership::parse(description).unwrap_or_default(),
-                None if kind.protocol().is_l7() => Ownership::Nobody,
+            let description = match descriptions.get(&(kind.as_str(), port)) {
+                Some(description) => description.as_str(),
+                None if kind.protocol().is_l7() => "",
                 None => {
                     return Err(LIST_LISTENERS.action.error(
                         Fault::Busy,
@@ -206,8 +207,9 @@ impl Baidu {
                     ));
                 }
             };
-            let mut listener = Listener::new(port, kind.protocol(), ownership);
-            if descriptions.get(&(kind.as_str(), port)).is_some_and(|it| it == owner_tags::RELEASED) {
+            let mut listener = Listener::new(port, kind.protocol(), Ownership::Nobody);
+            owner_tags::read_listener_description(description, &mut listener);
+            if description == owner_tags::RELEASED || listener.subject_in_name.is_some() {
                 released.push(listener.key());
             }
             let row = TABLE.row(Part::Listener(listener.protocol), SCHEDULER);

@@ -2,8 +2,8 @@
 
 use fairlead_cloud_client::SettingsError;
 use fairlead_model::{
-    CloudError, CloudResult, Fault, GroupLabel, Owner, OwnerTag, Ownership, Reuse, ServiceName, Tags,
-    VendorTag, options::Kind,
+    CloudError, CloudResult, Digest, Fault, GroupLabel, Listener, Owner, OwnerTag, Ownership, Reuse,
+    ServiceName, Tags, VendorTag, options::Kind,
 };
 
 const OWNER: &str = "fairlead.dev/owner";
@@ -150,8 +150,19 @@ pub fn refuse_reserved<'k>(keys: impl IntoIterator<Item = &'k String>) -> CloudR
     })
 }
 
-pub fn listener_description(ownership: &Ownership) -> String {
-    ownership.text().unwrap_or_else(|| RELEASED.into())
+/// The owner tag, or after a release `released-<subject>`. For an automatic port, the ports follow after a slash.
+pub fn listener_description(listener: &Listener, by: &Owner) -> String {
+    let owner = listener.ownership.text().unwrap_or_else(|| format!("{RELEASED}-{}", by.owner_tag.subject));
+    if listener.service_port.is_some() { format!("{owner}/{}", listener.ports_in_name()) } else { owner }
+}
+
+/// Sets all that [`listener_description`] wrote. Releases before 0.3.0 wrote `released` alone.
+pub fn read_listener_description(description: &str, listener: &mut Listener) {
+    let (owner, ports) = description.split_once('/').unwrap_or((description, ""));
+    listener.ownership = Ownership::parse(owner).unwrap_or_default();
+    listener.service_port = Listener::service_port_in(ports);
+    listener.subject_in_name =
+        owner.strip_prefix(RELEASED).and_then(|rest| Digest::parse(rest.strip_prefix('-')?));
 }
 
 /// Unique on its BLB. After a release it still tells whose the group was.
@@ -211,7 +222,8 @@ mod tests {
         ];
         assert_eq!(tagged(&ownership, &web), expected.map(|(key, value)| (key.into(), value.into())).into());
         assert_eq!(cluster().instance_name(web.owner_tag, &web), "CCE/SVC/cce-abc12345/default/web");
-        assert_eq!(listener_description(&ownership), OWNER_TAG);
+        let listener = Listener::new(80, fairlead_model::Protocol::Tcp, ownership.clone());
+        assert_eq!(listener_description(&listener, &web), OWNER_TAG);
         assert_eq!(group_name(web.owner_tag, &label), "tcp-80-nodes-30080-29720ff21a12561e");
         assert_eq!(group_description(&ownership, &label), format!("{OWNER_TAG}/tcp-80-nodes-30080"));
         assert_eq!(read_group(&group_description(&ownership, &label)), (ownership, label));

@@ -57,6 +57,7 @@ apis! {
     LIST_ACLS: Clb Action::read("DescribeAcls");
     DESCRIBE_ACL: Clb Action::read("DescribeAclAttributes");
     CREATE_ACL: Clb Action::write("CreateAcl");
+    MODIFY_ACL: Clb Action::write("ModifyAclAttributes");
     DELETE_ACL: Clb Action::write("DeleteAcl");
     ADD_RANGES: Clb Action::write("AddAclEntries");
     REMOVE_RANGES: Clb Action::write("RemoveAclEntries");

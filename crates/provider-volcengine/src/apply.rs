@@ -36,6 +36,11 @@ impl Clb {
             Change::RemoveRanges { acl, ranges } => self.remove_ranges(acl, ranges).await?,
             Change::SetAclOwner { acl, ownership } => {
                 self.set_owner(Tagged::Acl(acl.as_str()), ownership, None).await?;
+                if observed.acls.iter().any(|it| it.id == *acl && it.ownership.is_named_for_a_namesake()) {
+                    let params =
+                        Params::new().set("AclId", acl).set("AclName", owner_tags::part_name(by, "sources"));
+                    self.gateway.send(api::MODIFY_ACL, params).await?;
+                }
             }
             Change::DeleteAcl(acl) => {
                 self.gateway.send(api::DELETE_ACL, Params::new().set("AclId", acl)).await?;
@@ -51,8 +56,15 @@ impl Clb {
             Change::RemoveBackends { group: id, backends } => {
                 return self.remove_backends(group(id)?, backends).await;
             }
-            Change::SetGroupOwner { group, ownership, label } => {
-                self.set_owner(Tagged::Group(group.as_str()), ownership, Some(label)).await?;
+            // Where no read shows the new tag, the name must tell the new owner.
+            Change::SetGroupOwner { group: id, ownership, label } => {
+                self.set_owner(Tagged::Group(id.as_str()), ownership, Some(label)).await?;
+                if observed.group(id).is_some_and(|it| it.ownership.is_named_for_a_namesake()) {
+                    let params = Params::new()
+                        .set("ServerGroupId", id)
+                        .set("ServerGroupName", owner_tags::part_name(by, label));
+                    self.gateway.send(api::MODIFY_GROUP, params).await?;
+                }
             }
             Change::DeleteGroup(id) => self.delete_group(id).await?,
 
@@ -61,10 +73,20 @@ impl Clb {
             }
             Change::UpdateListener { listener, changes } => {
                 let old = instance()?.listener(listener.key()).ok_or_else(|| unseen("the listener"))?;
-                self.update_listener(old, listener, changes, &observed.acls).await?;
+                self.update_listener(old, listener, changes, &observed.acls, by).await?;
             }
             Change::SetListenerOwner(listener) => {
                 self.set_owner(Tagged::Listener(handle(listener)?), &listener.ownership, None).await?;
+                if instance()?
+                    .listener(listener.key())
+                    .is_some_and(|it| it.ownership.is_named_for_a_namesake())
+                {
+                    self.modify_listener(
+                        listener,
+                        Params::new().set("ListenerName", owner_tags::listener_name(by, listener)),
+                    )
+                    .await?;
+                }
             }
             Change::StartListener(listener) => {
                 self.modify_listener(listener, Params::new().set("Enabled", "on")).await?;

@@ -44,6 +44,8 @@ static CAPABILITIES: Capabilities = Capabilities {
     batch: 20,
     quota_names: reply::QUOTA_NAMES,
     protections: &[(options::PROTECTION, "NonProtection")],
+    listeners_per_instance: Some(50),
+    backends_per_instance: Some(200),
     acl_entries: 300,
     tags: true,
     pod_backends: true,

@@ -34,10 +34,7 @@ impl Clb {
             .set("LoadBalancerId", instance)
             .set("Protocol", listener.protocol)
             .set("Port", listener.port)
-            .set(
-                "ListenerName",
-                owner_tags::part_name(by, format!("{}-{}", listener.protocol, listener.port)),
-            )
+            .set("ListenerName", owner_tags::listener_name(by, listener))
             .maybe("ServerGroupId", listener.group.as_ref());
         Ok(Effect::Named(self.gateway.call::<Created>(api::CREATE_LISTENER, params).await?.id))
     }
@@ -49,6 +46,7 @@ impl Clb {
         new: &Listener,
         changes: &Options,
         managed: &[Acl],
+        by: &Owner,
     ) -> CloudResult<()> {
         let mut options = to_send(old, new, changes);
         if let Some(acl) = new.acl.as_ref().filter(|id| managed.iter().any(|acl| acl.id == **id)) {
@@ -60,12 +58,15 @@ impl Clb {
             options.entry(ACL_STATUS.to_owned()).or_insert_with(|| "off".to_owned());
         }
         let group = new.group.as_ref().filter(|_| old.group != new.group);
-        if options.is_empty() && group.is_none() {
+        let name = (old.service_port != new.service_port).then(|| owner_tags::listener_name(by, new));
+        if options.is_empty() && group.is_none() && name.is_none() {
             return Ok(());
         }
         self.modify_listener(
             old,
-            with_options(Params::new(), new.protocol, &options).maybe("ServerGroupId", group),
+            with_options(Params::new(), new.protocol, &options)
+                .maybe("ServerGroupId", group)
+                .maybe("ListenerName", name),
         )
         .await
     }

@@ -89,6 +89,7 @@ impl Clb {
                 backends: backends(group.servers, &ownership),
                 label,
                 ownership,
+                subject_in_name: subject_in_our_name(&group.name),
                 ..BackendGroup::default()
             }
         });
@@ -140,6 +141,7 @@ impl Clb {
         Instance {
             ownership,
             reuse,
+            subject_in_name: owner_tags::subject_in_instance_name(&name),
             state: state(&instance, is_public),
             public: instance.eip_address.filter(|_| is_public).into_iter().collect(),
             private: main.into_iter().chain(others).collect(),
@@ -183,8 +185,8 @@ fn instance_options(fields: &Fields) -> Options {
 /// `None` for one that is being deleted.
 fn listener(listed: wire::Listener, owners: &[Arc<Owner>]) -> Option<Listener> {
     let fields = &listed.fields;
-    let (ownership, _) =
-        owner_tags::read_part(&listed.tags, &fields.get("ListenerName").unwrap_or_default(), owners);
+    let name = fields.get("ListenerName").unwrap_or_default();
+    let (ownership, _) = owner_tags::read_part(&listed.tags, &name, owners);
     let options = TABLE.observe(Part::Listener(listed.protocol), |field| match field {
         "HealthCheck.UnhealthyThreshold" => fields.get("HealthCheck.UnHealthyThreshold"),
         "HealthCheck.URI" => fields.get("HealthCheck.Uri"),
@@ -201,6 +203,8 @@ fn listener(listed: wire::Listener, owners: &[Arc<Owner>]) -> Option<Listener> {
     let allows = is(&options, ACL_STATUS, "on") && is(&options, ACL_TYPE, "white");
     (!fields.is("Status", "Deleting")).then(|| Listener {
         handle: Some(listed.id),
+        service_port: owner_tags::service_port_in(&name),
+        subject_in_name: subject_in_our_name(&name),
         running: !fields.is("Enabled", "off"),
         group: fields.get("ServerGroupId").map(Into::into),
         acl: options.get(ACL_IDS).filter(|ids| allows && !ids.contains(',')).map(|id| id.as_str().into()),
@@ -226,4 +230,9 @@ fn backend(listed: wire::Backend) -> Backend {
     let kind = if listed.kind == "ecs" { ServerKind::Node } else { ServerKind::Pod };
     let server = Server { kind, id: listed.instance_id.unwrap_or_default().into(), ip: listed.ip };
     Backend { server, port: listed.port }
+}
+
+/// For a listener or a backend group. The vendor's controller gives its own another prefix.
+fn subject_in_our_name(name: &str) -> Option<fairlead_model::Digest> {
+    owner_tags::mentioned(name).filter(|_| name.starts_with("flb_")).map(|service| service.subject(None))
 }

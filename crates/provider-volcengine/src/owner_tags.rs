@@ -4,8 +4,8 @@ use std::borrow::Borrow;
 
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
-    CloudError, CloudResult, Digest, Fault, GroupLabel, Owner, OwnerTag, Ownership, ServiceName, Tags,
-    VendorTag,
+    CloudError, CloudResult, Digest, Fault, GroupLabel, Listener, Owner, OwnerTag, Ownership, ServiceName,
+    Tags, VendorTag,
 };
 
 use crate::{Clb, api};
@@ -54,9 +54,18 @@ pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Owner>]) -> (Own
     }
     // Release 0.1.0 gave its names another prefix.
     let [_, _, _, part, _] = name.split('_').collect::<Vec<_>>()[..] else { return Default::default() };
-    let is_named_for = |owner: &&Owner| part_name(owner, part).split('_').skip(1).eq(name.split('_').skip(1));
-    let named = owners.iter().map(Borrow::borrow).find(is_named_for);
-    named.map(|owner| (Ownership::Untagged(owner.owner_tag), part.into())).unwrap_or_default()
+    let is_named_for = |owner: &&Owner, fields| {
+        part_name(owner, part).split('_').take(fields).skip(1).eq(name.split('_').take(fields).skip(1))
+    };
+    let mut owners = owners.iter().map(Borrow::borrow);
+    let own = owners.clone().find(|owner| is_named_for(owner, 5)).map(|owner| owner.owner_tag);
+    // After a restore, all but the digits are the same.
+    let earlier = || {
+        owners
+            .find(|owner| name.starts_with("flb_") && is_named_for(owner, 4))
+            .map(|owner| owner.owner_tag.of_a_namesake())
+    };
+    own.or_else(earlier).map(|named| (Ownership::Untagged(named), part.into())).unwrap_or_default()
 }
 
 /// The Service in the name of a listener or a backend group.
@@ -90,6 +99,18 @@ pub fn instance_name(owner: &Owner, owner_tag: OwnerTag) -> String {
     } else {
         format!("fairlead-{}", owner_tag.subject)
     }
+}
+
+pub fn subject_in_instance_name(name: &str) -> Option<Digest> {
+    Digest::parse(name.strip_prefix("fairlead-")?)
+}
+
+pub fn listener_name(owner: &Owner, listener: &Listener) -> String {
+    part_name(owner, format!("{}-{}", listener.protocol, listener.ports_in_name()))
+}
+
+pub fn service_port_in(listener_name: &str) -> Option<u16> {
+    Listener::service_port_in(listener_name.split('_').nth(3)?)
 }
 
 /// The name of a listener, a backend group or an ACL. VKE takes those that begin with `k8s_` for its own. The

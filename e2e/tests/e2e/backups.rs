@@ -1,7 +1,7 @@
 //! Objects that are deleted under live Services, or come back from a backup in any order.
 
-use anyhow::{Result, ensure};
-use fairlead_e2e::{Testbed, eventually};
+use anyhow::Result;
+use fairlead_e2e::Testbed;
 use fairlead_emulator::Cloud::AlibabaSlb;
 use fairlead_sim::Json;
 use serde_json::{Value, json};
@@ -75,12 +75,10 @@ async fn a_restore_in_any_order_deletes_nothing() -> Result<()> {
                 restore(&bed, object.clone()).await?;
             }
         }
-        eventually("both Services ask whether to take their instance back", async || {
-            let reasons = bed.kubectl("get lbbindings --no-headers").await?;
-            ensure!(reasons.matches("PreviousOwner").count() == 2, "{reasons}");
-            Ok(())
-        })
-        .await?;
+        for name in ["web", "edge"] {
+            bed.until_reason("service", name, "PreviousOwner").await?;
+        }
+        bed.until_quiet().await?;
         assert_eq!(bed.take_writes(), [""; 0], "in the order {order:?}");
     }
     Ok(())

@@ -56,7 +56,6 @@ async fn deleting_bindings_or_the_crds_releases_nothing_and_teardown_still_works
 
     bed.kubectl("delete lbbindings --all --all-namespaces --wait=false").await?;
     bed.until_reason("lbbinding", "web", "Ready").await?;
-    bed.kubectl("annotate service web fairlead.dev/bound-").await?;
     bed.until_quiet().await?;
     assert_eq!(bed.take_writes(), [""; 0]);
     bed.kubectl("delete service foreground --cascade=foreground").await?;

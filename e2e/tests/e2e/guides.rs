@@ -5,7 +5,6 @@ use std::fs;
 use anyhow::{Result, ensure};
 use fairlead_e2e::{Operator, Release, Testbed, eventually, repository, traffic};
 use fairlead_emulator::{Cloud::AlibabaSlb, Settings};
-use fairlead_sim::Json;
 use serde_json::{Value, json};
 
 use crate::webhook::send;
@@ -123,10 +122,8 @@ async fn a_restored_service_gets_its_address_back_under_the_same_cluster_id() ->
     let mut operator = install(&bed, values).await?;
     bed.plane.apply(service).await?;
     let address = bed.until_ready("web").await?;
-    let hint =
-        bed.object("service", "web").await?.annotation("fairlead.dev/bound").unwrap_or_default().to_owned();
-    let backup = service
-        .replace("  name: web\n", &format!("  name: web\n  annotations: {{fairlead.dev/bound: '{hint}'}}\n"));
+    let shown = bed.kubectl("get lbproviders -o jsonpath={.items[0].status.clusterId}").await?;
+    assert_eq!(shown, "shop-prod");
     operator.terminate().await?;
     bed.plane.admin().in_namespace(fairlead_sim::NAMESPACE).helm(&["uninstall", "fairlead"]).await?;
 
@@ -135,13 +132,11 @@ async fn a_restored_service_gets_its_address_back_under_the_same_cluster_id() ->
         bed.patch("lbprovider slb", json!({"metadata": {"finalizers": null}})).await?;
         bed.kubectl("delete lbprovider slb").await?;
         bed.add_provider(AlibabaSlb).await?;
-        eventually("the Service is restored", async || Ok(bed.plane.apply(&backup).await?)).await?;
+        eventually("the Service is restored", async || Ok(bed.plane.apply(service).await?)).await?;
         bed.operator(&[&format!("--cluster-id={cluster_id}")]).await
     };
     bed.erase("web").await?;
     operator = restore("another").await?;
-    let warning = bed.until_event("web", "Restored").await?;
-    assert!(warning.starts_with("Warning") && warning.contains("clusterId \"shop-prod\""), "{warning}");
     ensure!(bed.until_ready("web").await? != address);
     bed.kubectl("delete service web").await?;
     operator.terminate().await?;

@@ -13,6 +13,7 @@ mod failover;
 mod guides;
 mod harness;
 mod lifecycle;
+mod lost_etcd;
 mod moves;
 mod providers;
 mod slices;

@@ -66,9 +66,10 @@ impl Clients {
             cloud.check_network().await.map_err(|error| capabilities.explain(&error))?;
         }
         let same_account = old.filter(|old| old.account == account);
-        let (inventory, tagged_resources) =
-            same_account.map(|old| (old.inventory.clone(), old.tagged_resources.clone())).unwrap_or_default();
-        Ok(CloudClient { cloud, capabilities, inventory, tagged_resources, account, basis })
+        let (inventory, tagged_resources, coverage) = same_account
+            .map(|old| (old.inventory.clone(), old.tagged_resources.clone(), old.coverage.clone()))
+            .unwrap_or_default();
+        Ok(CloudClient { cloud, capabilities, inventory, tagged_resources, coverage, account, basis })
     }
 
     /// Owner tags contain the cluster ID. If it has changed, a teardown or a release would find none of the

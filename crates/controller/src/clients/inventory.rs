@@ -46,10 +46,8 @@ pub struct NamespaceQuota {
 }
 
 struct Entry {
-    /// `None` for an instance that we have deleted or let go.
-    owner_tag: Option<OwnerTag>,
-    /// The namespace whose Service retained it.
-    retained_by: Option<Digest>,
+    /// `Nobody` for an instance that we have deleted or released.
+    ownership: Ownership,
     learnt: Instant,
     /// The last listing omitted the instance. One listing can be wrong, so passes still look for it.
     missed: bool,
@@ -57,9 +55,11 @@ struct Entry {
 
 impl Entry {
     fn new(ownership: &Ownership, learnt: Instant) -> Self {
-        let retained_by =
-            if let Ownership::Retained { namespace, .. } = ownership { *namespace } else { None };
-        Self { owner_tag: ownership.owner_tag(), retained_by, learnt, missed: false }
+        Self { ownership: ownership.clone(), learnt, missed: false }
+    }
+
+    fn owner_tag(&self) -> Option<OwnerTag> {
+        self.ownership.owner_tag()
     }
 }
 
@@ -67,8 +67,8 @@ impl State {
     fn count_in(&self, quota: &NamespaceQuota) -> usize {
         let namespace = Some(quota.namespace);
         let counts = |entry: &&Entry| {
-            entry.retained_by == namespace
-                || entry.owner_tag.is_some_and(|tag| quota.instance_tags.contains(&tag))
+            matches!(entry.ownership, Ownership::Retained { namespace: by, .. } if by == namespace)
+                || entry.owner_tag().is_some_and(|tag| quota.instance_tags.contains(&tag))
         };
         self.reserved.iter().filter(|it| **it == namespace).count()
             + self.entries.values().filter(|entry| !entry.missed).filter(counts).count()
@@ -76,7 +76,7 @@ impl State {
 
     fn count(&self) -> usize {
         self.reserved.len()
-            + self.entries.values().filter(|entry| entry.owner_tag.is_some() && !entry.missed).count()
+            + self.entries.values().filter(|entry| entry.owner_tag().is_some() && !entry.missed).count()
     }
 }
 
@@ -111,7 +111,7 @@ impl Inventory {
         let mut state = self.state.lock();
         // What we did just before or during the listing may not show in it.
         let is_too_new = |entry: &Entry| entry.learnt + settle_time > start;
-        state.entries.retain(|_, entry| is_too_new(entry) || (entry.owner_tag.is_some() && !entry.missed));
+        state.entries.retain(|_, entry| is_too_new(entry) || (entry.owner_tag().is_some() && !entry.missed));
         for entry in state.entries.values_mut().filter(|entry| !is_too_new(entry)) {
             (entry.missed, entry.learnt) = (true, start);
         }
@@ -132,13 +132,20 @@ impl Inventory {
         self.state.lock().entries.insert(id.clone(), Entry::new(ownership, Instant::now()));
     }
 
+    /// Adds a tagged instance that a sweep found, and that the last listing came too early for.
+    pub fn note_swept(&self, id: &InstanceId, ownership: &Ownership, began: Instant) {
+        if ownership.cluster().is_some() {
+            self.state.lock().entries.entry(id.clone()).or_insert_with(|| Entry::new(ownership, began));
+        }
+    }
+
     /// The instances that may bear a wanted owner tag, including those that the last listing omitted.
     pub fn candidates(&self, wanted: impl Fn(OwnerTag) -> bool) -> Vec<InstanceId> {
         let state = self.state.lock();
         state
             .entries
             .iter()
-            .filter(|(_, entry)| entry.owner_tag.is_some_and(&wanted))
+            .filter(|(_, entry)| entry.owner_tag().is_some_and(&wanted))
             .map(|(id, _)| id.clone())
             .collect()
     }
@@ -146,7 +153,14 @@ impl Inventory {
     pub fn tagged(&self) -> Vec<(OwnerTag, InstanceId)> {
         let state = self.state.lock();
         let listed = state.entries.iter().filter(|(_, entry)| !entry.missed);
-        listed.filter_map(|(id, entry)| Some((entry.owner_tag?, id.clone()))).collect()
+        listed.filter_map(|(id, entry)| Some((entry.owner_tag()?, id.clone()))).collect()
+    }
+
+    pub fn tagged_or_retained(&self) -> BTreeSet<InstanceId> {
+        let state = self.state.lock();
+        let listed =
+            state.entries.iter().filter(|(_, entry)| !entry.missed && entry.ownership.cluster().is_some());
+        listed.map(|(id, _)| id.clone()).collect()
     }
 
     pub fn take_summary(&self, id: &InstanceId) -> Option<Instance> {

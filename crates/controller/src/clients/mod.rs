@@ -1,23 +1,33 @@
 //! The registry of cloud clients, one for each provider. It knows no controller.
 
 mod connect;
+mod coverage;
+mod instance_record;
 mod inventory;
 mod settings;
 mod tagged_resources;
+mod waits;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use connect::Basis;
+pub use coverage::Coverage;
 use fairlead_api::LoadBalancerProvider;
 use fairlead_cloud_client::{CallMetrics, Driver, Transport};
 use fairlead_model::{AccountId, Capabilities, Problem, Provider};
 use futures::channel::mpsc::UnboundedReceiver;
+pub use instance_record::{InstanceRecord, ListenerRecord};
 pub use inventory::{InstanceQuota, Inventory, NamespaceQuota};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 pub use settings::{driver, settings_flaws};
 pub use tagged_resources::TaggedResources;
 use tokio::time::Instant;
+pub use waits::Wait;
 
 use crate::{cluster::Cluster, signal::Signal};
 
@@ -27,6 +37,7 @@ pub struct CloudClient {
     pub capabilities: &'static Capabilities,
     pub inventory: Arc<Inventory>,
     pub tagged_resources: Arc<TaggedResources>,
+    pub coverage: Arc<Coverage>,
     pub account: AccountId,
     basis: Basis,
 }
@@ -38,6 +49,8 @@ pub struct Clients {
     call_metrics: CallMetrics,
     entries: Mutex<BTreeMap<String, Entry>>,
     events: Signal<(String, ClientEvent)>,
+    /// Set in a dry run, which follows no earlier leader.
+    ignores_settle_time: OnceLock<()>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +59,8 @@ pub enum ClientEvent {
     HealthChanged,
     /// A call failed in a way that may affect the whole provider, or an orphan may have come or gone.
     CheckWanted,
+    /// A sweep has ended, or something was found that no binding accounts for.
+    InventoryGrew,
 }
 
 #[derive(Default)]
@@ -75,6 +90,7 @@ impl Clients {
             call_metrics,
             entries: Mutex::default(),
             events: Signal::default(),
+            ignores_settle_time: OnceLock::new(),
         }
     }
 
@@ -83,6 +99,15 @@ impl Clients {
         let entries = self.entries.lock();
         let entry = entries.get(provider).ok_or(None)?;
         entry.client.clone().filter(|_| entry.problem.is_none()).ok_or_else(|| entry.problem.clone())
+    }
+
+    /// The provider's client even if it is failing, for the sake of its inventory.
+    pub fn last_client(&self, provider: &str) -> Option<Arc<CloudClient>> {
+        self.entries.lock().get(provider)?.client.clone()
+    }
+
+    pub fn announce_inventory(&self, provider: &str) {
+        self.events.send(&(provider.to_owned(), ClientEvent::InventoryGrew));
     }
 
     /// Each with its provider's name.

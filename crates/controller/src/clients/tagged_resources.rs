@@ -1,20 +1,42 @@
-//! The resources besides instances that bear this cluster's owner tag and can outlive their Service:
-//! addresses, ACLs, and the listeners and backend groups on an instance that is not the Service's own. Passes
-//! record here what they read and write.
+//! All that bears this cluster's owner tags, as it was last read: instances with their parts, and the addresses,
+//! ACLs and groups that are on no instance. Passes and sweeps record here what they read and write.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use fairlead_model::{Digest, Instance, InstanceId, Observed, OwnerTag, Ownership, Resource, ServiceName};
+use fairlead_model::{Digest, InstanceId, Observed, OwnerTag, Ownership, Resource, ServiceName};
 use parking_lot::Mutex;
+
+use super::InstanceRecord;
 
 #[derive(Default)]
 pub struct TaggedResources(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    instances: BTreeMap<InstanceId, Contents>,
+    instances: BTreeMap<InstanceId, Arc<InstanceRecord>>,
+    by_subject: BTreeSet<(Digest, InstanceId)>,
+    /// The owner and the subject of each owner tag on an instance.
+    by_owner: BTreeSet<(Digest, Digest, InstanceId)>,
+    /// The instances that went since the last sweep began. That sweep may still list them.
+    gone: BTreeSet<InstanceId>,
     /// What is no part of an instance, such as addresses and ACLs.
     separate: BTreeMap<OwnerTag, BTreeSet<Resource>>,
+}
+
+impl State {
+    fn remove(&mut self, id: &InstanceId) -> Option<Arc<InstanceRecord>> {
+        let record = self.instances.remove(id)?;
+        for subject in record.subjects() {
+            self.by_subject.remove(&(subject, id.clone()));
+        }
+        for tag in record.owner_tags() {
+            self.by_owner.remove(&(tag.owner, tag.subject, id.clone()));
+        }
+        Some(record)
+    }
 }
 
 fn insert_separate<'a>(
@@ -29,27 +51,25 @@ fn insert_separate<'a>(
     }
 }
 
-/// What was last seen on an instance.
-#[derive(Default)]
-struct Contents {
-    /// The listeners and backend groups whose owner tag differs from the instance's.
-    parts: BTreeSet<(OwnerTag, Resource)>,
-    mentions: BTreeSet<ServiceName>,
-}
-
 impl TaggedResources {
-    /// Returns the owner tags whose first part has appeared on the instance, or whose last has gone.
-    pub fn note_instance(&self, cluster: Digest, instance: &Instance) -> BTreeSet<OwnerTag> {
-        let parts = instance
-            .tagged_parts()
-            .filter(|(owner_tag, _)| owner_tag.cluster == cluster && !instance.ownership.is(*owner_tag));
-        let contents = Contents { parts: parts.collect(), mentions: instance.mentions.clone() };
-        let owner_tags = |contents: &Contents| {
-            contents.parts.iter().map(|(owner_tag, _)| *owner_tag).collect::<BTreeSet<_>>()
-        };
-        let now = owner_tags(&contents);
-        let before = self.0.lock().instances.insert(instance.id.clone(), contents).unwrap_or_default();
-        &now ^ &owner_tags(&before)
+    /// Returns the owner tags that have appeared on the instance, or have gone from it.
+    pub fn note_instance(&self, record: InstanceRecord) -> BTreeSet<OwnerTag> {
+        let (mut state, id, tags) = (self.0.lock(), record.id.clone(), record.owner_tags());
+        let before = state.remove(&id).map(|old| old.owner_tags()).unwrap_or_default();
+        state.by_subject.extend(record.subjects().into_iter().map(|subject| (subject, id.clone())));
+        state.by_owner.extend(tags.iter().map(|tag| (tag.owner, tag.subject, id.clone())));
+        state.gone.remove(&id);
+        state.instances.insert(id, Arc::new(record));
+        &tags ^ &before
+    }
+
+    /// As `note_instance`, unless a pass has had something to say of the instance since the sweep's read began.
+    pub fn note_swept_instance(&self, record: InstanceRecord) {
+        let is_outdated = self.0.lock().gone.contains(&record.id)
+            || self.instance(&record.id).is_some_and(|known| known.noted_at > record.read_at);
+        if !is_outdated {
+            self.note_instance(InstanceRecord { noted_at: record.read_at, ..record });
+        }
     }
 
     /// `observed` has all the addresses and ACLs of `owner`, and those of earlier owners of its name.
@@ -61,14 +81,20 @@ impl TaggedResources {
         for owner_tag in after.chain(before).collect::<Vec<_>>() {
             separate.remove(&owner_tag);
         }
-        insert_separate(separate, observed.separate_resources(), |owner_tag| is_covered(&owner_tag));
+        insert_separate(separate, observed.resources_off_instances(), |owner_tag| is_covered(&owner_tag));
     }
 
     pub fn forget_instance(&self, id: &InstanceId) {
-        self.0.lock().instances.remove(id);
+        let mut state = self.0.lock();
+        state.remove(id);
+        state.gone.insert(id.clone());
     }
 
-    /// For owner tags that no Service or binding accounts for, replaces the known addresses and ACLs with
+    pub fn begin_sweep(&self) {
+        self.0.lock().gone.clear();
+    }
+
+    /// For owner tags that no binding accounts for, replaces the known addresses and ACLs with
     /// those that a sweep found.
     pub fn note_sweep(&self, is_unowned: impl Fn(OwnerTag) -> bool, found: &Observed) {
         let separate = &mut self.0.lock().separate;
@@ -76,8 +102,39 @@ impl TaggedResources {
         insert_separate(separate, found.resources_off_instances(), is_unowned);
     }
 
-    pub fn has_seen(&self, id: &InstanceId) -> bool {
-        self.0.lock().instances.contains_key(id)
+    pub fn instance(&self, id: &InstanceId) -> Option<Arc<InstanceRecord>> {
+        self.0.lock().instances.get(id).cloned()
+    }
+
+    pub fn has_gone(&self, id: &InstanceId) -> bool {
+        self.0.lock().gone.contains(id)
+    }
+
+    /// The instances that have the subject in a tag or a name, their own or a part's.
+    pub fn instances_with(&self, subject: Digest) -> Vec<Arc<InstanceRecord>> {
+        let state = self.0.lock();
+        let run =
+            state.by_subject.range((subject, InstanceId::default())..).take_while(|(it, _)| *it == subject);
+        run.filter_map(|(_, id)| state.instances.get(id).cloned()).collect()
+    }
+
+    /// The subjects of all owner tags that have this hash of a UID.
+    pub fn subjects_of(&self, owner: Digest) -> BTreeSet<Digest> {
+        let state = self.0.lock();
+        let run = state
+            .by_owner
+            .range((owner, Digest::MIN, InstanceId::default())..)
+            .take_while(|it| it.0 == owner);
+        let separate = state.separate.keys().filter(|tag| tag.owner == owner).map(|tag| tag.subject);
+        run.map(|(_, subject, _)| *subject).chain(separate).collect()
+    }
+
+    /// The owner tags with this subject that something on no instance bears.
+    pub fn separate_tags(&self, cluster: Digest, subject: Digest) -> Vec<OwnerTag> {
+        let state = self.0.lock();
+        let run =
+            state.separate.range(OwnerTag { cluster, subject, owner: Digest::MIN }..).map(|(tag, _)| *tag);
+        run.take_while(|tag| tag.subject == subject).collect()
     }
 
     pub fn seen_instances(&self) -> Vec<InstanceId> {

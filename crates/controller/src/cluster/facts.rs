@@ -268,6 +268,7 @@ impl Cached for Pool {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Crd {
     pub uid: String,
+    pub created: Option<jiff::Timestamp>,
     /// Reading the stored version needs no conversion webhook.
     pub stored_version: String,
 }
@@ -277,7 +278,11 @@ impl Cached for Crd {
 
     fn prune(crd: CustomResourceDefinition) -> Option<Self> {
         let stored_version = crd.spec.versions.into_iter().find(|version| version.storage)?.name;
-        crd.metadata.deletion_timestamp.is_none().then_some(Self { uid: crd.metadata.uid?, stored_version })
+        crd.metadata.deletion_timestamp.is_none().then_some(Self {
+            uid: crd.metadata.uid?,
+            created: crd.metadata.creation_timestamp.map(|it| it.0),
+            stored_version,
+        })
     }
 }
 

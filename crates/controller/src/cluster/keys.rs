@@ -3,7 +3,7 @@
 use std::fmt;
 
 use fairlead_api::{LoadBalancerBinding, MoveNumber};
-use fairlead_model::InstanceId;
+use fairlead_model::{Digest, InstanceId, share_group_subject};
 use kube::{ResourceExt, api::ObjectMeta};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,8 +40,8 @@ impl fmt::Display for ObjectKey {
 pub enum InstanceKey {
     /// Made for one Service or one person's binding, which has this UID.
     Own { provider: String, uid: String, pool: Option<String>, move_number: MoveNumber },
-    /// Made for a share group. `namespace` is `None` if the share group spans namespaces.
-    Shared { provider: String, namespace: Option<String>, share_group: String, pool: Option<String> },
+    /// Made for a share group, whose owner tag has this subject. A recovered member may not know the group's name.
+    Shared { provider: String, subject: Digest },
     /// Named by its ID, through whichever provider.
     Existing(InstanceId),
 }
@@ -54,7 +54,8 @@ impl InstanceKey {
             Self::Existing(id.clone())
         } else if let Some(share_group) = instance.shared_instance() {
             let namespace = (!binding.spans_namespaces()).then(|| ObjectKey::service_of(binding).namespace);
-            Self::Shared { provider, namespace, share_group, pool }
+            let subject = share_group_subject(&provider, namespace.as_deref(), &share_group, pool.as_deref());
+            Self::Shared { provider, subject }
         } else {
             Self::Own {
                 provider,
@@ -68,16 +69,14 @@ impl InstanceKey {
 
 impl fmt::Display for InstanceKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let pool = match self {
-            Self::Existing(id) => return write!(f, "{id}"),
+        match self {
+            Self::Existing(id) => write!(f, "{id}"),
+            Self::Shared { provider, subject } => write!(f, "{provider}/{subject}"),
             Self::Own { provider, uid, pool, move_number } => {
-                write!(f, "{provider}/{}", move_number.name_of(uid)).map(|()| pool)
+                write!(f, "{provider}/{}", move_number.name_of(uid))?;
+                pool.as_ref().map_or(Ok(()), |pool| write!(f, "/{pool}"))
             }
-            Self::Shared { provider, namespace, share_group, pool } => {
-                write!(f, "{provider}/{}/{share_group}", namespace.as_deref().unwrap_or("*")).map(|()| pool)
-            }
-        }?;
-        pool.as_ref().map_or(Ok(()), |pool| write!(f, "/{pool}"))
+        }
     }
 }
 

@@ -17,9 +17,9 @@ use std::{
 };
 
 pub use facts::{Crd, Endpoint, Labels, Namespace, Node, PodPhase, PodRef, Pool, Secret, Slice};
-use fairlead_api::{Hint, LoadBalancerBinding, LoadBalancerProvider, PoolService, ProviderSpec, names};
+use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PoolService, ProviderSpec, names};
 use fairlead_cloud_client::Concurrency;
-use fairlead_model::{Digest, Owner};
+use fairlead_model::{Digest, Owner, placeholder_subject};
 use k8s_openapi::api::core::v1::Service;
 pub use keys::{Index, InstanceKey, ObjectKey, ShareGroupKey};
 use kube::{Client, ResourceExt};
@@ -150,16 +150,16 @@ impl Cluster {
         bindings
     }
 
-    /// A Service whose binding is lost still needs its provider, to be served again or to be torn down.
+    /// A Service whose binding is lost may need any provider, to be served again or to be torn down.
     pub fn uses_provider(&self, name: &str) -> bool {
         let has_finalizer =
             |binding: &LoadBalancerBinding| binding.finalizers().iter().any(|it| it == names::FINALIZER);
-        let is_hinted = |service: &Service| {
-            let hint = Hint::of(&service.metadata).filter(|_| service.has_finalizer(names::FINALIZER));
-            hint.is_some_and(|hint| hint.assignments.iter().any(|assignment| assignment.provider == name))
+        let has_lost_its_binding = |service: &Service| {
+            service.has_finalizer(names::FINALIZER)
+                && self.bindings_of(&ObjectKey::of(&service.metadata)).is_empty()
         };
         self.bindings.all().iter().any(|binding| binding.spec.provider == name && has_finalizer(binding))
-            || self.services.all().iter().any(|service| is_hinted(service))
+            || self.services.all().iter().any(|service| has_lost_its_binding(service))
     }
 
     /// The owner of the binding's cloud resources: its Service, or the binding itself if a person wrote it.
@@ -168,7 +168,16 @@ impl Cluster {
         let ObjectKey { namespace, name } = ObjectKey::service_of(binding);
         match &binding.spec.service.uid {
             Some(uid) => {
-                Owner::new(cluster, &namespace, &binding.spec.service.move_number.name_of(&name), uid, pool)
+                let mut owner = Owner::new(
+                    cluster,
+                    &namespace,
+                    &binding.spec.service.move_number.name_of(&name),
+                    uid,
+                    pool,
+                );
+                owner.owner_tag.subject =
+                    pool.and_then(placeholder_subject).unwrap_or(owner.owner_tag.subject);
+                owner
             }
             None => Owner::of_binding(
                 cluster,

@@ -15,6 +15,7 @@ use crate::{Error, PoolMode};
 pub struct Pools {
     pub all: Vec<Arc<Pool>>,
     pub crd_uid: String,
+    pub crd_created: Option<jiff::Timestamp>,
 }
 
 impl Pools {
@@ -63,7 +64,7 @@ impl Cluster {
         }
         let crd = self.pool_crd.named(yurt::NODE_POOL_CRD).filter(|_| self.node_pools.is_served());
         let crd = crd.ok_or_else(|| Reason::NoPools.because("the NodePool CRD is not installed"))?;
-        Ok(Pools { all: self.node_pools.all(), crd_uid: crd.uid.clone() })
+        Ok(Pools { all: self.node_pools.all(), crd_uid: crd.uid.clone(), crd_created: crd.created })
     }
 
     /// `None` if the CRD is missing, or is being deleted and so takes the pools along.
@@ -72,7 +73,7 @@ impl Cluster {
         let api = Api::all_with(self.client.clone(), &pool_resource(&before));
         let all = list(&api, |pool| Pool::prune(pool).map(Arc::new)).await?;
         let is_unchanged = self.read_crd(yurt::NODE_POOL_CRD).await?.as_ref() == Some(&before);
-        Ok(is_unchanged.then_some(Pools { all, crd_uid: before.uid }))
+        Ok(is_unchanged.then_some(Pools { all, crd_uid: before.uid, crd_created: before.created }))
     }
 
     pub fn pool_service(&self, service: &Service, pool: Option<&str>) -> Option<Arc<PoolService>> {

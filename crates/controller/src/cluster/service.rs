@@ -115,7 +115,10 @@ pub fn users_annotations<'a>(
     capabilities: &Capabilities,
     service: &'a Service,
 ) -> impl Iterator<Item = (&'a String, &'a String)> {
-    let ours =
-        [Some(names::HINT), capabilities.predecessor.skip_annotation, capabilities.predecessor.id_annotation];
+    let ours = [
+        Some(names::OLD_HINT),
+        capabilities.predecessor.skip_annotation,
+        capabilities.predecessor.id_annotation,
+    ];
     service.annotations().iter().filter(move |(key, _)| !ours.contains(&Some(key.as_str())))
 }

@@ -8,24 +8,25 @@ use fairlead_model::IpMode;
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Time};
 use kube::ResourceExt;
 
-use super::BindingReport;
+use super::{BindingReport, unread};
 use crate::{
     Error,
+    clients::Clients,
     cluster::{Cluster, ObjectKey, ServiceView},
     conditions::joined,
     load_balancer::{persons_assignment, provider_of},
     placement::Placer,
-    projection::{Choice, DesiredBinding, Surroundings, choose_for_new, project},
+    projection::{Choice, DesiredBinding, Surroundings, choose_for_new, project_and_reserve},
 };
 
 /// A line of the report, with its binding if it would have one.
 pub(super) type Entry = (BindingReport, Option<LoadBalancerBinding>);
 
-pub(super) fn entries(cluster: &Arc<Cluster>, drivers: &'static [Driver]) -> Result<Vec<Entry>, Error> {
-    let placer = Placer::new(cluster.clone());
+pub(super) fn entries(cluster: &Arc<Cluster>, clients: &Arc<Clients>) -> Result<Vec<Entry>, Error> {
+    let (placer, drivers) = (Placer::new(cluster.clone(), clients.clone()), clients.drivers);
     let mut entries = Vec::new();
     for service in cluster.services.all() {
-        entries.extend(of_service(&service, &placer, drivers)?);
+        entries.extend(of_service(&service, &placer, clients)?);
     }
     for binding in cluster.bindings.all() {
         let service = cluster.services.get(&ObjectKey::service_of(&binding));
@@ -57,14 +58,10 @@ fn assigned(
     LoadBalancerBinding { status: Some(status), ..binding.clone() }
 }
 
-fn of_service(
-    service: &Service,
-    placer: &Arc<Placer>,
-    drivers: &'static [Driver],
-) -> Result<Vec<Entry>, Error> {
-    let around = once_installed(Surroundings::of(service, &placer.cluster, drivers)?.with_placer(placer));
+fn of_service(service: &Service, placer: &Arc<Placer>, clients: &Arc<Clients>) -> Result<Vec<Entry>, Error> {
+    let around = once_installed(Surroundings::of(service, &placer.cluster, clients)?.with_placer(placer));
     let service = &with_assigned_class(service, &around);
-    let mut projection = project(service, &around);
+    let mut projection = project_and_reserve(service, &around, placer);
     // Where the vendor's controller sets no finalizer, a published address is the sign that it serves the
     // Service.
     let is_vendors = |it: &DesiredBinding| {
@@ -81,18 +78,21 @@ fn of_service(
     if projection.bindings.iter().any(is_unasked) || (projection.bindings.is_empty() && service.is_live()) {
         let mut asking = service.clone();
         asking.annotations_mut().insert(names::TAKE_OVER.into(), "true".into());
-        let asked = project(&asking, &around);
+        let asked = project_and_reserve(&asking, &around, placer);
         assumes_take_over = asked.bindings.iter().any(is_vendors);
         if assumes_take_over {
             projection = asked;
         }
     }
     let key = ObjectKey::of(&service.metadata);
+    projection.waits().for_each(|wait| clients.hasten(wait));
+    let unread = projection.waits().any(|wait| wait.problem().is_none()).then(unread);
 
     let whole = BindingReport {
         title: LoadBalancerBinding::title_for(&key.namespace, &key.name, None),
         problems: Vec::from_iter(
-            projection.problem.filter(|_| projection.bindings.iter().all(|it| it.problem.is_none())),
+            unread
+                .or(projection.problem.filter(|_| projection.bindings.iter().all(|it| it.problem.is_none()))),
         ),
         warning: projection.advice.map(|advice| advice.message),
         ..BindingReport::default()

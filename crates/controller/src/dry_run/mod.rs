@@ -45,6 +45,7 @@ impl DryRun {
         load_balancers: Arc<load_balancer::Controller>,
         providers: Arc<provider::Controller>,
     ) -> Self {
+        clients.ignore_settle_time();
         Self { cluster, clients, orphans, load_balancers, providers }
     }
 
@@ -113,7 +114,7 @@ impl DryRun {
     async fn report(&self) -> Result<Report, Error> {
         let (mut reports, mut instances) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         for (index, (mut report, object)) in
-            bindings::entries(&self.cluster, self.clients.drivers)?.into_iter().enumerate()
+            bindings::entries(&self.cluster, &self.clients)?.into_iter().enumerate()
         {
             let object = object.map(|object| (Life::of(&object, &self.cluster), Arc::new(object)));
             if let Some((life, object)) =

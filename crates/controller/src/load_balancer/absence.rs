@@ -7,6 +7,7 @@ use fairlead_model::{InstanceId, Observed, Resource};
 use tokio::time::Instant;
 
 use super::{observe::Observation, pass::Pass};
+use crate::clients::InstanceRecord;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Known {
@@ -77,19 +78,30 @@ impl Pass<'_> {
         })
     }
 
-    /// Records the tagged resources that were seen, for the provider's orphan report and for the next read.
+    /// Records the tagged resources that were seen, for recovery, for the provider's orphan report and for the next read.
     pub(super) fn note_tagged_resources(&self, observation: &Observation) {
         let tagged_resources = &self.client.tagged_resources;
-        for owner in observation.owners() {
+        // A binding's regional groups are read with every instance.
+        let has_regional_groups = self.client.capabilities.layout.regional_groups;
+        let of_groups = self.bindings.iter().map(|it| it.owner.owner_tag).filter(|_| has_regional_groups);
+        for owner in observation.owners().chain(of_groups) {
             tagged_resources.note_separate(owner, &observation.observed);
         }
-        let Some(instance) = &observation.observed.instance else { return };
-        let changed = tagged_resources.note_instance(self.controller.cluster.identity().digest, instance);
-        if changed
-            .iter()
-            .any(|owner_tag| self.bindings.iter().all(|binding| binding.owner.owner_tag != *owner_tag))
-        {
+        let (cluster, is_separate) =
+            (self.controller.cluster.identity().digest, self.client.capabilities.separate_address);
+        let Some(record) =
+            InstanceRecord::new(cluster, &observation.observed, is_separate, observation.began)
+        else {
+            return;
+        };
+        let changed = tagged_resources.note_instance(record);
+        if changed.iter().any(|owner_tag| {
+            self.bindings
+                .iter()
+                .all(|binding| ![binding.owner.owner_tag, binding.instance_tag].contains(owner_tag))
+        }) {
             self.controller.clients.want_check(self.name());
+            self.controller.clients.announce_inventory(self.name());
         }
     }
 }

@@ -77,7 +77,12 @@ impl Pass<'_> {
         }
         let Some(mut attempt) = self.attempt(step) else { return false };
         self.progress.taken_meanwhile.clear();
-        let result = self.meanwhile(Box::pin(attempt.send(&*client.cloud))).await;
+        let send = attempt.send(&*client.cloud);
+        let is_confirmed =
+            |result: &CloudResult<()>| result.as_ref().err().is_none_or(|it| it.fault.is_definite());
+        let send =
+            client.coverage.track(step.by.owner_tag, client.capabilities.settle_time, send, is_confirmed);
+        let result = self.meanwhile(Box::pin(send)).await;
         catch_up(&mut attempt.observed, &self.progress.taken_meanwhile);
         self.conclude(attempt, &result)
     }

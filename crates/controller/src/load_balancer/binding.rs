@@ -5,12 +5,14 @@ use std::{collections::BTreeSet, sync::Arc};
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, Move, MovePhase, PersonsAssignment, names};
 use fairlead_cloud_client::Driver;
 use fairlead_model::{
-    Access, Annotations, Applied, BackendMode, Capabilities, Complaint, DeletionPolicy, History, InstanceId,
-    ListenerSpec, Mobility, Owner, OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags,
-    creation_defaults, read_spec,
+    Access, Annotations, Applied, BackendMode, Basis, Capabilities, Complaint, DeletionPolicy, History,
+    InstanceId, ListenerSpec, Mobility, Owner, OwnerTag, Policy, Port, Problem, Reason, ServiceFacts, Spec,
+    Tags, creation_defaults, read_spec,
 };
+use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
+use tokio::time::Instant;
 
 use super::{life::Life, persons_spec::read_persons_spec};
 use crate::{
@@ -50,7 +52,12 @@ pub struct AdmittedBinding {
     pub annotations: fairlead_model::Digest,
     /// Ports that the Service no longer has. Their nodePort may be another Service's by now.
     pub dead_ports: BTreeSet<Port>,
+    /// Set for a restored Service that has no EndpointSlice yet. Until then, that does not mean that it has no pods.
+    pub awaits_slices_until: Option<Instant>,
 }
+
+/// How long the restore of a cluster's manifests may take to get from a Service to its EndpointSlices.
+const RESTORE_TIME: SignedDuration = SignedDuration::from_mins(5);
 
 /// What a binding asks for, before the policy on who may use what.
 #[derive(Default)]
@@ -96,7 +103,11 @@ impl AdmittedBinding {
     ) -> Result<Self, Problem> {
         let (provider, capabilities) = provider_of(&object, cluster, drivers)?;
         let admission = Admission { cluster, object: &object, provider: &provider, capabilities };
-        let request = if object.is_projected() { admission.projected() } else { admission.persons(drivers) };
+        let mut request =
+            if object.is_projected() { admission.projected() } else { admission.persons(drivers) };
+        // With a placeholder for its pool, the binding chooses its own subject, and could name another Service's.
+        request.spec.take_over &=
+            object.spec.pool.as_deref().and_then(fairlead_model::placeholder_subject).is_none();
         let namespace = cluster.namespaces.named(&ObjectKey::service_of(&object).namespace);
         // A binding that stays must have a namespace, so the namespace cache is behind: wait for it. A
         // teardown goes on, since the namespace may be gone along with the Service.
@@ -150,11 +161,36 @@ impl AdmittedBinding {
             warning: request.warning,
             annotations: admission.annotations(),
             dead_ports: request.dead_ports,
+            awaits_slices_until: admission.awaits_slices_until(),
             spec: Arc::new(request.spec),
             capabilities,
             life,
             object,
         })
+    }
+
+    pub fn basis(&self) -> Basis {
+        match &self.object.spec.projection {
+            Some(projection) if projection.keeps_cloud_options => Basis::Cloud,
+            Some(projection) if projection.recovered => Basis::Recovered,
+            _ => Basis::Recorded,
+        }
+    }
+
+    /// The retained instance that it is to get back.
+    pub fn retained_instance(&self) -> Option<InstanceId> {
+        let is_due = self.life == Life::Serving
+            && self.spec.deletion_policy == DeletionPolicy::Retain
+            && self.history.is_empty();
+        self.object.spec.projection.as_ref().filter(|_| is_due)?.retained_instance.clone()
+    }
+
+    pub fn is_restored(&self) -> bool {
+        self.object.spec.projection.as_ref().is_some_and(|projection| projection.predecessor.is_some())
+    }
+
+    pub fn was_never_shown(&self) -> bool {
+        self.object.spec.projection.as_ref().is_some_and(|projection| projection.never_shown)
     }
 
     pub fn provider(&self) -> &str {
@@ -274,6 +310,17 @@ impl Admission<'_> {
             && self.object.spec.pool.is_none()
             && (would_move || self.object.move_phase() != MovePhase::Current)
             && !policy::enforces_privacy(&self.capabilities.table, &self.provider.spec)
+    }
+
+    fn awaits_slices_until(&self) -> Option<Instant> {
+        let is_restored = self.object.spec.load_balancer.take_over
+            && (self.object.is_recovered() || !self.object.is_projected());
+        if !is_restored || !self.cluster.slices_of(&ObjectKey::service_of(self.object)).is_empty() {
+            return None;
+        }
+        let age = self.cluster.config.clock.now().duration_since(self.object.creation_timestamp()?.0);
+        let left = std::time::Duration::try_from(RESTORE_TIME - age).ok().filter(|left| !left.is_zero())?;
+        Some(Instant::now() + left)
     }
 
     fn last_applied(&self) -> Option<Spec> {
@@ -452,7 +499,7 @@ impl Admission<'_> {
         let is_the_vendors = request.spec.take_over && earlier.is_none();
         let mut earlier = earlier.unwrap_or_default();
         // A binding that was lost, or that joins a share group, does not know which of them its instance was given.
-        if !self.object.is_bound() && !is_the_vendors {
+        if (!self.object.is_bound() || self.object.is_being_recovered()) && !is_the_vendors {
             earlier.undo.tags.extend(self.provider.status.iter().flat_map(|status| status.tag_keys.clone()));
         }
         earlier.followed_by(&request.spec, &self.provider.spec.tags)

@@ -9,6 +9,7 @@ use super::{AdmittedBinding, Controller, Life, binding::awaits_an_edit, converge
 use crate::{
     Error,
     cluster::{ObjectKey, ServiceView, pool_service_key, serves, source_hash},
+    projection::Witness,
 };
 
 impl Pass<'_> {
@@ -21,6 +22,9 @@ impl Pass<'_> {
         let is_leaving =
             |binding: &&AdmittedBinding| binding.owner == step.by && binding.life == Life::Deleting;
         let tears_down = self.bindings.iter().any(is_leaving);
+        if tears_down && self.progress.confirmed.is_empty() && self.is_shown_by_an_unbound_service() {
+            return Err(Abort::Superseded);
+        }
         for binding in self.bindings.iter().filter(|binding| binding.owner == step.by || is_irreversible) {
             if self.controller.queue.is_closed() || !self.controller.still_stands(binding, step) {
                 return Err(Abort::Superseded);
@@ -43,9 +47,26 @@ impl Pass<'_> {
         cluster.bindings_on(self.key).iter().any(|object| {
             object.is_being_recovered()
                 && object.spec.provider == self.name()
-                && Life::of(object, cluster) == Life::Serving
                 && self.bindings.iter().all(|known| known.object.metadata.uid != object.metadata.uid)
         })
+    }
+
+    /// Whether the last known members of a share group are leaving, while another has lost its binding and has yet to
+    /// get it back. Its listeners would pass for a stranger's where the cloud hides their tags.
+    fn is_shown_by_an_unbound_service(&self) -> bool {
+        let cluster = &self.controller.cluster;
+        let is_last =
+            |it: &&AdmittedBinding| it.life != Life::Serving && it.spec.instance.share_group.is_some();
+        let shows_it = |service: &Service| {
+            let mut statuses = self.bindings.iter().map(|binding| binding.object.known_status());
+            statuses.any(|status| Witness::of(service).shows(&status.addresses, status.hostname.as_ref()))
+        };
+        self.bindings.iter().all(is_last)
+            && cluster.services.all().iter().any(|service| {
+                service.has_finalizer(names::FINALIZER)
+                    && shows_it(service)
+                    && cluster.bindings_of(&ObjectKey::of(&service.metadata)).is_empty()
+            })
     }
 }
 
@@ -96,8 +117,9 @@ impl Controller {
     /// may have been set on either a moment ago, and must stop the teardown.
     async fn is_projected_from(&self, binding: &AdmittedBinding, service: &Service) -> Result<bool, Error> {
         let mut pool_service = None;
-        if let Some(pool) =
-            binding.object.spec.pool.as_ref().filter(|_| self.cluster.pool_services.is_served())
+        let has_a_name = |pool: &&String| fairlead_model::placeholder_subject(pool).is_none();
+        if let Some(pool) = binding.object.spec.pool.as_ref().filter(has_a_name)
+            && self.cluster.pool_services.is_served()
         {
             pool_service = self.cluster.reread::<PoolService>(&pool_service_key(service, pool)).await?;
         }

@@ -162,17 +162,16 @@ impl Pass<'_> {
     }
 
     /// If the cloud merely does not show a resource yet, such a plan would create a duplicate, or leave the
-    /// resource behind: at the end of a teardown, or with no binding to inherit it.
+    /// resource behind at the end of a teardown.
     fn rests_on_an_unproven_absence(&self, plan: &Plan) -> bool {
         let Some(observation) = self.memory.observation.as_ref().filter(|it| !it.proves_absence) else {
             return false;
         };
         let departing = self.bindings.iter().any(|binding| !binding.life.goal().stays());
         let creates = plan.steps.iter().any(|step| step.change.creates_apart());
-        let may_inherit = plan.steps.is_empty() && self.own_bindings().any(AdmittedBinding::may_inherit);
         (observation.observed.instance.is_none() && !matches!(self.key, InstanceKey::Existing(_)))
-            || (observation.has_parts_apart() && (departing || creates || may_inherit))
-            || (self.client.capabilities.layout.regional_groups && (departing || may_inherit))
+            || (observation.has_parts_apart() && (departing || creates))
+            || (self.client.capabilities.layout.regional_groups && departing)
     }
 
     /// A binding whose turn a quota has ended need not wait for the others' steps to learn of it.
@@ -180,12 +179,14 @@ impl Pass<'_> {
         for binding in self.own_bindings().collect::<Vec<_>>() {
             let tag = binding.owner.owner_tag;
             let problem = plan.outcomes.get(&tag).and_then(|outcome| outcome.problem.clone());
-            if let Some(problem) = problem.filter(|problem| problem.reason == Reason::QuotaExceeded)
+            if let Some(problem) = problem
+                .filter(|problem| problem.reason == Reason::QuotaExceeded)
+                .map(|it| self.with_quota_advice(binding, it))
                 && plan.steps.iter().all(|step| step.by.owner_tag != tag)
                 && self.progress.announced.contains(&tag)
                 && self.progress.reported.insert(tag)
             {
-                let report = Report { result: Some(Err(problem)), serving: None, room: self.room() };
+                let report = Report { result: Some(Err(problem)), serving: None };
                 self.controller.report(binding, &report).await?;
             }
         }

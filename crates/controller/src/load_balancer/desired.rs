@@ -92,6 +92,8 @@ impl Pass<'_> {
                 gated: &BTreeSet::new(),
             };
             let gated = self.find_gated(binding, &selector).await?;
+            let auto_ports = binding.object.spec.projection.iter().flat_map(|it| &it.auto_ports);
+            let are_known = binding.awaits_slices_until.is_none() || !slices.is_empty();
             bindings.push(Binding {
                 owner: binding.owner.clone(),
                 instance_tag: binding.instance_tag,
@@ -103,8 +105,12 @@ impl Pass<'_> {
                 history: binding.history.clone(),
                 must_fit: binding.is_being_placed(),
                 mobility: binding.mobility,
+                basis: binding.basis(),
+                is_restored: binding.is_restored(),
                 undo: binding.applied.undo.clone(),
-                endpoints: slices.iter().flat_map(|slice| &slice.endpoints).map(|it| it.ip).collect(),
+                service_ports: auto_ports.map(|it| (it.port, it.service_port)).collect(),
+                endpoints: are_known
+                    .then(|| slices.iter().flat_map(|slice| &slice.endpoints).map(|it| it.ip).collect()),
                 backends: self
                     .backends_unless_failing(binding, &BackendSelector { gated: &gated, ..selector })
                     .await,

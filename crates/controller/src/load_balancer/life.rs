@@ -1,7 +1,7 @@
 //! A binding's lifecycle state, from the caches. `confirm` checks it live before anything is deleted.
 
-use fairlead_api::{LoadBalancerBinding, MovePhase, Phase, Projection};
-use fairlead_model::Goal;
+use fairlead_api::{LoadBalancerBinding, Phase, Projection};
+use fairlead_model::{Goal, placeholder_subject};
 use k8s_openapi::api::core::v1::Service;
 
 use crate::cluster::{Cluster, ObjectKey, Pools, ServiceView};
@@ -48,16 +48,20 @@ impl Life {
         let Some(own) = service.filter(|service| service.metadata.uid == binding.spec.service.uid) else {
             // The binding's own Service is gone. Do not tear down for a binding restored from a backup, which
             // was never bound, nor under a live Service of the same name, which may still use the instance.
-            let may_tear_down =
-                (binding.is_bound() || binding.is_an_heir()) && !service.is_some_and(ServiceView::is_live);
+            let may_tear_down = binding.is_bound() && !service.is_some_and(ServiceView::is_live);
             return if may_tear_down { Self::departing(binding) } else { Self::Abandoned };
         };
         let Some(projection) = binding.intact_projection() else { return Self::Outdated };
+        if projection.recovered && binding.own_status().is_none() {
+            return Self::Outdated;
+        }
         if binding.spec.load_balancer.release {
             return Self::Releasing;
         }
-        let has_moved_away = projection.moving.phase == MovePhase::Leaving;
-        if !own.is_live() || has_moved_away || has_left_its_pool(binding, projection, own, pools) {
+        if !own.is_live()
+            || binding.has_left_its_instance()
+            || has_left_its_pool(binding, projection, own, pools)
+        {
             return if binding.is_terminating() && !projection.held_by_vendor {
                 Self::Deleting
             } else {
@@ -69,10 +73,14 @@ impl Life {
             (true, _) => Self::Frozen,
             (false, _)
                 if binding.spec.load_balancer.listeners.is_empty()
-                    && binding.last_applied_spec().is_none() =>
+                    && (projection.keeps_cloud_options || binding.last_applied_spec().is_none()) =>
             {
                 Self::Frozen
             }
+            (false, _) if binding.spec.pool.as_deref().and_then(placeholder_subject).is_some() => {
+                Self::Frozen
+            }
+            (false, _) if projection.keeps_cloud_options => Self::Restricted,
             (false, true) if !binding.is_bound() => Self::Restricted,
             (false, _) => Self::Serving,
         }

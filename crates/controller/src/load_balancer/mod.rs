@@ -23,7 +23,6 @@ mod observe;
 mod pass;
 mod persons_spec;
 mod read;
-mod room;
 mod serving;
 mod status;
 mod triggers;
@@ -136,6 +135,8 @@ impl Controller {
         match life {
             Life::Finished => return self.retire(&object).await.map(|()| None),
             Life::Abandoned => return self.abandon(&object).await.map(|()| None),
+            // Its first status, which says what it had, is about to be written.
+            Life::Outdated if object.is_recovered() && object.own_status().is_none() => return Ok(None),
             Life::Serving if !object.is_projected() => object = self.assign(object).await?,
             Life::Serving if !object.is_bound() && self.service_lacks_its_finalizer(&object) => {
                 life = Life::Outdated;
@@ -158,7 +159,7 @@ impl Controller {
     }
 
     /// Lets a finished binding go. While a projected binding's Service exists, that is left to the controller
-    /// that projects it: the Service's hint must drop the binding first, or it would be recreated.
+    /// that projects it: the Service's status must drop the address first, or the instance would seem to be lost.
     async fn retire(&self, object: &LoadBalancerBinding) -> Result<(), Error> {
         if !object.is_projected() {
             return self.cluster.set_finalizer(object, false).await.map(drop);

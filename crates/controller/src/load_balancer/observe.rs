@@ -37,6 +37,8 @@ pub struct Observation {
     /// exist.
     pub proves_absence: bool,
     pub trust: Trust,
+    /// When the read began.
+    pub began: Instant,
 }
 
 /// What a read must cover besides the instance.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use fairlead_api::{LoadBalancerProvider, Room};
+use fairlead_api::LoadBalancerProvider;
 use fairlead_model::{
     CloudError, Desired, Fault, Outcome, OwnerTag, Plan, Problem, Reason, Step, Writes, plan,
 };
@@ -41,7 +41,6 @@ pub struct Report {
     /// An error: the work for the binding did not finish.
     pub result: Option<Result<Planned, Problem>>,
     pub serving: Option<State>,
-    pub room: Option<Room>,
 }
 
 pub struct Pass<'a> {
@@ -180,9 +179,8 @@ impl<'a> Pass<'a> {
                 (None, Err(Abort::NotYetVisible(_))) => self.why_it_waits(binding).map(Err),
                 (None, Err(_)) => None,
             };
-            reports.push(Report { result, serving: self.serving(binding), room: None });
+            reports.push(Report { result, serving: self.serving(binding) });
         }
-        self.report_room(&mut reports);
         self.note_size();
         if self.progress.handed_over {
             self.memory.observation = None;
@@ -238,7 +236,29 @@ impl<'a> Pass<'a> {
             Some(_) => unfinished.is_stuck = true,
         }
         let withheld = plan.steps.iter().filter(|step| step.by.owner_tag == tag).cloned().collect();
-        Planned { outcome, withheld, problem }
+        unfinished.until = unfinished.until.into_iter().chain(binding.awaits_slices_until).min();
+        Planned { outcome, withheld, problem: problem.map(|it| self.with_quota_advice(binding, it)) }
+    }
+
+    /// A share group places its members by the quotas that it assumes, and will go on overfilling its instances
+    /// until the provider states the lower one that the cloud has shown.
+    pub(super) fn with_quota_advice(&self, binding: &AdmittedBinding, mut problem: Problem) -> Problem {
+        let assumed = crate::policy::assumed_quotas(self.client.capabilities, &self.provider.spec);
+        let shown = self.memory.known_failures.shown_quotas();
+        for (field, assumed, shown) in [
+            ("listenersPerInstance", assumed.listeners, shown.listeners),
+            ("backendsPerInstance", assumed.backends, shown.backends),
+        ] {
+            if let Some(shown) = shown.filter(|shown| assumed.is_none_or(|assumed| *shown < assumed))
+                && binding.is_placed
+                && problem.reason == Reason::QuotaExceeded
+            {
+                let advice = format!("set limits.quotas.{field} to {shown} on provider {}", self.name());
+                problem.message =
+                    format!("{}; the share group assumes a higher quota, so {advice}", problem.message);
+            }
+        }
+        problem
     }
 
     /// For a pass that ended to wait for the settle time.

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use fairlead_model::{
-    CloudError, CloudResult, DeletionPolicy, Instance, InstanceId, Observed, OwnerTag, Ownership,
+    CloudError, CloudResult, DeletionPolicy, Instance, InstanceId, Observed, Owner, OwnerTag, Ownership,
 };
 use futures::future::try_join_all;
 use tokio::time::Instant;
@@ -45,7 +45,8 @@ struct Summaries {
 impl Reader<'_> {
     pub async fn read(self) -> CloudResult<Read> {
         let (cloud, visible_by) = (self.client.cloud.clone(), self.visible_by);
-        let proves_absence = visible_by.is_none_or(|at| at <= Instant::now());
+        let began = Instant::now();
+        let proves_absence = visible_by.is_none_or(|at| at <= began);
         let mut summaries = self.summaries().await?;
         // The instance was not found, but a listing from before the settle time ended could have missed it.
         // Search again with a newer listing.
@@ -66,6 +67,17 @@ impl Reader<'_> {
         let owners: Vec<_> = self.bindings.iter().map(|binding| binding.owner.clone()).collect();
         let mut found =
             try_join_all(summaries.found.into_iter().map(|summary| cloud.complete(summary, &owners))).await?;
+        // An instance that was restored and then released has the tag of the earlier UID as its name.
+        for instance in found.iter_mut().filter(|instance| instance.ownership == Ownership::Nobody) {
+            let is_named_for = |it: &&&AdmittedBinding| {
+                it.is_taking_over() && Some(it.instance_tag.subject) == instance.subject_in_name
+            };
+            if let Some(binding) =
+                self.bindings.iter().find(is_named_for).filter(|it| it.spec.instance.id.is_none())
+            {
+                instance.ownership = Ownership::Untagged(binding.instance_tag);
+            }
+        }
         let shown = |id: &InstanceId| {
             self.bindings.iter().any(|binding| binding.history.instance.as_ref() == Some(id))
         };
@@ -96,7 +108,7 @@ impl Reader<'_> {
         }
         let trust = if summaries.fresh { Trust::Fresh } else { Trust::Cached };
         Ok(Read {
-            observation: Observation { observed, scope, proves_absence, trust },
+            observation: Observation { observed, scope, proves_absence, trust, began },
             missing: summaries.missing,
             failures,
         })
@@ -109,6 +121,12 @@ impl Reader<'_> {
             // A binding's first group is made after its instance, and after its status says that work has begun.
             if observed.instance.is_some() || binding.object.is_bound() || binding.is_resumed {
                 let groups = cloud.regional_groups(&binding.owner, observed).await?;
+                observed.add_regional_groups(groups);
+            }
+            let owner_tag = binding.owner.owner_tag;
+            let known = self.client.tagged_resources.separate_tags(owner_tag.cluster, owner_tag.subject);
+            for earlier in known.into_iter().filter(|it| binding.spec.take_over && owner_tag.succeeds(*it)) {
+                let groups = cloud.regional_groups(&Owner::known_only_by(earlier), observed).await?;
                 observed.add_regional_groups(groups);
             }
             for id in binding.spec.listeners.iter().filter_map(|listener| listener.join_group.as_ref()) {
@@ -164,7 +182,15 @@ impl Reader<'_> {
         }
         for owner in filtering.map(|binding| &binding.owner) {
             match cloud.acls(owner).await {
-                Ok(acls) => observed.acls.extend(acls),
+                Ok(mut acls) => {
+                    // ACLs are regional, so only its use shows that a namesake's is not another cluster's.
+                    let listeners = observed.instance.iter().flat_map(|instance| &instance.listeners);
+                    acls.retain(|acl| {
+                        !acl.ownership.is_named_for_a_namesake()
+                            || listeners.clone().any(|it| it.acl.as_ref() == Some(&acl.id))
+                    });
+                    observed.acls.extend(acls);
+                }
                 Err(error) => {
                     scope.acls.remove(&owner.owner_tag);
                     failures.push((owner.owner_tag, error));
@@ -231,6 +257,9 @@ impl Reader<'_> {
         };
         let tagged = inventory.candidates(is_for_us);
         let shown = self.bindings.iter().filter_map(|binding| binding.history.instance.clone());
+        let retained: Vec<_> =
+            self.bindings.iter().filter_map(|binding| binding.retained_instance()).collect();
+        let shown = shown.chain(retained.iter().cloned());
         let mut summaries = Summaries { found: Vec::new(), missing: Vec::new(), fresh: true };
         for id in tagged.iter().cloned().chain(shown).chain(self.known.clone()).collect::<BTreeSet<_>>() {
             let listed = inventory.take_summary(&id);
@@ -258,7 +287,9 @@ impl Reader<'_> {
             Ownership::Nobody | Ownership::Untagged(_) => self.is_missed() && !replaceable,
             Ownership::Vendor(_) => self.is_missed(),
             Ownership::Retained { .. } => {
-                self.is_missed() || self.bindings.iter().any(|binding| may_return(binding))
+                self.is_missed()
+                    || retained.contains(&summary.id)
+                    || self.bindings.iter().any(|binding| may_return(binding))
             }
             Ownership::Fairlead(_) => true,
         });

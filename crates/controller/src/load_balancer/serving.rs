@@ -50,7 +50,11 @@ impl Pass<'_> {
             return None;
         }
         let Some(instance) = &self.memory.observation.as_ref()?.observed.instance else {
-            return Some(Reason::NoListener.because("there is no instance").into());
+            // The Service's status then remembers the loss, even if the binding is lost too.
+            let is_lost =
+                !binding.history.is_empty() && binding.named.is_none() && !binding.spec.recreate_if_lost;
+            let reason = if is_lost { Reason::InstanceLost } else { Reason::NoListener };
+            return Some(reason.because("there is no instance").into());
         };
         let ports = self.port_views(binding, instance)?;
         let closed = ports.iter().filter(|port| port.listeners().next().is_none());

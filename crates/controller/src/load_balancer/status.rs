@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use fairlead_api::{
-    BackendCounts, BindingStatus, LoadBalancerBinding, MovePhase, Phase,
+    BackendCounts, BindingStatus, LoadBalancerBinding, Phase,
     names::{ACCEPTED, READY, SERVING},
 };
 use fairlead_model::{DeletionPolicy, Outcome, Problem, Reason, Undo, some_of};
@@ -43,7 +43,7 @@ impl Controller {
         let may_return = service.is_some_and(|service| service.metadata.deletion_timestamp.is_none());
         self.edit_status(&binding.object, |status| {
             if binding.life == Life::Deleting && may_return {
-                give_up_addresses(status, Phase::Deleting);
+                give_up_addresses(status, binding, Phase::Deleting);
             } else if binding.life.goal().stays() || !binding.object.is_bound() {
                 status.phase = Some(Phase::Bound);
                 status.applied = Some(binding.applied.clone());
@@ -66,8 +66,16 @@ impl Controller {
         .map(drop)
     }
 
-    pub(super) async fn mark_as_bound(&self, binding: &AdmittedBinding) -> Result<(), Error> {
-        self.edit_status(&binding.object, |status| status.phase = Some(Phase::Bound)).await.map(drop)
+    pub(super) async fn mark_as_bound(
+        &self,
+        binding: &AdmittedBinding,
+        was_shown: bool,
+    ) -> Result<(), Error> {
+        let edit = |status: &mut BindingStatus| {
+            status.phase = Some(Phase::Bound);
+            status.was_shown |= was_shown;
+        };
+        self.edit_status(&binding.object, edit).await.map(drop)
     }
 
     pub(super) async fn report(
@@ -90,9 +98,6 @@ impl Controller {
             }
             if let Some(serving) = report.serving.as_ref().filter(|_| !status.conditions.is_empty()) {
                 conditions::set(&mut status.conditions, SERVING, serving, generation);
-            }
-            if let Some(room) = &report.room {
-                status.room.clone_from(room);
             }
             if let Some(Ok(planned)) = &report.result {
                 record(status, binding, planned);
@@ -201,8 +206,9 @@ fn set_conditions(
     conditions::set(&mut status.conditions, READY, ready, generation);
 }
 
-fn give_up_addresses(status: &mut BindingStatus, phase: Phase) {
+fn give_up_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, phase: Phase) {
     status.phase = Some(phase);
+    status.was_shown |= status.has_had_an_address() && !binding.was_never_shown();
     status.conditions.retain(|condition| condition.type_ != SERVING);
     status.instance_id = None;
     status.exposure = None;
@@ -222,7 +228,7 @@ fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &Plann
             let was_taken_over_by_id =
                 binding.spec.take_over && binding.spec.instance.id.is_some() && binding.object.is_bound();
             status.instance_deleted = was_taken_over_by_id && outcome.found.is_none();
-            give_up_addresses(status, Phase::Deleted);
+            give_up_addresses(status, binding, Phase::Deleted);
         }
         Life::Releasing if is_done => status.phase = Some(Phase::Released),
         Life::Preview => {
@@ -235,8 +241,14 @@ fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &Plann
             let is_bound =
                 matches!(status.phase, Some(Phase::Bound | Phase::Deleting)) || !status.history().is_empty();
             status.phase = Some(if is_bound { Phase::Bound } else { Phase::Unbound });
-            status.taken_over =
-                binding.spec.take_over && (status.taken_over || (is_done && !outcome.addresses.is_empty()));
+            // A restore writes its owner tags before all else, so no later problem leaves any unwritten.
+            let has_adopted_all = is_done || (binding.is_restored() && !binding.is_read_only());
+            // A quota refuses only what is to be added, which comes after the adoption.
+            let is_at_a_quota = outcome.found.is_some()
+                && !binding.is_read_only()
+                && outcome.problem.as_ref().is_some_and(|it| it.reason == Reason::QuotaExceeded);
+            status.taken_over = binding.spec.take_over
+                && (status.taken_over || is_at_a_quota || (has_adopted_all && !outcome.addresses.is_empty()));
             let mut applied = binding.applied.clone();
             if is_done && binding.life == Life::Serving {
                 applied.undo = Undo::default();
@@ -344,7 +356,7 @@ fn last_word(binding: &AdmittedBinding, outcome: &Outcome) -> String {
         _ if binding.life == Life::Releasing => {
             format!("{owner} is released; its load balancer goes on serving")
         }
-        Some(id) if binding.object.move_phase() == MovePhase::Leaving => {
+        Some(id) if binding.object.has_left_its_instance() => {
             format!("the Service has left instance {id}")
         }
         Some(id) if binding.spec.deletion_policy == DeletionPolicy::Retain => {

@@ -121,7 +121,10 @@ impl Controller {
                 binding.uid(),
                 binding.metadata.generation,
                 finalizers,
-                binding.phase(),
+                binding
+                    .own_status()
+                    .map(|status| status.phase)
+                    .filter(|phase| phase.is_some() || binding.is_recovered()),
                 InstanceKey::of(binding),
                 (!binding.is_projected()).then(|| binding.annotations().clone()),
             )

@@ -135,8 +135,11 @@ fn leaving(owner_tag: OwnerTag, instance_tag: OwnerTag) -> Binding {
         history: History::default(),
         must_fit: false,
         mobility: fairlead_model::Mobility::Stays,
+        basis: fairlead_model::Basis::Recorded,
+        is_restored: false,
+        service_ports: std::collections::BTreeMap::new(),
         undo: Undo::default(),
         backends: std::collections::BTreeMap::new(),
-        endpoints: std::collections::BTreeSet::new(),
+        endpoints: Some(BTreeSet::new()),
     }
 }

@@ -11,8 +11,9 @@ use std::{
     sync::Arc,
 };
 
+use fairlead_api::MoveNumber;
 use fairlead_model::{Digest, OwnerTag, Problem, Resource, ServiceName};
-use owners::{Owners, share_group_subject};
+use owners::Owners;
 use parking_lot::Mutex;
 use sweep::Sweep;
 
@@ -79,7 +80,17 @@ impl Orphans {
         let Ok(client) = self.clients.get(provider) else { return Vec::new() };
         let owners = Owners::in_cache(&self.cluster);
         let mut instances = client.inventory.tagged();
+        let tags_on =
+            |id| client.tagged_resources.instance(id).map(|record| record.owner_tags()).unwrap_or_default();
         instances.retain(|(owner_tag, _)| !owners.has(*owner_tag));
+        let all_unowned = instances.clone();
+        // A share group's instance belongs to its members even while all their bindings are lost.
+        let in_use: BTreeSet<_> = all_unowned
+            .iter()
+            .map(|(_, id)| id)
+            .filter(|id| tags_on(*id).into_iter().any(|it| owners.has(it)))
+            .collect();
+        instances.retain(|(_, id)| !in_use.contains(id));
         let mut included: BTreeSet<_> = instances.iter().map(|(owner_tag, _)| *owner_tag).collect();
         included.extend(
             instances
@@ -104,15 +115,30 @@ impl Orphans {
         live.retain(|service| service.is_live());
         let name_of = |ObjectKey { namespace, name }| ServiceName::new(&namespace, &name);
         let mut heirs = self.by_subject(live.iter().map(|service| name_of(ObjectKey::of(&service.metadata))));
+        // A restored Service has no binding until its take-over, and may have moved before.
+        for key in live.iter().map(|service| ObjectKey::of(&service.metadata)) {
+            if self.cluster.bindings_of(&key).is_empty() {
+                let moved = MoveNumber::all()
+                    .map(|number| ServiceName::new(&key.namespace, &number.name_of(&key.name)));
+                heirs.extend(moved.map(|moved| (moved.subject(None), name_of(key.clone()))));
+            }
+        }
         for binding in self.cluster.bindings.all().iter().filter(|binding| !binding.is_finished()) {
             let (owner, service) = (self.cluster.owner_of(binding), name_of(ObjectKey::service_of(binding)));
-            let group = share_group_subject(&owner, &binding.assignment());
+            let group = binding.assignment().share_group_subject(&owner.namespace);
             heirs.extend(
                 group.into_iter().chain([owner.owner_tag.subject]).map(|subject| (subject, service.clone())),
             );
         }
         let describe = |(owner_tag, resource): (OwnerTag, Resource)| {
-            let heir = heirs.get(&owner_tag.subject).cloned();
+            let record = if let Resource::Instance(id) = &resource {
+                client.tagged_resources.instance(id)
+            } else {
+                None
+            };
+            let mut subjects =
+                [owner_tag.subject].into_iter().chain(record.iter().flat_map(|it| it.subjects()));
+            let heir = subjects.find_map(|subject| heirs.get(&subject).cloned());
             Orphan {
                 resource,
                 owner_tag,

@@ -1,5 +1,5 @@
-//! Looks for orphans where no pass looks: among all addresses and ACLs, and on instances that no Service
-//! uses.
+//! Reads what no pass reads: all addresses and ACLs, and the instances that no binding uses. That finds orphans,
+//! and what a Service had before it lost its binding.
 
 use std::{
     collections::BTreeSet,
@@ -7,20 +7,26 @@ use std::{
 };
 
 use fairlead_cloud_client::in_background;
-use fairlead_model::{CloudResult, Instance, Observed, OwnerTag, Ownership, Problem, Reuse};
+use fairlead_model::{Address, CloudResult, Instance, Observed, OwnerTag, Ownership, Problem, Reuse};
 use futures::future::join_all;
 use tokio::time::{Duration, Instant};
 
 use super::{Orphans, Owners};
-use crate::{clients::CloudClient, cluster::InstanceKey};
+use crate::{
+    clients::{CloudClient, InstanceRecord},
+    cluster::InstanceKey,
+};
 
 /// A provider's latest sweep.
 pub(super) struct Sweep {
     /// The client that the sweep used. A new client starts a new sweep, since its credentials may see more.
     client: Weak<CloudClient>,
     began: Instant,
-    /// The instances that it has yet to read.
+    /// Set for a survey, which also reads again what was read before this time.
+    since: Option<Instant>,
+    /// The instances that it has yet to read. The last goes first.
     unread: Vec<Instance>,
+    addresses: Vec<Address>,
     /// Why it failed, so that orphans may be missing from the report.
     problem: Option<Problem>,
 }
@@ -28,6 +34,25 @@ pub(super) struct Sweep {
 /// Instances read in one pass. The provider's other work, such as taking up new credentials, waits for them.
 const READS_AT_ONCE: usize = 10;
 const RETRY: Duration = Duration::from_mins(1);
+/// The same while a Service waits for the inventory.
+const URGENT_RETRY: Duration = Duration::from_secs(5);
+
+impl Sweep {
+    /// When to begin the next sweep, apart from the periodic ones.
+    fn next_due(&self, client: &CloudClient) -> Option<Instant> {
+        let survey = client.coverage.wanted();
+        if self.problem.is_none() {
+            return survey;
+        }
+        let is_awaited = survey.is_some() || !client.coverage.has_swept();
+        Some(self.began + if is_awaited { URGENT_RETRY } else { RETRY })
+    }
+}
+
+/// A Service waits for a survey, and nothing waits for a routine sweep.
+async fn at_its_priority<T>(survey: Option<Instant>, reads: impl Future<Output = T>) -> T {
+    if survey.is_some() { reads.await } else { in_background(reads).await }
+}
 
 impl Orphans {
     /// Until a sweep ends, an orphan may be missing, or lack its Service's name.
@@ -45,21 +70,23 @@ impl Orphans {
     /// again.
     pub(crate) async fn sweep(&self, provider: &str, client: &Arc<CloudClient>) -> Option<Instant> {
         let last = self.sweeps.lock().remove(provider).filter(|last| !self.is_over(last, client));
-        let mut sweep = if let Some(sweep) = last {
-            sweep
-        } else {
-            let began = Instant::now();
-            let found = in_background(self.begin_sweep(client)).await;
-            let found = found.inspect_err(|error| tracing::warn!(%error, "cannot look for orphans"));
-            let problem = found.as_ref().err().map(|error| client.capabilities.explain(error));
-            Sweep { client: Arc::downgrade(client), began, unread: found.unwrap_or_default(), problem }
+        let had_ended = last.as_ref().is_some_and(|last| last.unread.is_empty());
+        let mut sweep = match last {
+            Some(sweep) => sweep,
+            None => self.begin_sweep(client).await,
         };
         let next = sweep.unread.split_off(sweep.unread.len().saturating_sub(READS_AT_ONCE));
-        let reads =
-            in_background(join_all(next.into_iter().map(|summary| self.read_unused(client, summary)))).await;
+        let reads = join_all(next.into_iter().map(|summary| self.read_unused(client, &sweep, summary)));
+        let reads = at_its_priority(sweep.since, reads).await;
         sweep.problem = sweep.problem.or(reads.into_iter().find_map(Result::err));
-        let retry = sweep.problem.as_ref().map(|_| sweep.began + RETRY);
-        let due = if sweep.unread.is_empty() { retry } else { Some(Instant::now()) };
+        if sweep.unread.is_empty() && !had_ended {
+            sweep.addresses = Vec::new();
+            client.coverage.note_sweep(sweep.since, sweep.problem.clone());
+            if sweep.problem.is_none() {
+                self.clients.announce_inventory(provider);
+            }
+        }
+        let due = if sweep.unread.is_empty() { sweep.next_due(client) } else { Some(Instant::now()) };
         self.sweeps.lock().insert(provider.to_owned(), sweep);
         due
     }
@@ -70,21 +97,39 @@ impl Orphans {
         let is_resync = client.inventory.listed() > Some(sweep.began)
             && self.cluster.config.resync.is_some_and(|period| age >= period / 2);
         is_resync
-            || (sweep.problem.is_some() && age >= RETRY)
+            || (sweep.unread.is_empty() && sweep.next_due(client).is_some_and(|at| at <= Instant::now()))
             || !sweep.client.ptr_eq(&Arc::downgrade(client))
     }
 
-    /// Returns the instances to read whole.
-    async fn begin_sweep(&self, client: &CloudClient) -> CloudResult<Vec<Instance>> {
-        let cluster = self.cluster.identity().digest;
+    async fn begin_sweep(&self, client: &Arc<CloudClient>) -> Sweep {
+        let began = Instant::now();
+        let since = client.coverage.wanted().filter(|since| *since <= began);
+        let mut sweep = Sweep {
+            client: Arc::downgrade(client),
+            began,
+            since,
+            unread: Vec::new(),
+            addresses: Vec::new(),
+            problem: None,
+        };
+        if let Err(error) = at_its_priority(since, Box::pin(self.list_account(client, &mut sweep))).await {
+            tracing::warn!(%error, "cannot list the account");
+            sweep.problem = Some(client.capabilities.explain(&error));
+        }
+        sweep
+    }
+
+    /// Notes the separate resources, and finds the instances to read whole.
+    async fn list_account(&self, client: &CloudClient, sweep: &mut Sweep) -> CloudResult<()> {
+        let (cluster, resources) = (self.cluster.identity().digest, &client.tagged_resources);
         // Take the owners both before and after the read. Otherwise what a teardown deletes during the sweep
         // would be reported as an orphan.
-        let owners_before = Owners::in_cache(&self.cluster);
+        let owners_before = Owners::of_bindings(&self.cluster);
+        resources.begin_sweep();
         let found = client.cloud.sweep().await?;
-        let owners = Owners::in_cache(&self.cluster);
-        let is_unowned = |owner_tag: OwnerTag| {
-            owner_tag.cluster == cluster && !owners_before.has(owner_tag) && !owners.has(owner_tag)
-        };
+        let owners = Owners::of_bindings(&self.cluster);
+        let is_unowned =
+            |tag: OwnerTag| tag.cluster == cluster && !owners_before.has(tag) && !owners.has(tag);
         let separate = Observed {
             addresses: found.addresses,
             acls: found.acls,
@@ -92,45 +137,62 @@ impl Orphans {
             loose_groups: found.loose_groups,
             ..Observed::default()
         };
-        client.tagged_resources.note_sweep(is_unowned, &separate);
-
+        resources.note_sweep(is_unowned, &separate);
+        sweep.addresses = separate.addresses;
         let listed: BTreeSet<_> = found.instances.iter().map(|summary| &summary.id).collect();
-        for gone in client.tagged_resources.seen_instances().iter().filter(|id| !listed.contains(id)) {
-            if client.tagged_resources.parts_on(gone).iter().all(|(owner_tag, _)| is_unowned(*owner_tag)) {
-                client.tagged_resources.forget_instance(gone);
+        let is_gone = |record: &InstanceRecord| {
+            record.noted_at + client.capabilities.settle_time < sweep.began
+                && record.owner_tags().into_iter().all(is_unowned)
+        };
+        for id in resources.seen_instances().iter().filter(|id| !listed.contains(id)) {
+            if resources.instance(id).is_some_and(|record| is_gone(&record)) {
+                resources.forget_instance(id);
             }
         }
         // Only this cluster's leader writes its owner tags, so an instance that had no orphan needs no second
-        // read.
+        // read, unless a write to it may have gone unnoticed.
         let is_worth_a_read = |summary: &Instance| {
-            let has_orphans = client
-                .tagged_resources
-                .parts_on(&summary.id)
-                .iter()
-                .any(|(owner_tag, _)| is_unowned(*owner_tag));
-            let could_have_ours = match &summary.ownership {
-                Ownership::Fairlead(owner_tag) => is_unowned(*owner_tag),
-                Ownership::Vendor(_) => false,
-                Ownership::Nobody | Ownership::Untagged(_) | Ownership::Retained { .. } => {
-                    !matches!(summary.reuse, Reuse::Refused(_))
+            let is_unused = match &summary.ownership {
+                Ownership::Fairlead(tag) if tag.cluster != cluster || owners.has_exactly(*tag) => {
+                    return false;
                 }
+                Ownership::Fairlead(tag) => is_unowned(*tag),
+                Ownership::Vendor(_) => return false,
+                Ownership::Nobody | Ownership::Untagged(_) if matches!(summary.reuse, Reuse::Refused(_)) => {
+                    return false;
+                }
+                _ => self.cluster.bindings_on(&InstanceKey::Existing(summary.id.clone())).is_empty(),
             };
-            could_have_ours && (has_orphans || !client.tagged_resources.has_seen(&summary.id))
+            let Some(record) = resources.instance(&summary.id) else {
+                return is_unused || sweep.since.is_some();
+            };
+            let may_have_changed =
+                record.ownership != summary.ownership || record.parts.iter().any(|(tag, _)| is_unowned(*tag));
+            (is_unused && may_have_changed) || Some(record.read_at) < sweep.since
         };
-        Ok(found.instances.into_iter().filter(is_worth_a_read).collect())
+        sweep.unread = found.instances.into_iter().filter(is_worth_a_read).collect();
+        sweep.unread.sort_by_key(|summary| summary.ownership.cluster().is_some());
+        Ok(())
     }
 
-    async fn read_unused(&self, client: &CloudClient, summary: Instance) -> Result<(), Problem> {
-        let id = summary.id.clone();
-        // An instance that a binding names is read by that binding's pass, whose result may be newer.
-        let is_in_use = || !self.cluster.bindings_on(&InstanceKey::Existing(id.clone())).is_empty();
-        if is_in_use() {
-            return Ok(());
-        }
+    async fn read_unused(
+        &self,
+        client: &CloudClient,
+        sweep: &Sweep,
+        summary: Instance,
+    ) -> Result<(), Problem> {
+        let (id, cluster) = (summary.id.clone(), self.cluster.identity().digest);
         match client.cloud.complete(summary, &[]).await {
-            Ok(_) if is_in_use() => {}
             Ok(instance) => {
-                drop(client.tagged_resources.note_instance(self.cluster.identity().digest, &instance));
+                let addresses =
+                    sweep.addresses.iter().filter(|it| it.bound_to.as_ref() == Some(&id)).cloned().collect();
+                let observed = Observed { instance: Some(instance), addresses, ..Observed::default() };
+                if let Some(record) =
+                    InstanceRecord::new(cluster, &observed, client.capabilities.separate_address, sweep.began)
+                {
+                    client.inventory.note_swept(&id, &record.ownership, sweep.began);
+                    client.tagged_resources.note_swept_instance(record);
+                }
             }
             // The credentials may be denied other teams' instances. Then we cannot have put anything on them.
             Err(error) if error.fault.is_definite() => tracing::debug!(%error, instance = %id),

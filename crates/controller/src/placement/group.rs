@@ -5,21 +5,17 @@ use std::{
     sync::Arc,
 };
 
-use fairlead_api::{AutoPort, QuotaLimits, Room};
-use fairlead_model::{Digest, Ordinal, Port, PortRange, Problem, Reason, Transport, some_of};
+use fairlead_api::AutoPort;
+use fairlead_model::{Digest, Ordinal, Port, PortRange, Problem, Quotas, Reason, some_of};
 
-use super::member::{Member, Progress};
+use super::member::Member;
 use crate::cluster::ShareGroupKey;
-
-/// While a quota is unknown, this many newcomers at a time try an instance, or a quarter as many as it has
-/// listeners. Those that it refuses must be placed again, so they should be few.
-const TRIALS_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub struct Rules {
     pub group: ShareGroupKey,
     pub max_instances: u16,
-    pub stated: QuotaLimits,
+    pub quotas: Quotas,
     pub ports_clash_by_number: bool,
 }
 
@@ -31,6 +27,8 @@ pub struct Need {
     pub ports: Ports,
     /// For a member that has added a port: the place that it has.
     pub keeps: Option<Place>,
+    /// The instances that have refused it as it is now.
+    pub refusals: Vec<fairlead_api::Refusal>,
 }
 
 #[derive(Clone, Copy)]
@@ -52,8 +50,6 @@ pub struct Place {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Refusal {
-    /// The next instance is being tried by as many as may.
-    QuotaUnknown,
     /// The group has all its instances, and each is at one of these limits.
     Full(BTreeSet<Limit>),
     /// No further instance would help.
@@ -66,34 +62,21 @@ pub enum Limit {
     Backends(usize),
     Port(Port),
     AutoPorts(u16, u16),
+    Refused,
 }
 
 pub struct Group<'a> {
     rules: &'a Rules,
     instances: BTreeMap<Ordinal, Instance>,
     freed: Arc<Vec<(Ordinal, u16)>>,
-    /// The most that the cloud has let any instance have before it refused more.
-    shown: Room,
-    /// The most that any instance has for members that are ready.
-    proven: Size,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Size {
-    listeners: usize,
-    backends: usize,
 }
 
 #[derive(Default)]
 struct Instance {
     ports: Vec<Port>,
-    other_listeners: Vec<PortRange>,
+    /// The listeners that the cloud has, bar those of the Service that asks. Some are no member's.
+    listeners: Vec<Port>,
     backends: usize,
-    ready: Size,
-    pending: usize,
-    stalled: usize,
-    /// The ports of each newcomer that the cloud refused at a quota.
-    over_quota: Vec<Vec<Port>>,
     has_an_address: bool,
 }
 
@@ -109,34 +92,22 @@ impl Need {
 
 impl<'a> Group<'a> {
     pub fn new(rules: &'a Rules, freed: Arc<Vec<(Ordinal, u16)>>) -> Self {
-        Self { rules, instances: BTreeMap::new(), freed, shown: Room::default(), proven: Size::default() }
+        Self { rules, instances: BTreeMap::new(), freed }
     }
 
     pub fn add(&mut self, member: &Member) {
         let instance = self.instances.entry(member.ordinal).or_default();
         instance.ports.extend(&member.ports);
         instance.backends += member.backends;
-        instance.has_an_address |= matches!(member.progress, Progress::Published | Progress::Ready);
-        match member.progress {
-            Progress::Pending => instance.pending += 1,
-            Progress::OverQuota => instance.over_quota.push(member.ports.clone()),
-            Progress::Stalled => instance.stalled += 1,
-            Progress::Leaving | Progress::Published => {}
-            Progress::Ready => {
-                instance.ready.listeners += member.ports.len();
-                instance.ready.backends += member.backends;
-                self.proven.listeners = self.proven.listeners.max(instance.ready.listeners);
-                self.proven.backends = self.proven.backends.max(instance.ready.backends);
-            }
-        }
+        instance.has_an_address |= member.has_an_address;
     }
 
-    pub fn learn(&mut self, ordinal: Ordinal, room: &Room) {
-        self.shown.listener_quota = self.shown.listener_quota.max(room.listener_quota);
-        self.shown.backend_quota = self.shown.backend_quota.max(room.backend_quota);
-        if !room.other_listeners.is_empty() {
-            self.instances.entry(ordinal).or_default().other_listeners.clone_from(&room.other_listeners);
-        }
+    pub fn has(&self, ordinal: Ordinal) -> bool {
+        self.instances.contains_key(&ordinal)
+    }
+
+    pub fn note_listeners(&mut self, ordinal: Ordinal, listeners: Vec<Port>) {
+        self.instances.entry(ordinal).or_default().listeners = listeners;
     }
 
     /// The first instance that has the ports free and room for the Service, or else a new one.
@@ -153,14 +124,19 @@ impl<'a> Group<'a> {
         let mut candidates: Vec<_> = allowed.map(|(ordinal, instance)| (*ordinal, instance)).collect();
         candidates.sort_by_key(|(_, instance)| !instance.has_an_address);
         let unused = (0..self.rules.max_instances).map(Ordinal).find(|it| !self.instances.contains_key(it));
-        candidates.extend(unused.map(|ordinal| (ordinal, &empty)));
+        // If an empty instance was too small, or the account had no more to give, another would fare no better.
+        let is_hopeless =
+            need.refusals.iter().any(|it| it.listeners == 0 && it.reason == Reason::QuotaExceeded.name());
+        candidates.extend(unused.filter(|_| !is_hopeless).map(|ordinal| (ordinal, &empty)));
 
-        let mut limits = BTreeSet::new();
+        let mut limits = BTreeSet::from_iter(is_hopeless.then_some(Limit::Refused));
         for (ordinal, instance) in candidates {
-            match self.offer(need, ordinal, instance) {
-                Ok(_) if !self.is_sure_to_fit(need, instance) && !instance.takes_another_trial() => {
-                    return Err(Refusal::QuotaUnknown);
-                }
+            let offer = if instance.has_refused(need, ordinal) {
+                Err(Limit::Refused)
+            } else {
+                self.offer(need, ordinal, instance)
+            };
+            match offer {
                 Ok(place) => return Ok(place),
                 Err(limit) => limits.insert(limit),
             };
@@ -168,66 +144,34 @@ impl<'a> Group<'a> {
         Err(Refusal::Full(limits))
     }
 
-    /// For a newcomer that the cloud refused at `place`. Each case in which it leaves is one in which the next
-    /// choice will be another, so that it does not go round in circles.
-    pub fn should_leave(&self, need: &Need, place: &Place) -> bool {
-        let empty = Instance::default();
-        let instance = self.instances.get(&place.ordinal).unwrap_or(&empty);
-        let ports = need.ports_at(place);
-        let fits = self.check_room(need, instance).and_then(|()| self.check_ports(&ports, instance));
-        match (fits, self.find(need)) {
-            // The account may have no further instance to give, and a member of another has left since.
-            (Ok(()), Ok(other)) => {
-                !instance.has_an_address
-                    && self.instances.get(&other.ordinal).is_some_and(|it| it.has_an_address)
-            }
-            (Ok(()), Err(_)) => false,
-            // If nobody stayed on the instance, the quota that it has shown would be forgotten.
-            (Err(_), Ok(_)) if instance.pending + instance.stalled > 0 || instance.ports.is_empty() => true,
-            (Err(_), _) => instance.has_an_address || instance.has_a_smaller_refused_newcomer(&ports),
-        }
-    }
-
     fn offer(&self, need: &Need, ordinal: Ordinal, instance: &Instance) -> Result<Place, Limit> {
         self.check_room(need, instance)?;
         self.pick_ports(need, Place { ordinal, auto_ports: Vec::new() }, instance)
     }
 
-    fn listener_quota(&self) -> Option<usize> {
-        quota(self.rules.stated.listeners_per_instance, self.shown.listener_quota, self.proven.listeners)
-    }
-
-    fn backend_quota(&self) -> Option<usize> {
-        quota(self.rules.stated.backends_per_instance, self.shown.backend_quota, self.proven.backends)
-    }
-
     fn check_room(&self, need: &Need, instance: &Instance) -> Result<(), Limit> {
-        let size = instance.size_with(need);
-        if let Some(most) = self.listener_quota().filter(|most| size.listeners > *most) {
+        let quotas = &self.rules.quotas;
+        if let Some(most) =
+            quotas.listeners.filter(|most| instance.taken().len() + need.listeners.len() > *most)
+        {
             return Err(Limit::Listeners(most));
         }
         // With more backends than any instance takes, a Service is served by some of them, on an instance of
         // its own.
-        let too_many = self.backend_quota().filter(|most| size.backends > *most && instance.backends > 0);
+        let too_many =
+            quotas.backends.filter(|most| instance.backends + need.backends > *most && instance.backends > 0);
         too_many.map_or(Ok(()), |most| Err(Limit::Backends(most)))
     }
 
-    fn is_sure_to_fit(&self, need: &Need, instance: &Instance) -> bool {
-        let size = instance.size_with(need);
-        size.listeners <= self.listener_quota().unwrap_or(self.proven.listeners)
-            && size.backends <= self.backend_quota().unwrap_or(self.proven.backends)
-    }
-
     fn check_ports(&self, ports: &[Port], instance: &Instance) -> Result<(), Limit> {
-        let is_taken = |port: &&Port| {
-            let clashes = |other: Port| {
-                other.overlaps(**port)
-                    || (self.rules.ports_clash_by_number && other.shares_a_number_with(**port))
-            };
-            instance.ports.iter().copied().any(clashes)
-                || instance.other_listeners().any(|other| other.shares_a_number_with(**port))
+        let taken = instance.taken();
+        let clash = |port: Port, other: Port| {
+            other.overlaps(port) || (self.rules.ports_clash_by_number && other.shares_a_number_with(port))
         };
-        ports.iter().find(is_taken).map_or(Ok(()), |port| Err(Limit::Port(*port)))
+        ports
+            .iter()
+            .find(|port| taken.iter().any(|other| clash(**port, *other)))
+            .map_or(Ok(()), |port| Err(Limit::Port(*port)))
     }
 
     /// Adds to `place` the ports that it lacks. A TCP and a UDP port of one number stay a pair.
@@ -236,7 +180,7 @@ impl<'a> Group<'a> {
             return self.check_ports(&need.listeners, instance).map(|()| place);
         };
         let kept: Vec<_> = place.auto_ports.iter().map(|it| it.port).collect();
-        let taken: Vec<_> = instance.ports.iter().copied().chain(instance.other_listeners()).collect();
+        let taken = instance.taken();
         let is_free = |number: &u16| {
             !kept.contains(number) && taken.iter().all(|port| !(port.number..=port.last).contains(number))
         };
@@ -259,37 +203,19 @@ impl<'a> Group<'a> {
     }
 }
 
-/// An instance that has more than the cloud once allowed shows that the quota has been raised.
-fn quota(stated: Option<u16>, shown: Option<u16>, proven: usize) -> Option<usize> {
-    stated.map(usize::from).or(shown.map(|shown| proven.max(shown.into())))
-}
-
 impl Instance {
-    /// These count only while a member serves there. Otherwise a newcomer that left because of them would take
-    /// the knowledge along, and be placed there again.
-    fn other_listeners(&self) -> impl Iterator<Item = Port> {
-        let known = if self.has_an_address { &self.other_listeners[..] } else { &[] };
-        known.iter().map(|range| Port { number: range.first, transport: Transport::Tcp, last: range.last })
+    fn taken(&self) -> BTreeSet<Port> {
+        self.ports.iter().chain(&self.listeners).copied().collect()
     }
 
-    fn size_with(&self, need: &Need) -> Size {
-        Size {
-            listeners: self.ports.len() + self.other_listeners().count() + need.listeners.len(),
-            backends: self.backends + need.backends,
-        }
-    }
-
-    /// Two new Services can use up the listener quota between them, so that neither gets all its ports. One must leave.
-    /// The one with the fewest ports stays, since it is the likeliest to fit. The lowest port settles a tie.
-    fn has_a_smaller_refused_newcomer(&self, ports: &[Port]) -> bool {
-        let rank = |ports: &[Port]| (ports.len(), ports.iter().min().copied());
-        self.over_quota.iter().any(|theirs| rank(theirs) < rank(ports))
-    }
-
-    fn takes_another_trial(&self) -> bool {
-        // With no address, the quota may be the account's, and then the others would fare no better.
-        let trials = self.pending + if self.has_an_address { 0 } else { self.over_quota.len() };
-        trials < TRIALS_AT_ONCE.max(self.ready.listeners / 4)
+    /// A refusal stands until a listener has gone. One for the lack of an automatic port says nothing that the
+    /// search does not know by itself.
+    fn has_refused(&self, need: &Need, ordinal: Ordinal) -> bool {
+        need.refusals.iter().any(|it| {
+            it.ordinal == ordinal
+                && usize::from(it.listeners) <= self.listeners.len()
+                && it.reason != Reason::ShareGroupFull.name()
+        })
     }
 }
 
@@ -297,8 +223,6 @@ impl Refusal {
     pub fn problem(&self, rules: &Rules) -> Problem {
         let (group, most) = (&rules.group.name, rules.max_instances);
         match self {
-            Self::QuotaUnknown => Reason::Provisioning
-                .because(format!("waiting until the cloud has shown how much room share group {group} has")),
             Self::Full(limits) => Reason::ShareGroupFull.because(format!(
                 "share group {group} has its maxInstances of {most}, and on each {}",
                 some_of(limits.iter().map(|limit| limit.wording()))
@@ -318,6 +242,7 @@ impl Limit {
             Self::Backends(most) => format!("the quota of {most} backends leaves no room"),
             Self::Port(port) => format!("port {port} is taken"),
             Self::AutoPorts(first, last) => format!("too few of the autoPorts {first}-{last} are free"),
+            Self::Refused => "the Service was refused".to_owned(),
         }
     }
 }

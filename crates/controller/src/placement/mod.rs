@@ -1,6 +1,6 @@
 //! Chooses the instance and the ports for a Service that joins a share group.
 //!
-//! The bindings are the only record of who is where. What is kept here may be lost with the process: the worst
+//! The bindings and the inventory record who is where. What is kept here may be lost with the process: the worst
 //! that follows is a newcomer on an instance that refuses it, and that one is placed again.
 
 mod freed;
@@ -12,18 +12,23 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 use fairlead_api::LoadBalancerBinding;
+use fairlead_model::{Ordinal, Placement, Port, share_group_subject};
 use freed::FreedPorts;
 use group::{Group, Refusal};
 pub use group::{Need, Place, Ports, Rules};
 use jiff::Timestamp;
 use member::Member;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
-use crate::cluster::{Change, Cluster, Index, ObjectKey, ShareGroupKey};
+use crate::{
+    clients::Clients,
+    cluster::{Change, Cluster, Index, ObjectKey, ShareGroupKey},
+};
 
 pub struct Placer {
     pub cluster: Arc<Cluster>,
-    /// Held for the whole of each choice, so that two Services never get the same place.
+    clients: Arc<Clients>,
+    turn: Mutex<()>,
     state: Mutex<State>,
     freed: Arc<Mutex<FreedPorts>>,
 }
@@ -57,9 +62,21 @@ pub struct Request {
     pub need: Need,
 }
 
+/// What a share group has said to a request.
+pub struct Answer {
+    pub request: Request,
+    pub place: Result<Place, Refusal>,
+}
+
 impl Placer {
-    pub fn new(cluster: Arc<Cluster>) -> Arc<Self> {
-        Arc::new(Self { cluster, state: Mutex::default(), freed: Arc::default() })
+    pub fn new(cluster: Arc<Cluster>, clients: Arc<Clients>) -> Arc<Self> {
+        Arc::new(Self {
+            cluster,
+            clients,
+            turn: Mutex::default(),
+            state: Mutex::default(),
+            freed: Arc::default(),
+        })
     }
 
     /// From now on, remembers the ports that bindings give up.
@@ -68,28 +85,73 @@ impl Placer {
         self.cluster.bindings.observe(move |change| freed.lock().note(change));
     }
 
-    /// A Service that is refused waits, and [`Self::woken_by`] tells when to ask again.
-    pub fn place(&self, request: Request) -> Result<Place, fairlead_model::Problem> {
+    /// To be held from `find` to `reserve`, so that two Services never get the same place.
+    pub fn turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock()
+    }
+
+    pub fn find(&self, request: &Request) -> Result<Place, Refusal> {
+        self.group(&self.state.lock(), &request.rules, Some(&request.binding)).find(&request.need)
+    }
+
+    /// Keeps the place until its binding is in the cache. A Service that got none waits, and [`Self::woken_by`]
+    /// tells when to ask again.
+    pub fn reserve(&self, Answer { request, place }: Answer) {
         let mut state = self.state.lock();
-        match self.group(&state, &request.rules, Some(&request.binding)).find(&request.need) {
+        match place {
             Ok(place) => {
                 let member = Member::placed(&place, &request.need);
-                let promise = Promise { group: request.rules.group, binding: request.binding, member };
-                state.promised.insert(request.service, promise);
-                Ok(place)
+                state.promised.insert(
+                    request.service,
+                    Promise { group: request.rules.group, binding: request.binding, member },
+                );
             }
-            Err(refusal) => {
-                let problem = refusal.problem(&request.rules);
-                state.waiting.insert(request.service.clone(), Waiter { request, refusal });
-                Err(problem)
-            }
+            Err(refusal) => drop(state.waiting.insert(request.service.clone(), Waiter { request, refusal })),
         }
     }
 
-    /// For a newcomer that the cloud refused at `place`: whether it should give that up.
-    pub fn should_leave(&self, request: &Request, place: &Place) -> bool {
-        let group = self.group(&self.state.lock(), &request.rules, Some(&request.binding));
-        group.should_leave(&request.need, place)
+    /// How many listeners the cloud has on one instance: those of the binding that asks, and those of others.
+    pub fn count_listeners(&self, request: &Request, ordinal: Ordinal) -> Option<(usize, usize)> {
+        let count = |without| self.listeners_on(&request.rules.group, ordinal, without).map(|it| it.len());
+        let others = count(Some(&request.binding))?;
+        Some((count(None)?.saturating_sub(others), others))
+    }
+
+    /// Whether another newcomer has given up its place on the instance, and still has listeners there.
+    pub fn is_being_vacated(&self, request: &Request, ordinal: Ordinal) -> bool {
+        let members = self.cluster.bindings.indexed(&Index::ShareGroup(request.rules.group.clone()));
+        members.iter().filter(|binding| !binding.is_finished()).any(|binding| {
+            let assignment = binding.assignment();
+            assignment.instance.ordinal == ordinal && assignment.is_given_up()
+        })
+    }
+
+    /// `None` if the inventory has no such instance.
+    fn listeners_on(
+        &self,
+        group: &ShareGroupKey,
+        ordinal: Ordinal,
+        without: Option<&ObjectKey>,
+    ) -> Option<Vec<Port>> {
+        let name = Placement { share_group: Some(group.name.clone()), ordinal, ..Placement::default() }
+            .shared_instance()?;
+        let records = self
+            .clients
+            .last_client(&group.provider)?
+            .tagged_resources
+            .instances_with(share_group_subject(&group.provider, None, &name, None));
+        let record = records.iter().find(|record| record.ownership.owner_tag().is_some())?;
+        let own = without
+            .and_then(|key| self.cluster.bindings.get(key))
+            .map(|binding| self.cluster.owner_of(&binding).owner_tag.subject);
+        Some(
+            record
+                .listeners
+                .iter()
+                .filter(|it| own.is_none() || it.subject != own)
+                .map(|listener| listener.port)
+                .collect(),
+        )
     }
 
     /// To be called before each pass for the Service, and when it is gone. Its last write is in the cache by then.
@@ -116,7 +178,6 @@ impl Placer {
         for Waiter { request, refusal } in waiters {
             match group.find(&request.need) {
                 Ok(place) => group.add(&Member::placed(&place, &request.need)),
-                Err(Refusal::QuotaUnknown) => break,
                 Err(now) if now == *refusal => continue,
                 Err(_) => {}
             }
@@ -136,11 +197,7 @@ impl Placer {
         promised.retain(|binding, _| Some(*binding) != without);
         for binding in self.cluster.bindings.indexed(&Index::ShareGroup(rules.group.clone())) {
             let key = ObjectKey::of(&binding.metadata);
-            let member = Member::of(&binding);
-            group.learn(member.ordinal, &binding.known_status().room);
-            if Some(&key) == without {
-                continue;
-            }
+            let Some(member) = Member::of(&binding).filter(|_| Some(&key) != without) else { continue };
             group.add(&member);
             // The binding may be there already, and yet lack a port that was promised to it since.
             if let Some(promise) = promised.remove(&key) {
@@ -149,6 +206,14 @@ impl Placer {
         }
         for member in promised.into_values() {
             group.add(member);
+        }
+        // The members of an instance may all be waiting for their bindings, as in a restore.
+        for ordinal in (0..rules.max_instances).map(Ordinal) {
+            match self.listeners_on(&rules.group, ordinal, without) {
+                Some(listeners) => group.note_listeners(ordinal, listeners),
+                None if group.has(ordinal) || group.has(Ordinal(ordinal.0 + 1)) => {}
+                None => break,
+            }
         }
         group
     }

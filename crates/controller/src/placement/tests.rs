@@ -2,31 +2,26 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use fairlead_api::{QuotaLimits, Room};
-use fairlead_model::{Digest, Ordinal, Port, PortRange, Protocol};
+use fairlead_model::{Digest, Ordinal, Port, PortRange, Protocol, Quotas, Reason};
 
 use super::{
-    group::{Group, Limit, Need, Place, Ports, Refusal, Rules},
-    member::{Member, Progress},
+    group::{Group, Limit, Need, Ports, Refusal, Rules},
+    member::Member,
 };
 use crate::cluster::ShareGroupKey;
 
-fn rules(max_instances: u16, listeners: Option<u16>, backends: Option<u16>) -> Rules {
+fn rules(max_instances: u16, listeners: Option<usize>, backends: Option<usize>) -> Rules {
     Rules {
         group: ShareGroupKey { provider: "main".into(), name: "games".into() },
         max_instances,
-        stated: QuotaLimits {
-            listeners_per_instance: listeners,
-            backends_per_instance: backends,
-            ..QuotaLimits::default()
-        },
+        quotas: Quotas { listeners, backends, ..Quotas::default() },
         ports_clash_by_number: false,
     }
 }
 
 fn fixed(ports: &[u16], backends: usize) -> Need {
     let listeners = ports.iter().map(|port| Port::new(*port, Protocol::Tcp)).collect();
-    Need { listeners, backends, ports: Ports::Fixed, keeps: None }
+    Need { listeners, backends, ports: Ports::Fixed, keeps: None, refusals: Vec::new() }
 }
 
 fn auto(ports: &[u16], first: u16, last: u16, name: &str) -> Need {
@@ -36,9 +31,9 @@ fn auto(ports: &[u16], first: u16, last: u16, name: &str) -> Need {
     }
 }
 
-fn join(group: &mut Group<'_>, need: &Need, progress: Progress) -> Result<u16, Refusal> {
+fn join(group: &mut Group<'_>, need: &Need) -> Result<u16, Refusal> {
     let place = group.find(need)?;
-    group.add(&Member { progress, ..Member::placed(&place, need) });
+    group.add(&Member { has_an_address: true, ..Member::placed(&place, need) });
     Ok(place.ordinal.0)
 }
 
@@ -56,37 +51,48 @@ fn a_service_goes_whole_to_the_first_instance_with_its_ports_and_room() {
         (fixed(&[85], 1), Err(Refusal::Full(full))),
         (fixed(&[1, 2, 3, 4], 4), Err(Refusal::Beyond(Limit::Listeners(3)))),
     ] {
-        assert_eq!(join(&mut group, &need, Progress::Ready), answer);
+        assert_eq!(join(&mut group, &need), answer);
     }
 }
 
+fn refused(ordinal: u16, reason: Reason, listeners: u16) -> Need {
+    let refusal = fairlead_api::Refusal {
+        ordinal: Ordinal(ordinal),
+        reason: reason.name().into(),
+        listeners,
+        terms: String::new(),
+    };
+    Need { refusals: vec![refusal], ..fixed(&[443], 1) }
+}
+
 #[test]
-fn an_unknown_quota_is_tried_by_a_few_and_a_shown_one_by_all() {
-    let rules = rules(9, None, Some(200));
+fn an_instance_that_refused_a_service_is_passed_over_until_a_listener_has_gone() {
+    let rules = rules(2, Some(50), None);
     let mut group = Group::new(&rules, Arc::default());
-    let newcomers = |group: &mut Group<'_>| {
-        (0..100)
-            .map_while(|_| join(group, &auto(&[7777], 1, 999, "game"), Progress::Pending).ok())
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(newcomers(&mut group), [0; 8]);
-    group.learn(Ordinal(0), &Room { listener_quota: Some(58), ..Room::default() });
-    assert_eq!(newcomers(&mut group), [[0; 50], [1; 50]].concat());
+    group.note_listeners(Ordinal(0), fixed(&[80, 81], 0).listeners);
+    for (need, ordinal) in
+        [(refused(0, Reason::OptionConflict, 2), 1), (refused(0, Reason::QuotaExceeded, 3), 0)]
+    {
+        assert_eq!(group.find(&need).unwrap().ordinal, Ordinal(ordinal));
+    }
 }
 
 #[test]
-fn of_two_newcomers_that_keep_each_other_out_exactly_one_leaves() {
-    let (rules, place) = (rules(1, None, None), Place::default());
-    let leaves = |ours: &[u16], theirs: &[u16]| {
-        let mut group = Group::new(&rules, Arc::default());
-        group.add(&Member { progress: Progress::OverQuota, ..Member::placed(&place, &fixed(theirs, 1)) });
-        group.learn(place.ordinal, &Room { listener_quota: Some(2), ..Room::default() });
-        group.should_leave(&fixed(ours, 1), &place)
-    };
-    for (stays, goes) in [(&[80, 81][..], &[90, 91][..]), (&[90, 91], &[80, 81, 82])] {
-        assert!(!leaves(stays, goes));
-        assert!(leaves(goes, stays));
-    }
+fn a_service_that_an_empty_instance_refused_gets_no_further_instance() {
+    let rules = rules(9, Some(50), None);
+    let group = Group::new(&rules, Arc::default());
+    assert_eq!(
+        group.find(&refused(0, Reason::QuotaExceeded, 0)),
+        Err(Refusal::Full([Limit::Refused].into()))
+    );
+}
+
+#[test]
+fn a_listener_that_no_binding_accounts_for_keeps_its_port() {
+    let rules = rules(2, None, None);
+    let mut group = Group::new(&rules, Arc::default());
+    group.note_listeners(Ordinal(0), fixed(&[80], 0).listeners);
+    assert_eq!(group.find(&fixed(&[80], 1)).unwrap().ordinal, Ordinal(1));
 }
 
 #[test]
@@ -98,7 +104,7 @@ fn every_port_of_a_range_is_given_out_once_and_the_freed_ones_last() {
         for number in 0..6 {
             let need = auto(&[7777], 65_530, 65_535, &format!("{seed} {number}"));
             given.push(group.find(&need).unwrap().auto_ports[0].port);
-            join(&mut group, &need, Progress::Ready).unwrap();
+            join(&mut group, &need).unwrap();
         }
         assert_eq!(given[4..], [65_535, 65_531]);
         assert_eq!(BTreeSet::from_iter(given), (65_530..=65_535).collect());

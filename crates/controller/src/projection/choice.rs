@@ -31,9 +31,7 @@ pub fn choose(drivers: &[Driver], providers: Providers, service: &Service) -> Ch
     let chooser = Chooser { drivers, service };
     match (service.class(), service.annotation(names::PROVIDER)) {
         // A class cannot be edited, so this is how a Service moves to another provider.
-        (Some(class), Some(name)) if names_a_provider(class) && service.annotation(names::MOVE).is_some() => {
-            Choice::Provider(name.to_owned())
-        }
+        (Some(class), Some(name)) if names_a_provider(class) => Choice::Provider(name.to_owned()),
         (Some(class), _) => chooser.by_class(providers, class),
         (None, Some(name)) => Choice::Provider(name.to_owned()),
         (None, None) => chooser.without_class(providers),

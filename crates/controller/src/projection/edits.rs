@@ -2,13 +2,13 @@
 
 use fairlead_api::{Assignment, names};
 use fairlead_model::{
-    Capabilities, Exposure, Placement, Problem, Reason, ServiceFacts,
+    Capabilities, Exposure, InstanceId, Placement, Problem, Reason, ServiceFacts,
     options::{PORTABLE, Role},
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::{Surroundings, Target, spec::View};
+use super::{Surroundings, Target, spec::View, upgrade};
 use crate::cluster::ServiceView;
 
 /// How well a binding's instance suits what the Service asks for now.
@@ -99,7 +99,7 @@ impl View<'_> {
         match (&spec.instance.id, &assignment.instance.id) {
             (Some(asked), Some(assigned)) => asked == assigned,
             (Some(asked), None) => {
-                let made = self.target.previous_status(self.service).instance_id;
+                let made = self.target.instance_id();
                 // We write the ID annotation ourselves, and it lags while an instance is being created or
                 // recreated. A mismatch is then no user's edit.
                 let is_a_note = self.capabilities.predecessor.id_annotation.is_some()
@@ -135,8 +135,22 @@ impl View<'_> {
 }
 
 impl Target {
+    fn instance_id(&self) -> Option<InstanceId> {
+        let shown = self
+            .binding
+            .as_ref()
+            .and_then(|it| it.status.as_ref().filter(|_| it.own_status().is_some() || upgrade::is_due(it)));
+        shown
+            .and_then(|status| status.instance_id.as_ref())
+            .or_else(|| self.trace.as_ref()?.instance_id())
+            .cloned()
+    }
+
     /// That of the binding's instance, as far as it is known.
     pub(super) fn exposure(&self) -> Option<Exposure> {
+        if let Some(trace) = self.trace.as_ref().filter(|it| it.may_have_clients() && !self.is_arriving()) {
+            return trace.instance.as_ref().map(|record| record.exposure);
+        }
         let binding = self.binding.as_ref()?;
         let status = binding.known_status();
         let is_as_asked = self.is_arriving()

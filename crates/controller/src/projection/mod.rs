@@ -5,13 +5,14 @@
 //!                                                                    └ status() ─────▶ Service, PoolService
 //! ```
 //!
-//! All of that is pure, but for the place in a share group, which the `Placer` gives out. `service/`,
+//! All of that only reads the caches and the inventory. `service/`,
 //! `pool_service/` and the dry run share it, and so they always agree.
 
 mod choice;
 mod edits;
 mod moves;
 mod placing;
+mod recovery;
 mod spec;
 mod status;
 mod status_in_a_move;
@@ -20,16 +21,15 @@ mod targets;
 mod tests;
 mod triggers;
 mod upgrade;
+mod witness;
 mod write;
 
 use std::sync::Arc;
 
 pub use choice::{Choice, choose, choose_for_new};
-use fairlead_api::{
-    Assignment, BindingSpec, Hint, LoadBalancerBinding, LoadBalancerProvider, Phase, PoolService, names,
-};
+use fairlead_api::{BindingSpec, LoadBalancerBinding, LoadBalancerProvider, Phase, PoolService, names};
 use fairlead_cloud_client::Driver;
-use fairlead_model::{Capabilities, Problem, Reason};
+use fairlead_model::{Capabilities, Digest, Problem};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -37,13 +37,16 @@ pub use moves::Standing;
 pub use placing::LOOK_FOR_ROOM;
 pub use status::{StatusDelay, is_the_same_ingress};
 pub use targets::Target;
+use targets::Unknown;
 pub use triggers::changed_services;
+pub use witness::Witness;
+pub use write::Write;
 
 use crate::{
     Error, PoolMode,
-    cluster::{Cluster, Namespace, ObjectKey, Pools},
-    conditions::shortened,
-    placement::Placer,
+    clients::{Clients, Wait},
+    cluster::{Cluster, Namespace, ObjectKey, Pools, ServiceView},
+    placement::{Answer, Placer},
     terraform,
 };
 
@@ -53,7 +56,10 @@ pub struct Surroundings {
     pub providers: Vec<Arc<LoadBalancerProvider>>,
     pub namespace: Arc<Namespace>,
     pub operator_namespace: String,
-    pub cluster_id: String,
+    /// As in owner tags.
+    pub cluster: Digest,
+    /// They have the inventories. With none, the cloud is taken to be empty.
+    pub clients: Option<Arc<Clients>>,
     pub pool_mode: PoolMode,
     pub pools: Result<Pools, Problem>,
     /// The PoolServices whose names the Service could need, whichever Service they belong to.
@@ -73,17 +79,18 @@ pub struct Surroundings {
 }
 
 impl Surroundings {
-    pub fn of(service: &Service, cluster: &Cluster, drivers: &'static [Driver]) -> Result<Self, Error> {
+    pub fn of(service: &Service, cluster: &Cluster, clients: &Arc<Clients>) -> Result<Self, Error> {
         let key = ObjectKey::of(&service.metadata);
         let mut bindings = cluster.bindings_of(&key);
         bindings.extend(cluster.bindings.get(&key));
         bindings.extend(cluster.bindings.starting_with(&key.namespace, &format!("{}.", key.name)));
         Ok(Self {
-            drivers,
+            drivers: clients.drivers,
             providers: cluster.providers.all(),
             namespace: cluster.namespaces.named(&key.namespace).ok_or(Error::Outdated)?,
             operator_namespace: cluster.config.namespace.clone(),
-            cluster_id: cluster.identity().id.clone(),
+            cluster: cluster.identity().digest,
+            clients: Some(clients.clone()),
             pool_mode: cluster.config.pools,
             pools: cluster.pools(),
             pool_services: cluster.pool_services.starting_with(&key.namespace, &format!("{}-", key.name)),
@@ -118,6 +125,7 @@ pub struct Projection {
     pub problem: Option<Problem>,
     /// For an Event that belongs to no condition, as on a Service that is not ours.
     pub advice: Option<Problem>,
+    unknown: Unknown,
 }
 
 /// What one target calls for.
@@ -131,45 +139,66 @@ pub struct DesiredBinding {
     pub warning: Option<String>,
     /// The vendor's controller has its finalizer on the Service or the PoolService.
     pub is_held_by_vendor: bool,
+    /// The status has never reported a load balancer for this target.
+    is_new: bool,
+    /// Only the status still tells that there was an instance, and must go on doing so.
+    has_lost_its_instance: bool,
+    /// What its share group said, if it asked for a place.
+    answer: Option<Answer>,
 }
 
 pub fn project(service: &Service, around: &Surroundings) -> Projection {
-    let targets::Targets { all, problem, advice } = targets::targets(service, around);
-    let bindings: Vec<_> =
-        all.into_iter().map(|target| spec::desired_binding(service, around, target)).collect();
-    let gets_an_instance =
-        |it: &DesiredBinding| it.spec.as_ref().is_some_and(|spec| spec.load_balancer.instance.id.is_none());
-    let restored = restored_from_elsewhere(service, around).filter(|_| bindings.iter().any(gets_an_instance));
-    Projection { bindings, problem, advice: advice.or(restored).or_else(|| terraform::warning(service)) }
+    let targets::Targets { all, problem, advice, unknown } = targets::targets(service, around);
+    let bindings = all.into_iter().map(|target| spec::desired_binding(service, around, target)).collect();
+    Projection { bindings, problem, advice: advice.or_else(|| terraform::warning(service)), unknown }
 }
 
-/// A backup has the Service's hint, and so tells which cluster ID its old instance is tagged with.
-fn restored_from_elsewhere(service: &Service, around: &Surroundings) -> Option<Problem> {
-    let cluster = match Hint::of_original(&service.metadata)?.cluster_id {
-        Some(id) if id == around.cluster_id => return None,
-        Some(id) => format!("{:?}", shortened(&id, 63)),
-        None => "that of the old cluster".to_owned(),
-    };
-    Some(Reason::Restored.because(format!(
-        "if this Service was restored from another cluster, it gets a new address, and its old instance stays; \
-         to have the old address, delete it, install with clusterId {cluster}, and restore it with {}",
-        names::TAKE_OVER
-    )))
+/// As [`project`], and keeps for the Service the places that it was offered.
+pub fn project_and_reserve(service: &Service, around: &Surroundings, placer: &Placer) -> Projection {
+    let _turn = placer.turn();
+    placer.forget(&ObjectKey::of(&service.metadata));
+    let mut projection = project(service, around);
+    projection
+        .bindings
+        .iter_mut()
+        .filter_map(|it| it.answer.take())
+        .for_each(|answer| placer.reserve(answer));
+    projection
+}
+
+impl Projection {
+    /// The inventories that the Service waits for.
+    pub fn waits(&self) -> impl Iterator<Item = &Wait> {
+        self.bindings.iter().filter_map(|it| it.target.wait.as_ref()).chain(self.unknown.wait())
+    }
+
+    /// Whether the cloud has something of the Service that would be left behind if it went now. A Service that may
+    /// have something keeps the finalizer that it has.
+    pub fn needs_finalizer(&self, service: &Service) -> bool {
+        let holds_something = |it: &DesiredBinding| {
+            it.target.assignment.is_some() || it.target.is_its_own() || it.may_take_over()
+        };
+        self.bindings.iter().filter(|it| !it.is_finished()).any(holds_something)
+            || (!self.knows_all_targets() && service.has_finalizer(names::FINALIZER))
+    }
+
+    pub fn knows_all_targets(&self) -> bool {
+        matches!(self.unknown, Unknown::Nothing)
+    }
 }
 
 /// As [`project`], for only the chosen target.
-pub fn project_one(
-    service: &Service,
-    around: &Surroundings,
-    chosen: impl Fn(&Target) -> bool,
-) -> Option<DesiredBinding> {
-    let target = targets::targets(service, around).all.into_iter().find(chosen)?;
-    Some(spec::desired_binding(service, around, target))
+pub fn project_one(service: &Service, around: &Surroundings, chosen: impl Fn(&Target) -> bool) -> Projection {
+    let targets::Targets { all, unknown, .. } = targets::targets(service, around);
+    let binding = all.into_iter().find(chosen).map(|target| spec::desired_binding(service, around, target));
+    Projection { bindings: Vec::from_iter(binding), unknown, ..Projection::default() }
 }
 
 impl DesiredBinding {
     pub fn is_finished(&self) -> bool {
-        self.target.binding.as_ref().is_some_and(|binding| binding.is_finished())
+        let is_still_wanted = self.target.awaits_another_place()
+            && (self.spec.is_some() || self.problem.is_some() || self.target.wait.is_some());
+        !is_still_wanted && self.target.binding.as_ref().is_some_and(|binding| binding.is_finished())
     }
 
     /// Whether to take the Service from the vendor's controller now: the take-over was planned for the
@@ -177,14 +206,5 @@ impl DesiredBinding {
     pub fn may_take_over(&self) -> bool {
         let is_adoptable = |binding: &LoadBalancerBinding| binding.phase() == Some(Phase::Adoptable);
         self.is_held_by_vendor && self.reported_binding().is_some_and(is_adoptable)
-    }
-
-    /// The assignment to record for this target in the Service's hint annotation.
-    pub fn hinted_assignment(&self) -> Option<Assignment> {
-        match (&self.target.assignment, &self.target.binding) {
-            _ if self.is_finished() => None,
-            (None, Some(preview)) if self.may_take_over() => Some(preview.assignment()),
-            (assignment, _) => assignment.clone(),
-        }
     }
 }

@@ -12,12 +12,12 @@
 
 use std::time::Duration;
 
-use fairlead_api::{Move, MovePhase, names};
+use fairlead_api::{Move, MoveNumber, MovePhase, names};
 use fairlead_model::{Exposure, Problem, Reason};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Time};
 
-use super::{Surroundings, Target, choice::names_a_provider, edits::Fit, spec::View};
+use super::{Surroundings, Target, choice::names_a_provider, edits::Fit, recovery::Recovery, spec::View};
 use crate::{
     cluster::{ServiceView, source_hash},
     conditions::{self, State},
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Of one Service that is in no pool. Each may cost an instance.
-pub(super) const MOST_BINDINGS: usize = 4;
+const MOST_BINDINGS: usize = 4;
 
 /// A target's part in its Service's move.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,27 +54,44 @@ impl Standing {
 }
 
 /// Gives each of a Service's targets its standing and its next phase, and adds one if a move begins.
-pub(super) fn arrange(service: &Service, around: &Surroundings, targets: &mut Vec<Target>) {
+pub(super) fn arrange(
+    service: &Service,
+    around: &Surroundings,
+    recovery: &Recovery<'_>,
+    targets: &mut Vec<Target>,
+) {
     let mut providers = targets.iter().filter_map(|it| around.provider(&it.assignment.as_ref()?.provider));
     let is_forbidden = providers.any(|provider| policy::forbids_moves(&provider.spec));
     let drain_seconds = if is_forbidden { None } else { drain_seconds(service) };
     if let [only] = &targets[..]
         && only.moving.phase == MovePhase::Current
     {
-        let has_an_instance = only.assignment.is_some() && only.stays() && !only.is_unused();
+        let has_an_instance =
+            only.assignment.is_some() && only.stays() && !only.is_unused() && !only.has_given_up_its_place();
         if drain_seconds.is_none() || !has_an_instance {
             return;
         }
     }
-    for target in targets.iter_mut() {
-        target.standing = Standing::Former;
-    }
+    hold(targets);
     if let Some(mut plan) = Plan::new(service, around, targets, drain_seconds) {
-        plan.carry_out(targets);
+        plan.carry_out(recovery, targets);
     }
     for target in targets {
         target.is_leaving |= target.moving.phase == MovePhase::Leaving;
     }
+}
+
+/// Leaves each target its phase and its options, as when it is not known which is current.
+pub(super) fn hold(targets: &mut [Target]) {
+    for target in targets {
+        target.standing = Standing::Former;
+        target.is_leaving |= target.moving.phase == MovePhase::Leaving;
+    }
+}
+
+/// When draining begins. The API server keeps whole seconds, and the old address must not lose the fraction.
+pub(super) fn next_second(now: Timestamp) -> Option<Time> {
+    Timestamp::from_second(now.as_second() + 1).ok().map(Time)
 }
 
 /// `None` if the Service allows no move, or says so wrongly. Its reading reports that.
@@ -108,7 +125,8 @@ impl<'a> Plan<'a> {
         let staying = || (0..targets.len()).filter(|index| targets[*index].stays());
         let shown = staying().max_by_key(|&index| {
             let target = &targets[index];
-            (target.moving.phase, !target.is_lost(), fits[index], target.is_in_the_status_of(service))
+            let is_in_the_status = target.is_in_the_status_of(service);
+            (target.moving.phase, is_in_the_status || !target.is_lost(), fits[index], is_in_the_status)
         })?;
         let origin = &targets[shown];
         let request = Target { standing: Standing::Destination, ..Target::default() };
@@ -138,9 +156,7 @@ impl<'a> Plan<'a> {
         Some(Self { service, around, drain_seconds, shown, wanted, is_clear, obstacle })
     }
 
-    fn carry_out(&mut self, targets: &mut Vec<Target>) {
-        let last_number =
-            targets.iter().map(|it| it.move_number.max(it.moving.last_number)).max().unwrap_or_default();
+    fn carry_out(&mut self, recovery: &Recovery<'_>, targets: &mut Vec<Target>) {
         let origin = &targets[self.shown];
         let (stays_private, provider) =
             (origin.exposure() == Some(Exposure::Private), origin.provider.clone());
@@ -159,7 +175,10 @@ impl<'a> Plan<'a> {
                 (false, false) => Standing::Former,
             };
 
-            target.moving.last_number = last_number;
+            // Only the cloud's health check can tell that a lost destination had begun to serve.
+            if target.standing == Standing::Destination && target.has_lost_its_phase() {
+                target.moving = Move { phase: MovePhase::Arriving, ..Move::default() };
+            }
             if target.standing != Standing::Alone {
                 target.moving.drain_seconds = self.drain_seconds.unwrap_or(target.moving.drain_seconds);
             }
@@ -171,8 +190,13 @@ impl<'a> Plan<'a> {
         }
 
         if self.wanted.is_none() && self.service.is_live() {
-            let next = last_number.next();
-            let used_up = || Reason::MoveBlocked.because("the Service has moved too often; create it again");
+            let last = targets.iter().map(|target| target.move_number).max().unwrap_or_default();
+            let is_free = |number: &MoveNumber| {
+                targets.iter().all(|it| it.move_number != *number) && !recovery.is_in_use(*number)
+            };
+            let next = last.successors().find(is_free);
+            let used_up =
+                || Reason::MoveBlocked.because("the Service has retained too many instances; delete some");
             targets.push(Target {
                 move_number: next.unwrap_or_default(),
                 moving: Move { phase: MovePhase::Arriving, ..Move::default() },
@@ -181,6 +205,7 @@ impl<'a> Plan<'a> {
                 provider: provider
                     .or_else(|| Some(targets[self.shown].assignment.as_ref()?.provider.clone())),
                 stays_private,
+                wait: recovery.wait_for_own(targets),
                 ..Target::default()
             });
         }
@@ -197,10 +222,7 @@ impl<'a> Plan<'a> {
     /// `has_taken_over`: the Service's status shows the address of the target that is to be shown.
     fn advance(&self, target: &mut Target, has_taken_over: bool, may_end_others: bool) {
         let is_true = |kind| target.reported(kind).is_some_and(|state| state.is_true);
-        let serves = target.is_hinted
-            && self.has_seen_the_last_edit(target)
-            && is_true(names::READY)
-            && is_true(names::SERVING);
+        let serves = self.has_seen_the_last_edit(target) && is_true(names::READY) && is_true(names::SERVING);
         let status = target.binding.as_ref().map(|it| it.known_status()).unwrap_or_default();
         let is_yet_to_be_shown = status.has_an_open_address() && self.service.ingress().is_empty();
         let may_have_clients = status.has_had_an_address() && !is_yet_to_be_shown;
@@ -210,20 +232,19 @@ impl<'a> Plan<'a> {
             (Standing::Destination, _) if serves => MovePhase::Current,
             (Standing::Former, MovePhase::Arriving) => MovePhase::Leaving,
             (Standing::Former, MovePhase::Current) if !may_have_clients => MovePhase::Leaving,
+            (Standing::Former, MovePhase::Draining) if !status.has_had_an_address() => MovePhase::Leaving,
             (Standing::Former, MovePhase::Current) if has_taken_over => MovePhase::Draining,
             (Standing::Former, MovePhase::Draining) if is_drained && may_end_others => MovePhase::Leaving,
             (_, phase) => phase,
         };
         if phase != target.moving.phase {
-            // The API server keeps whole seconds, and the old address must not lose the fraction.
-            let next_second = Timestamp::from_second(self.around.now.as_second() + 1).ok().map(Time);
-            target.moving.since = next_second.filter(|_| phase == MovePhase::Draining);
+            target.moving.since = next_second(self.around.now).filter(|_| phase == MovePhase::Draining);
             target.moving.phase = phase;
         }
     }
 }
 
-fn fit(service: &Service, around: &Surroundings, target: &Target) -> Fit {
+pub(super) fn fit(service: &Service, around: &Surroundings, target: &Target) -> Fit {
     let Some(assignment) = &target.assignment else { return Fit::No };
     match View::new(service, around, target, Some(&assignment.provider)) {
         Ok(view) => view.fit(assignment),
@@ -278,7 +299,8 @@ fn until_the_next_tick(left: Duration) -> Duration {
 impl Target {
     fn stays(&self) -> bool {
         self.moving.phase != MovePhase::Leaving
-            && !self.binding.as_ref().is_some_and(|binding| binding.is_finished())
+            && (self.has_given_up_its_place()
+                || !self.binding.as_ref().is_some_and(|binding| binding.is_finished()))
     }
 
     pub(super) fn is_arriving(&self) -> bool {
@@ -292,7 +314,10 @@ impl Target {
             .is_none_or(|it| it.is_being_recovered() && !it.spec.load_balancer.listeners.is_empty())
     }
 
-    fn is_in_the_status_of(&self, service: &Service) -> bool {
+    pub(super) fn is_in_the_status_of(&self, service: &Service) -> bool {
+        if let Some(record) = self.trace.as_ref().and_then(|trace| trace.instance.as_ref()) {
+            return self.witness(service).shows(&record.addresses, record.hostname.as_ref());
+        }
         let shown = self.ingress().unwrap_or_default();
         !shown.is_empty() && super::status::is_the_same_ingress(&shown, service.ingress())
     }

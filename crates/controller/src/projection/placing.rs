@@ -2,22 +2,25 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use fairlead_api::{Assignment, MovePhase, ShareGroup, names};
-use fairlead_model::{Digest, IpMode, ListenerSpec, Problem, Reason, Spec};
+use fairlead_api::{Assignment, Refusal, ShareGroup, names};
+use fairlead_model::{Digest, IpMode, ListenerSpec, PortRange, Problem, Reason, Spec};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::{Surroundings, Target, spec::View};
+use super::{Surroundings, Target, recovery::Recovery, spec::View};
 use crate::{
     backends::BackendSelector,
-    cluster::{Cluster, ObjectKey, ShareGroupKey},
+    cluster::{Cluster, ObjectKey, ShareGroupKey, source_hash},
     conditions::{self, State},
-    placement::{Need, Place, Ports, Request, Rules},
+    placement::{Answer, Need, Place, Ports, Request, Rules},
     policy,
 };
 
 /// How often a Service that has found no room looks again, besides when a member leaves.
 pub const LOOK_FOR_ROOM: Duration = Duration::from_mins(1);
+
+/// Stands for an automatic port that has not been picked yet. It is never a listener's.
+pub(super) const UNPICKED: u16 = 0;
 
 impl View<'_> {
     /// Completes the assignment of a new binding.
@@ -27,6 +30,12 @@ impl View<'_> {
         if group.is_none() && !spec.publish.auto_ports {
             return Ok(());
         }
+        if let Some(problem) = self.range_over_auto_ports(assignment) {
+            return Err(problem);
+        }
+        if self.target.found.is_some() {
+            return self.update_auto_ports(assignment);
+        }
         let is_the_same_choice = |earlier: &&Assignment| {
             (&earlier.provider, &earlier.instance.share_group)
                 == (&assignment.provider, &spec.instance.share_group)
@@ -34,18 +43,43 @@ impl View<'_> {
                 && earlier.auto_ports.is_empty() != spec.publish.auto_ports
                 && policy::forbidden_place(&self.provider.spec, earlier).is_none()
         };
-        // A take-over must find its listeners where they were left.
-        let preview = self.target.binding.as_ref().map(|binding| binding.assignment());
-        let former = self.target.former.as_ref().filter(|_| spec.take_over);
-        if let Some(earlier) = preview.as_ref().or(former).filter(is_the_same_choice) {
-            assignment.instance.ordinal = earlier.instance.ordinal;
-            assignment.auto_ports.clone_from(&earlier.auto_ports);
-            assignment.expected_backends = earlier.expected_backends;
-            return self.update_auto_ports(assignment);
+        let earlier = self.target.binding.as_ref().map(|binding| binding.assignment());
+        if let Some(earlier) = earlier.filter(|it| is_the_same_choice(&it)) {
+            assignment.refusals.clone_from(&earlier.refusals);
+            if !earlier.is_given_up() {
+                assignment.instance.ordinal = earlier.instance.ordinal;
+                assignment.auto_ports = earlier.auto_ports;
+                assignment.expected_backends = earlier.expected_backends;
+                return self.update_auto_ports(assignment);
+            }
         }
         let request = self.request(assignment, spec.publish.auto_ports)?;
         assignment.expected_backends = request.need.backends.try_into().ok();
-        self.ask_for(request, assignment)
+        self.ask_for(request, assignment).map_err(|problem| match self.target.refusal() {
+            Some(refusal) if refusal.reason != problem.reason => {
+                problem.reason.because(format!("{}; {}", problem.message, refusal.message))
+            }
+            _ => problem,
+        })
+    }
+
+    /// One listener for a range of ports could take every automatic port of an instance. A member keeps a range that
+    /// it has already.
+    pub(super) fn range_over_auto_ports(&self, assignment: &Assignment) -> Option<Problem> {
+        let reserved = policy::placing_group(&self.provider.spec, assignment)?.port_range().ok()??;
+        let spec = Some(&self.reading.spec)
+            .filter(|spec| !spec.publish.auto_ports && self.target.trace.is_none())?;
+        let is_new = |range: &PortRange| {
+            self.target
+                .last_valid_spec()
+                .is_none_or(|old| old.listeners.iter().all(|it| it.port_range != Some(*range)))
+        };
+        let mut ranges = spec.listeners.iter().filter_map(|listener| listener.port_range);
+        let range = ranges.find(|it| it.first <= reserved.last && reserved.first <= it.last && is_new(it))?;
+        Some(Reason::NotPermitted.because(format!(
+            "the port range {}-{} overlaps the share group's autoPorts, {}-{}",
+            range.first, range.last, reserved.first, reserved.last
+        )))
     }
 
     /// Gives a member with automatic ports one for each that its Service has added, and frees those it has removed.
@@ -55,7 +89,9 @@ impl View<'_> {
             return Ok(());
         }
         self.follow_renumbered_ports(assignment);
-        if !listed.iter().all(|number| assignment.auto_ports.iter().any(|it| it.service_port == *number)) {
+        if !listed.iter().all(|number| {
+            assignment.auto_ports.iter().any(|it| it.service_port == *number && it.port != UNPICKED)
+        }) {
             let mut request = self.request(assignment, true)?;
             request.need.keeps = Some(place_of(assignment));
             self.ask_for(request, assignment)?;
@@ -89,7 +125,11 @@ impl View<'_> {
 
     fn ask_for(&self, request: Request, assignment: &mut Assignment) -> Result<(), Problem> {
         if let Some(placer) = &self.around.placer {
-            let Place { ordinal, auto_ports } = placer.place(request)?;
+            let place = placer.find(&request);
+            let found = place.clone().map_err(|refusal| refusal.problem(&request.rules));
+            self.answer.get_or_init(|| Answer { request, place });
+            let Place { ordinal, auto_ports } = found?;
+            assignment.refusals.retain(|refusal| refusal.ordinal != ordinal);
             assignment.instance.ordinal = ordinal;
             assignment.auto_ports = auto_ports;
         }
@@ -110,7 +150,7 @@ impl View<'_> {
                     name: assignment.instance.share_group.clone().unwrap_or_default(),
                 },
                 max_instances: group.map_or(1, ShareGroup::most_instances),
-                stated: self.provider.spec.quotas(),
+                quotas: policy::assumed_quotas(self.capabilities, &self.provider.spec),
                 ports_clash_by_number: self.capabilities.ports_clash_by_number,
             },
             need: Need {
@@ -118,9 +158,16 @@ impl View<'_> {
                 backends: backends.unwrap_or_default(),
                 ports,
                 keeps: None,
+                refusals: assignment.refusals.iter().filter(|it| it.terms == self.terms()).cloned().collect(),
             },
             service,
         })
+    }
+
+    /// A hash of all that may make an instance take a Service that it has refused.
+    fn terms(&self) -> String {
+        let limits = serde_json::json!(self.provider.spec.quotas()).to_string();
+        Digest::of(&[&source_hash(self.capabilities, self.service, None), &limits]).to_string()
     }
 
     fn auto_ports_of(&self, group: Option<&ShareGroup>) -> Result<Ports, Problem> {
@@ -160,19 +207,23 @@ impl View<'_> {
 }
 
 fn place_of(assignment: &Assignment) -> Place {
-    Place { ordinal: assignment.instance.ordinal, auto_ports: assignment.auto_ports.clone() }
+    Place {
+        ordinal: assignment.instance.ordinal,
+        auto_ports: assignment.auto_ports.iter().copied().filter(|it| it.port != UNPICKED).collect(),
+    }
 }
 
 /// The spec with the ports that were picked for it. In an invalid Service, a port may have none yet. That one
-/// gets 0, and so matches no listener of the last valid spec.
+/// is [`UNPICKED`], and so matches no listener of the last valid spec.
 pub(super) fn on_its_ports(asked: &Spec, assignment: &Assignment) -> Spec {
     let mut spec = asked.clone();
     spec.publish.auto_ports = !assignment.auto_ports.is_empty();
     if !spec.publish.auto_ports {
         return spec;
     }
-    let picked =
-        |number| assignment.auto_ports.iter().find(|it| it.service_port == number).map_or(0, |it| it.port);
+    let picked = |number| {
+        assignment.auto_ports.iter().find(|it| it.service_port == number).map_or(UNPICKED, |it| it.port)
+    };
     for listener in &mut spec.listeners {
         listener.port = picked(listener.port);
         listener.redirect_to = listener.redirect_to.map(picked);
@@ -182,27 +233,43 @@ pub(super) fn on_its_ports(asked: &Spec, assignment: &Assignment) -> Spec {
     spec
 }
 
-/// The cloud may refuse a newcomer that seemed to fit, since only a refusal shows a quota. No client knows of its
-/// place yet, so its binding is torn down, and the Service is then placed like a new one.
-pub(super) fn leave_if_refused(service: &Service, around: &Surroundings, target: &mut Target) {
-    let Some(should_leave) = judge_refusal(service, around, target) else { return };
-    if should_leave {
-        target.moving.phase = MovePhase::Leaving;
-    } else {
-        target.recheck = Some(LOOK_FOR_ROOM);
+/// An instance may refuse a newcomer that seemed to fit. No client knows of its place yet, so its binding records the
+/// refusal and is torn down, and the Service is then placed again.
+pub(super) fn leave_if_refused(
+    service: &Service,
+    around: &Surroundings,
+    recovery: &Recovery<'_>,
+    target: &mut Target,
+) {
+    if let Some((refusal, problem, should_leave)) = judge_refusal(service, around, target) {
+        match &mut target.assignment {
+            // An instance that has not been read yet would seem to have room.
+            Some(assignment)
+                if should_leave && recovery.wait_for_instances(&assignment.provider).is_none() =>
+            {
+                assignment.refusals.push(refusal);
+                target.problem = Some(problem);
+            }
+            _ => target.recheck = Some(LOOK_FOR_ROOM),
+        }
     }
+    target.is_leaving |=
+        target.has_given_up_its_place() && !target.binding.as_ref().is_some_and(|it| it.is_finished());
 }
 
-/// `None` unless the target is a newcomer that found no room.
-fn judge_refusal(service: &Service, around: &Surroundings, target: &Target) -> Option<bool> {
+/// `None` unless the target is a newcomer that its instance has refused. It leaves if another may take it, or if it
+/// has some of the listeners that it needs, since those would keep others out.
+fn judge_refusal(
+    service: &Service,
+    around: &Surroundings,
+    target: &Target,
+) -> Option<(Refusal, Problem, bool)> {
     let (binding, assignment) = (target.binding.as_ref()?, target.assignment.as_ref()?);
     let ready = conditions::find(&binding.own_status()?.conditions, names::READY)?;
-    let reason = State::from(ready).reason;
-    // It has added a port since it was placed, and there is none to give it.
-    let lacks_a_port = reason == Reason::ShareGroupFull;
-    let is_refused = (reason.is_lack_of_room() || lacks_a_port)
-        && ready.observed_generation == binding.metadata.generation;
-    if !is_refused || !binding.may_be_placed_again() || target.is_leaving {
+    let State { reason, message, .. } = ready.into();
+    let is_refused =
+        reason.is_about_the_instance() && ready.observed_generation == binding.metadata.generation;
+    if !is_refused || !binding.may_be_placed_again() || target.is_leaving || assignment.is_given_up() {
         return None;
     }
     policy::placing_group(&around.provider(&assignment.provider)?.spec, assignment)?;
@@ -210,6 +277,39 @@ fn judge_refusal(service: &Service, around: &Surroundings, target: &Target) -> O
     if view.reading.problem().is_some() || view.reading.spec.paused {
         return None;
     }
-    let request = view.request(assignment, !assignment.auto_ports.is_empty()).ok()?;
-    Some(lacks_a_port || around.placer.as_ref()?.should_leave(&request, &place_of(assignment)))
+    let (placer, ordinal) = (around.placer.as_ref()?, assignment.instance.ordinal);
+    let mut request = view.request(assignment, !assignment.auto_ports.is_empty()).ok()?;
+    // After a restart, the refusal is known before the instance has been read.
+    let has_no_instance = binding.known_status().instance_id.is_none();
+    let (own, others) = placer.count_listeners(&request, ordinal).or(has_no_instance.then_some((0, 0)))?;
+    let refusal = Refusal {
+        ordinal,
+        reason: reason.name().to_owned(),
+        listeners: others.try_into().unwrap_or(u16::MAX),
+        terms: view.terms(),
+    };
+    request.need.refusals.push(refusal.clone());
+    let is_in_the_way = reason == Reason::QuotaExceeded && (1..request.need.listeners.len()).contains(&own);
+    // If two newcomers that keep each other out both left, both would come back to the room that they had made.
+    let awaits_room = reason == Reason::QuotaExceeded && placer.is_being_vacated(&request, ordinal);
+    // With ShareGroupFull, it has added a port since it was placed, and there is none to give it.
+    let should_leave = is_in_the_way || reason == Reason::ShareGroupFull || placer.find(&request).is_ok();
+    Some((refusal, reason.because(message), should_leave && !awaits_room))
+}
+
+impl Target {
+    pub(super) fn has_given_up_its_place(&self) -> bool {
+        self.assignment.as_ref().is_some_and(Assignment::is_given_up)
+    }
+
+    /// Whether its binding has been torn down, and stays only as a record of the refusals.
+    pub(super) fn awaits_another_place(&self) -> bool {
+        self.has_given_up_its_place() && !self.is_leaving
+    }
+
+    /// Why it has given up its place.
+    pub(super) fn refusal(&self) -> Option<Problem> {
+        let recorded = || Some(self.binding.as_ref()?.spec.projection.as_ref()?.error.as_ref()?.into());
+        self.problem.clone().or_else(recorded).filter(|_| self.has_given_up_its_place())
+    }
 }

@@ -1,5 +1,7 @@
 //! The spec of the binding that a Service calls for at one target.
 
+use std::cell::OnceCell;
+
 use fairlead_api::{
     Assignment, BindingSpec, LoadBalancerBinding, LoadBalancerProvider, MovePhase, Phase, Projection,
     ServiceRef,
@@ -7,18 +9,22 @@ use fairlead_api::{
 };
 use fairlead_model::{
     Annotations, Capabilities, Complaint, DeletionPolicy, Exposure, Policy, Problem, Reading, Reason, Spec,
-    creation_defaults, default_to_private, options::Role, read,
+    creation_defaults, default_to_exposure, options::Role, read,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::{
-    DesiredBinding, Standing, Surroundings, Target, edits::drop_noted_ids, placing::on_its_ports, upgrade,
+    DesiredBinding, Standing, Surroundings, Target,
+    edits::drop_noted_ids,
+    placing::{UNPICKED, on_its_ports},
+    upgrade,
 };
 use crate::{
     PoolMode, clients,
     cluster::{ServiceView, service_facts, source_hash},
     conditions::{self, LONGEST_MESSAGE, shortened},
+    placement::Answer,
     policy,
 };
 
@@ -29,9 +35,11 @@ pub(super) struct View<'a> {
     pub target: &'a Target,
     pub provider: &'a LoadBalancerProvider,
     pub capabilities: &'static Capabilities,
-    creation_defaults: Annotations,
+    pub creation_defaults: Annotations,
     pub reading: Reading,
     pub asks_for_its_release: bool,
+    /// What the share group said when it was asked for a place.
+    pub answer: OnceCell<Answer>,
 }
 
 pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: Target) -> DesiredBinding {
@@ -45,8 +53,24 @@ pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: 
     };
     let (capabilities, warning) =
         (view.as_ref().map(|view| view.capabilities), view.as_ref().and_then(View::warning));
-    let is_held_by_vendor = view.is_some_and(|view| view.is_held_by_vendor());
-    DesiredBinding { target, spec: spec.ok().flatten(), capabilities, problem, warning, is_held_by_vendor }
+    let is_held_by_vendor = view.as_ref().is_some_and(View::is_held_by_vendor);
+    let answer = view.and_then(|view| view.answer.into_inner());
+    let has_lost_its_instance = target.binding.is_none()
+        && target.assignment.is_none()
+        && target.standing == Standing::Alone
+        && target.witness(service).has_lost_its_instance();
+    let is_new = !target.witness(service).was_served_by_us() || target.standing == Standing::Destination;
+    DesiredBinding {
+        is_new,
+        target,
+        spec: spec.ok().flatten(),
+        capabilities,
+        problem,
+        warning,
+        is_held_by_vendor,
+        has_lost_its_instance,
+        answer,
+    }
 }
 
 /// `Ok(None)`: no binding is wanted, and there is no problem to report.
@@ -65,6 +89,9 @@ fn work_out<'a>(
     let Some(assignment) = &target.assignment else {
         return as_asked().map_err(|problem| target.problem.clone().unwrap_or(problem));
     };
+    if target.awaits_another_place() {
+        return as_asked();
+    }
     // Until a binding has something in the cloud, its assignment follows the Service, so that a mistake such
     // as a mistyped instance ID can still be corrected.
     let mut obstacle = None;
@@ -99,11 +126,9 @@ impl<'a> View<'a> {
             creation_defaults(&capabilities.table, &tables, &provider.spec.defaults, annotations)
         };
         let none = Policy::default();
-        let creation_defaults = match target
-            .assignment
-            .as_ref()
-            .filter(|_| target.may_have_an_instance() || target.is_arriving())
-        {
+        let creation_defaults = match target.assignment.as_ref().or(target.found.as_ref()).filter(|_| {
+            target.may_have_an_instance() || target.is_arriving() || target.retained_instance.is_some()
+        }) {
             // Release 0.1.0 recorded no creation defaults, and ignored other vendors' annotations when it
             // created an instance. So work them out without the Service's annotations.
             Some(assignment) => {
@@ -111,7 +136,7 @@ impl<'a> View<'a> {
             }
             None if target.stays_private => {
                 let mut defaults = current(service.annotations());
-                default_to_private(&capabilities.table, &mut defaults);
+                default_to_exposure(&capabilities.table, &mut defaults, Exposure::Private);
                 defaults
             }
             None => current(service.annotations()),
@@ -161,7 +186,20 @@ impl<'a> View<'a> {
             creation_defaults,
             reading,
             asks_for_its_release,
+            answer: OnceCell::new(),
         })
+    }
+
+    /// What the Service asks for, before any share group has placed it.
+    pub fn asked_assignment(&self) -> Assignment {
+        let instance = self.reading.spec.instance.clone();
+        Assignment {
+            pool: self.target.pool.clone(),
+            spans_namespaces: self.provider.spec.declares(instance.share_group.as_deref()),
+            provider: self.provider.name_any(),
+            instance,
+            ..Assignment::default()
+        }
     }
 
     /// The spec for a target that has no assignment yet. Any problem here means that no binding is created.
@@ -176,13 +214,7 @@ impl<'a> View<'a> {
                 "the vendor's controller holds this Service; set fairlead.dev/take-over to adopt it";
             return Err(Reason::VendorControlled.because(message));
         }
-        let mut assignment = Assignment {
-            pool: self.target.pool.clone(),
-            spans_namespaces: self.provider.spec.declares(spec.instance.share_group.as_deref()),
-            provider: provider.clone(),
-            instance: spec.instance.clone(),
-            ..Assignment::default()
-        };
+        let mut assignment = self.target.found.clone().unwrap_or_else(|| self.asked_assignment());
         let prohibition =
             policy::prohibition(&self.provider.spec, &assignment, &self.around.namespace.labels);
         if let Some(problem) = self.target.problem.clone().or(prohibition).or_else(|| self.reading.problem())
@@ -198,7 +230,7 @@ impl<'a> View<'a> {
         {
             return Err(Reason::Provisioning.because("waiting for the PoolService"));
         }
-        if self.reading.awaits_id {
+        if self.reading.awaits_id && self.target.found.is_none() && self.target.wait.is_none() {
             let table = &self.capabilities.table;
             let key = table.playing(Role::InstanceId).map(|row| table.key(row.name));
             let pool = self.target.pool.as_deref().unwrap_or_default();
@@ -218,6 +250,19 @@ impl<'a> View<'a> {
                 ready.map(|ready| format!("provider {provider}: {}: {}", ready.reason, ready.message));
             return trouble.map_or(Ok(None), |message| Err(Reason::ProviderNotReady.because(message)));
         }
+        if let Some(wait) = &self.target.wait {
+            return wait.problem().map_or(Ok(None), Err);
+        }
+        let is_first = self.target.binding.is_none() && self.target.standing == Standing::Alone;
+        if is_first
+            && self.target.witness(self.service).has_lost_its_instance()
+            && !spec.recreate_if_lost
+            && assignment.instance.id.is_none()
+            && self.target.found.is_none()
+        {
+            let advice = "set fairlead.dev/recreate-if-lost to get a new one, with a new address";
+            return Err(Reason::InstanceLost.because(format!("the Service's instance is gone; {advice}")));
+        }
         self.can_be_written()?;
         self.place(&mut assignment)?;
         Ok(Some(self.binding_spec(&assignment, on_its_ports(spec, &assignment), None)))
@@ -226,11 +271,12 @@ impl<'a> View<'a> {
     /// A binding keeps its assignment whatever is edited, and its last valid options while the Service is
     /// invalid. `obstacle` is what keeps an unused binding from following an edit.
     fn later_spec(&self, assignment: &Assignment, obstacle: Option<Problem>) -> BindingSpec {
-        if !self.target.standing.is_wanted() {
+        if !self.target.standing.is_wanted() || self.target.has_given_up_its_place() {
             return self.kept_spec(assignment);
         }
         let assignment = &mut assignment.clone();
         let invalid = self.target.problem.clone().or_else(|| self.reading.problem());
+        let invalid = invalid.or_else(|| self.range_over_auto_ports(assignment));
         let invalid = invalid.or_else(|| self.update_auto_ports(assignment).err());
         let asked = &on_its_ports(&self.reading.spec, assignment);
         let spec = match (&invalid, self.target.last_valid_spec()) {
@@ -238,14 +284,37 @@ impl<'a> View<'a> {
             (Some(_), Some(last_valid)) => {
                 last_valid.following(asked, self.capabilities).narrowed_by(&self.reading, self.capabilities)
             }
-            // No valid spec is known. A spec with no listeners freezes the binding, so the cloud stays as it
-            // is.
-            (Some(_), None) => Spec { listeners: Vec::new(), ..asked.clone() },
+            (Some(_), None) => {
+                self.spec_for_the_clouds_options(asked.clone()).narrowed_by(&self.reading, self.capabilities)
+            }
         };
+        let keeps_cloud_options = invalid.is_some() && self.target.last_valid_spec().is_none();
         let error = self.vendor_came_back().or(invalid).or_else(|| self.vendor_noted_another_id(assignment));
         let error =
             error.or_else(|| self.ignored_edit(assignment).map(|ignored| obstacle.unwrap_or(ignored)));
-        self.binding_spec(assignment, spec, error.filter(|_| self.stays()))
+        keeping_cloud_options(
+            self.binding_spec(assignment, spec, error.filter(|_| self.stays())),
+            keeps_cloud_options,
+        )
+    }
+
+    /// For a binding whose last valid spec is unknown. It says where the Service's ports lead, and the planner
+    /// takes the rest from the cloud.
+    fn spec_for_the_clouds_options(&self, mut asked: Spec) -> Spec {
+        // The Service may no longer say that the listeners on an existing instance are ours to manage.
+        asked.makes_listeners |= match (&self.target.trace, &self.target.binding) {
+            (_, Some(binding)) => binding.spec.load_balancer.makes_listeners,
+            (trace, None) => trace.as_ref().is_some_and(|trace| !trace.listeners().is_empty()),
+        };
+        // With its nodePorts gone, the Service can be reached at its pods alone.
+        if asked.listeners.iter().all(|listener| listener.node_port.is_some()) {
+            let recorded = self.target.binding.as_ref().map(|it| it.spec.load_balancer.backends.mode);
+            let in_the_cloud = || self.target.trace.as_ref()?.backend_mode(&asked);
+            asked.backends.mode = recorded.or_else(in_the_cloud).unwrap_or(asked.backends.mode);
+        }
+        // Asking for a public address could give a private instance one.
+        asked.exposure = self.target.exposure().or(Some(Exposure::Private));
+        asked
     }
 
     /// For a binding that the Service is moving away from. Its options are meant for the new instance now, so
@@ -259,11 +328,7 @@ impl<'a> View<'a> {
                 spec.narrow_to(&last_valid.source_ranges);
                 spec
             }
-            None if self.reading.errors.is_empty() => {
-                // The binding was lost. Asking for a public address could give a private instance one.
-                Spec { exposure: Some(Exposure::Private), ..asked }
-            }
-            None => Spec { listeners: Vec::new(), ..asked },
+            None => self.spec_for_the_clouds_options(asked),
         };
         let actual = self.target.binding.as_ref().and_then(|binding| binding.known_status().exposure);
         spec.exposure = spec.exposure.and(actual).or(spec.exposure);
@@ -274,9 +339,11 @@ impl<'a> View<'a> {
         }
         // With an error, a binding that has nothing in the cloud gets nothing.
         let is_bound = self.target.binding.as_ref().is_some_and(|binding| binding.is_bound());
-        let error =
-            (!is_bound).then(|| Reason::Moving.because("the Service is moving away from this binding"));
-        self.binding_spec(assignment, spec, error)
+        let is_recovered = self.target.binding.is_none();
+        let moving_away = (!is_bound && !is_recovered)
+            .then(|| Reason::Moving.because("the Service is moving away from this binding"));
+        let spec = self.binding_spec(assignment, spec, self.target.refusal().or(moving_away));
+        keeping_cloud_options(spec, self.target.last_valid_spec().is_none())
     }
 
     fn binding_spec(&self, assignment: &Assignment, mut spec: Spec, error: Option<Problem>) -> BindingSpec {
@@ -289,6 +356,11 @@ impl<'a> View<'a> {
         if retained_by_pool {
             spec.deletion_policy = DeletionPolicy::Retain;
         }
+        let never_shown = target.was_never_shown();
+        if never_shown {
+            spec.deletion_policy = DeletionPolicy::Delete;
+        }
+        spec.listeners.retain(|listener| listener.port != UNPICKED);
         let may_be_a_note = spec.instance.inherited || self.capabilities.predecessor.id_annotation.is_some();
         let assigned_id = spec.instance.id.clone().filter(|_| !may_be_a_note);
         let has_lost_its_pool_service = target.pool.is_some() && pool_service.is_none();
@@ -310,6 +382,16 @@ impl<'a> View<'a> {
             moving: target.moving.clone(),
             auto_ports: assignment.auto_ports.clone(),
             expected_backends: assignment.expected_backends,
+            refusals: assignment.refusals.clone(),
+            recovered: target.binding.as_ref().is_some_and(|it| {
+                it.is_recovered()
+                    || earlier.is_none()
+                    || it.annotations().contains_key(names::OLD_PREVIOUS_STATUS)
+            }),
+            keeps_cloud_options: false,
+            predecessor: target.predecessor.map(|owner| owner.to_string()),
+            retained_instance: target.retained_instance.clone(),
+            never_shown,
         };
         let namespace = match &target.binding {
             Some(binding) => binding.spec.service.namespace.clone(),
@@ -348,9 +430,7 @@ impl<'a> View<'a> {
     }
 
     pub fn is_held_by_vendor(&self) -> bool {
-        let of_pool_service = self.target.pool_service.iter().flat_map(|found| found.finalizers());
-        let mut finalizers = self.service.finalizers().iter().chain(of_pool_service);
-        finalizers.any(|finalizer| self.capabilities.predecessor.finalizers.contains(&finalizer.as_str()))
+        self.target.is_held_by_vendor(self.service, self.capabilities)
     }
 
     /// For a vendor's controller that sets no finalizer. On a Service with no class, an address that we did not
@@ -393,7 +473,29 @@ impl<'a> View<'a> {
     }
 }
 
+fn keeping_cloud_options(mut spec: BindingSpec, keeps: bool) -> BindingSpec {
+    spec.projection.get_or_insert_default().keeps_cloud_options = keeps;
+    spec
+}
+
 impl Target {
+    /// Whether it is being torn down, and no client can know its address. In doubt it is false, since true lifts
+    /// the Service's wish to retain the instance.
+    fn was_never_shown(&self) -> bool {
+        let Some((binding, earlier)) =
+            self.binding.as_ref().and_then(|it| Some((it, it.intact_projection()?)))
+        else {
+            return false;
+        };
+        let status = binding.known_status();
+        if !self.is_leaving || status.was_shown || earlier.recovered || earlier.retained_instance.is_some() {
+            return false;
+        }
+        let has_had_none = !status.has_had_an_address() && !binding.spec.load_balancer.take_over;
+        let has_begun = binding.is_finished() || status.phase == Some(Phase::Deleting);
+        earlier.never_shown || (!has_begun && (has_had_none || earlier.moving.phase == MovePhase::Arriving))
+    }
+
     pub fn binding_name(&self, service: &str) -> String {
         LoadBalancerBinding::name_for(&self.move_number.name_of(service), self.pool.as_deref())
     }
@@ -417,6 +519,9 @@ impl Target {
     pub(super) fn last_valid_spec(&self) -> Option<Spec> {
         let binding = self.binding.as_ref()?;
         let (spec, applied) = (binding.spec.resolved(), binding.last_applied_spec());
+        if binding.spec.projection.as_ref().is_some_and(|it| it.keeps_cloud_options) {
+            return None;
+        }
         let is_ours = binding.intact_projection().is_some() || upgrade::is_due(binding);
         if is_ours && (applied.is_some() || !spec.listeners.is_empty()) { Some(spec) } else { applied }
     }

@@ -17,10 +17,10 @@ use k8s_openapi::{
 };
 use kube::runtime::events::EventType;
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{DesiredBinding, Projection, Target};
+use super::{DesiredBinding, Projection, Target, targets::Unknown};
 use crate::{
     Error,
     cluster::{Cluster, ObjectKey, ServiceView, Writable, pool_ingress},
@@ -59,6 +59,9 @@ impl DesiredBinding {
             }
             None => self.target.assignment.is_some(),
         };
+        if self.waits() {
+            return self.is_new && self.target.binding.is_none();
+        }
         match self.reported_readiness() {
             Some(ready) => ready.reason == Reason::Provisioning,
             None => {
@@ -78,6 +81,9 @@ impl DesiredBinding {
         if self.is_finished() {
             return Status { ingress, ..Status::default() };
         }
+        if self.target.has_given_up_its_place() && self.target.is_leaving {
+            return self.status_after_a_refusal();
+        }
         let ready = match (self.reported_readiness(), &self.problem) {
             (None, Some(problem)) => Some(problem.clone().into()),
             _ if self.is_in_progress() && !is_overdue => None,
@@ -93,13 +99,37 @@ impl DesiredBinding {
             self.reported(ACCEPTED).unwrap_or_else(|| State::accepted(problem, self.warning.as_deref()));
         // Write `Accepted` only along with `Ready`, so that a new Service gets both in one patch.
         let accepted = (ready.is_some() && !self.target.is_leaving).then_some(accepted);
-        let has_no_binding = self.target.binding.is_none() && self.target.assignment.is_none();
+        let has_no_binding = (self.target.binding.is_none() && self.target.assignment.is_none())
+            || self.target.awaits_another_place();
         let serving = match self.reported(SERVING) {
+            None if self.has_lost_its_instance || (self.target.wait.is_some() && !self.is_new) => None,
             None if has_no_binding && ready.is_some() && !self.is_held_by_vendor => Some(no_load_balancer()),
             None if self.target.is_leaving && ready.is_some() => Some(no_load_balancer()),
+            // A binding that is yet to confirm its address shows none, and so cannot be said to serve.
+            Some(State { is_true: true, .. }) if ingress.is_none() && self.is_new => None,
             serving => serving.filter(|_| ready.is_some()),
         };
         Status { accepted, ready, serving, ingress }
+    }
+
+    fn status_after_a_refusal(&self) -> Status {
+        let is_a_failure = |ready: &State| ready.event_type() == Some(EventType::Warning);
+        let refusal = self
+            .target
+            .refusal()
+            .map(|it| it.reason.because(format!("{}; the Service is being placed again", it.message)));
+        Status {
+            accepted: None,
+            ready: self.reported(READY).filter(is_a_failure).or(refusal.map(State::from)),
+            serving: Some(no_load_balancer()),
+            ingress: Some(Vec::new()),
+        }
+    }
+
+    /// Whether nothing but a reading of the cloud keeps it from getting a binding.
+    fn waits(&self) -> bool {
+        let has_none = self.target.binding.is_none() || self.target.awaits_another_place();
+        self.target.wait.is_some() && has_none && self.problem.is_none()
     }
 
     /// This pool's part of the Service's addresses. `None` if its binding was lost or is taking over, and
@@ -111,17 +141,15 @@ impl DesiredBinding {
         let target = &self.target;
         let mut shown = target.pool_service.as_deref().map(pool_ingress).unwrap_or_default().to_vec();
         if shown.is_empty() {
-            let known = target.previous_status(service);
+            let known = target.first_status(service);
             let is_its = |entry: &&LoadBalancerIngress| {
                 known.addresses.iter().any(|ip| entry.ip == Some(ip.to_string()))
                     || (entry.hostname.is_some() && entry.hostname == known.hostname)
             };
             shown = service.ingress().iter().filter(is_its).cloned().collect();
         }
-        let is_unread = |it: &LoadBalancerBinding| {
-            it.is_being_recovered() || (it.is_bound() && it.known_status().backends.is_none())
-        };
-        let was_lost = target.assignment.is_some() && target.binding.as_deref().is_none_or(is_unread);
+        let was_lost = (target.assignment.is_some() || target.wait.is_some())
+            && target.binding.as_ref().is_none_or(|it| it.is_being_recovered());
         let is_taking_over = target.binding.as_ref().is_some_and(|it| it.spec.load_balancer.take_over)
             && self.is_in_progress();
         let is_unknown = shown.is_empty() && (was_lost || is_taking_over);
@@ -131,9 +159,19 @@ impl DesiredBinding {
 
 impl Target {
     pub(super) fn ingress(&self) -> Option<Vec<LoadBalancerIngress>> {
-        let status = self.binding.as_ref()?.own_status()?;
+        let binding = self.binding.as_ref()?;
+        let status = binding.own_status()?;
+        // A recovered binding's first status is a guess, until a pass has read the cloud.
+        if binding.is_being_recovered()
+            && conditions::find(&status.conditions, SERVING).is_none_or(|it| it.status != "True")
+        {
+            return None;
+        }
+        // A pass that began before the binding was given up may still report an address, which will not be retained.
+        let is_never_shown = binding.spec.projection.as_ref().is_some_and(|it| it.never_shown);
         match status.phase? {
             Phase::Deleting | Phase::Deleted => Some(Vec::new()),
+            Phase::Bound if is_never_shown => Some(Vec::new()),
             Phase::Bound if status.instance_id.is_some() => {
                 Some(entries(status, &status.applied.as_ref()?.spec))
             }
@@ -192,18 +230,22 @@ fn entries(status: &BindingStatus, spec: &Spec) -> Vec<LoadBalancerIngress> {
 impl Projection {
     /// The bindings that the Service's conditions are about.
     fn concerned(&self) -> impl Iterator<Item = &DesiredBinding> {
-        let is_concerned =
-            |it: &&DesiredBinding| !it.is_finished() && (it.spec.is_some() || it.problem.is_some());
+        let is_concerned = |it: &&DesiredBinding| {
+            !it.is_finished() && (it.spec.is_some() || it.problem.is_some() || it.waits())
+        };
         self.bindings.iter().filter(is_concerned)
     }
 
     /// False if the Service is not ours, or no longer.
     pub fn has_conditions(&self) -> bool {
-        self.problem.is_some() || self.concerned().next().is_some()
+        self.problem.is_some() || self.unknown.wait().is_some() || self.concerned().next().is_some()
     }
 
     /// The worst of the bindings' conditions, and all their addresses.
     pub fn status(&self, service: &Service, is_overdue: bool) -> Status {
+        if matches!(self.unknown, Unknown::Current(_)) {
+            return Status { ready: self.problem.clone().map(State::from), ..Status::default() };
+        }
         if let Some(status) = self.status_in_a_move(is_overdue).filter(|_| service.is_live()) {
             return status;
         }
@@ -293,13 +335,14 @@ fn worst(states: &[(Option<&str>, Option<&State>)]) -> Option<State> {
 
 impl Status {
     /// Patches the object's status if it differs. Returns the patched object, if any, and the conditions that
-    /// changed.
+    /// changed. `labels` gives those to patch along with it.
     pub async fn send<K: Writable>(
         &self,
         cluster: &Cluster,
         object: &K,
         old_conditions: &[Condition],
         old_ingress: &[LoadBalancerIngress],
+        labels: impl FnOnce() -> Option<Value>,
     ) -> Result<(Option<K>, Vec<&State>), Error> {
         let (mut conditions, mut news) = (old_conditions.to_vec(), Vec::new());
         for (kind, state) in [(ACCEPTED, &self.accepted), (READY, &self.ready)] {
@@ -325,6 +368,9 @@ impl Status {
         let mut patch = json!({"status": {"conditions": conditions}});
         if let Some(ingress) = ingress {
             patch["status"]["loadBalancer"] = json!({"ingress": ingress});
+        }
+        if let Some(labels) = labels() {
+            patch["metadata"] = json!({"labels": labels});
         }
         Ok((Some(cluster.patch(object, patch).await?), news))
     }

@@ -1,13 +1,10 @@
 //! The status of a Service that has several bindings, since it is moving.
 
-use fairlead_api::{MovePhase, names::SERVING};
+use fairlead_api::names::SERVING;
 use fairlead_model::Reason;
 use kube::runtime::events::EventType;
 
-use super::{
-    DesiredBinding, Projection, Standing,
-    status::{Status, no_load_balancer},
-};
+use super::{DesiredBinding, Projection, Standing, status::Status};
 use crate::conditions::State;
 
 impl Projection {
@@ -17,7 +14,7 @@ impl Projection {
         let (shown, others) = self.bindings.split_first()?;
         let mut status = shown.status(is_overdue);
         match shown.target.standing {
-            Standing::Alone => return None,
+            Standing::Alone | Standing::Former => return None,
             Standing::Arrived => status.ready = others.iter().find_map(failed_teardown).or(status.ready),
             Standing::Origin | Standing::Destination => {
                 let destination =
@@ -25,14 +22,6 @@ impl Projection {
                 status.serving = shown.reported(SERVING);
                 status.ready = Some(waiting_for(&destination));
                 status.accepted = destination.accepted;
-            }
-            Standing::Former if shown.target.moving.phase != MovePhase::Leaving => return None,
-            Standing::Former => {
-                let waiting = Reason::Provisioning
-                    .because("its instance had no room, so the Service is being placed again");
-                status.ready = failed_teardown(shown).or(Some(waiting.into()));
-                status.serving = Some(no_load_balancer());
-                status.ingress = Some(Vec::new());
             }
         }
         if let Some(problem) = &self.problem {

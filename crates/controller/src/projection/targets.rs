@@ -4,49 +4,62 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fairlead_api::{
-    Assignment, Hint, LoadBalancerBinding, Move, MoveNumber, MovePhase, PoolService,
+    Assignment, LoadBalancerBinding, Move, MoveNumber, MovePhase, Phase, PoolService,
     names::{self, yurt},
 };
-use fairlead_model::{Problem, Reason, options::Role};
+use fairlead_model::{Digest, InstanceId, Problem, Reason, placeholder_subject};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::{Choice, Standing, Surroundings, choice::names_a_provider, choose, moves, placing, upgrade};
+use super::{
+    Choice, Standing, Surroundings, choose, moves, placing,
+    recovery::{Holder, Recovery, Trace},
+    upgrade,
+    witness::Witness,
+};
 use crate::{
-    PoolMode,
+    clients::Wait,
     cluster::{Pool, ServiceView, pool_service_key, serves},
 };
 
 /// A Service in one pool, or in none.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Target {
     pub pool: Option<String>,
     pub move_number: MoveNumber,
     /// What its binding is to record of a move. The assignment has what is recorded now.
     pub moving: Move,
     pub standing: Standing,
-    /// The Service is moving here from a private address, so it gets no public one unless it says so.
+    /// The Service has had a private address, so it gets no public one unless it says so.
     pub stays_private: bool,
-    /// For a target with no assignment: that of an earlier binding, whose instance may be retained or released.
-    pub former: Option<Assignment>,
     /// When its binding is due to change although nothing happens.
     pub recheck: Option<Duration>,
     /// The NodePool, while the Service selects it.
     pub node_pool: Option<Arc<Pool>>,
     pub pool_service: Option<Arc<PoolService>>,
     pub binding: Option<Arc<LoadBalancerBinding>>,
-    /// The binding's assignment or, if the binding is lost, the hint's. A take-over preview has none.
+    /// The binding's assignment or, if the binding is lost, the one that its trace shows. A take-over preview has none.
     pub assignment: Option<Assignment>,
-    /// The last pool selector that matched the pool.
+    /// What the cloud has of it, if no binding knows.
+    pub(super) trace: Option<Trace>,
+    /// For a target with no assignment: where the load balancer is that the Service released, and now takes back.
+    pub found: Option<Assignment>,
+    /// The hash of the UID of the earlier Service that it takes over from.
+    pub predecessor: Option<Digest>,
+    /// The retained instance that it gets in place of a new one.
+    pub retained_instance: Option<InstanceId>,
+    /// No binding is made for it until this ends.
+    pub wait: Option<Wait>,
+    /// The last pool selector that matched the pool, and the UID of the NodePool CRD at that time.
     pub last_selector: Option<String>,
-    /// The Service's hint annotation lists this target.
-    pub is_hinted: bool,
+    pub last_pool_crd: Option<String>,
     /// The provider that the Service asks for now, which an assignment overrules.
     pub provider: Option<String>,
-    /// The Service is being deleted, is no LoadBalancer, no longer selects the pool, or has moved away.
+    /// The Service is being deleted, is no LoadBalancer, no longer selects the pool, or has left the instance.
     pub is_leaving: bool,
-    /// Why the Service cannot be read for this target.
+    /// Why the Service cannot be read for this target, or why its instance refused it.
     pub problem: Option<Problem>,
+    pub advice: Option<Problem>,
 }
 
 #[derive(Default)]
@@ -54,152 +67,200 @@ pub(super) struct Targets {
     pub all: Vec<Target>,
     pub problem: Option<Problem>,
     pub advice: Option<Problem>,
+    pub unknown: Unknown,
 }
 
-/// A tenant can write any number of pools into the hint, and each costs a binding.
-const MOST_HINTED_POOLS_THAT_ARE_GONE: usize = 16;
+/// What the Service may have in the cloud besides its targets.
+#[derive(Default)]
+pub enum Unknown {
+    #[default]
+    Nothing,
+    /// The inventory has something of it for which no binding can be made just now.
+    Unbound,
+    /// It may have further load balancers, which the inventory does not show yet.
+    Others(Wait),
+    /// Even the one that clients use is yet to be found, so the Service's status must stay as it is.
+    Current(Wait),
+}
+
+impl Unknown {
+    pub fn wait(&self) -> Option<&Wait> {
+        match self {
+            Self::Others(wait) | Self::Current(wait) => Some(wait),
+            Self::Nothing | Self::Unbound => None,
+        }
+    }
+}
 
 pub(super) fn targets(service: &Service, around: &Surroundings) -> Targets {
-    let mut targets = Targets { all: existing(service, around), ..Targets::default() };
-    if service.is_live() {
-        targets.add_wanted(service, around);
-    } else {
+    let (recovery, choice) =
+        (Recovery::new(service, around), choose(around.drivers, around.providers.clone(), service));
+    let mut targets = Targets { all: bound(service, around), ..Targets::default() };
+    targets.add_lost(service, around, &recovery, &choice);
+    if !service.is_live() {
         targets.all.iter_mut().for_each(|target| target.is_leaving = true);
+    } else if !(targets.all.is_empty() && targets.unknown.wait().is_some()) {
+        targets.add_wanted(service, around, &choice);
     }
     for target in &mut targets.all {
         target.find_pool_service(service, around);
+        target.end_preview(service, around);
     }
+    targets.recover(&recovery);
     if targets.all.iter().all(|target| target.pool.is_none()) {
-        targets.all.iter_mut().for_each(|target| placing::leave_if_refused(service, around, target));
-        moves::arrange(service, around, &mut targets.all);
+        targets.arrange_move(service, around, &recovery);
     }
+    targets.advice = targets.advice.or_else(|| targets.all.iter().find_map(|target| target.advice.clone()));
     targets.all.sort_by_key(|target| (target.pool.clone(), !target.standing.is_shown()));
     targets
 }
 
-/// The targets that have a binding, or whose binding is lost.
-fn existing(service: &Service, around: &Surroundings) -> Vec<Target> {
-    let hint = Hint::of(&service.metadata).unwrap_or_default();
+/// The targets that have a binding.
+fn bound(service: &Service, around: &Surroundings) -> Vec<Target> {
     let mut targets = BTreeMap::new();
     let own =
         around.bindings.iter().filter(|it| it.is_projected() && it.spec.service.uid == service.metadata.uid);
     for binding in own {
-        let (pool, projection) = (binding.spec.pool.clone(), binding.spec.projection.as_ref());
-        let move_number = binding.spec.service.move_number;
-        let hinted = hint.assignment(pool.as_deref(), move_number);
-        let is_preview =
-            projection.is_some_and(|it| it.held_by_vendor) && !binding.is_bound() && hinted.is_none();
-        let (assignment, last_selector) = match projection {
-            Some(projection) => (unedited_assignment(binding, hinted), projection.pool_selector.clone()),
-            None => (upgrade::assignment(binding, hinted, around), hint.selector.clone()),
+        let (pool, move_number) = (binding.spec.pool.clone(), binding.spec.service.move_number);
+        let projection = binding.spec.projection.as_ref();
+        let (mut assignment, last_selector) = match projection {
+            Some(projection) => (binding.assignment(), projection.pool_selector.clone()),
+            None => (upgrade::assignment(binding, service, around), upgrade::last_selector(service)),
         };
-        let assignment = (!is_preview).then(|| believable(assignment, around));
-        let target =
-            Target { binding: Some(binding.clone()), assignment, last_selector, ..Target::default() };
-        targets.entry((pool.clone(), move_number)).or_insert(Target {
-            pool,
+        let mut target = Target {
+            pool: pool.clone(),
             move_number,
-            is_hinted: hinted.is_some(),
-            ..target
-        });
-    }
-    let mut pools_that_are_gone = 0;
-    for hinted in &hint.assignments {
-        // A Service has either pooled targets or a single unpooled one. Skip hint entries of the other kind.
-        let fits = targets.keys().next().is_none_or(|(pool, _)| pool.is_some() == hinted.pool.is_some());
-        let is_possible = if hinted.pool.is_some() {
-            hinted.move_number.is_none()
-        } else {
-            targets.len() < moves::MOST_BINDINGS
-        };
-        let key = (hinted.pool.clone(), hinted.move_number);
-        if !fits || !is_possible || targets.contains_key(&key) {
-            continue;
-        }
-        if let Some(pool) = &hinted.pool {
-            let is_gone = !around.pools.as_ref().is_ok_and(|pools| pools.named(pool).is_some());
-            // Every pool that was ever served has the UID of its CRD noted, so this one is invented.
-            if is_gone && hinted.pool_crd.is_none() {
-                continue;
-            }
-            pools_that_are_gone += usize::from(is_gone);
-            if around.pool_mode == PoolMode::Off
-                || (is_gone && pools_that_are_gone > MOST_HINTED_POOLS_THAT_ARE_GONE)
-            {
-                continue;
-            }
-        }
-        let target = Target {
-            pool: hinted.pool.clone(),
-            move_number: hinted.move_number,
-            assignment: Some(believable(hinted.clone(), around)),
-            last_selector: hint.selector.clone(),
-            is_hinted: true,
+            binding: Some(binding.clone()),
+            predecessor: projection.and_then(|it| Digest::parse(it.predecessor.as_ref()?)),
+            retained_instance: projection.and_then(|it| it.retained_instance.clone()),
+            last_selector,
+            last_pool_crd: assignment.pool_crd.clone(),
             ..Target::default()
         };
-        targets.insert(key, target);
-    }
-    for target in targets.values_mut() {
-        target.moving = target.assignment.as_ref().map(|it| it.moving.clone()).unwrap_or_default();
+        // Someone else's edit to a binding must not end it.
+        if target.is_edited() {
+            (assignment.moving, assignment.refusals) = Default::default();
+        }
+        target.moving = assignment.moving.clone();
+        let is_preview = projection.is_some_and(|it| it.held_by_vendor) && !binding.is_bound();
+        target.assignment = (!is_preview).then_some(assignment);
+        targets.entry((pool, move_number)).or_insert(target);
     }
     targets.into_values().collect()
 }
 
-/// Someone else's edit to a binding must neither end it nor change its ports. The hint has what was there before.
-fn unedited_assignment(binding: &LoadBalancerBinding, hinted: Option<&Assignment>) -> Assignment {
-    let mut assignment = binding.assignment();
-    let could_matter = |it: &Assignment| !(it.moving.is_none() && it.auto_ports.is_empty());
-    if (could_matter(&assignment) || hinted.is_some_and(could_matter))
-        && binding.intact_projection().is_none()
-    {
-        assignment.moving = hinted.map(|it| it.moving.clone()).unwrap_or_default();
-        assignment.auto_ports = hinted.map_or(assignment.auto_ports, |it| it.auto_ports.clone());
-    }
-    assignment
-}
-
-/// That of the Service's last binding, or of the one that it had when it was backed up.
-fn former_assignment(service: &Service) -> Option<Assignment> {
-    let restored = || {
-        let Hint { assignments, former, .. } = Hint::of_original(&service.metadata)?;
-        assignments.into_iter().rfind(|it| it.moving.phase == MovePhase::Current).or(former)
-    };
-    Hint::of(&service.metadata).and_then(|hint| hint.former).or_else(restored)
-}
-
-/// The first target of a Service that has no binding. If it has had one, it goes by the same name in owner
-/// tags, and so finds what that one left.
-fn first_target(service: &Service, provider: Option<String>) -> Target {
-    let former = former_assignment(service);
-    let (move_number, last_number) =
-        former.as_ref().map(|it| (it.move_number, it.moving.last_number)).unwrap_or_default();
-    Target {
-        move_number,
-        moving: Move { last_number, ..Move::default() },
-        former,
-        provider,
-        ..Target::default()
-    }
-}
-
-/// Tenants can write the hint. So keep `inherited` only on a cloud whose vendor's controller notes its
-/// instance's ID on the Service, where a Service could have asked for the same.
-fn believable(mut assignment: Assignment, around: &Surroundings) -> Assignment {
-    let capabilities = around.capabilities_of(&assignment.provider);
-    if assignment.pool.is_some() {
-        assignment.moving = Move::default();
-    }
-    assignment.instance.inherited &=
-        capabilities.is_none_or(|capabilities| capabilities.table.playing(Role::InheritedId).is_some());
-    assignment
-}
-
 impl Targets {
-    fn add_wanted(&mut self, service: &Service, around: &Surroundings) {
-        let choice = choose(around.drivers, around.providers.clone(), service);
-        let is_assigned = self.all.iter().any(|target| target.assignment.is_some());
-        let provider = match &choice {
-            Choice::Provider(name) => Some(self.moved_to(service).unwrap_or(name).to_owned()),
+    /// Adds a target for each load balancer of the Service whose binding is lost, once all of them are known.
+    fn add_lost(
+        &mut self,
+        service: &Service,
+        around: &Surroundings,
+        recovery: &Recovery<'_>,
+        choice: &Choice,
+    ) {
+        let has_finalizer = service.has_finalizer(names::FINALIZER);
+        let has_a_past = has_finalizer || Witness::of(service).was_served_by_us();
+        if self.all.is_empty() && !has_a_past && !service.is_load_balancer() {
+            return;
+        }
+        let traces = recovery.unbound_traces(&self.all);
+        let bindings = || self.all.iter().filter_map(|target| target.binding.as_deref());
+        let lacks_its_current = self.all.iter().all(|target| target.moving.phase != MovePhase::Current)
+            && (has_a_past || !traces.is_empty());
+        let may_have_had_several =
+            recovery.may_have_moved(&self.all) || self.all.iter().any(|target| target.pool.is_some());
+        let is_about_to_let_go =
+            has_finalizer && may_have_had_several && bindings().all(LoadBalancerBinding::is_finished);
+        let lacks_a_first_status = bindings().any(|it| it.is_recovered() && it.own_status().is_none());
+        let is_unbound = |found: &Arc<PoolService>| {
+            self.all.iter().all(|it| it.pool.as_ref() != found.labels().get(yurt::POOL_NAME))
+        };
+        let may_lack_a_pool =
+            has_finalizer && around.pool_services.iter().any(|it| serves(it, service) && is_unbound(it));
+        if (lacks_its_current
+            || may_lack_a_pool
+            || is_about_to_let_go
+            || lacks_a_first_status
+            || !traces.is_empty())
+            && let Some(wait) = recovery.wait_for_own(&self.all)
+        {
+            self.problem = wait.problem().filter(|_| lacks_its_current || is_about_to_let_go);
+            self.unknown = if lacks_its_current { Unknown::Current(wait) } else { Unknown::Others(wait) };
+            return;
+        }
+        let mut lost = recovery.targets_for(traces);
+        // A Service has either targets in pools or targets in none. It keeps the other kind until it goes.
+        lost.sort_by_key(|target| target.pool.as_deref().map(|pool| placeholder_subject(pool).is_some()));
+        let is_pooled = self.all.iter().chain(&lost).next().is_some_and(|target| target.pool.is_some());
+        for target in lost {
+            if target.pool.is_some() == is_pooled || !service.is_live() {
+                self.all.push(target);
+            } else if target.is_its_own() {
+                self.unknown = Unknown::Unbound;
+            }
+        }
+        let asked = if let Choice::Provider(name) = choice { Some(name) } else { None };
+        self.all.extend(recovery.target_on_an_empty_instance(&self.all, asked));
+    }
+
+    /// Completes the targets that have no binding, from what the cloud has under their names.
+    fn recover(&mut self, recovery: &Recovery<'_>) {
+        recovery.trace_doubtful(&mut self.all);
+        // A pool that went with its CRD may come back, and its binding must then bear its name.
+        let awaits_its_name = |target: &Target| {
+            !target.is_leaving
+                && target.binding.is_none()
+                && target.pool.as_deref().and_then(placeholder_subject).is_some()
+        };
+        if self.all.extract_if(.., |target| awaits_its_name(target)).count() > 0 {
+            self.unknown = Unknown::Unbound;
+        }
+        recovery.assign(&mut self.all);
+        let is_alone = self.all.len() == 1;
+        for mut target in std::mem::take(&mut self.all) {
+            let has_nothing = target.binding.as_ref().is_some_and(|it| it.phase() == Some(Phase::Unbound));
+            if target.binding.is_none() && target.trace.is_none() && target.problem.is_none() {
+                match self.unknown.wait() {
+                    Some(wait) => self.all.push(Target { wait: Some(wait.clone()), ..target }),
+                    None => self.all.extend(recovery.meet_namesakes(target)),
+                }
+                continue;
+            }
+            // The binding was made before the inventory was complete. It goes, and the Service starts afresh.
+            if has_nothing
+                && target.assignment.is_some()
+                && (is_alone || target.pool.is_some())
+                && recovery.has_overlooked_a_namesake(&target)
+            {
+                (target.assignment, target.is_leaving) = (None, true);
+            }
+            target.wait = self.unknown.wait().filter(|_| target.lacks_a_first_status()).cloned();
+            self.all.push(target);
+        }
+    }
+
+    fn arrange_move(&mut self, service: &Service, around: &Surroundings, recovery: &Recovery<'_>) {
+        if let Err(problem) = recovery.choose_phases(&mut self.all) {
+            self.all.retain(|target| target.binding.is_some());
+            (self.problem, self.unknown) = (Some(problem), Unknown::Unbound);
+            return moves::hold(&mut self.all);
+        }
+        if matches!(self.unknown, Unknown::Current(_)) {
+            return moves::hold(&mut self.all);
+        }
+        for target in &mut self.all {
+            placing::leave_if_refused(service, around, recovery, target);
+            if let Some(provider) = target.provider.as_ref().filter(|_| target.awaits_another_place()) {
+                target.wait = recovery.wait_for_instances(provider);
+            }
+        }
+        moves::arrange(service, around, recovery, &mut self.all);
+    }
+
+    fn add_wanted(&mut self, service: &Service, around: &Surroundings, choice: &Choice) {
+        let is_assigned = self.all.iter().any(Target::has_a_past);
+        let provider = match choice {
+            Choice::Provider(name) => Some(name.clone()),
             Choice::Unclear(problem) if !is_assigned => return self.problem = Some(problem.clone()),
             Choice::NotOurs(advice) if !is_assigned => return self.advice.clone_from(advice),
             Choice::ByPool | Choice::Unclear(_) | Choice::NotOurs(_) => None,
@@ -209,12 +270,13 @@ impl Targets {
             provider.as_ref().and_then(|name| around.capabilities_of(name)).is_some_and(|it| it.needs_pool);
         let asks_for_pools = service.pool_selector().is_some() || is_by_pool || needs_pools;
         match self.all.first() {
-            None if !asks_for_pools => self.all.push(first_target(service, provider)),
+            None if !asks_for_pools => self.all.push(Target { provider, ..Target::default() }),
             Some(target) if target.pool.is_none() => {
                 self.all.iter_mut().for_each(|target| target.provider.clone_from(&provider));
                 let message =
                     format!("{}: is ignored, since the Service was bound without pools", yurt::POOL_SELECTOR);
-                self.problem = service.pool_selector().map(|_| Reason::ImmutableOption.because(message));
+                let ignored = service.pool_selector().map(|_| Reason::ImmutableOption.because(message));
+                self.problem = self.problem.take().or(ignored);
             }
             _ if is_by_pool => {
                 self.add_pools(service, around, |pool| {
@@ -223,16 +285,6 @@ impl Targets {
             }
             _ => self.add_pools(service, around, |_| provider.clone()),
         }
-    }
-
-    /// The provider that the Service has moved to. Its class still names the first, and the key that allowed
-    /// the move may be gone by now.
-    fn moved_to<'a>(&self, service: &'a Service) -> Option<&'a str> {
-        let named =
-            service.annotation(names::PROVIDER).filter(|_| service.class().is_some_and(names_a_provider))?;
-        let former = former_assignment(service).filter(|it| !it.move_number.is_none());
-        let mut assignments = self.all.iter().filter_map(|target| target.assignment.as_ref()).chain(&former);
-        assignments.any(|assignment| assignment.provider == named).then_some(named)
     }
 
     fn add_pools(
@@ -256,7 +308,7 @@ impl Targets {
             target.pool = Some(pool.name.clone());
             target.provider = provider_of(&pool);
             target.last_selector = service.pool_selector().map(Into::into);
-            if target.provider.is_none() && target.assignment.is_none() {
+            if target.provider.is_none() && !target.has_a_past() {
                 let message = format!("NodePool {} names no provider in {}", pool.name, names::PROVIDER);
                 target.problem = Some(Reason::NoProvider.because(message));
             }
@@ -264,16 +316,16 @@ impl Targets {
             self.all.push(target);
         }
         for target in self.all.iter_mut().filter(|target| target.node_pool.is_none()) {
-            target.is_leaving = match (&target.assignment, &around.pools, &target.pool) {
-                (None, ..) => true,
-                (Some(assignment), Ok(pools), Some(pool)) => pools.has_left(
+            target.is_leaving = match (target.has_a_past(), &around.pools, &target.pool) {
+                (false, ..) => true,
+                (true, Ok(pools), Some(pool)) => pools.has_left(
                     service,
                     pool,
-                    assignment.pool_crd.as_deref(),
+                    target.last_pool_crd.as_deref(),
                     target.last_selector.as_deref(),
                     target.binding.as_ref().and_then(|binding| binding.phase()),
                 ),
-                (Some(_), ..) => false,
+                (true, ..) => false,
             };
             if !target.is_leaving {
                 let vanished = "the NodePool went with its CRD; create it again, or delete the Service";
@@ -284,6 +336,56 @@ impl Targets {
 }
 
 impl Target {
+    fn has_a_past(&self) -> bool {
+        self.assignment.is_some() || self.trace.is_some()
+    }
+
+    /// Whether the cloud has something of it under the Service's own UID, and no binding knows.
+    pub(super) fn is_its_own(&self) -> bool {
+        self.trace.as_ref().is_some_and(|trace| trace.holder == Holder::Own)
+    }
+
+    /// Whether someone else has edited its binding. Once the teardown has begun, there is nothing to protect.
+    pub(super) fn is_edited(&self) -> bool {
+        self.binding.as_ref().is_some_and(|binding| {
+            let has_ended = binding.is_finished() || binding.phase() == Some(Phase::Deleting);
+            binding.spec.projection.is_some() && binding.intact_projection().is_none() && !has_ended
+        })
+    }
+
+    pub(super) fn has_lost_its_phase(&self) -> bool {
+        let is_lost = self.binding.is_none() && self.assignment.is_some();
+        (is_lost && self.moving.phase != MovePhase::Leaving) || self.is_edited()
+    }
+
+    pub(super) fn lacks_a_first_status(&self) -> bool {
+        self.binding
+            .as_ref()
+            .is_some_and(|it| it.own_status().is_none() && (it.is_recovered() || upgrade::is_due(it)))
+    }
+
+    /// Once the Service has our finalizer in place of the vendor's, nobody else would clean up after it. So the
+    /// preview's assignment stands from then on, whatever is edited.
+    fn end_preview(&mut self, service: &Service, around: &Surroundings) {
+        let Some(preview) = self.binding.as_ref().filter(|_| self.assignment.is_none()) else { return };
+        let capabilities = around.capabilities_of(&preview.spec.provider);
+        if service.has_finalizer(names::FINALIZER)
+            && capabilities.is_some_and(|it| !self.is_held_by_vendor(service, it))
+        {
+            self.assignment = Some(preview.assignment());
+        }
+    }
+
+    pub(super) fn is_held_by_vendor(
+        &self,
+        service: &Service,
+        capabilities: &fairlead_model::Capabilities,
+    ) -> bool {
+        let of_pool_service = self.pool_service.iter().flat_map(|found| found.finalizers());
+        let mut finalizers = service.finalizers().iter().chain(of_pool_service);
+        finalizers.any(|finalizer| capabilities.predecessor.finalizers.contains(&finalizer.as_str()))
+    }
+
     fn find_pool_service(&mut self, service: &Service, around: &Surroundings) {
         let Some(name) = self.pool.as_ref().map(|pool| pool_service_key(service, pool).name) else { return };
         let Some(found) = around.pool_services.iter().find(|found| found.name_any() == name) else { return };

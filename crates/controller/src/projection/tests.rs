@@ -47,9 +47,10 @@ fn surroundings(bindings: Vec<LoadBalancerBinding>) -> Surroundings {
         providers: vec![Arc::new(edited(provider, &json!({})))],
         namespace: Arc::default(),
         operator_namespace: "fairlead-system".into(),
-        cluster_id: "here".into(),
+        cluster: fairlead_model::Digest::of(&["here"]),
+        clients: None,
         pool_mode: PoolMode::Own,
-        pools: Ok(Pools { all: vec![pool("east"), pool("west")], crd_uid: "crd".into() }),
+        pools: Ok(Pools { all: vec![pool("east"), pool("west")], crd_uid: "crd".into(), crd_created: None }),
         pool_services: Vec::new(),
         awaits_pool_services: false,
         bindings: bindings.into_iter().map(Arc::new).collect(),
@@ -129,10 +130,10 @@ fn an_edit_to_a_served_service_never_moves_its_binding() {
 }
 
 #[test]
-fn a_binding_that_matches_needs_no_write_whatever_the_hint_says() {
+fn a_binding_that_matches_needs_no_write_whatever_the_old_hint_says() {
     let bindings = served(&service(&json!({})), &[ready()]);
     for hint in ["", "{", r#"{"uid":"u1","seats":[{"provider":"main","id":"lb-9","inherited":true}]}"#] {
-        assert_eq!(writes(&service(&annotated(names::HINT, hint)), &surroundings(bindings.clone())), []);
+        assert_eq!(writes(&service(&annotated(names::OLD_HINT, hint)), &surroundings(bindings.clone())), []);
     }
 }
 

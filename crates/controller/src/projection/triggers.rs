@@ -6,10 +6,16 @@ use fairlead_api::{LoadBalancerProvider, names};
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
 
-use crate::cluster::{Change, Cluster, ObjectKey, ServiceView};
+use crate::{
+    clients::{ClientEvent, Clients},
+    cluster::{Change, Cluster, ObjectKey, ServiceView},
+};
 
 /// The Services that need a pass, as the caches change. Call it before they fill.
-pub fn changed_services(cluster: &Cluster) -> impl Stream<Item = ObjectKey> + Send {
+pub fn changed_services<'a>(
+    cluster: &'a Cluster,
+    clients: &Clients,
+) -> impl Stream<Item = ObjectKey> + Send + use<'a> {
     let all = move || ours(cluster.services.all());
     let services = cluster.services.changes().map(|change| Vec::from_iter(change.key().cloned()));
     let bindings = cluster.bindings.changes().map(move |change| {
@@ -27,7 +33,10 @@ pub fn changed_services(cluster: &Cluster) -> impl Stream<Item = ObjectKey> + Se
         change.key().map_or_else(Vec::new, |key| keys(cluster.services.starting_with(&key.name, "")))
     });
     let providers = cluster.providers.changes().filter(|change| std::future::ready(alters_terms(change)));
+    let inventories =
+        clients.events().filter(|(_, event)| std::future::ready(*event == ClientEvent::InventoryGrew));
     let sources = [
+        inventories.map(move |_| all()).boxed(),
         services.boxed(),
         bindings.boxed(),
         pool_services.boxed(),

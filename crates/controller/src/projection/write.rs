@@ -4,20 +4,23 @@
 
 use std::sync::Arc;
 
-use fairlead_api::{BindingSpec, BindingStatus, LoadBalancerBinding, MovePhase, names};
-use fairlead_model::{Applied, Reason, Undo};
+use fairlead_api::{BindingSpec, BindingStatus, LoadBalancerBinding, MovePhase, Phase, names};
+use fairlead_model::{Problem, Reason};
 use k8s_openapi::api::core::v1::Service;
 use kube::{Resource, ResourceExt};
 
-use super::{DesiredBinding, Surroundings, Target, upgrade};
+use super::{DesiredBinding, Surroundings};
 use crate::{
     Error,
-    cluster::{Cluster, ObjectKey, ServiceView, pool_ingress},
+    cluster::{Cluster, ObjectKey, pool_ingress},
 };
 
 #[derive(Debug, PartialEq)]
 pub enum Write {
+    /// If the binding has a status, that is written next.
     Create(LoadBalancerBinding),
+    /// Gives a binding its first status, which its creation was cut short of.
+    Seed(LoadBalancerBinding),
     Update(LoadBalancerBinding),
     /// The binding's finalizer then keeps it until `Remove` or `Replace`, or until `load_balancer/` sees that
     /// its Service is gone.
@@ -35,14 +38,25 @@ impl DesiredBinding {
         let Some(binding) = target.binding.clone() else {
             return Some(Write::Create(self.new_binding(service, around)?));
         };
+        if target.awaits_another_place() && !self.is_finished() && around.takes_bindings {
+            return Some(Write::Replace(binding, Some(self.new_binding(service, around)?)));
+        }
         let is_unwanted_preview = self.spec.is_none() && target.assignment.is_none();
         if binding.is_finished() || is_unwanted_preview {
-            return match binding.is_terminating() {
-                false => Some(Write::Delete(binding)),
-                // Wait until the hint drops the binding, or it would be taken for lost and recreated.
-                true if target.is_hinted => None,
-                true => Some(Write::Remove(binding)),
+            // If an address were still shown after its binding is removed, the next binding would take it for
+            // the address of a lost instance.
+            let is_still_shown = binding.phase() == Some(Phase::Deleted)
+                && target.pool_service.as_deref().is_some_and(|it| !pool_ingress(it).is_empty());
+            return if binding.is_terminating() {
+                (!is_still_shown).then_some(Write::Remove(binding))
+            } else {
+                Some(Write::Delete(binding))
             };
+        }
+        if target.lacks_a_first_status() {
+            let seeded =
+                LoadBalancerBinding { status: Some(target.first_status(service)), ..(*binding).clone() };
+            return (target.wait.is_none() || !binding.is_recovered()).then_some(Write::Seed(seeded));
         }
         let is_reassigned = self.spec.as_ref().is_some_and(|spec| !has_the_assignment_of(spec, &binding));
         if !is_reassigned
@@ -53,9 +67,9 @@ impl DesiredBinding {
         if !binding.is_terminating() {
             return (target.is_leaving || is_reassigned).then_some(Write::Delete(binding));
         }
-        // A replacement removes the old binding and then creates the new one. Start only if, after a crash
-        // between the two, the hint and the Service would be enough to recreate it.
-        let is_recoverable = target.assignment.is_none() || (target.is_hinted && self.problem.is_none());
+        // A replacement removes the old binding and then creates the new one. A crash between the two would lose
+        // the last valid options of an invalid Service, so that keeps its old binding for now.
+        let is_recoverable = target.assignment.is_none() || self.problem.is_none();
         let is_needed_for_a_teardown = target.is_leaving || around.namespace.is_terminating;
         if is_needed_for_a_teardown {
             None
@@ -63,7 +77,7 @@ impl DesiredBinding {
             let successor = self.new_binding(service, around).filter(|_| is_recoverable)?;
             Some(Write::Replace(binding, Some(successor)))
         } else {
-            (target.is_hinted || target.assignment.is_none()).then_some(Write::Replace(binding, None))
+            Some(Write::Replace(binding, None))
         }
     }
 
@@ -71,20 +85,29 @@ impl DesiredBinding {
     pub fn as_binding(&self, service: &Service, around: &Surroundings) -> Option<LoadBalancerBinding> {
         let is_kept =
             |binding: &Arc<_>| self.spec.as_ref().is_some_and(|spec| has_the_assignment_of(spec, binding));
-        if self.target.binding.as_ref().is_some_and(is_kept) {
-            self.updated_binding(service, around)
-        } else {
-            self.new_binding(service, around)
+        let mut binding =
+            if self.target.binding.as_ref().is_some_and(is_kept) && !self.target.awaits_another_place() {
+                self.updated_binding(service, around)?
+            } else {
+                self.new_binding(service, around)?
+            };
+        if binding.is_recovered() && binding.own_status().is_none() {
+            let binding_uid = Some(binding.metadata.uid.get_or_insert_default().clone());
+            binding.status = Some(BindingStatus { binding_uid, ..self.target.first_status(service) });
         }
+        Some(binding)
     }
 
     fn new_binding(&self, service: &Service, around: &Surroundings) -> Option<LoadBalancerBinding> {
-        let spec = self.spec.clone()?.sealed(1);
+        let mut spec = self.spec.clone()?.sealed(1);
+        let status = Some(self.target.first_status(service)).filter(|it| *it != BindingStatus::default());
+        spec.projection.get_or_insert_default().recovered = status.is_some();
         let (namespace, stem) = match spec.service.namespace {
             Some(_) => (Some(around.operator_namespace.clone()), service.uid()?),
             None => (service.namespace(), service.name_any()),
         };
         let mut binding = LoadBalancerBinding::new(&self.target.binding_name(&stem), spec);
+        binding.status = status;
         binding.metadata.namespace = namespace;
         binding.metadata.generation = Some(1);
         self.set_metadata(&mut binding, service, around);
@@ -122,18 +145,8 @@ impl DesiredBinding {
         if is_beside_it && service.metadata.deletion_timestamp.is_none() {
             binding.metadata.owner_references = Some(Vec::from_iter(service.controller_owner_ref(&())));
         }
-        let was_given_one = binding.annotations().contains_key(names::PREVIOUS_STATUS);
-        let is_new =
-            binding.metadata.uid.is_none() || self.target.binding.as_deref().is_some_and(upgrade::is_due);
-        if binding.phase().is_some() && was_given_one {
-            binding.annotations_mut().remove(names::PREVIOUS_STATUS);
-        } else if is_new
-            && let previous = self.target.previous_status(service)
-            && previous != BindingStatus::default()
-        {
-            binding
-                .annotations_mut()
-                .insert(names::PREVIOUS_STATUS.into(), serde_json::json!(previous).to_string());
+        if let Some(annotations) = &mut binding.metadata.annotations {
+            annotations.remove(names::OLD_PREVIOUS_STATUS);
         }
     }
 }
@@ -148,50 +161,25 @@ fn has_the_assignment_of(spec: &BindingSpec, binding: &LoadBalancerBinding) -> b
         && spans_namespaces(&binding.spec).is_none_or(|old| Some(old) == spans_namespaces(spec))
 }
 
-impl Target {
-    /// The status that a new binding starts from. It lets `load_balancer/` tell an instance that vanished
-    /// from one that is yet to be created.
-    pub(super) fn previous_status(&self, service: &Service) -> BindingStatus {
-        match (&self.binding, &self.assignment) {
-            (Some(old), Some(assignment)) if upgrade::is_due(old) => {
-                upgrade::previous_status(old, assignment)
-            }
-            (Some(binding), _) => binding.known_status().for_successor(),
-            (None, assignment) => {
-                let ingress = match self.pool {
-                    None if self.standing.is_shown() => service.ingress(),
-                    None => &[],
-                    Some(_) => self.pool_service.as_deref().map(pool_ingress).unwrap_or_default(),
-                };
-                // A lost binding may have had source ranges. Assume so, so that any leftover is cleaned up.
-                let lost =
-                    Applied { undo: Undo { source_ranges: true, ..Undo::default() }, ..Applied::default() };
-                BindingStatus {
-                    addresses: ingress.iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok()).collect(),
-                    hostname: ingress.iter().find_map(|entry| entry.hostname.clone()),
-                    applied: assignment.is_some().then_some(lost),
-                    ..BindingStatus::default()
-                }
-            }
-        }
-    }
-}
-
 impl Write {
     pub async fn send(self, cluster: &Cluster, service: &Service) -> Result<(), Error> {
         match self {
             Self::Create(new) => {
                 // If the cache is behind, the old binding may be gone because its Service is, and an edit that asks
                 // for a move may have been undone.
-                if new.is_being_recovered() || new.move_phase() == MovePhase::Arriving {
+                if new.is_recovered() || new.move_phase() == MovePhase::Arriving {
                     cluster.confirm_unchanged(service).await?;
                 }
-                create(cluster, &new).await
+                create(cluster, new).await
             }
+            Self::Seed(binding) => seed(cluster, binding).await,
             Self::Update(new) => {
                 // A step of a move rests on what the Service asks for and shows, and may not be taken back.
                 let old = cluster.bindings.get(&ObjectKey::of(&new.metadata));
-                if old.is_none_or(|old| old.move_phase() != new.move_phase()) {
+                if old.is_none_or(|old| {
+                    (old.move_phase(), old.has_left_its_instance())
+                        != (new.move_phase(), new.has_left_its_instance())
+                }) {
                     cluster.confirm_unchanged(service).await?;
                 }
                 check_schema(&new, &cluster.replace(&new).await?)
@@ -202,31 +190,35 @@ impl Write {
                 cluster.confirm_unchanged(service).await?;
                 cluster.set_finalizer(&*old, false).await?;
                 let Some(new) = successor else { return Ok(()) };
-                create(cluster, &new).await
+                create(cluster, new).await
             }
         }
     }
 }
 
-async fn create(cluster: &Cluster, new: &LoadBalancerBinding) -> Result<(), Error> {
-    let mut stored = cluster.create(new).await?;
-    check_schema(new, &stored)?;
-    // If its Service vanishes before the cloud is read, the binding must tear down what its predecessor made. A
-    // copy from a backup must not, and the UID in the status tells the two apart.
-    let inherited = stored.known_status().into_owned();
-    if inherited.applied.is_some() {
-        stored.status = Some(BindingStatus { binding_uid: stored.metadata.uid.clone(), ..inherited });
-        cluster.replace_status(&stored).await?;
+async fn create(cluster: &Cluster, mut new: LoadBalancerBinding) -> Result<(), Error> {
+    let status = new.status.take();
+    let stored = cluster.create(&new).await?;
+    check_schema(&new, &stored)?;
+    if status.is_some() {
+        seed(cluster, LoadBalancerBinding { status, ..stored }).await?;
     }
     Ok(())
 }
 
+/// If its Service vanishes before the cloud is read, the binding must tear down what its predecessor made. A copy from
+/// a backup must not, and the UID in the status tells the two apart.
+async fn seed(cluster: &Cluster, mut binding: LoadBalancerBinding) -> Result<(), Error> {
+    binding.status.get_or_insert_default().binding_uid = binding.uid();
+    let stored = cluster.replace_status(&binding).await?;
+    stored.own_status().map(drop).ok_or_else(|| outdated_crd().into())
+}
+
 /// The API server drops the fields that an older CRD does not have.
 fn check_schema(sent: &LoadBalancerBinding, stored: &LoadBalancerBinding) -> Result<(), Error> {
-    if sent.spec.projection.is_some() && stored.spec.projection.is_none() {
-        return Err(Reason::NotInstalled
-            .because("the LoadBalancerBinding CRD is out of date; apply the CRDs")
-            .into());
-    }
-    Ok(())
+    if sent.spec.projection == stored.spec.projection { Ok(()) } else { Err(outdated_crd().into()) }
+}
+
+fn outdated_crd() -> Problem {
+    Reason::NotInstalled.because("the LoadBalancerBinding CRD is out of date; apply the CRDs")
 }

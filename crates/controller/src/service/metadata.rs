@@ -1,31 +1,70 @@
-//! Our finalizer and hint on the Service, and the traces of the vendor's controller.
+//! Our finalizer on the Service, and the traces of the vendor's controller.
 
 use std::collections::BTreeMap;
 
-use fairlead_api::{Assignment, Hint, MovePhase, Phase, names};
+use fairlead_api::{Phase, names};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use crate::projection::{DesiredBinding, Projection, Standing, Surroundings};
 
-/// Finalizers and annotations change in one patch, so that during a take-over the Service never has two
-/// controllers, or none. `None`: nothing needs to change.
-pub(super) fn patch(service: &Service, around: &Surroundings, projection: &Projection) -> Option<Value> {
-    let hint = Hint {
-        uid: service.uid().unwrap_or_default(),
-        cluster_id: Some(around.cluster_id.clone()),
-        selector: projection.bindings.iter().filter_map(|it| it.target.last_selector.clone()).next_back(),
-        assignments: projection.bindings.iter().filter_map(DesiredBinding::hinted_assignment).collect(),
-        former: former(service, projection),
-    };
-    let is_ours = !hint.assignments.is_empty();
+type Entries = BTreeMap<&'static str, Option<String>>;
+
+/// What is to change in a Service's metadata.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(super) struct Edits {
+    /// These change in one patch with `annotations`, so that during a take-over the Service never has two
+    /// controllers, or none.
+    pub finalizers: Option<Vec<String>>,
+    annotations: Entries,
+    labels: Entries,
+}
+
+impl Edits {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The API server takes labels along with a status, which saves a write.
+    pub fn take_labels(&mut self) -> Option<Value> {
+        (!self.labels.is_empty()).then(|| json!(std::mem::take(&mut self.labels)))
+    }
+
+    /// Takes out all but the finalizers and, in a take-over, the annotations that go with those.
+    pub fn hold_back_notes(&mut self) {
+        self.labels.clear();
+        self.annotations
+            .retain(|_, value| self.finalizers.is_some() && value.as_deref() == Some(names::MANAGER));
+    }
+
+    /// The labels and annotations as text, to tell a repeated write from a new one.
+    pub fn notes(&self) -> Option<String> {
+        (!self.labels.is_empty() || !self.annotations.is_empty())
+            .then(|| json!([self.labels, self.annotations]).to_string())
+    }
+
+    pub fn patch(&self) -> Value {
+        let mut metadata = json!({"annotations": self.annotations, "labels": self.labels});
+        if let Some(finalizers) = &self.finalizers {
+            metadata["finalizers"] = json!(finalizers);
+        }
+        json!({"metadata": metadata})
+    }
+}
+
+pub(super) fn edits(service: &Service, around: &Surroundings, projection: &Projection) -> Edits {
+    let is_ours = projection.needs_finalizer(service);
     let mut finalizers = service.finalizers().to_vec();
-    let (mut annotations, mut labels) = (BTreeMap::new(), BTreeMap::new());
-    // A restored Service keeps its old hint until it has a binding, so that the warning about that is not lost.
-    let is_worth_keeping = is_ours || hint.former.is_some();
-    if is_worth_keeping || Hint::of_original(&service.metadata).is_none() {
-        annotations.insert(names::HINT, is_worth_keeping.then(|| json!(hint).to_string()));
+    let (mut annotations, mut labels) = (Entries::new(), Entries::new());
+    // A binding of release 0.1.0 needs the old hint until it has been rewritten.
+    if projection
+        .bindings
+        .iter()
+        .filter_map(|it| it.target.binding.as_ref())
+        .all(|it| it.spec.projection.is_some())
+    {
+        annotations.insert(names::OLD_HINT, None);
     }
     // During a move, the binding that the status shows has the last word.
     for binding in projection.bindings.iter().rev() {
@@ -65,34 +104,7 @@ pub(super) fn patch(service: &Service, around: &Surroundings, projection: &Proje
     }
     annotations.retain(|key, value| service.annotations().get(*key) != value.as_ref());
     labels.retain(|key, value| service.labels().get(*key) != value.as_ref());
-    let is_unchanged = annotations.is_empty() && labels.is_empty() && finalizers == service.finalizers();
-    (!is_unchanged).then(
-        || json!({"metadata": {"finalizers": finalizers, "annotations": annotations, "labels": labels}}),
-    )
-}
-
-/// The assignment of a binding that has ended, for as long as the Service has no other. Only after a move or
-/// a placement does it say more than the Service.
-fn former(service: &Service, projection: &Projection) -> Option<Assignment> {
-    let mut ended = projection
-        .bindings
-        .iter()
-        .filter(|it| it.is_finished() && it.target.moving.phase == MovePhase::Current);
-    let Some(binding) = ended.find_map(|it| it.target.binding.as_ref()) else {
-        let has_another =
-            projection.bindings.iter().any(|it| it.target.assignment.is_some() && !it.target.is_leaving);
-        return Hint::of(&service.metadata)?.former.filter(|_| !has_another);
-    };
-    let mut former = binding.assignment();
-    if binding.phase() != Some(Phase::Released) {
-        former.instance = fairlead_model::Placement::default();
-        former.auto_ports.clear();
-    }
-    let is_plain = former.move_number.is_none()
-        && former.moving.last_number.is_none()
-        && former.instance.ordinal.is_first()
-        && former.auto_ports.is_empty();
-    (!is_plain).then_some(former)
+    Edits { finalizers: (finalizers != service.finalizers()).then_some(finalizers), annotations, labels }
 }
 
 /// OpenKruiseGame, for one, finds out which ports of an instance are taken by listing the Services with this

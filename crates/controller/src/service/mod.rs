@@ -5,49 +5,53 @@
 
 mod metadata;
 mod pool_services;
+mod rewrites;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fairlead_api::names;
-use fairlead_cloud_client::Driver;
 use fairlead_model::Problem;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Service;
 use parking_lot::Mutex;
+use rewrites::Rewrites;
 use serde_json::json;
 
 use crate::{
     Error,
+    clients::{Clients, Wait},
     cluster::{Cluster, ObjectKey, ServiceView},
     conditions::{self, State},
     metrics::Metrics,
     placement::Placer,
     projection::{
-        DesiredBinding, LOOK_FOR_ROOM, Projection, StatusDelay, Surroundings, changed_services,
-        is_the_same_ingress, project,
+        DesiredBinding, LOOK_FOR_ROOM, Projection, StatusDelay, Surroundings, Write, changed_services,
+        is_the_same_ingress, project_and_reserve,
     },
     runner::Runner,
 };
 
 pub struct Controller {
     cluster: Arc<Cluster>,
-    drivers: &'static [Driver],
+    clients: Arc<Clients>,
     pub runner: Arc<Runner<Service>>,
     placer: Arc<Placer>,
     status_delay: StatusDelay,
+    rewrites: Rewrites,
     /// The last advice Event for each Service. Advice has no condition to
     /// compare with, so this keeps the Event from repeating.
     advice_given: Mutex<BTreeMap<ObjectKey, Problem>>,
 }
 
 impl Controller {
-    pub fn new(cluster: Arc<Cluster>, drivers: &'static [Driver], metrics: &Metrics) -> Arc<Self> {
+    pub fn new(cluster: Arc<Cluster>, clients: Arc<Clients>, metrics: &Metrics) -> Arc<Self> {
         let runner = Runner::new(&cluster.services, metrics.queue("service"));
-        let placer = Placer::new(cluster.clone());
+        let placer = Placer::new(cluster.clone(), clients.clone());
         placer.note_freed_ports();
         Arc::new(Self {
             cluster,
-            drivers,
+            clients,
+            rewrites: Rewrites::default(),
             runner,
             placer,
             status_delay: StatusDelay::default(),
@@ -59,9 +63,10 @@ impl Controller {
     pub fn watch(&self) -> impl Future<Output = ()> {
         let woken =
             self.cluster.bindings.changes().flat_map(|change| stream::iter(self.placer.woken_by(&change)));
-        stream::select(changed_services(&self.cluster), woken).for_each(async |key| {
+        stream::select(changed_services(&self.cluster, &self.clients), woken).for_each(async |key| {
             if self.cluster.services.get(&key).is_none() {
                 self.placer.forget(&key);
+                self.rewrites.forget(&key);
                 self.status_delay.left(&key, false);
                 self.advice_given.lock().remove(&key);
             }
@@ -75,32 +80,63 @@ impl Controller {
 
     async fn reconcile(self: Arc<Self>, service: Arc<Service>) -> Result<Option<Duration>, Error> {
         let key = ObjectKey::of(&service.metadata);
-        self.placer.forget(&key);
-        let around = Surroundings::of(&service, &self.cluster, self.drivers)?.with_placer(&self.placer);
-        let projection = project(&service, &around);
+        let around = Surroundings::of(&service, &self.cluster, &self.clients)?.with_placer(&self.placer);
+        let projection = project_and_reserve(&service, &around, &self.placer);
+        projection.waits().for_each(|wait| self.clients.hasten(wait));
         let status_delay =
             self.status_delay.left(&key, projection.bindings.iter().any(DesiredBinding::is_in_progress));
 
         // A write that fails in one pool must not hold up the others.
         let mut results = vec![pool_services::sync(&self.cluster, &service, &around, &projection).await];
-        for binding in projection.bindings.iter().filter(|binding| binding.target.pool_service.is_none()) {
-            if let Some(write) = binding.next_write(&service, &around) {
-                results.push(Box::pin(write.send(&self.cluster, &service)).await);
+        let mut removals = Vec::new();
+        for binding in &projection.bindings {
+            match binding.next_write(&service, &around) {
+                Some(removal @ Write::Remove(_)) => removals.push((binding, removal)),
+                Some(write) if binding.target.pool_service.is_none() => {
+                    results.push(Box::pin(write.send(&self.cluster, &service)).await);
+                }
+                Some(_) | None => {}
             }
         }
-        // Write the status before the hint. Once the hint has dropped a binding, nothing shows that its
-        // address was ours to remove.
-        let patched =
-            self.write_status(&service, &around, &projection, status_delay == Some(Duration::ZERO)).await?;
-        let service = patched.as_ref().unwrap_or(&service);
-        if let Some(patch) = metadata::patch(service, &around, &projection) {
-            self.cluster.patch(service, patch).await?;
-            self.announce_deletions(service, &projection).await;
+
+        let mut edits = metadata::edits(&service, &around, &projection);
+        let pause = edits.notes().and_then(|notes| self.rewrites.pause(&key, &notes));
+        if pause.is_some() {
+            edits.hold_back_notes();
         }
+        let notes = edits.notes();
+        let is_overdue = status_delay == Some(Duration::ZERO);
+        let patched = self.write_status(&service, &around, &projection, is_overdue, &mut edits).await?;
+        let service = patched.as_ref().unwrap_or(&service);
+        if !edits.is_empty() {
+            self.cluster.patch(service, edits.patch()).await?;
+        }
+        if let Some(notes) = notes {
+            self.rewrites.note_write(&key, notes);
+        }
+        let has_finalizer = service.has_finalizer(names::FINALIZER);
+        if has_finalizer && !projection.needs_finalizer(service) {
+            for binding in &projection.bindings {
+                self.announce_deletion(service, binding).await;
+            }
+        }
+        // A finished binding goes last. While the Service has the finalizer or shows the address, a missing binding
+        // would seem to be lost.
+        if patched.is_none() && edits.finalizers.is_none() && projection.waits().next().is_none() {
+            for (binding, removal) in removals {
+                Box::pin(removal.send(&self.cluster, service)).await?;
+                if has_finalizer {
+                    self.announce_deletion(service, binding).await;
+                }
+            }
+        }
+
         let rechecks = projection.bindings.iter().filter_map(|binding| binding.target.recheck);
         let waits = [
             status_delay.filter(|left| !left.is_zero()),
             self.placer.is_waiting(&key).then_some(LOOK_FOR_ROOM),
+            projection.waits().map(Wait::recheck).min(),
+            pause,
         ];
         let next_pass = rechecks.chain(waits.into_iter().flatten()).min();
         self.advise(key, service, projection.advice).await;
@@ -115,6 +151,7 @@ impl Controller {
         around: &Surroundings,
         projection: &Projection,
         is_overdue: bool,
+        edits: &mut metadata::Edits,
     ) -> Result<Option<Service>, Error> {
         let mut status = projection.status(service, is_overdue);
         let is_pooled = projection.bindings.iter().any(|binding| binding.target.pool.is_some());
@@ -128,8 +165,9 @@ impl Controller {
         {
             self.cluster.confirm_unchanged(binding).await?;
         }
-        let (patched, news) =
-            status.send(&self.cluster, service, service.conditions(), service.ingress()).await?;
+        let (patched, news) = status
+            .send(&self.cluster, service, service.conditions(), service.ingress(), || edits.take_labels())
+            .await?;
         for state in news {
             self.cluster.announce(service, state).await;
         }
@@ -142,12 +180,12 @@ impl Controller {
         self.cluster.patch(service, json!({"status": {"conditions": others}})).await.map(Some)
     }
 
-    async fn announce_deletions(&self, service: &Service, projection: &Projection) {
-        let finished = projection.bindings.iter().filter(|it| it.is_finished() && it.target.is_hinted);
-        for status in finished.filter_map(|it| it.target.binding.as_ref()?.own_status()) {
-            if let Some(last_word) = conditions::find(&status.conditions, names::READY) {
-                self.cluster.announce(service, &State::from(last_word)).await;
-            }
+    async fn announce_deletion(&self, service: &Service, desired: &DesiredBinding) {
+        let status =
+            desired.target.binding.as_ref().filter(|_| desired.is_finished()).and_then(|it| it.own_status());
+        if let Some(last_word) = status.and_then(|status| conditions::find(&status.conditions, names::READY))
+        {
+            self.cluster.announce(service, &State::from(last_word)).await;
         }
     }
 

@@ -37,7 +37,8 @@ pub(super) async fn sync(
             && label(yurt::SERVICE_NAME) == service.metadata.name.as_deref();
         let is_needed =
             targets().any(|target| target.pool.as_deref() == label(yurt::POOL_NAME) && needs_one(target));
-        if is_managed && !(is_needed && serves(old, service)) {
+        // A PoolService may ask to retain the instance of a pool whose binding is lost.
+        if is_managed && !((is_needed || !projection.knows_all_targets()) && serves(old, service)) {
             results.push(cluster.delete(&**old).await);
         }
     }

@@ -29,6 +29,7 @@ pub(super) const ACTIONS: &[Action<Slb>] = &[
     Action::read("DescribeAccessControlListAttribute", "AclId Page PageSize", describe),
     Action::write("AddAccessControlListEntry", "AclId AclEntrys", add_entries),
     Action::write("RemoveAccessControlListEntry", "AclId AclEntrys", remove_entries),
+    Action::write("SetAccessControlListAttribute", "AclId AclName", rename),
     Action::write("DeleteAccessControlList", "AclId", delete),
 ];
 
@@ -111,12 +112,23 @@ fn find<'a>(slb: &'a mut Slb, params: &Params, cx: &Context) -> Result<&'a mut A
     slb.acls.get_mut(params.required("AclId")?).filter(|acl| region.holds(&acl.region)).ok_or_else(no_acl)
 }
 
-fn create(slb: &mut Slb, params: &Params, cx: &mut Context) -> Reply {
-    let region = Region::of(params, cx)?;
+fn unused_name<'a>(slb: &Slb, params: &'a Params, region: Region<'_>) -> Result<&'a str> {
     let name = params.required_checked("AclName", Text::of(1, 80, ".-/_").rule())?;
     if in_region(slb, region).any(|other| other.name == name) {
         return Err(refused("AclNameExist", "The region already has an ACL of this name."));
     }
+    Ok(name)
+}
+
+fn rename(slb: &mut Slb, params: &Params, cx: &mut Context) -> Reply {
+    let name = unused_name(slb, params, Region::of(params, cx)?)?;
+    find(slb, params, cx)?.name = name.to_owned();
+    done()
+}
+
+fn create(slb: &mut Slb, params: &Params, cx: &mut Context) -> Reply {
+    let region = Region::of(params, cx)?;
+    let name = unused_name(slb, params, region)?;
     if cx.exceeds(Quota::Acls, 50, in_region(slb, region).count() + 1) {
         return Err(refused("AclNumberOverLimit", "The region has too many ACLs."));
     }

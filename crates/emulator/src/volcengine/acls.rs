@@ -7,17 +7,15 @@ use serde_json::{Value, json};
 
 use super::errors::{check_quota, conflict, not_found, refused};
 use super::listeners::Listener;
-use super::{Clb, DESCRIPTION, NAME, Record, Status, gateway, listing, listing_filter, tags};
+use super::{Clb, DESCRIPTION, NAME, Record, Status, gateway, listing, listing_filter, modified, tags};
 use crate::kit::{Action, Api, Attribute, Attributes, Context, Params, Reply, Result, Rule, Staged, Tables};
 use crate::kit::{View, wire};
 use crate::{Cloud, Quota, snapshot};
 
 const ENTRIES_PER_CALL: usize = 20;
-const ATTRIBUTES: Tables = &[&[
-    Attribute::new("AclName", NAME),
-    Attribute::new("Description", DESCRIPTION).or(""),
-    Attribute::new("ProjectName", Rule::Any).or("default"),
-]];
+const MUTABLE: &[Attribute] =
+    &[Attribute::new("AclName", NAME), Attribute::new("Description", DESCRIPTION).or("")];
+const ATTRIBUTES: Tables = &[MUTABLE, &[Attribute::new("ProjectName", Rule::Any).or("default")]];
 
 pub(super) const API: Api<Clb> = Api {
     name: "clb",
@@ -32,6 +30,7 @@ pub(super) const API: Api<Clb> = Api {
             list,
         ),
         Action::read("DescribeAclAttributes", "AclId", describe),
+        Action::write("ModifyAclAttributes", "AclId", modify).with(&[MUTABLE]),
         Action::write("DeleteAcl", "AclId", delete),
     ],
 };
@@ -131,6 +130,14 @@ fn edit_entries(
     acl.entries = entries;
     acl.record.updated = cx.timestamp();
     acl.status = Staged::new(Status::Configuring, cx.after(cx.settings.busy), Status::Active);
+    Ok(json!({}))
+}
+
+fn modify(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
+    let acl = clb.acl_mut(params.required("AclId")?, cx)?;
+    acl.check_is_idle(cx)?;
+    acl.record.attributes = modified(&acl.record.attributes, params, &[MUTABLE], cx)?;
+    acl.record.updated = cx.timestamp();
     Ok(json!({}))
 }
 

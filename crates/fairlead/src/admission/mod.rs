@@ -88,19 +88,18 @@ fn request() -> Vec<Variable> {
         ("pooled", format!(r#"{} != """#, annotation(yurt::POOL_SELECTOR))),
         ("byPool", format!("variables.lbClass == {}", text(names::POOLS_CLASS))),
         ("mayMove", format!(r#"{} != "" && !variables.pooled"#, annotation(names::MOVE))),
-        // The provider that the Service is moving to, or has moved to, outranks its class.
+        // The provider that the Service names outranks a class of ours.
         (
-            "movedTo",
+            "outranksClass",
             format!(
-                "variables.lbClass.startsWith({}) && !variables.byPool && variables.named != \"\"\n\
-                 && (variables.mayMove || {}.contains({} + variables.named + {}))",
-                text(names::CLASS_PREFIX), annotation(names::HINT), text(r#""provider":""#), text("\""),
+                r#"variables.lbClass.startsWith({}) && !variables.byPool && variables.named != """#,
+                text(names::CLASS_PREFIX)
             ),
         ),
         (
             "chosen",
             format!(
-                "variables.movedTo ? variables.named == params.metadata.name :\n\
+                "variables.outranksClass ? variables.named == params.metadata.name :\n\
                  variables.lbClass == {} + params.metadata.name\n\
                  || variables.lbClass in params.spec.?classes.orValue([]) && variables.named in [\"\", string(params.metadata.name)]\n\
                  || variables.lbClass == \"\" && variables.named == params.metadata.name",
@@ -115,11 +114,16 @@ fn request() -> Vec<Variable> {
                 skip_annotations.collect::<String>()
             ),
         ),
+        // The provider that is named may not exist, so that of the class judges the name.
         (
             "edited",
-            "!(variables.chosen || variables.classless || variables.byPool) ? [] :\n\
-             variables.now.filter(key, !(key in variables.before) || variables.before[key] != variables.now[key])"
-                .to_owned(),
+            format!(
+                "(variables.chosen || variables.classless || variables.byPool ? variables.now.map(key, key) :\n\
+                 variables.lbClass == {} + params.metadata.name ? variables.now.filter(key, key == {}) : [])\n\
+                 .filter(key, !(key in variables.before) || variables.before[key] != variables.now[key])",
+                text(names::CLASS_PREFIX),
+                text(names::PROVIDER)
+            ),
         ),
         // Until a Service is ready, an edit may be the very correction that it needs.
         (

@@ -32,7 +32,7 @@ fn users_part(mut manifest: Value) -> Value {
         manifest.pointer_mut(pointer).and_then(Value::as_object_mut).map(|fields| fields.remove(key));
     };
     remove("", "status");
-    remove("/metadata/annotations", names::HINT);
+    remove("/metadata/annotations", names::OLD_HINT);
     for field in SERVER_FIELDS {
         remove("/metadata", field);
     }
@@ -90,7 +90,7 @@ mod tests {
             "metadata": {
                 "uid": "u1",
                 "finalizers": [names::FINALIZER],
-                "annotations": {"dropped": "1", names::HINT: "record", LAST_APPLIED: last.to_string()},
+                "annotations": {"dropped": "1", names::OLD_HINT: "record", LAST_APPLIED: last.to_string()},
             },
             "spec": {"externalTrafficPolicy": "Local", "ports": [
                 {"name": "a", "port": 80, "protocol": "TCP", "nodePort": 31000},

@@ -19,7 +19,7 @@ const DURATION: Kind = Kind::text(
 pub const PORTABLE: Table = Table {
     prefixes: &["fairlead.dev/"],
     rows: &[
-        Row::core("provider", Role::Provider, Kind::NAME, "The provider for a Service that has no class. With fairlead.dev/move, it outranks a class of Fairlead's.")
+        Row::core("provider", Role::Provider, Kind::NAME, "The provider for a Service that has no class. It outranks a class of Fairlead's.")
             .immutable(),
         Row::core(
             "exposure",
@@ -105,6 +105,6 @@ pub const PORTABLE: Table = Table {
             "Make a new instance, with a new address, if the old one vanishes.",
         )
         .default("false"),
-        Row::bookkeeping("bound", "Written by Fairlead: where the Service's instances are. Do not edit."),
+        Row::bookkeeping("bound", "Written by releases before 0.3.0. It has no effect, and Fairlead removes it."),
     ],
 };

@@ -26,7 +26,9 @@ pub(super) enum Seniority {
 impl<'a> Planner<'a> {
     pub(super) fn seniority(&self, binding: &Binding) -> Seniority {
         if !self.owns_anything(binding) {
-            return Seniority::Newcomer { would_delete: self.owns_instance(binding) && !retains(binding) };
+            return Seniority::Newcomer {
+                would_delete: binding.spec.instance.id.is_none() && !retains(binding),
+            };
         }
         let (instance, spec) = (self.instance(), &binding.spec);
         let differ = |wanted: &Options, actual: &Options| {
@@ -77,10 +79,17 @@ impl<'a> Planner<'a> {
             && spec.instance.inherited
             && binding.access == Access::Named
             && !self.serves_other_owners(binding);
+        // A share group's members come back before its newcomers, who must agree with them on what to retain.
+        let awaits_its_members = spec.instance.share_group.is_some()
+            && !self.owns_anything(binding)
+            && self.serves_other_owners(binding);
+        let is_its_predecessors = ownership.precedes(binding.instance_tag, &binding.owner)
+            && !spec.instance.is_unnamed()
+            && !awaits_its_members;
         let returns = ownership.was_retained_from(binding.instance_tag) && spec.instance.id.is_none();
         if returns
             || self.is_its_group_under_an_old_tag(binding)
-            || (spec.take_over && (by_grant || ownership.precedes(binding.instance_tag, &binding.owner)))
+            || (spec.take_over && (by_grant || is_its_predecessors))
         {
             self.note_adoption(binding, &ownership);
             self.take(binding, Change::SetInstanceOwner(Ownership::Fairlead(binding.instance_tag)));
@@ -101,8 +110,14 @@ impl<'a> Planner<'a> {
 
     pub(super) fn note_adoption(&mut self, binding: &Binding, from: &Ownership) {
         // A cloud that hides tags shows even the binding's newest listener as untagged. An edit must still reach it.
-        let is_its_own = self.owns_instance(binding) && *from == Ownership::Untagged(binding.owner.owner_tag);
-        if binding.spec.take_over && from.cluster().is_none() && !is_its_own && !binding.is_read_only() {
+        let is_its_own = self.instance().ownership.owner_tag().is_some()
+            && matches!(from, Ownership::Untagged(named) if named.subject == binding.owner.owner_tag.subject);
+        if binding.spec.take_over
+            && from.cluster().is_none()
+            && !is_its_own
+            && !binding.is_restored
+            && !binding.is_read_only()
+        {
             self.adopting.insert(binding.owner.owner_tag);
         }
     }

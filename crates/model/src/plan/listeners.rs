@@ -84,6 +84,7 @@ impl Planner<'_> {
             acl: self.source_filter(binding, wanted).acl(),
             options: options.into(),
             last_port: wanted.port_range.map(|range| range.last),
+            service_port: binding.service_ports.get(&wanted.port).copied(),
             ..Listener::new(
                 wanted.key().number,
                 wanted.protocol,
@@ -238,6 +239,12 @@ impl Planner<'_> {
             }
             if let Some(now) = self.own_listener(binding, old.key()).filter(|now| now.acl != acl) {
                 self.push(binding, update(Listener { acl, ..now.clone() }), true);
+            }
+            // After a restore, only the cloud can tell which of the Service's ports an automatic port is for.
+            let service_port = binding.service_ports.get(&old.port).copied();
+            let is_unrecorded = |now: &&Listener| service_port.is_some() && now.service_port != service_port;
+            if let Some(now) = self.own_listener(binding, old.key()).filter(is_unrecorded) {
+                self.take(binding, update(Listener { service_port, ..now.clone() }));
             }
         }
         self.start_listener(binding, wanted);

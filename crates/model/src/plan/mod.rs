@@ -20,8 +20,10 @@ mod not_ready;
 mod outcome;
 mod ports;
 mod quota;
+mod recovered;
 mod regional_groups;
 mod renumbered;
+mod restore;
 mod restrictions;
 mod security_groups;
 mod security_rules;
@@ -51,6 +53,7 @@ pub struct Plan {
 }
 
 pub fn plan(desired: &Desired, observed: &Observed, known_failures: &KnownFailures) -> Plan {
+    let desired = &*recovered::start_from_the_cloud(desired, observed);
     let desired = &*restrictions::keep_on_public_instances(desired, observed);
     let desired = &*renumbered::keep_old_listeners(desired, observed);
     let desired = &*not_ready::keep_registered(desired, observed);
@@ -121,6 +124,7 @@ impl<'a> Planner<'a> {
 
     fn run(&mut self) {
         self.delete_duplicates();
+        self.take_over_restored();
         self.tear_down();
         self.serve_staying();
     }

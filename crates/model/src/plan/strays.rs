@@ -3,6 +3,8 @@
 //!
 //! Other backends that are no longer wanted stay until a successor is registered. These go even if they are the last.
 
+use std::collections::BTreeSet;
+
 use super::Planner;
 use crate::{Backend, Binding, GroupId, ServerKind};
 
@@ -39,7 +41,11 @@ impl Planner<'_> {
             let port = backend.port.or_else(port_of_listener);
             port.is_none() || binding.spec.listeners.iter().any(|listener| listener.node_port == port)
         };
-        let is_a_pod = || backend.server.ip.is_some_and(|ip| binding.endpoints.contains(&ip));
+        let is_a_pod = || {
+            let is_listed =
+                |endpoints: &BTreeSet<_>| backend.server.ip.is_some_and(|ip| endpoints.contains(&ip));
+            binding.endpoints.as_ref().is_none_or(is_listed)
+        };
         // A pod on the host's network is registered as its machine, with the pod's port.
         let is_wanted = || binding.backends.values().any(|wanted| wanted.is_served_by(backend));
         match backend.server.kind {

@@ -28,7 +28,10 @@ fn binding(capabilities: &Capabilities, name: &str, service: &ServiceFacts, node
         history: History::default(),
         must_fit: false,
         mobility: crate::Mobility::Stays,
-        endpoints: std::collections::BTreeSet::new(),
+        endpoints: Some(std::collections::BTreeSet::new()),
+        basis: crate::Basis::Recorded,
+        is_restored: false,
+        service_ports: std::collections::BTreeMap::new(),
         undo: crate::Undo::default(),
     }
 }

@@ -1,7 +1,10 @@
 //! Defaults for the options that are fixed once an instance exists.
 
 use super::{Annotations, settings::role_value};
-use crate::options::{Mutability, PORTABLE, Role, Table};
+use crate::{
+    Exposure,
+    options::{Mutability, PORTABLE, Role, Table},
+};
 
 /// Those of a provider's `defaults` that an instance cannot follow once it exists. A Service keeps the ones
 /// that it was created with, so that an edit to the provider affects new Services only.
@@ -17,14 +20,14 @@ pub fn creation_defaults(
     let mut fixed = defaults.clone();
     fixed.retain(|key, _| is_fixed(table, key));
     if service.iter().any(|(key, value)| is_foreign_wish_for_privacy(table, other_vendors, key, value)) {
-        default_to_private(table, &mut fixed);
+        default_to_exposure(table, &mut fixed, Exposure::Private);
     }
     fixed
 }
 
-pub fn default_to_private(table: &Table, defaults: &mut Annotations) {
+pub fn default_to_exposure(table: &Table, defaults: &mut Annotations, exposure: Exposure) {
     defaults.retain(|key, _| !table.rows_for(key).any(|row| row.role() == Some(Role::Exposure)));
-    defaults.insert(PORTABLE.key("exposure"), "private".into());
+    defaults.insert(PORTABLE.key("exposure"), exposure.name().into());
 }
 
 pub(super) fn is_fixed(table: &Table, key: &str) -> bool {

@@ -13,7 +13,7 @@ mod tests;
 use std::{borrow::Cow, collections::BTreeMap, fmt};
 
 pub use binding::read_spec;
-pub use creation::{creation_defaults, default_to_private};
+pub use creation::{creation_defaults, default_to_exposure};
 use ipnet::IpNet;
 pub use rules::Rules;
 use settings::Settings;

@@ -147,7 +147,18 @@ impl Instance {
                 self.tags.retain(|key, _| !remove.contains(key));
                 self.tags.extend(set.clone());
             }
-            Change::SetInstanceOwner(ownership) => self.ownership = ownership.clone(),
+            // What loses its owner tag has the subject in its name.
+            Change::SetInstanceOwner(ownership) => {
+                self.subject_in_name = self.subject_in_name.or(self.ownership.subject());
+                self.ownership = ownership.clone();
+            }
+            Change::SetListenerOwner(listener) => {
+                let named = crate::ServiceName::new(&step.by.namespace, &step.by.name).subject(None);
+                self.put(Listener {
+                    subject_in_name: listener.subject_in_name.or(Some(named)),
+                    ..listener.clone()
+                });
+            }
             Change::FlagReuse(on) => self.reuse = if *on { Reuse::Flagged } else { Reuse::Open },
             Change::CreateGroup(new) => {
                 let placeholder = || {
@@ -168,9 +179,7 @@ impl Instance {
             Change::CreateListener { listener, .. } => {
                 self.listeners.push(Listener { handle: name, ..listener.clone() });
             }
-            Change::UpdateListener { listener, .. } | Change::SetListenerOwner(listener) => {
-                self.put(listener.clone());
-            }
+            Change::UpdateListener { listener, .. } => self.put(listener.clone()),
             Change::StartListener(listener) => self.put(Listener { running: true, ..listener.clone() }),
             Change::DeleteListener { listener, .. } => {
                 self.listeners.retain(|old| old.key() != listener.key());

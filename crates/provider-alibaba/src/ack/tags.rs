@@ -1,7 +1,7 @@
 //! Our owner tags, and the tags of Alibaba's controller. Their formats can never change.
 
 use fairlead_cloud_client::{Action, SettingsError};
-use fairlead_model::{CloudResult, Digest, Fault, Owner, OwnerTag, Ownership, Tags, VendorTag};
+use fairlead_model::{CloudResult, Digest, Fault, Options, Owner, OwnerTag, Ownership, Tags, VendorTag};
 
 pub const OWNER: &str = "fairlead.dev/owner";
 pub const CLUSTER: &str = "fairlead.dev/cluster";
@@ -70,6 +70,11 @@ pub fn is_vendor_name(name: &str) -> bool {
 
 pub fn default_name(owner_tag: OwnerTag, owner: &Owner) -> String {
     if owner.is_plain_service(owner_tag) { vendor_name(owner) } else { owner_tag.to_string() }
+}
+
+/// The subject of the owner tag that [`default_name`] made an instance's name of.
+pub fn subject_in_name(options: &Options) -> Option<Digest> {
+    Ownership::parse(options.get(super::options::NAME)?)?.subject()
 }
 
 pub fn is_owner_tag(key: &str) -> bool {

@@ -127,6 +127,7 @@ impl Nlb {
         // What is sent as `HealthCheckConfig` is read back as `HealthCheck`.
         let field = |field: &str| item.fields.at(&field.replace("HealthCheckConfig.", "HealthCheck."));
         BackendGroup {
+            subject_in_name: None,
             id: item.id.clone(),
             ownership,
             label: subject.map(|(port, _)| port.replace('_', "-").into()).unwrap_or_default(),

@@ -22,7 +22,7 @@ use super::{
         REMOVE_CERTIFICATES, START_LISTENER, UPDATE_LISTENER,
     },
     apply::Tagged,
-    names::protocol_name,
+    names::{self, protocol_name},
     options::{MORE_CERTIFICATES, TABLE, with_options},
     wire,
 };
@@ -70,7 +70,12 @@ impl Nlb {
         if protocol == Protocol::Tls && ownership != Ownership::Nobody {
             options.insert(MORE_CERTIFICATES.into(), self.more_certificates(id).await?);
         }
+        let is_this_clusters = item.description.ends_with(&format!(".{}", self.owner_tags.vendor_cluster));
+        let mentioned = if is_this_clusters { names::mentioned(&item.description) } else { None };
         Ok(Listener {
+            service_port: names::subject(&item.description)
+                .and_then(|(ports, _)| Listener::service_port_in(ports)),
+            subject_in_name: mentioned.map(|service| service.subject(None)),
             last_port,
             handle: Some(id.clone()),
             running: is_running(item),
@@ -101,10 +106,9 @@ impl Nlb {
     /// All that can be edited. No source says that an update keeps what it leaves out, so it gets all of it too.
     fn with_settings(&self, params: Params, listener: &Listener, by: &Owner) -> Params {
         let part = Part::Listener(listener.protocol);
-        let ports = listener.key().numbers().replace('-', "_");
         with_options(params, part, &TABLE.with_defaults(part, &listener.options))
             .maybe("ServerGroupId", listener.group.as_ref())
-            .set("ListenerDescription", self.name(&ports, listener.protocol, by))
+            .set("ListenerDescription", self.name(&listener.ports_in_name(), listener.protocol, by))
     }
 
     pub(super) async fn create_listener(

@@ -50,6 +50,8 @@ static CAPABILITIES: Capabilities = Capabilities {
         (Quota::ListenersPerInstance, "nlb_quota_loadbalancer_listeners_num"),
         (Quota::BackendsPerInstance, "nlb_quota_loadbalancer_noeci_servers_num"),
     ],
+    listeners_per_instance: Some(50),
+    backends_per_instance: Some(400),
     // With the two rules that drop everyone else, all ranges can then be swapped before any old one goes.
     acl_entries: 98,
     security_group_rules: 200,

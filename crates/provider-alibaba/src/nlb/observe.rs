@@ -85,6 +85,7 @@ impl Nlb {
             _ => InstanceState::Pending,
         };
         let security_groups = item.security_group_ids.iter().cloned().collect();
+        let subject_in_name = tags::subject_in_name(&options);
         Instance {
             ownership,
             state,
@@ -93,6 +94,7 @@ impl Nlb {
             options,
             tags,
             security_groups,
+            subject_in_name,
             ..addressed(item)
         }
     }

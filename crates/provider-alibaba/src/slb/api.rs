@@ -55,6 +55,7 @@ actions! {
     CREATE_ACL = Action::write("CreateAccessControlList");
     DESCRIBE_ACLS = Action::read("DescribeAccessControlLists");
     DESCRIBE_ACL = Action::read("DescribeAccessControlListAttribute");
+    RENAME_ACL = Action::write("SetAccessControlListAttribute");
     DELETE_ACL = Action::write("DeleteAccessControlList");
     ADD_ACL_ENTRIES = Action::write("AddAccessControlListEntry");
     REMOVE_ACL_ENTRIES = Action::write("RemoveAccessControlListEntry");

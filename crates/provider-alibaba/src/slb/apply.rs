@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use fairlead_cloud_client::wire::Params;
-use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Observed, Ownership, Step, Tags};
+use fairlead_model::{Acl, Change, CloudError, CloudResult, Effect, Fault, Observed, Ownership, Step, Tags};
 
 use super::{
     Slb,
@@ -37,7 +37,20 @@ impl Slb {
             Change::AddRanges { acl, ranges } => self.add_ranges(acl, ranges).await,
             Change::RemoveRanges { acl, ranges } => self.remove_ranges(acl, ranges).await,
             Change::SetAclOwner { acl, ownership } => {
-                self.set_owner_in_tags(self.resource("acl", acl), ownership).await
+                self.set_owner_in_tags(self.resource("acl", acl), ownership).await?;
+                // Where no read shows the new tag, the name must tell the new owner.
+                let has_an_earlier_name = |it: &Acl| {
+                    it.id == *acl
+                        && matches!(it.ownership, Ownership::Untagged(named) if by.owner_tag.succeeds(named))
+                };
+                if observed.acls.iter().any(has_an_earlier_name) {
+                    let params = self
+                        .params()
+                        .set("AclId", acl)
+                        .set("AclName", super::owner_tags::acl_name(by.owner_tag));
+                    self.api.write(super::api::RENAME_ACL, &params).await?;
+                }
+                Ok(())
             }
             Change::DeleteAcl(acl) => self.api.write(DELETE_ACL, &self.params().set("AclId", acl)).await,
 
@@ -56,7 +69,7 @@ impl Slb {
                 self.create_listener(&instance()?.id, listener, tags, by).await
             }
             Change::UpdateListener { listener, changes } => {
-                self.update_listener(instance()?, &observed.acls, listener, changes).await
+                self.update_listener(instance()?, &observed.acls, listener, changes, by).await
             }
             Change::SetListenerOwner(listener) => self.set_listener_owner(&instance()?.id, listener).await,
             Change::StartListener(listener) => self.start_listener(&instance()?.id, listener).await,

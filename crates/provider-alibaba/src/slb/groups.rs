@@ -38,12 +38,15 @@ impl Slb {
         let read = |item: wire::Group| async move {
             let ownership = self.owner_tags.ownership(&wire::tags(&item.tags), &item.name, owners);
             let label = if ownership == Ownership::Nobody { "" } else { owner_tags::group_label(&item.name) };
-            let group =
-                BackendGroup { id: item.id, ownership, label: label.into(), ..BackendGroup::default() };
-            Ok((
-                BackendGroup { backends: self.backends_of(&group).await?, ..group },
-                owner_tags::mentioned(&item.name),
-            ))
+            let mentioned = owner_tags::mentioned(&item.name);
+            let group = BackendGroup {
+                id: item.id,
+                ownership,
+                label: label.into(),
+                subject_in_name: mentioned.as_ref().map(|service| service.subject(None)),
+                ..BackendGroup::default()
+            };
+            Ok((BackendGroup { backends: self.backends_of(&group).await?, ..group }, mentioned))
         };
         try_join_all(reply.groups.into_iter().map(read)).await
     }

@@ -40,7 +40,12 @@ impl Slb {
                 let domains = self.domain_option(instance, listener.port).await.map_err(vanished)?;
                 listener.options_mut().insert(DOMAINS.into(), domains);
             }
-            Ok((listener, owner_tags::mentioned(&description)))
+            let mentioned = owner_tags::mentioned(&description);
+            listener.service_port = Listener::service_port_in(owner_tags::group_label(&description));
+            if description.ends_with(&format!("/{}", self.owner_tags.vendor_cluster)) {
+                listener.subject_in_name = mentioned.as_ref().map(|service| service.subject(None));
+            }
+            Ok((listener, mentioned))
         };
         try_join_all(self.listener_items(instance, needed).await?.into_iter().map(read)).await
     }
@@ -96,7 +101,7 @@ impl Slb {
         let mut params = self
             .about_port(instance, listener.port)
             .set("Bandwidth", -1)
-            .set("Description", self.owner_tags.description(listener.port, by))
+            .set("Description", self.owner_tags.description(listener.ports_in_name(), by))
             .maybe("VServerGroupId", listener.group.as_ref())
             .tags("Tag", &owner_tags::with_owner_tags(action, tags, owner_tags::owner_tag(by.owner_tag))?)
             .all(fields);
@@ -117,6 +122,7 @@ impl Slb {
         managed: &[Acl],
         listener: &Listener,
         changes: &Options,
+        by: &Owner,
     ) -> CloudResult<()> {
         let old = instance.listener(listener.key());
         let mut changes = changes.clone();
@@ -138,8 +144,11 @@ impl Slb {
         if let Some(certificate) = changes.get(CERTIFICATE) {
             self.check_certificate(certificate).await?;
         }
-        if !changes.is_empty() || old.is_none_or(|old| old.group != listener.group) {
-            self.set_listener(&instance.id, listener, &changes).await?;
+        if !changes.is_empty()
+            || old
+                .is_none_or(|old| (&old.group, old.service_port) != (&listener.group, listener.service_port))
+        {
+            self.set_listener(&instance.id, listener, &changes, by).await?;
         }
         match domains {
             Some(domains) => self.update_domains(&instance.id, listener.port, &domains).await,
@@ -153,6 +162,7 @@ impl Slb {
         instance: &InstanceId,
         listener: &Listener,
         changes: &Options,
+        by: &Owner,
     ) -> CloudResult<()> {
         let (protocol, action) = (listener.protocol, actions(listener.protocol).1);
         let items = self.listener_items(instance, std::future::ready(())).await?;
@@ -174,6 +184,10 @@ impl Slb {
             .about_port(instance, listener.port)
             .all(kept)
             .all(fields(protocol, &options, &changes))
+            .maybe(
+                "Description",
+                listener.service_port.map(|_| self.owner_tags.description(listener.ports_in_name(), by)),
+            )
             .maybe("VServerGroup", listener.group.as_ref().map(|_| "on"))
             .maybe("VServerGroupId", listener.group.as_ref());
         self.api.write(action, &params).await

@@ -51,6 +51,8 @@ static CAPABILITIES: Capabilities = Capabilities {
         (Quota::GroupsPerBackend, "slb_quota_backendserver_attached_num"),
     ],
 
+    listeners_per_instance: Some(50),
+    backends_per_instance: Some(200),
     listeners_start_stopped: true,
 
     acl_entries: 300,

@@ -99,7 +99,17 @@ impl Slb {
             Some("locked") => InstanceState::Unusable("locked".into()),
             _ => InstanceState::Pending,
         };
-        Instance { ownership, state, reuse, vendor_cluster, options, tags, ..addressed(item, private) }
+        let subject_in_name = owner_tags::subject_in_name(&options);
+        Instance {
+            ownership,
+            state,
+            reuse,
+            vendor_cluster,
+            options,
+            tags,
+            subject_in_name,
+            ..addressed(item, private)
+        }
     }
 
     /// Backend groups take a call each. Meanwhile, the read of the listeners waits to be shared.

@@ -17,7 +17,8 @@ use super::{
 use crate::{FIRST_AUTO_PORT, Json, READY, Report, world::addresses};
 
 /// The reasons for which a valid Service may lack a listener on the instance that it asks for.
-const OBSTACLES: [&str; 9] = [
+const OBSTACLES: [&str; 10] = [
+    "AmbiguousInstance",
     "ImmutableOption",
     "PortConflict",
     "OptionConflict",
@@ -97,6 +98,7 @@ impl Ledger {
                 instance.cloud != Cloud::AlibabaNlb
                     && is_private(&claim.service) != instance.public_address.is_none()
             }),
+            "AmbiguousInstance" => retains(&claim.service) && self.retained_for(claim).count() > 1,
             "Moving" => self.is_mobile(claim) && !own.is_some_and(|it| self.can_answer(claim, it, view)),
             "MoveBlocked" => {
                 let drains = self.promises.iter().filter(|it| it.service_uid == claim.service.uid()).count();

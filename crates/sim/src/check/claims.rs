@@ -174,17 +174,18 @@ impl Claim {
     /// The subjects of all those owner tags.
     pub fn subjects_of_home(&self) -> Vec<String> {
         match &self.home {
-            Home::Own { is_private: None, .. } => vec![self.mark.subject.clone()],
-            Home::Own { .. } => {
-                let (namespace, name) = (self.service["metadata"]["namespace"].text(), self.service.name());
-                let moved =
-                    |number| Mark::new(&["service", namespace, &format!("{name}.move-{number}"), ""], "");
-                (1..MOST_MOVES).map(moved).chain([self.mark.clone()]).map(|mark| mark.subject).collect()
-            }
+            Home::Own { .. } => self.subjects_of_any_move(),
             Home::ShareGroup(mark) => vec![mark.subject.clone()],
             Home::GrowingGroup(marks) => marks.iter().map(|mark| mark.subject.clone()).collect(),
             Home::Existing(_) => Vec::new(),
         }
+    }
+
+    pub fn subjects_of_any_move(&self) -> Vec<String> {
+        let (namespace, name) = (self.service["metadata"]["namespace"].text(), self.service.name());
+        let moved = |number| Mark::new(&["service", namespace, &format!("{name}.move-{number}"), ""], "");
+        let moves = (1..MOST_MOVES).filter(|_| self.pool.is_none()).map(moved);
+        moves.chain([self.mark.clone()]).map(|mark| mark.subject).collect()
     }
 
     pub fn asks_for(&self, instance: &Instance) -> bool {

@@ -33,7 +33,7 @@ impl Mark {
     }
 }
 
-fn digest(parts: &[&str]) -> String {
+pub fn digest(parts: &[&str]) -> String {
     hex::encode(&Sha256::digest(parts.join("\0") + "\0")[..8])
 }
 

@@ -14,6 +14,7 @@ mod listeners;
 mod marks;
 mod persons;
 mod rest;
+mod restores;
 mod seats;
 mod serving;
 mod status;
@@ -35,6 +36,7 @@ use fairlead_emulator::{
 };
 use marks::{Mark, Marked};
 use parking_lot::Mutex;
+use restores::Identities;
 use seats::Promise;
 use tokio::time::Instant;
 use view::{ValidModes, View};
@@ -88,8 +90,9 @@ pub(crate) use violated;
 const PROTOCOL: &str = "protocol";
 
 /// An HTTP listener serves a TCP port of its Service, so the checker knows each listener by that.
-fn cloud_of(emulator: &Emulator) -> Snapshot {
+fn cloud_of(emulator: &Emulator, identities: &Identities) -> Snapshot {
     let mut cloud = emulator.snapshot();
+    identities.rewrite_tags(&mut cloud);
     // A host name leads to its instance, whichever addresses that has by now.
     for instance in &mut cloud.instances {
         instance.more_addresses.extend(resolve(&instance.id));
@@ -141,6 +144,9 @@ struct Ledger {
     past_nodes: Vec<Object>,
     /// The subjects of the instances that are retained, or that a Service has asked to retain since the last rest.
     retainable: BTreeSet<String>,
+    identities: Identities,
+    /// The restored Services that have something in the cloud, and do not ask for a take-over yet.
+    awaiting_take_over: Vec<Claim>,
     first_violation: Option<(Instant, Violation)>,
 }
 
@@ -172,8 +178,11 @@ struct Window {
 
 impl Checker {
     pub fn watch(world: &World, scenario: &Scenario, hand_made: &HandMade) -> Self {
-        let (site, cloud, settings) = (world.site, cloud_of(&world.emulator), &scenario.settings);
-        let window = Window { views: vec![View::of(world, &ValidModes::new())], ..Window::default() };
+        let identities = Identities::default();
+        let (site, cloud, settings) =
+            (world.site, cloud_of(&world.emulator, &identities), &scenario.settings);
+        let window =
+            Window { views: vec![View::of(world, &ValidModes::new(), &identities)], ..Window::default() };
         let ledger = Ledger {
             site,
             switches: settings.switches.clone(),
@@ -195,6 +204,8 @@ impl Checker {
             past_claims: Vec::new(),
             past_nodes: world.cluster.list(Kind::Node),
             retainable: BTreeSet::new(),
+            identities,
+            awaiting_take_over: Vec::new(),
             first_violation: None,
         };
         let checker = Self(Arc::new(Mutex::new(ledger)));
@@ -221,9 +232,24 @@ impl Checker {
     /// To be called after each edit that a user makes in the cluster.
     pub fn note_edit(&self, world: &World) {
         let mut ledger = self.0.lock();
-        let view = View::of(world, &ledger.valid_modes);
+        let view = ledger.view_of(world);
         ledger.note_arrivals();
         ledger.note_wishes(&view);
+        let takes_over = |uid: &str| {
+            let is_wiped = ledger.identities.wiped.iter().any(|it| it.uid() == uid);
+            !is_wiped
+                && view
+                    .services
+                    .iter()
+                    .any(|it| it.uid() == uid && it.annotation("fairlead.dev/take-over").is_some())
+        };
+        let awaiting = ledger
+            .awaiting_take_over
+            .iter()
+            .filter(|claim| !takes_over(claim.service.uid()))
+            .cloned()
+            .collect();
+        ledger.awaiting_take_over = awaiting;
         ledger.window.views.push(view);
     }
 
@@ -233,12 +259,18 @@ impl Checker {
         edit();
         let mut ledger = self.0.lock();
         ledger.window.tampered.insert(instance.to_owned());
-        ledger.cloud = cloud_of(emulator);
+        ledger.cloud = cloud_of(emulator, &ledger.identities);
     }
 
     /// A person has deleted this instance, or removed its owner tag.
     pub fn note_loss(&self, instance: &Instance, survivor: Option<Instance>) {
         let mut ledger = self.0.lock();
+        let mut seen = Snapshot {
+            instances: [instance.clone()].into_iter().chain(survivor).collect(),
+            ..Snapshot::default()
+        };
+        ledger.identities.rewrite_tags(&mut seen);
+        let (instance, survivor) = (&seen.instances[0], seen.instances.get(1).cloned());
         let known = ledger.unmarked.iter().position(|(left, _)| left.id == instance.id);
         let earlier = known.map(|index| ledger.unmarked.remove(index).1);
         let Some(mark) = instance.mark().or(earlier) else { return };
@@ -270,6 +302,7 @@ impl Checker {
 
     pub fn is_draining(&self, service_uid: &str) -> bool {
         let ledger = self.0.lock();
+        let service_uid = ledger.identities.first_uid(service_uid);
         let mut claims = ledger.past_claims.iter().filter(|claim| claim.service.uid() == service_uid);
         claims.any(|claim| {
             let mut own = ledger.promises.iter().filter(|promise| promise.service_uid == service_uid);
@@ -308,7 +341,7 @@ impl Checker {
     pub fn note_rest(&self, world: &World) {
         self.judge(|ledger| {
             ledger.look(&world.emulator)?;
-            let view = View::of(world, &ledger.valid_modes);
+            let view = ledger.view_of(world);
             let settled = ledger.check_rest(&view)?;
             let shown = view.services.iter().flat_map(|service| status::shown(service)).collect();
             let held = ledger.cloud.instances.iter().flat_map(|instance| &instance.listeners);
@@ -342,9 +375,13 @@ impl Checker {
 }
 
 impl Ledger {
+    fn view_of(&self, world: &World) -> View {
+        View::of(world, &self.valid_modes, &self.identities)
+    }
+
     /// Judges all that has changed in the cloud since the last look.
     fn look(&mut self, emulator: &Emulator) -> Verdict {
-        let before = std::mem::replace(&mut self.cloud, cloud_of(emulator));
+        let before = std::mem::replace(&mut self.cloud, cloud_of(emulator, &self.identities));
         if before == self.cloud {
             return Ok(());
         }

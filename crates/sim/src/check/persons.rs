@@ -42,6 +42,7 @@ pub fn stand_in(binding: &Value, services: &[Object], site: &Site) -> Option<Obj
         ("fairlead.dev/backends", &spec["backends"]["mode"]),
         ("fairlead.dev/exposure", &spec["exposure"]),
         ("fairlead.dev/deletion-policy", &spec["deletionPolicy"]),
+        ("fairlead.dev/take-over", &(spec["takeOver"] == true).then_some("true").into()),
     ] {
         annotations.put(key, value.clone());
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Ledger, PROTOCOL, Verdict, Violation,
     backends::{Target, Wanted, node_address, targets},
-    claims::{Claim, Port, is_balanced, is_invalid, is_of_second_provider, is_private},
+    claims::{Claim, Port, is_balanced, is_invalid, is_of_second_provider, is_private, retains},
     marks::{Mark, Marked},
     require,
     seats::{front_address, port_of},
@@ -138,7 +138,7 @@ impl Ledger {
 
     /// A valid Service is not accepted if it cannot be given a binding, or a port that it adds.
     fn may_be_refused(&self, reason: &str, claims: &[&Claim], view: &View) -> bool {
-        ["ShareGroupFull", "MoveBlocked"].contains(&reason)
+        ["ShareGroupFull", "MoveBlocked", "AmbiguousInstance", "InstanceLost"].contains(&reason)
             && claims.iter().any(|it| self.is_cause(reason, it, view))
     }
 
@@ -207,9 +207,15 @@ impl Ledger {
         if claim.is_on_an_existing_instance() {
             return Ok(());
         }
-        // An instance that has been private stays so, unless its Service says that it is public.
+        // An instance that has been private stays so, unless its Service says that it is public. A Service may have
+        // got it back from a namesake that retained it.
+        let is_a_namesake = |form: &Value| {
+            let is_retained = self.forms_of(&claim.service).iter().any(|it| retains(it));
+            form.uid() == claim.service.uid()
+                || (is_retained && (form.name() == claim.service.name() || !claim.owns(instance)))
+        };
         let may_stay_private = claim.service.annotation("fairlead.dev/exposure").is_none()
-            && self.forms_of(&claim.service).iter().any(|form| is_private(form));
+            && self.past_forms.values().flatten().any(|form| is_a_namesake(form) && is_private(form));
         let is_right = is_private(&claim.service) == instance.public_address.is_none() || may_stay_private;
         require!(is_right || !is_ready, Converges, "{claim} has the wrong exposure");
         let team = instance.tags.get("team").map(String::as_str);

@@ -46,6 +46,7 @@ impl Ledger {
             _ => None,
         };
         let (Some(old), Some(new)) = (as_service(old), as_service(new)) else { return Ok(()) };
+        let (old, new) = (self.identities.as_first(&old), self.identities.as_first(&new));
         self.window.shown.extend(shown(&new));
         self.ever_shown.extend(shown(&new));
         self.check_new_addresses(key, &old, &new)?;

@@ -12,6 +12,7 @@ use super::{
     claims::{Backends, Claim, Home, Scope, is_balanced},
     marks::Mark,
     persons::{backing_service, stand_in},
+    restores::Identities,
 };
 use crate::{Json, Key, Kind, Object, POOL_SELECTOR, Site, World};
 
@@ -35,13 +36,16 @@ pub struct View {
 }
 
 impl View {
-    pub fn of(world: &World, valid_modes: &ValidModes) -> Self {
+    pub fn of(world: &World, valid_modes: &ValidModes, identities: &Identities) -> Self {
         let (cluster, site) = (&world.cluster, world.site);
         let mut services = cluster.list(Kind::Service);
         services.retain(|service| service["metadata"]["namespace"] != HOSTILE_NAMESPACE);
         let bindings = cluster.list(Kind::LoadBalancerBinding);
         let stand_ins: Vec<_> = bindings.iter().filter_map(|it| stand_in(it, &services, site)).collect();
         services.extend(stand_ins);
+        let as_first =
+            |objects: Vec<Object>| objects.iter().map(|it| identities.as_first(it)).collect::<Vec<_>>();
+        let services = [as_first(services), identities.wiped.clone()].concat();
         let slices = cluster.list(Kind::EndpointSlice);
         let with_slices = |(key, pods): (Key, Arc<[Value]>)| {
             let is_hand_written = |slice: &&Object| {
@@ -60,8 +64,8 @@ impl View {
             nodes: cluster.list(Kind::Node),
             pools: cluster.list(Kind::NodePool),
             endpoints: world.pods().into_iter().map(with_slices).collect(),
-            provider: world.object(Kind::LoadBalancerProvider, site.provider),
-            namespaces: cluster.list(Kind::Namespace),
+            provider: identities.as_first(&world.object(Kind::LoadBalancerProvider, site.provider)),
+            namespaces: as_first(cluster.list(Kind::Namespace)),
             site,
         };
         view.claims = view.services.iter().flat_map(|service| view.claims_for(service)).collect();

@@ -20,6 +20,7 @@ use crate::{Json, VKE_CREATED_ID};
 impl Ledger {
     pub(super) fn check_change(&self, before: &Snapshot) -> Verdict {
         self.check_foreign()?;
+        self.check_what_awaits_a_take_over(before)?;
         for old in &before.instances {
             let new = self.cloud.instance(&old.id);
             if new == Some(old) || self.is_lost(&old.id) {

@@ -26,8 +26,13 @@ pub enum Act {
     TakeFreedNodePort(Name),
     /// The two Services renumber their first ports, each to the number of the other.
     SwapNumbers(Name, Name),
-    /// `kubectl replace`, which drops the finalizer and the hint.
+    /// `kubectl replace`, which drops the finalizer.
     Replace(Name),
+    /// For half a minute, an operator that owns the Service takes out every label and annotation that it did not write.
+    ResetMetadata(Name),
+    /// The Service is deleted, and its manifest is applied again.
+    Recreate(Name),
+    Restore(Restore),
     /// The Service is released, and takes its instance over again at the next rest.
     Release(Name),
     /// The forger edits its own Service, to get at the instance of this one.
@@ -50,6 +55,8 @@ pub enum Act {
     EditProvider(ProviderEdit),
     /// Deletes the n-th binding or PoolService.
     DeleteProjection(Kind, usize),
+    /// The n-th binding vanishes, although it has a finalizer.
+    LoseBinding(usize),
     /// An edit in the console, to the n-th instance that Fairlead made.
     Tamper(usize, Tampering),
 
@@ -81,6 +88,20 @@ pub enum Act {
     Rest,
     /// After a rest: the operator is started anew, and must find nothing to write.
     Recheck,
+}
+
+/// Services vanish with all that they own, and are made again.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(bound(deserialize = "'de: 'static"))]
+pub struct Restore {
+    /// `None`: every Service is restored into a new cluster, whose namespaces and providers have other UIDs.
+    pub only: Option<Name>,
+    /// A backup has the bindings, the nodePorts and what Fairlead wrote on the Services. Git has the manifests alone.
+    pub from_backup: bool,
+    /// Otherwise `take-over` is set once all are there.
+    pub takes_over_at_once: bool,
+    /// Decides the order, the pauses, and when the operator starts.
+    pub order: u64,
 }
 
 /// The share group that the provider declares, and that may grow. The cloud's quotas are in its settings.

@@ -27,7 +27,7 @@ macro_rules! features {
 features! {
     changes: ShareGroups, GrowingGroup, ExistingInstance, NoListeners, PersonsBinding, Pools, Selectorless, Moves,
         Exposure, Retain, Release, SourceRanges, SecurityGroups, PodBackends, RenamedPorts, FreedNodePorts,
-        NodeChurn, Taints, Invalid, Pause, TypeChange, Replace, Grants, ProviderEdits, HostileTenant;
+        NodeChurn, Taints, Invalid, Pause, TypeChange, Replace, Grants, ProviderEdits, HostileTenant, Restores;
     faults: Crashes, CloudFaults, ApiFaults, LaggingSlices, LostBindings, Console, Quotas;
 }
 
@@ -54,14 +54,15 @@ impl Act {
             Self::Edit(_, edit) => return edit.features(),
             Self::TakeFreedNodePort(_) => Feature::FreedNodePorts,
             Self::SwapNumbers(..) => Feature::RenamedPorts,
-            Self::Replace(_) => Feature::Replace,
+            Self::Replace(_) | Self::ResetMetadata(_) => Feature::Replace,
+            Self::Restore(_) => Feature::Restores,
             Self::Release(_) => Feature::Release,
             Self::Forge(..) => Feature::HostileTenant,
             Self::MarkNode(_, NodeState::ScalingDown) => Feature::Taints,
             Self::ToggleNode(_) | Self::MarkNode(..) => Feature::NodeChurn,
             Self::Grant { .. } => Feature::Grants,
             Self::EditProvider(_) => Feature::ProviderEdits,
-            Self::DeleteProjection(..) => Feature::LostBindings,
+            Self::DeleteProjection(..) | Self::LoseBinding(_) => Feature::LostBindings,
             Self::Tamper(..) => Feature::Console,
             Self::Trap(_) | Self::Stop | Self::CutOffLeader(_) => Feature::Crashes,
             Self::CloudFault { .. } => Feature::CloudFaults,

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{GROWING_GROUP, Json, Kind, SECOND_PROVIDER, Service, VKE_CREATED_ID, World};
 
-pub const HINT: &str = "fairlead.dev/bound";
+/// Earlier releases believed this annotation.
+const HINT: &str = "fairlead.dev/bound";
 
 /// The IDs of what a person made before the history began.
 #[derive(Clone, Default)]
@@ -98,6 +99,7 @@ impl Spec {
             "backends": {"mode": if self.pod_backends { "pods" } else { "nodes" }},
             "deletionPolicy": if self.retain { "retain" } else { "delete" },
             "paused": self.paused,
+            "takeOver": self.takes_over,
         });
         spec.put("pool", world.site.is_edge().then_some(crate::POOL).into());
         spec.put("exposure", self.private.then_some("private").into());

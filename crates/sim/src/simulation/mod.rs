@@ -5,13 +5,14 @@ mod faults;
 mod feature;
 mod generate;
 mod manifests;
+mod restores;
 mod spec;
 mod stage;
 mod users;
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
-pub use act::{Act, Forgery, Growth, NodeState, PERSONS, ProviderEdit, Tampering, WatchFault};
+pub use act::{Act, Forgery, Growth, NodeState, PERSONS, ProviderEdit, Restore, Tampering, WatchFault};
 use fairlead_cloud_client::Driver;
 use fairlead_emulator::{Cloud, Settings, Snapshot};
 pub use feature::Feature;

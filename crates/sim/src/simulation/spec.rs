@@ -149,12 +149,6 @@ pub enum Edit {
     },
 }
 
-impl Edit {
-    pub(super) fn changes_the_ports(&self) -> bool {
-        matches!(self, Self::TogglePort(_) | Self::OnlyPort(_) | Self::Renumber(_))
-    }
-}
-
 impl Spec {
     /// An edit that Kubernetes would refuse, or that the checker has no rule for, changes nothing.
     ///

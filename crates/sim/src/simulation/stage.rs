@@ -31,15 +31,14 @@ pub(super) struct Stage {
     pub checker: Checker,
     pub specs: BTreeMap<Name, Spec>,
     pub hand_made: HandMade,
-    pub growth: Option<Growth>,
     /// Those of the acts that have applied.
     pub features: BTreeSet<Feature>,
     /// Every nodePort that a Service has had, the latest last.
     pub node_ports: Vec<u16>,
-    /// The Services whose binding was deleted since the last rest, as `<namespace>/<name>`.
+    /// The Services that have lost a binding since the last rest, as `<namespace>/<name>`.
     pub unbound: BTreeSet<String>,
-    /// The Services whose ports or source ranges have ever been edited.
-    pub reshaped: BTreeSet<Name>,
+    /// The Services that have been restored since the last rest.
+    pub restored: BTreeSet<Name>,
     /// The Services that have lost their finalizer since the last rest.
     pub unguarded: BTreeSet<Name>,
     /// How long a pod's move took to reach the cloud, with nothing else going on.
@@ -74,11 +73,10 @@ impl Stage {
             checker,
             specs: BTreeMap::new(),
             hand_made,
-            growth: scenario.growth,
             features: BTreeSet::new(),
             node_ports: Vec::new(),
             unbound: BTreeSet::new(),
-            reshaped: BTreeSet::new(),
+            restored: BTreeSet::new(),
             unguarded: BTreeSet::new(),
             idle_move: None,
             lasting_quotas,
@@ -98,6 +96,9 @@ impl Stage {
                     .checker
                     .report(faults::recheck(&self.world, self.checker.expects_refusals()).await);
             }
+            Act::Restore(restore) => self.restore(restore).await,
+            Act::Recreate(name) => return self.recreate(name).await,
+            Act::ResetMetadata(name) => self.reset_metadata(name).await,
             Act::TimePodMove(name) => self.time_move(name).await,
             Act::Tamper(index, tampering) => self.tamper(index, tampering),
             _ => {
@@ -177,7 +178,7 @@ impl Stage {
         });
     }
 
-    async fn rest(&mut self) {
+    pub(super) async fn rest(&mut self) {
         self.end_what_is_temporary();
         faults::end_all(&self.world, &self.lasting_quotas);
         let mut settled = self.world.try_settle().await;
@@ -194,6 +195,7 @@ impl Stage {
         self.checker.note_rest(&self.world);
         self.unguarded.clear();
         self.unbound.clear();
+        self.restored.clear();
         (self.is_quiet, self.idle_move) = (true, None);
     }
 }

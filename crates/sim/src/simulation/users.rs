@@ -1,11 +1,10 @@
 //! The acts of those who write to the cluster: tenants, the platform team and Kubernetes itself.
 
-use fairlead_emulator::Cloud;
 use serde_json::{Value, json};
 
 use super::{
     act::{Act, FORGER, Forgery, Name, PERSONS, ProviderEdit},
-    spec::{Edit, Placement, Port, Spec},
+    spec::{Edit, Placement},
     stage::{NODES, SECOND_POOL, Stage},
 };
 use crate::{Json, Kind};
@@ -22,12 +21,13 @@ impl Stage {
                 self.specs.insert(name, spec.clone());
                 self.apply(name);
             }
+            Act::Delete(name)
+            | Act::DeleteInForeground(name)
+            | Act::Edit(name, Edit::ToggleType | Edit::Pools(_))
+                if self.is_being_restored(name) => {}
+            Act::TogglePool if self.restored.iter().any(|name| self.is_being_restored(name)) => {}
             Act::Edit(_, Edit::NodePort(number)) if self.holds(number) => {}
             Act::Edit(_, Edit::Move { placement, .. }) if self.has_a_released_member(placement) => {}
-            // After a take-over, a BLB counts as named by its ID, and that blocks a move.
-            Act::Edit(name, Edit::Move { .. })
-                if world.site.cloud == Cloud::BaiduBlb
-                    && self.specs.get(name).is_some_and(|it| it.takes_over) => {}
             Act::Edit(name, ref edit) if self.is_served(name) => self.edit(name, edit.clone()),
             Act::TakeFreedNodePort(name) if self.is_served(name) => {
                 if let Some(freed) = self.node_ports.iter().rfind(|number| !self.holds(**number)) {
@@ -40,6 +40,7 @@ impl Stage {
                 self.checker.note_edit(&self.world);
                 self.edit(other, Edit::Renumber(ones));
             }
+            // With neither its finalizer nor a binding, nothing would permit a Service's teardown.
             Act::Replace(name) if self.unbound.contains(&Kind::Service.key(name).path()) => {}
             Act::Replace(name) if self.is_served(name) && name != PERSONS => {
                 world.replace(self.specs[name].service(world, name, &self.hand_made));
@@ -86,36 +87,35 @@ impl Stage {
                 ProviderEdit::Rate(calls) => json!({"limits": {"callsPerSecond": calls}}),
                 ProviderEdit::Pause(paused) => json!({"paused": paused}),
             }),
-            Act::DeleteProjection(kind, index) => self.delete_projection(kind, index),
+            Act::DeleteProjection(kind, index) => self.delete_projection(kind, index, false),
+            Act::LoseBinding(index) => self.delete_projection(Kind::LoadBalancerBinding, index, true),
             _ => {}
         }
     }
 
-    /// Only the binding and the hint record where a Service has moved or was placed, so it never loses both.
-    /// Only the binding reserves an automatic port, so a member keeps it while others may be waiting for one.
-    /// Only the binding has the ports and ranges of an instance that a Service is leaving, and the old number of a port.
-    fn delete_projection(&mut self, kind: Kind, index: usize) {
+    /// `is_forced`: its finalizer goes too, so that the operator has no chance to replace it first.
+    fn delete_projection(&mut self, kind: Kind, index: usize, is_forced: bool) {
         let mut objects = self.world.cluster.list(kind);
         objects.retain(|object| object.name() != PERSONS);
         let Some(object) = objects.iter().cycle().nth(index) else { return };
-        let namespace = object["metadata"]["namespace"].text();
-        let service = format!("{namespace}/{}", object["spec"]["service"]["name"].text());
-        let needs_a_record =
-            |spec: &Spec| spec.drain_seconds.is_some() || spec.placement == Placement::GrowingGroup;
-        let mut specs = self.specs.iter().filter(|(name, _)| Kind::Service.key(name).path() == service);
-        let is_renumbered = |port: &Port| port.named_after.is_some();
-        if specs.clone().any(|(_, spec)| spec.ports.iter().any(is_renumbered)) {
-            return;
-        }
-        if let Some((name, spec)) = specs.find(|(_, spec)| needs_a_record(spec)) {
-            let has_a_scarce_port = spec.auto_ports && self.growth.is_some_and(|it| it.auto_ports < 10);
-            let has_other_ports_by_now = spec.drain_seconds.is_some() && self.reshaped.contains(name);
-            if self.unguarded.contains(name) || has_a_scarce_port || has_other_ports_by_now {
+        let key = kind.key_in(object["metadata"]["namespace"].text(), object.name());
+        if kind == Kind::LoadBalancerBinding {
+            let service = Kind::Service.key_in(&key.namespace, object["spec"]["service"]["name"].text());
+            let is_guarded = self.world.cluster.get(&service).is_some_and(|it| {
+                it.uid() == object["spec"]["service"]["uid"]
+                    && it.finalizers().iter().any(|name| name == "fairlead.dev/cleanup")
+            });
+            if !is_guarded || key.namespace == Kind::Service.key(FORGER).namespace {
                 return;
             }
-            self.unbound.insert(service);
+            self.checker.note_lost_binding(object["spec"]["service"]["uid"].text());
+            self.unbound.insert(service.path());
         }
-        self.world.remove(kind, &format!("{namespace}/{}", object.name()));
+        if is_forced {
+            self.world.patch(kind, &key.path(), json!({"metadata": {"finalizers": null}}));
+        }
+        // Losing its finalizer may have been enough.
+        let _ = self.world.cluster.delete(&key);
     }
 
     fn node_ports_in_use(&self) -> Vec<u16> {
@@ -172,12 +172,12 @@ impl Stage {
         self.specs.values().any(|spec| spec.released)
     }
 
-    fn exists(&self, name: Name) -> bool {
+    pub(super) fn exists(&self, name: Name) -> bool {
         self.world.get(kind_of(name), name).is_some()
     }
 
     /// Fairlead rightly ignores what becomes of a released Service, so a history leaves it alone.
-    fn is_served(&self, name: Name) -> bool {
+    pub(super) fn is_served(&self, name: Name) -> bool {
         self.exists(name)
             && !self.specs[name].released
             && !self.has_a_released_member(self.specs[name].placement)
@@ -190,7 +190,7 @@ impl Stage {
     }
 
     /// A take-over finds what the Service asks for, so the cloud must have no more than that when it is released.
-    fn is_ready_to_hand_over(&self, name: Name) -> bool {
+    pub(super) fn is_ready_to_hand_over(&self, name: Name) -> bool {
         let is_ready = |name: Name| {
             let conditions = self.world.object(kind_of(name), name)["status"]["conditions"].clone();
             let matters = |condition: &&Value| !condition["type"].text().ends_with("Serving");
@@ -207,17 +207,9 @@ impl Stage {
         self.is_quiet
             && name != PERSONS
             && self.exists(name)
-            && self.can_be_found_again(&self.specs[name])
             // A release would wait for the drain to end.
             && !self.checker.is_draining(self.world.object(Kind::Service, name).uid())
             && present.all(|other| !may_drain_beside(other) && (!shares(other) || is_ready(other)))
-    }
-
-    /// Nothing in the cloud tells a take-over where a member was placed, which regional groups no listener uses, or
-    /// that a BLB which is named by its ID was made in a move.
-    fn can_be_found_again(&self, spec: &Spec) -> bool {
-        let has_moved_on_blb = self.world.site.cloud == Cloud::BaiduBlb && spec.drain_seconds.is_some();
-        !matches!(spec.placement, Placement::GrowingGroup | Placement::BackendsOnly) && !has_moved_on_blb
     }
 
     fn edit(&mut self, name: Name, edit: Edit) {
@@ -233,14 +225,6 @@ impl Stage {
         if name == PERSONS && is_for_services {
             return;
         }
-        if edit.changes_the_ports() || matches!(edit, Edit::SourceRanges(_)) {
-            if self.specs[name].drain_seconds.is_some()
-                && self.unbound.contains(&Kind::Service.key(name).path())
-            {
-                return;
-            }
-            self.reshaped.insert(name);
-        }
         let spec = self.specs.entry(name).or_default();
         if matches!(edit, Edit::Rename(_)) {
             spec.ports[0].node_port =
@@ -250,7 +234,7 @@ impl Stage {
         self.apply(name);
     }
 
-    fn apply(&self, name: Name) {
+    pub(super) fn apply(&self, name: Name) {
         let (world, spec) = (&self.world, &self.specs[name]);
         if name == PERSONS {
             spec.service_and_binding(world, name, &self.hand_made.instance)
@@ -282,6 +266,6 @@ impl Stage {
     }
 }
 
-fn kind_of(name: Name) -> Kind {
+pub(super) fn kind_of(name: Name) -> Kind {
     if name == PERSONS { Kind::LoadBalancerBinding } else { Kind::Service }
 }

@@ -2,12 +2,12 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use fairlead_emulator::{Cloud, Dump, Emulator, Server, Settings};
+use fairlead_emulator::{Cloud, Dump, Emulator, Server, Settings, Snapshot};
 use fairlead_sim::{Harm, Json, Kind, Moment, Setup, Site, Trap, World, on_clouds};
 use serde_json::Value;
 
 on_clouds! { all:
-    every_service_keeps_its_address_and_the_cloud_gets_no_write,
+    every_service_keeps_its_address_and_only_ports_are_recorded,
     an_invalid_service_keeps_following,
     deleting_everything_leaves_only_what_is_retained_or_the_users,
 }
@@ -41,22 +41,44 @@ fn addresses(world: &World) -> BTreeMap<String, Vec<IpAddr>> {
     names.map(|name| (name.clone(), world.addresses(&name))).collect()
 }
 
+fn statuses(world: &World) -> Vec<Value> {
+    world.cluster.list(Kind::Service).iter().map(|it| it["status"]["loadBalancer"].clone()).collect()
+}
+
+/// Each listener, with all that a client could notice.
+fn listeners(cloud: &Snapshot) -> Vec<String> {
+    let all = cloud
+        .instances
+        .iter()
+        .flat_map(|instance| instance.listeners.iter().map(move |it| (&instance.id, it)));
+    all.map(|(id, it)| format!("{id} {} {} {:?} {:?}", it.port, it.running, it.access, it.backends)).collect()
+}
+
 fn is_half_deleted(object: &Value) -> bool {
     object.name().contains("half-deleted")
 }
 
-async fn every_service_keeps_its_address_and_the_cloud_gets_no_write(cloud: Cloud) {
+async fn every_service_keeps_its_address_and_only_ports_are_recorded(cloud: Cloud) {
     for release in releases(cloud) {
         let world = as_it_was_left(release, cloud, |object| !is_half_deleted(object));
         let (before, bookmark) = (addresses(&world), world.bookmark());
-        let bindings = world.cluster.list(Kind::LoadBalancerBinding).len();
+        let (shown, listeners_before) = (statuses(&world), listeners(&world.snapshot()));
+        let unbound = before.keys().filter(|name| name.contains("unbound")).count();
+        let bindings = world.cluster.list(Kind::LoadBalancerBinding).len() + unbound;
+        world.emulator.on_change(move |emulator, call| {
+            assert_eq!(listeners(&emulator.snapshot()), listeners_before, "after {}", call.action);
+        });
         assert!(before.len() > 5 && before.values().all(|addresses| !addresses.is_empty()));
 
         world.settle().await;
 
-        assert_eq!(addresses(&world), before);
-        world.assert_no_writes_since(bookmark);
+        assert_eq!(statuses(&world), shown);
+        let picked_ports: usize = shown.iter().map(|it| it["ingress"][0]["ports"].items().len()).sum();
+        let tried = world.writes_since(bookmark);
+        let applied = world.calls_since(bookmark).iter().filter(|call| call.took_effect).count();
+        assert!(applied == picked_ports && tried.iter().all(|it| it.contains("Listener")), "{tried:?}");
         for name in before.keys() {
+            assert_eq!(world.object(Kind::Service, name).annotation("fairlead.dev/bound"), None);
             let is_invalid = name.contains("invalid");
             assert_eq!(
                 world.ready(name).reason,

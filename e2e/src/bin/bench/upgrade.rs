@@ -15,16 +15,20 @@ const HINT: &str = "fairlead.dev/bound";
 pub async fn run(checkout: &Path, release: &str, record: bool) -> Result<()> {
     let fixtures = repository(FIXTURES).join(release);
     for cloud in Cloud::ALL.into_iter().filter(|it| *it != Cloud::AlibabaNlb || release != "0.1.0") {
-        upgrade(checkout, cloud, record.then_some(&fixtures)).await?;
+        upgrade(checkout, release, cloud, record.then_some(&fixtures)).await?;
     }
     Ok(())
 }
 
-async fn upgrade(checkout: &Path, cloud: Cloud, fixtures: Option<&Path>) -> Result<()> {
+async fn upgrade(checkout: &Path, release: &str, cloud: Cloud, fixtures: Option<&Path>) -> Result<()> {
     let bed = Testbed::empty(Settings { data_plane: false, ..Settings::default() }).await?;
     bed.kubectl(&format!("replace --filename {}", checkout.join("crds").display())).await?;
     bed.kubectl("create namespace team").await?;
-    let services = set_up(&bed, cloud).await?;
+    let mut services = set_up(&bed, cloud).await?;
+    let can_move = release != "0.1.0" && !Site::of(cloud).is_edge();
+    if can_move {
+        services.extend(movers_and_members(&bed, cloud).await?);
+    }
     let count = services.len();
     bed.apply_all(services).await?;
 
@@ -33,6 +37,9 @@ async fn upgrade(checkout: &Path, cloud: Cloud, fixtures: Option<&Path>) -> Resu
     command.args(["run", "--pools=own", "--leader-elect=false", "--listen=127.0.0.1:0"]);
     let mut old = Process::spawn(&command, bed.plane.folder().join("fairlead.log"))?;
     bed.until_all_ready(count).await?;
+    if can_move {
+        make_moves(&bed).await?;
+    }
     forge(&bed, "forged-id", |hint| hint["seats"][0]["inherited"] = true.into()).await?;
     bed.kubectl("annotate service forged-id fairlead.dev/take-over=true").await?;
     bed.kubectl("annotate service invalid fairlead.dev/ip-mode=sideways").await?;
@@ -43,6 +50,11 @@ async fn upgrade(checkout: &Path, cloud: Cloud, fixtures: Option<&Path>) -> Resu
     let provider = Site::of(cloud).provider;
     let invented = (0..40).map(|n| json!({"pool": format!("p{n}"), "provider": provider, "epoch": "1"}));
     forge(&bed, "forged-pools", |hint| hint["seats"] = invented.collect()).await?;
+    let bindings = bed.kubectl("get lbbindings -o name").await?;
+    for binding in bindings.lines().filter(|name| name.contains("unbound")) {
+        bed.patch(binding, json!({"metadata": {"finalizers": null}})).await?;
+        bed.kubectl(&format!("delete {binding}")).await?;
+    }
     let before = addresses(&bed).await?;
     bed.kubectl("delete service half-deleted --wait=false").await?;
     if let Some(folder) = fixtures {
@@ -63,7 +75,7 @@ async fn upgrade(checkout: &Path, cloud: Cloud, fixtures: Option<&Path>) -> Resu
     .await?;
     bed.until_quiet().await?;
     ensure!(addresses(&bed).await? == before, "an address has changed");
-    println!("{cloud:?}: every address stayed. The half-deleted Service took {:?}", bed.take_writes());
+    println!("{cloud:?}: every address stayed. The cloud was sent {:?}", bed.take_writes());
     Ok(())
 }
 
@@ -88,6 +100,7 @@ async fn set_up(bed: &Testbed, cloud: Cloud) -> Result<Vec<Service>> {
         service("half-deleted"),
         service("forged-id").reusing(&existing[1]),
         service("forged-pools"),
+        service("unbound"),
     ];
     if !site.is_edge() {
         let guest = Testbed::service(cloud, "team/declared").tcp(8081);
@@ -99,6 +112,43 @@ async fn set_up(bed: &Testbed, cloud: Cloud) -> Result<Vec<Service>> {
         services.push(service("guarded").spec("loadBalancerSourceRanges", ["192.0.2.0/24"]));
     }
     Ok(services)
+}
+
+/// The Services that will move, and the members of a share group that grows.
+async fn movers_and_members(bed: &Testbed, cloud: Cloud) -> Result<Vec<Service>> {
+    let groups =
+        json!([{"name": "declared"}, {"name": "games", "maxInstances": 3, "autoPorts": "20000-29999"}]);
+    let policy = json!({"shareGroups": groups, "limits": {"quotas": {"listenersPerInstance": 2}}});
+    bed.patch(&format!("lbprovider {}", Site::of(cloud).provider), json!({"spec": policy})).await?;
+    let service = |case: &str| Testbed::service(cloud, case).tcp(8082);
+    let member = |case| service(case).tcp(8083).portable("share-group", "games").portable("ports", "auto");
+    let moved = |case| service(case).portable("share-group", case);
+    Ok(vec![
+        moved("moved"),
+        moved("moved-unbound"),
+        service("draining"),
+        member("placed"),
+        member("placed-unbound"),
+    ])
+}
+
+async fn make_moves(bed: &Testbed) -> Result<()> {
+    for (name, edit) in [
+        ("moved", "fairlead.dev/move=0s fairlead.dev/share-group-"),
+        ("moved-unbound", "fairlead.dev/move=0s fairlead.dev/share-group-"),
+        ("draining", "fairlead.dev/move=999h fairlead.dev/share-group=local"),
+    ] {
+        let old = bed.until_ready(name).await?;
+        bed.set_pods(name, &[(name, "n1")]).await?;
+        bed.kubectl(&format!("annotate service {name} {edit}")).await?;
+        bed.until_moved(name, old).await?;
+    }
+    eventually("only one old address is left", async || {
+        let phases = bed.kubectl("get lbbindings -o jsonpath={..projection.move.phase}").await?;
+        ensure!(phases.split(' ').filter(|it| *it != "Current").eq(["Draining"]), "the phases are {phases}");
+        Ok(())
+    })
+    .await
 }
 
 async fn forge(bed: &Testbed, service: &str, edit: impl FnOnce(&mut Value)) -> Result<()> {

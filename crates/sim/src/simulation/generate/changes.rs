@@ -4,8 +4,8 @@ use super::{CONTESTED_PORT, Dice};
 use crate::{
     FIRST_AUTO_PORT, Pod,
     simulation::{
-        Act, Edit, Feature, Forgery, NodeState, PERSONS, Placement, Port, ProviderEdit, Spec, UsersGroup,
-        act::Name, stage::NODES,
+        Act, Edit, Feature, Forgery, NodeState, PERSONS, Placement, Port, ProviderEdit, Restore, Spec,
+        UsersGroup, act::Name, stage::NODES,
     },
 };
 
@@ -19,9 +19,12 @@ const RANGES: [&str; 6] =
     ["192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "198.18.1.0/24", "198.18.3.0/24", "198.18.5.0/24"];
 
 impl Dice {
-    /// A release applies only while all is at rest, so it comes first in its round.
-    pub(super) fn release(&mut self) -> Option<Act> {
+    /// These apply only while all is at rest, so they come first in their round.
+    pub(super) fn hand_over(&mut self) -> Option<Act> {
         let name = *self.rng.choice(&self.created)?;
+        if self.has(Feature::Retain) && self.rng.bool() {
+            return Some(Act::Recreate(name));
+        }
         self.has(Feature::Release).then_some(Act::Release(name))
     }
 
@@ -92,7 +95,14 @@ impl Dice {
                 )
             }
             Feature::RenamedPorts if self.one_in(4) => Act::SwapNumbers(name, self.service()),
+            Feature::Replace if self.one_in(3) => Act::ResetMetadata(name),
             Feature::Replace => Act::Replace(name),
+            Feature::Restores => Act::Restore(Restore {
+                only: self.one_in(3).then_some(name),
+                from_backup: self.rng.bool(),
+                takes_over_at_once: self.rng.bool(),
+                order: self.rng.u64(..),
+            }),
             // With a grant, a Service may override the user's listener, and the checker expects that to stay.
             Feature::Grants => {
                 Act::Grant { names_existing: self.rng.bool() && self.users_port != Some(CONTESTED_PORT) }

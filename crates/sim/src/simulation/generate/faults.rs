@@ -32,6 +32,7 @@ impl Dice {
             Feature::CloudFaults => self.cloud_fault(),
             Feature::ApiFaults => self.api_fault(),
             Feature::LaggingSlices => Act::LagSlices(self.millis(20_000)),
+            Feature::LostBindings if self.rng.bool() => Act::LoseBinding(self.rng.usize(..8)),
             Feature::LostBindings => {
                 let kinds = [Kind::LoadBalancerBinding, Kind::LoadBalancerBinding, Kind::PoolService];
                 Act::DeleteProjection(self.pick(&kinds), self.rng.usize(..8))
@@ -98,7 +99,7 @@ impl Dice {
         Act::Watch(self.pick(&WATCHED), self.pick(&[lag, lag, Silence, Close, Expire]))
     }
 
-    /// A share group that grows remembers the quotas that the cloud has shown it, so those of an instance do
+    /// A newcomer to a share group that grows remembers a refusal, so those of an instance do
     /// not change beside one.
     fn passing_quota(&mut self) -> Act {
         let kinds = if self.has(Feature::GrowingGroup) { 2 } else { 3 + u8::from(self.may_limit_backends()) };

@@ -33,7 +33,7 @@ impl Scenario {
             acts.extend(dice.moves_beside_neighbours());
         }
         for _ in 0..dice.rng.usize(2..=3) {
-            acts.extend(dice.release());
+            acts.extend(dice.hand_over());
             for _ in 0..dice.rng.usize(4..=10) {
                 while dice.one_in(2) {
                     acts.extend(dice.fault());

@@ -1,7 +1,7 @@
 //! Instances, listeners, groups and EIPs that were made in the console.
 
 use fairlead_emulator::snapshot::Access;
-use fairlead_sim::World;
+use fairlead_sim::{Kind, World};
 use serde_json::json;
 
 use super::{ZONES, assert_at_rest, serve, web, world};
@@ -98,4 +98,29 @@ async fn an_eip_needs_a_grant_where_the_provider_has_a_reuse_list() {
     world.edit_provider(json!({"reuse": [{"instanceIds": ["eip-mine"]}]}));
     world.settle().await;
     world.assert_ready("web");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restored_service_that_makes_no_listeners_takes_its_groups_along() {
+    let world = world();
+    let id = world.console().create_instance().unwrap();
+    let manifest = web(&world, &[("id", &id)]).tcp(80).tcp(81);
+    world.apply(manifest.clone());
+    world.settle().await;
+    let for_80 = world.object(Kind::LoadBalancerBinding, "web")["status"]["groups"]["80/TCP"].clone();
+    point_listener_at(&world, &id, for_80.as_str().unwrap());
+
+    world.erase("web");
+    world.apply(manifest);
+    world.restart().await;
+    world.ready("web").assert("PreviousOwner", &[&id]);
+    world.annotate("web", "fairlead.dev/take-over", "true");
+    world.settle().await;
+    let ports: Vec<_> = world.listener("web", 80).backends.iter().map(|it| it.port).collect();
+    assert_eq!(ports, [world.node_port("web", 80); 3]);
+    assert_eq!(world.snapshot().loose_groups.len(), 1);
+
+    world.delete("web");
+    world.settle().await;
+    assert_eq!(world.snapshot().loose_groups, []);
 }

@@ -68,6 +68,7 @@ async fn the_id_of_a_vanished_blb_is_not_taken_for_an_edit_once_the_binding_is_l
 
     world.stop();
     world.lose_binding("web");
+    world.annotate("web", "fairlead.dev/recreate-if-lost", "true");
     world.restart().await;
     world.assert_ready("web");
     assert_eq!(annotation(&world, "web", ID), world.instance("web").id);

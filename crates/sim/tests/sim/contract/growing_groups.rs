@@ -14,6 +14,9 @@ on_clouds! { [slb, clb, blb, nlb]:
     a_full_group_names_its_limit_and_lets_the_next_in_when_one_leaves,
     a_place_outlives_the_operator_and_the_binding,
     a_released_member_is_taken_over_where_it_was,
+    a_newcomer_with_another_deletion_policy_gets_another_instance,
+    a_service_too_large_for_any_instance_holds_nothing,
+    the_documented_quota_needs_no_refusal,
     a_port_that_waits_for_its_listener_is_reserved_and_not_shown,
 }
 on_clouds! { [slb]:
@@ -24,9 +27,11 @@ on_clouds! { [slb]:
     a_bad_range_stops_only_those_that_need_a_port,
     auto_is_refused_where_it_cannot_work,
     a_listener_that_a_person_made_is_avoided,
-    a_service_too_large_for_any_instance_blocks_no_other,
+    a_refusal_below_the_assumed_quota_names_the_field_to_set,
     a_forged_hint_gets_no_further_instance,
 }
+
+on_clouds! { [nlb]: a_port_range_cannot_take_the_automatic_ports }
 
 #[expect(clippy::needless_pass_by_value, reason = "callers write the JSON in place")]
 fn declare(world: &World, fields: Value) {
@@ -283,15 +288,73 @@ async fn a_listener_that_a_person_made_is_avoided(cloud: Cloud) {
     assert_ne!(reachable(&world, "b").ip(), first.ip());
 }
 
-async fn a_service_too_large_for_any_instance_blocks_no_other(cloud: Cloud) {
+async fn a_service_too_large_for_any_instance_holds_nothing(cloud: Cloud) {
     let world = with_quota(cloud, Quota::ListenersPerInstance, 2);
+    declare(&world, json!({"maxInstances": 1}));
     world.apply(game(&world, "large").tcp(1).tcp(2));
     world.settle().await;
-    world.ready("large").assert("QuotaExceeded", &["listeners"]);
+    world.ready("large").assert("ShareGroupFull", &["refused", "listeners"]);
+    world.assert_cloud_is_empty();
+    assert_at_rest(&world).await;
+
     join(&world, &["a", "b"]).await;
-    world.apply(game(&world, "larger").tcp(1).tcp(2).tcp(3));
+
+    // An edit gives it another try.
+    world.delete("a");
+    world.apply(game(&world, "large"));
     world.settle().await;
-    world.ready("larger").assert("ShareGroupFull", &["quota of 2 listeners"]);
+    reachable(&world, "large");
+}
+
+async fn a_newcomer_with_another_deletion_policy_gets_another_instance(cloud: Cloud) {
+    let world = World::new(cloud);
+    declare(&world, json!({}));
+    world.apply(game(&world, "a").portable("deletion-policy", "retain"));
+    world.settle().await;
+
+    assert_ne!(join(&world, &["b"]).await[0].ip(), reachable(&world, "a").ip());
+    // A refused placement is no move.
+    assert!(world.object(Kind::LoadBalancerBinding, "b")["spec"]["service"]["move"].is_null());
+    assert!(world.events("b").iter().all(|event| event.reason != "Moving"));
+}
+
+async fn the_documented_quota_needs_no_refusal(cloud: Cloud) {
+    let world = World::new(cloud);
+    declare(&world, json!({}));
+    let mut capabilities = fairlead::DRIVERS.iter().map(|driver| driver.capabilities);
+    let quota =
+        capabilities.find(|it| it.name == world.site.provider_type).unwrap().listeners_per_instance.unwrap();
+    let with_many_ports =
+        |name| (1..=quota / 2).fold(game(&world, name), Service::tcp).portable("backends", "pods");
+    world.apply(with_many_ports("a"));
+    world.apply(with_many_ports("b"));
+    world.settle().await;
+
+    assert_eq!(sizes(&world), [usize::from(quota / 2 + 1); 2]);
+    assert!(world.events("a").iter().chain(&world.events("b")).all(|event| event.reason != "QuotaExceeded"));
+}
+
+async fn a_refusal_below_the_assumed_quota_names_the_field_to_set(cloud: Cloud) {
+    let world = with_quota(cloud, Quota::ListenersPerInstance, 1);
+    join(&world, &["a"]).await;
+    join(&world, &["b"]).await;
+    let warning = world.events("b").into_iter().find(|event| event.reason == "QuotaExceeded").unwrap();
+    warning.assert("QuotaExceeded", &["set limits.quotas.listenersPerInstance to 1"]);
+}
+
+async fn a_port_range_cannot_take_the_automatic_ports(cloud: Cloud) {
+    let world = World::new(cloud);
+    declare(&world, json!({"maxInstances": 1}));
+    let wide = || fixed(&world, "wide").portable("backends", "pods");
+    for is_a_member in [false, true] {
+        world.apply(wide().vendor("listener-port-range", "1000-40000:7777"));
+        world.settle().await;
+        world.accepted("wide").assert("NotPermitted", &["1000-40000", "autoPorts"]);
+        assert_eq!(sizes(&world).len(), usize::from(is_a_member));
+        world.apply(wide());
+        world.settle().await;
+    }
+    join(&world, &["a"]).await;
 }
 
 async fn a_forged_hint_gets_no_further_instance(cloud: Cloud) {

@@ -3,14 +3,13 @@
 use std::time::Duration;
 
 use fairlead_emulator::Cloud;
-use fairlead_sim::{Json, Kind, Setup, Site, World, on_clouds};
+use fairlead_sim::{Json, Kind, Site, World, on_clouds};
 use serde_json::{Value, json};
 
 use super::{NODES, assert_at_rest, has_acls, with_web};
 
 on_clouds! {
     all:
-    a_service_that_is_restored_into_another_cluster_is_told_the_way_back,
     the_line_that_a_refusal_prints_is_the_grant_that_was_missing,
     a_private_instance_serves_a_manifest_that_says_public,
     single_hosts_can_be_replaced_by_their_names,
@@ -133,31 +132,6 @@ async fn the_nodes_of_other_products_are_left_out_in_silence() {
         world.settle().await;
         world.ready("web").assert("Ready", &[]);
         assert_eq!(world.backends("web", 80), NODES);
-    }
-}
-
-async fn a_service_that_is_restored_into_another_cluster_is_told_the_way_back(cloud: Cloud) {
-    let cluster = |id: &str| {
-        let mut setup = Setup::new(cloud);
-        setup.config.cluster_id = Some(id.into());
-        setup.seed = id.len() as u64;
-        World::start(setup)
-    };
-    let old = cluster("old");
-    old.apply(old.service("web").tcp(80));
-    old.settle().await;
-    let hint = old.object(Kind::Service, "web").annotation("fairlead.dev/bound").unwrap().to_owned();
-
-    let new = cluster("newer");
-    for (world, name, is_warned) in [(&new, "web", true), (&old, "copy", false)] {
-        world.apply(world.service(name).tcp(80).annotate("fairlead.dev/bound", &hint));
-        world.settle().await;
-        world.assert_ready(name);
-        let warnings: Vec<_> = world.events(name).into_iter().filter(|it| it.reason == "Restored").collect();
-        assert_eq!(warnings.len(), usize::from(is_warned));
-        for warning in warnings {
-            warning.assert("Restored", &["new address", "clusterId \"old\"", "take-over"]);
-        }
     }
 }
 

@@ -24,11 +24,8 @@ on_clouds! {
     a_declared_group_goes_on_when_its_provider_is_made_again,
 }
 
+/// Earlier releases made a lost binding again from this annotation.
 const HINT: &str = "fairlead.dev/bound";
-
-fn hint(world: &World, service: &str) -> Value {
-    serde_json::from_str(world.object(Kind::Service, service).annotation(HINT).unwrap()).unwrap()
-}
 
 fn write_hint(world: &World, service: &str, assignments: impl Iterator<Item = Value>) {
     let uid = world.object(Kind::Service, service).uid().to_owned();
@@ -51,8 +48,8 @@ async fn a_hint_that_claims_the_platforms_instance_grants_nothing(cloud: Cloud) 
         world.assert_ready("web");
 
         world.stop();
-        let mut forged = hint(&world, "web")["seats"][0].clone();
-        forged["inherited"] = true.into();
+        let pool = world.site.is_edge().then_some(fairlead_sim::POOL);
+        let forged = json!({"provider": world.site.provider, "pool": pool, "id": id, "inherited": true});
         write_hint(&world, "web", [forged].into_iter());
         world.annotate("web", "fairlead.dev/take-over", "true");
         if binding_is_lost {
@@ -86,7 +83,7 @@ async fn invented_pools_are_ignored(cloud: Cloud) {
         world.settle().await;
 
         world.assert_ready("web");
-        assert_eq!(hint(&world, "web")["seats"].items().len(), 1);
+        assert_eq!(world.object(Kind::Service, "web").annotation(HINT), None);
         let creates = world.writes_since(before).into_iter().filter(|action| action == "CreateLoadBalancer");
         assert!(creates.count() <= 1 && world.cluster.list(Kind::LoadBalancerBinding).len() < 20);
     }

@@ -1,0 +1,109 @@
+//! What is remembered of an instance that has been read whole, so that a Service can be found on it with no call.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use fairlead_model::{
+    Digest, Exposure, InstanceId, Observed, OwnerTag, Ownership, Port, Resource, Reuse, ServerKind,
+    ServiceName, Tags,
+};
+use tokio::time::Instant;
+
+pub struct InstanceRecord {
+    pub id: InstanceId,
+    pub ownership: Ownership,
+    pub subject_in_name: Option<Digest>,
+    /// The public addresses or, if there is none, the private ones.
+    pub addresses: Vec<IpAddr>,
+    pub hostname: Option<String>,
+    pub exposure: Exposure,
+    pub tags: Tags,
+    /// False if it is in another network than the provider's.
+    pub is_usable: bool,
+    pub listeners: Vec<ListenerRecord>,
+    /// The listeners and backend groups whose owner tag differs from the instance's.
+    pub parts: BTreeSet<(OwnerTag, Resource)>,
+    /// The subjects in the names of the backend groups that show no owner tag.
+    pub named_groups: BTreeSet<Digest>,
+    pub mentions: BTreeSet<ServiceName>,
+    /// When the read began.
+    pub read_at: Instant,
+    /// Up to when it is known to be right.
+    pub noted_at: Instant,
+}
+
+#[derive(Clone, Copy)]
+pub struct ListenerRecord {
+    pub port: Port,
+    pub owner_tag: Option<OwnerTag>,
+    /// The subject of its owner tag or, where none shows, the subject in its name.
+    pub subject: Option<Digest>,
+    pub service_port: Option<u16>,
+    /// The nodePort or the pods' port that it forwards to.
+    pub target: Option<u16>,
+    /// `None` if it has no backend.
+    pub backend_kind: Option<ServerKind>,
+}
+
+impl InstanceRecord {
+    /// `None` if no instance was observed.
+    pub fn new(
+        cluster: Digest,
+        observed: &Observed,
+        has_a_separate_address: bool,
+        read_at: Instant,
+    ) -> Option<Self> {
+        let instance = observed.instance.as_ref()?;
+        let bound = observed.bound_addresses().filter(|_| has_a_separate_address).map(|address| address.ip);
+        let public: Vec<_> = instance.public.iter().copied().chain(bound).collect();
+        let listeners = instance.listeners.iter().map(|listener| {
+            let owner_tag = listener.ownership.owner_tag();
+            let subject = match owner_tag {
+                Some(tag) => (tag.cluster == cluster).then_some(tag.subject),
+                None => listener.subject_in_name,
+            };
+            let (service_port, target) = (listener.service_port, instance.target_of(listener));
+            let group = listener.group.as_ref().and_then(|id| instance.group(id));
+            let backend_kind = group.and_then(|it| it.backends.keys().next()).map(|it| it.server.kind);
+            ListenerRecord { port: listener.key(), owner_tag, subject, service_port, target, backend_kind }
+        });
+        let parts =
+            instance.tagged_parts().filter(|(tag, _)| tag.cluster == cluster && !instance.ownership.is(*tag));
+        let untagged_groups = instance.groups.iter().filter(|group| group.ownership.cluster().is_none());
+        let is_ours = instance.ownership.cluster().is_none_or(|it| it == cluster);
+        Some(Self {
+            id: instance.id.clone(),
+            ownership: if is_ours { instance.ownership.clone() } else { Ownership::Nobody },
+            subject_in_name: instance.subject_in_name.filter(|_| instance.ownership.cluster().is_none()),
+            addresses: if public.is_empty() { instance.private.clone() } else { public },
+            hostname: instance.hostname.clone(),
+            exposure: observed.exposure(has_a_separate_address),
+            tags: instance.tags.clone(),
+            is_usable: !matches!(instance.reuse, Reuse::Refused(_)),
+            listeners: listeners.collect(),
+            parts: parts.collect(),
+            named_groups: untagged_groups.filter_map(|group| group.subject_in_name).collect(),
+            mentions: instance.mentions.clone(),
+            read_at,
+            noted_at: Instant::now(),
+        })
+    }
+
+    /// The owner tags on the instance and on its parts.
+    pub fn owner_tags(&self) -> BTreeSet<OwnerTag> {
+        self.ownership.owner_tag().into_iter().chain(self.parts.iter().map(|(tag, _)| *tag)).collect()
+    }
+
+    /// The subjects in those owner tags, in a retained tag, and in the names of what shows no tag.
+    pub fn subjects(&self) -> BTreeSet<Digest> {
+        let of_listeners = self.listeners.iter().filter_map(|listener| listener.subject);
+        let of_parts = self.parts.iter().map(|(tag, _)| tag.subject);
+        self.ownership
+            .subject()
+            .into_iter()
+            .chain(self.subject_in_name)
+            .chain(of_listeners)
+            .chain(of_parts)
+            .chain(self.named_groups.iter().copied())
+            .collect()
+    }
+}

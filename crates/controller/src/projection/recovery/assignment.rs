@@ -1,0 +1,190 @@
+//! Works out from a trace what its binding had recorded: the provider, the instance and the automatic ports.
+
+use fairlead_api::{Assignment, AutoPort};
+use fairlead_model::{
+    Digest, Exposure, ListenerSpec, Ordinal, Placement, default_to_exposure, placeholder_name,
+};
+use kube::ResourceExt;
+
+use super::{Recovery, Trace};
+use crate::{
+    clients::{InstanceRecord, ListenerRecord},
+    policy,
+    projection::{Target, placing::UNPICKED, spec::View},
+};
+
+/// A share group may have more instances than it is allowed now.
+const SPARE_ORDINALS: u16 = 16;
+
+impl Recovery<'_> {
+    /// No owner tag names the provider, so of those that see the trace, the likeliest is chosen. `is_alone` means
+    /// that the Service has nothing else, and so has not been moving between providers.
+    pub(super) fn assignment(&self, target: &Target, trace: &Trace, is_alone: bool) -> Option<Assignment> {
+        let candidates = trace.providers.iter().filter_map(|provider| {
+            let view = View::new(self.service, self.around, target, Some(provider)).ok()?;
+            let assignment = view.assignment_for(trace);
+            let is_asked = target.provider.as_ref() == Some(provider);
+            let is_usable = trace.instance_id().is_none_or(|id| self.inventories.is_usable(provider, id));
+            let has_tag =
+                |(key, value)| trace.instance.as_ref().is_some_and(|it| it.tags.get(key) == Some(value));
+            let tags: i32 = view.provider.spec.tags.iter().map(|tag| if has_tag(tag) { 1 } else { -1 }).sum();
+            let is_its_group = !assignment.instance.is_unnamed() || assignment.spans_namespaces;
+            Some(((is_its_group, is_usable, is_alone && is_asked, tags, is_asked), assignment))
+        });
+        candidates.max_by_key(|(likelihood, _)| *likelihood).map(|(_, assignment)| assignment)
+    }
+}
+
+impl View<'_> {
+    fn assignment_for(&self, trace: &Trace) -> Assignment {
+        let mut assignment = self.blank_assignment();
+        let Some(record) = &trace.instance else { return assignment };
+        self.locate(&mut assignment, trace, record);
+        assignment.auto_ports = self.recorded_ports(&assignment, &trace.listeners());
+        // The provider's defaults may have changed, or a move may have kept the Service private. An instance that
+        // gets its public address last is private until then, which says nothing.
+        let is_settled =
+            !self.capabilities.separate_address || self.target.is_established(self.service, trace);
+        let mut defaults = self.creation_defaults.clone();
+        if is_settled
+            && assignment.instance.id.is_none()
+            && self.reading.spec.exposure.unwrap_or(Exposure::Public) != record.exposure
+        {
+            default_to_exposure(&self.capabilities.table, &mut defaults, record.exposure);
+        }
+        Assignment { creation_defaults: Some(defaults), ..assignment }
+    }
+
+    fn blank_assignment(&self) -> Assignment {
+        // A PoolService may ask to retain its instance, and the cloud does not record that. If it has gone,
+        // nothing is deleted on a guess.
+        let has_lost_its_pool_service = self.target.pool.is_some()
+            && self.target.pool_service.is_none()
+            && self.target.is_leaving
+            && self.around.awaits_pool_services;
+        let may_retain = policy::enforced_deletion(&self.capabilities.table, &self.provider.spec).is_none();
+        Assignment {
+            pool: self.target.pool.clone(),
+            pool_crd: self.target.last_pool_crd.clone(),
+            provider: self.provider.name_any(),
+            retained_by_pool: has_lost_its_pool_service && may_retain,
+            move_number: self.target.move_number,
+            ..Assignment::default()
+        }
+    }
+
+    fn locate(&self, assignment: &mut Assignment, trace: &Trace, record: &InstanceRecord) {
+        let asked = &self.reading.spec.instance;
+        let (is_asked, owner_tag) = (asked.id.as_ref() == Some(&record.id), record.ownership.owner_tag());
+        if trace.is_of_a_whole_instance() {
+            // We note an instance's ID as some vendors do. Only someone else's listener shows that it was theirs.
+            let may_be_our_note = self.capabilities.predecessor.id_annotation.is_some()
+                && record.listeners.iter().all(|it| {
+                    it.subject.is_none_or(|subject| subject == trace.subject)
+                        && (it.owner_tag.is_some() || owner_tag.is_none())
+                });
+            let goes_by_id = if asked.inherited { !may_be_our_note } else { owner_tag.is_none() };
+            if is_asked && goes_by_id {
+                assignment.instance = asked.clone();
+            }
+            return;
+        }
+        let subject = owner_tag.map(|tag| tag.subject).or(record.subject_in_name);
+        let namespace = self.service.namespace().unwrap_or_default();
+        let group = self
+            .known_groups(assignment)
+            .find(|it| subject.is_some() && it.share_group_subject(&namespace) == subject);
+        match (group, owner_tag) {
+            _ if is_asked => assignment.instance = asked.clone(),
+            (Some(group), _) => *assignment = group,
+            (None, Some(tag)) => {
+                assignment.instance.share_group = Some(placeholder_name(tag.subject));
+                assignment.spans_namespaces =
+                    tag.owner == Digest::of(&[&self.provider.uid().unwrap_or_default()]);
+            }
+            (None, None) => assignment.instance.id = Some(record.id.clone()),
+        }
+    }
+
+    /// Every instance of the share group that the Service asks for, and of those that the provider declares.
+    fn known_groups(&self, blank: &Assignment) -> impl Iterator<Item = Assignment> + use<> {
+        let declared =
+            self.provider.spec.share_groups.iter().map(|group| (group.name.clone(), group.most_instances()));
+        let asked = self.reading.spec.instance.share_group.clone().map(|name| (name, 1));
+        let (groups, blank): (Vec<_>, _) = (declared.chain(asked).collect(), blank.clone());
+        let places = groups.into_iter().flat_map(|(name, most)| {
+            let across = (0..most.saturating_add(SPARE_ORDINALS)).map(|ordinal| (true, ordinal));
+            across.chain([(false, 0)]).map(move |(spans, ordinal)| (name.clone(), spans, ordinal))
+        });
+        places.map(move |(name, spans_namespaces, ordinal)| Assignment {
+            instance: Placement {
+                share_group: Some(name),
+                ordinal: Ordinal(ordinal),
+                ..Placement::default()
+            },
+            spans_namespaces,
+            ..blank.clone()
+        })
+    }
+
+    /// Empty if the Service has fixed ports there.
+    fn recorded_ports(&self, assignment: &Assignment, listeners: &[ListenerRecord]) -> Vec<AutoPort> {
+        let (spec, listed) = (&self.reading.spec, &self.reading.spec.listeners);
+        let range = policy::placing_group(&self.provider.spec, assignment)
+            .and_then(|it| it.port_range().ok().flatten());
+        let asks_for_them =
+            spec.publish.auto_ports && spec.instance.share_group == assignment.instance.share_group;
+        // Releases before 0.3.0 did not record the Service's number on a listener.
+        let look_picked = range
+            .is_some_and(|range| listeners.iter().all(|it| range.contains(it.port.number)))
+            && (asks_for_them
+                || (!listeners.is_empty()
+                    && listeners.iter().all(|it| listed.iter().all(|port| port.key() != it.port))));
+        if !look_picked && listeners.iter().all(|listener| listener.service_port.is_none()) {
+            return Vec::new();
+        }
+        let mut ports = pair_up(listed, listeners);
+        if ports.is_empty() {
+            ports.push(AutoPort { service_port: listed.first().map_or(1, |it| it.port), port: UNPICKED });
+        }
+        ports
+    }
+}
+
+/// Finds the Service's port that each listener is for: by the number that it records, else by where it leads, else
+/// because each is the only one left.
+fn pair_up(listed: &[ListenerSpec], listeners: &[ListenerRecord]) -> Vec<AutoPort> {
+    let mut ports: Vec<AutoPort> = Vec::new();
+    let tests: [fn(&ListenerSpec, &ListenerRecord, bool) -> bool; 3] = [
+        |port, listener, _| listener.service_port == Some(port.port),
+        |port, listener, _| {
+            listener.target.is_some()
+                && [port.node_port, port.target_port.parse().ok()].contains(&listener.target)
+        },
+        |_, _, is_the_last_pair| is_the_last_pair,
+    ];
+    for matches in tests {
+        for listener in listeners {
+            let free_ports: Vec<_> =
+                listed.iter().filter(|port| ports.iter().all(|it| it.service_port != port.port)).collect();
+            let is_free = |listener: &&ListenerRecord| ports.iter().all(|it| it.port != listener.port.number);
+            let is_the_last_pair = free_ports.iter().all(|it| it.port == free_ports[0].port)
+                && listeners.iter().filter(is_free).all(|it| it.port.number == listener.port.number);
+            let found = free_ports.iter().find(|port| {
+                port.key().transport == listener.port.transport && matches(port, listener, is_the_last_pair)
+            });
+            if let Some(port) = found.filter(|_| is_free(&listener)) {
+                ports.push(AutoPort { service_port: port.port, port: listener.port.number });
+            }
+        }
+    }
+    // The Service's ports may be unreadable just now, so the rest stay on record.
+    for listener in listeners {
+        if let Some(service_port) = listener.service_port
+            && ports.iter().all(|it| it.service_port != service_port && it.port != listener.port.number)
+        {
+            ports.push(AutoPort { service_port, port: listener.port.number });
+        }
+    }
+    ports
+}

@@ -1,0 +1,136 @@
+//! No tenant can write the status of a Service or a PoolService, so it may witness what a lost binding had.
+
+use std::net::IpAddr;
+
+use fairlead_api::{BindingStatus, MovePhase, Phase, names};
+use fairlead_model::{Applied, Reason, Undo};
+use k8s_openapi::{
+    api::core::v1::{LoadBalancerIngress, Service},
+    apimachinery::pkg::apis::meta::v1::Condition,
+};
+
+use super::{
+    Target,
+    recovery::{Holder, Trace},
+    upgrade,
+};
+use crate::{
+    cluster::{ServiceView, pool_ingress},
+    conditions,
+};
+
+#[derive(Clone, Copy, Default)]
+pub struct Witness<'a> {
+    ingress: &'a [LoadBalancerIngress],
+    conditions: &'a [Condition],
+}
+
+impl<'a> Witness<'a> {
+    pub fn of(service: &'a Service) -> Self {
+        Self { ingress: service.ingress(), conditions: service.conditions() }
+    }
+
+    pub fn is_blank(self) -> bool {
+        self.ingress.is_empty()
+    }
+
+    pub fn shows(self, addresses: &[IpAddr], hostname: Option<&String>) -> bool {
+        self.addresses().any(|address| addresses.contains(&address))
+            || (hostname.is_some() && self.hostname() == hostname)
+    }
+
+    /// Whether Fairlead has reported on a load balancer of the Service.
+    pub fn was_served_by_us(self) -> bool {
+        self.reason_of(names::SERVING).is_some_and(|reason| reason != Reason::NoListener || !self.is_blank())
+    }
+
+    pub fn has_lost_its_instance(self) -> bool {
+        [names::SERVING, names::READY]
+            .into_iter()
+            .any(|kind| self.reason_of(kind) == Some(Reason::InstanceLost))
+    }
+
+    fn reason_of(self, kind: &str) -> Option<Reason> {
+        Reason::named(&conditions::find(self.conditions, &conditions::qualified(kind))?.reason)
+    }
+
+    fn addresses(self) -> impl Iterator<Item = IpAddr> + 'a {
+        self.ingress.iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok())
+    }
+
+    fn hostname(self) -> Option<&'a String> {
+        self.ingress.iter().find_map(|entry| entry.hostname.as_ref())
+    }
+}
+
+impl Target {
+    /// The status that speaks of this target: that of its PoolService, or else that of the Service.
+    pub(super) fn witness<'a>(&'a self, service: &'a Service) -> Witness<'a> {
+        match (&self.pool, self.pool_service.as_deref()) {
+            (None, _) => Witness::of(service),
+            (Some(_), None) => Witness::default(),
+            (Some(_), Some(found)) => Witness {
+                ingress: pool_ingress(found),
+                conditions: found.status.as_ref().map_or(&[], |status| &status.conditions),
+            },
+        }
+    }
+
+    /// Whether clients may know the trace's address. For this very Service's current load balancer, the status tells.
+    pub(super) fn is_established(&self, service: &Service, trace: &Trace) -> bool {
+        let is_blank = self.witness(service).is_blank()
+            && (self.pool.is_none()
+                || self.pool_service.as_ref().is_some_and(|it| it.status.is_some())
+                || service.ingress().is_empty());
+        trace.may_have_clients()
+            && !(trace.holder == Holder::Own && self.moving.phase == MovePhase::Current && is_blank)
+    }
+
+    /// The status that a new binding starts from. It lets `load_balancer/` tell an instance that vanished from one
+    /// that is yet to be created, and makes it tear down what an earlier binding made.
+    pub(super) fn first_status(&self, service: &Service) -> BindingStatus {
+        match self.binding.as_deref() {
+            Some(old) if upgrade::is_due(old) => upgrade::first_status(old, service),
+            Some(old) if old.is_finished() => BindingStatus::default(),
+            Some(old) if old.own_status().is_some() => {
+                let status = old.known_status();
+                if old.is_bound() || !status.history().is_empty() {
+                    status.for_successor()
+                } else {
+                    BindingStatus::default()
+                }
+            }
+            _ => self.status_from_the_cloud(service),
+        }
+    }
+
+    fn status_from_the_cloud(&self, service: &Service) -> BindingStatus {
+        let is_shown = self.moving.phase == MovePhase::Current && self.standing.is_shown();
+        let witness = if is_shown { self.witness(service) } else { Witness::default() };
+        let mut status = BindingStatus {
+            addresses: witness.addresses().collect(),
+            hostname: witness.hostname().cloned(),
+            ..BindingStatus::default()
+        };
+        let Some(trace) = &self.trace else { return status };
+        if let Some(record) =
+            trace.instance.as_ref().filter(|_| trace.may_have_clients() || !witness.is_blank())
+        {
+            status.instance_id = Some(record.id.clone());
+            let open_ports: Vec<_> = trace.listeners().iter().map(|it| it.port.to_string()).collect();
+            status.open_ports = Some(open_ports).filter(|ports| !ports.is_empty());
+            if self.is_established(service, trace) && !self.is_arriving() {
+                (status.addresses, status.hostname) = (record.addresses.clone(), record.hostname.clone());
+                status.exposure = Some(record.exposure).filter(|_| trace.holder > Holder::Released);
+            }
+        }
+        if trace.holder > Holder::Released {
+            // The lost binding may have had source ranges. Assume so, so that any leftover is cleaned up.
+            status.applied =
+                Some(Applied { undo: Undo { source_ranges: true, ..Undo::default() }, ..Applied::default() });
+            status.phase = Some(Phase::Bound);
+            status.taken_over = trace.holder == Holder::Own && trace.earlier_owner.is_none();
+        }
+        status
+    }
+}

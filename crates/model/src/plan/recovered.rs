@@ -1,0 +1,107 @@
+//! A binding that replaces a lost one has no record of what was applied, so it starts from what the cloud has.
+
+use std::{borrow::Cow, sync::Arc};
+
+use super::restrictions::{is_its, keep_restrictions};
+use crate::{
+    Backend, BackendMode, Basis, Binding, Desired, Instance, Listener, ListenerSpec, Observed, Options,
+    PortRange, ServerKind,
+};
+
+/// Completes each recovered binding with what only the cloud still knows.
+pub(super) fn start_from_the_cloud<'a>(desired: &'a Desired, observed: &Observed) -> Cow<'a, Desired> {
+    let mut result = Cow::Borrowed(desired);
+    let Some(instance) = &observed.instance else { return result };
+    for (index, binding) in desired.bindings.iter().enumerate() {
+        if binding.basis == Basis::Recorded || !binding.goal.stays() {
+            continue;
+        }
+        let listeners: Vec<_> =
+            instance.listeners.iter().filter(|it| is_its(binding, &it.ownership)).collect();
+        let completed = &mut result.to_mut().bindings[index];
+        completed.undo.renumbered_listeners.extend(renumbered_listeners(binding, instance, &listeners));
+        if binding.basis == Basis::Cloud {
+            keep_protocols(completed, instance);
+            keep_restrictions(completed, desired.capabilities, observed);
+        }
+        if binding.endpoints.is_none() {
+            hold_backends(completed, instance);
+        }
+    }
+    result
+}
+
+/// Finds the listeners that serve one of the Service's ports under a number that the Service no longer lists.
+fn renumbered_listeners(
+    binding: &Binding,
+    instance: &Instance,
+    listeners: &[&Listener],
+) -> Vec<ListenerSpec> {
+    let spec = &binding.spec;
+    let is_on_record = |listener: &Listener| {
+        let mut recorded = spec.listeners.iter().chain(&binding.undo.renumbered_listeners);
+        recorded.any(|it| it.key() == listener.key())
+    };
+    let unlisted: Vec<_> = listeners.iter().filter(|it| !is_on_record(it)).collect();
+    let is_served = |port: &&ListenerSpec| listeners.iter().any(|it| it.key() == port.key() && it.running);
+    let unserved: Vec<_> = spec.listeners.iter().filter(|port| !is_served(port)).collect();
+    let old_form = |listener: &Listener| {
+        let target = instance.target_of(listener);
+        let leads_there = |port: &ListenerSpec| {
+            target.is_some() && [port.node_port, port.target_port.parse().ok()].contains(&target)
+        };
+        // A restore changes the nodePorts. Only an address that drains is worth a guess then.
+        let is_the_only_pair = binding.basis == Basis::Cloud && (unlisted.len(), unserved.len()) == (1, 1);
+        let new = unserved.iter().find(|it| {
+            it.key().transport == listener.key().transport && (is_the_only_pair || leads_there(it))
+        })?;
+        Some(ListenerSpec {
+            port: listener.port,
+            port_range: listener.last_port.map(|last| PortRange { first: listener.port, last }),
+            protocol: listener.protocol,
+            redirect_to: listener.redirect_to,
+            options: if listener.protocol == new.protocol { new.options.clone() } else { Options::new() },
+            ..(*new).clone()
+        })
+    };
+    unlisted.iter().filter_map(|listener| old_form(listener)).collect()
+}
+
+/// Another protocol would replace the listener, and interrupt its port.
+fn keep_protocols(binding: &mut Binding, instance: &Instance) {
+    for wanted in &mut Arc::make_mut(&mut binding.spec).listeners {
+        if let Some(actual) = instance.listener(wanted.key()) {
+            if wanted.protocol != actual.protocol {
+                wanted.options.clear();
+            }
+            (wanted.protocol, wanted.redirect_to) = (actual.protocol, actual.redirect_to);
+        }
+    }
+}
+
+/// Manifests are restored in any order. Until the Service has an EndpointSlice, its registered backends stay.
+fn hold_backends(binding: &mut Binding, instance: &Instance) {
+    let in_use = |group: &&crate::BackendGroup| {
+        is_its(binding, &group.ownership)
+            || instance
+                .listeners
+                .iter()
+                .any(|it| it.group.as_ref() == Some(&group.id) && is_its(binding, &it.ownership))
+    };
+    let registered: Vec<_> =
+        instance.groups.iter().filter(in_use).flat_map(|it| it.backends.keys()).collect();
+    let rule = &binding.spec.backends;
+    for listener in &binding.spec.listeners {
+        let Some(wanted) = binding.backends.get_mut(&listener.key()) else { continue };
+        for backend in &registered {
+            if rule.mode == BackendMode::Pods || backend.server.kind == ServerKind::Pod {
+                wanted.held_pods.extend(backend.server.ip);
+            } else if rule.local {
+                wanted.held.insert(Backend {
+                    server: backend.server.clone(),
+                    port: backend.port.and(listener.node_port),
+                });
+            }
+        }
+    }
+}
