@@ -96,6 +96,8 @@ def acl():
     expect(slb("DescribeAccessControlListAttribute", **acl, Page=2), TotalAclEntry=11, AclEntrys=last_page)
     [listed] = slb("DescribeAccessControlLists", AclName="office", Tag=TAG)["Acls"]["Acl"]
     expect(listed, **acl, AclName="office/1")
+    slb("SetAccessControlListAttribute", **acl, AclName="office/2")
+    expect(slb("DescribeAccessControlListAttribute", **acl), AclName="office/2")
     return acl
 
 
