@@ -57,10 +57,12 @@ impl Pass<'_> {
         let cluster = &self.controller.cluster;
         let is_last =
             |it: &&AdmittedBinding| it.life != Life::Serving && it.spec.instance.share_group.is_some();
-        let shows_it = |service: &Service| {
-            let mut statuses = self.bindings.iter().map(|binding| binding.object.known_status());
-            statuses.any(|status| Witness::of(service).shows(&status.addresses, status.hostname.as_ref()))
+        let instance = self.memory.observation.as_ref().and_then(|it| it.observed.instance.as_ref());
+        let Some(record) = instance.and_then(|it| self.client.tagged_resources.instance(&it.id)) else {
+            return false;
         };
+        let shows_it =
+            |service: &Service| Witness::of(service).shows(&record.addresses, record.hostname.as_ref());
         self.bindings.iter().all(is_last)
             && cluster.services.all().iter().any(|service| {
                 service.has_finalizer(names::FINALIZER)

@@ -81,7 +81,14 @@ impl<'a> Recovery<'a> {
             for subject in
                 MoveNumber::all().map(|number| self.subject(None, number)).filter(|it| !known.contains(it))
             {
-                let named = self.inventories.traces(subject).into_iter().find(Trace::may_have_hidden_tags);
+                // A listener's name tells no pool, so a pool's own instance would be found a second time.
+                let is_new = |trace: &Trace| traces.iter().all(|it| it.instance_id() != trace.instance_id());
+                let named = self
+                    .inventories
+                    .traces(subject)
+                    .into_iter()
+                    .filter(is_new)
+                    .find(Trace::may_have_hidden_tags);
                 traces.extend(named.map(|trace| Trace { holder: Holder::Own, ..trace }));
             }
         }
