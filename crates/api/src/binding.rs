@@ -254,8 +254,10 @@ pub struct Refusal {
     pub ordinal: Ordinal,
     /// As in a condition.
     pub reason: String,
-    /// How many listeners of others that instance had. It is tried again when it has fewer.
-    pub listeners: u16,
+    /// How many listeners other Services had on that instance. The instance is tried again when it has fewer. Unset
+    /// if the account's quota allowed no further instance or address, so that the instance can be tried at any time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listeners: Option<u16>,
     /// A hash of the Service and the provider's limits. The instance is tried again when either is edited.
     pub terms: String,
 }

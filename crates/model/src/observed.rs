@@ -235,13 +235,19 @@ pub struct BackendGroup {
     pub backends: BTreeMap<Backend, Registration>,
     /// By option name, in canonical form.
     pub options: Options,
-    /// As for a listener.
+    /// The subject of the Service that the group's name mentions, without any pool. It matters where no owner tag shows.
     pub subject_in_name: Option<Digest>,
     /// Set if it belongs to the region rather than to the instance.
     pub regional: Option<RegionalGroup>,
 }
 
 impl BackendGroup {
+    /// What the group's backends are. An empty group's label may still say that it is for pods.
+    pub fn server_kind(&self) -> Option<ServerKind> {
+        let of_backends = self.backends.keys().next().map(|backend| backend.server.kind);
+        of_backends.or(self.label.as_str().ends_with("-pods").then_some(ServerKind::Pod))
+    }
+
     pub fn is_used_elsewhere(&self) -> bool {
         self.regional.is_some_and(|regional| regional.is_used_elsewhere)
     }

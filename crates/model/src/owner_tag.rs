@@ -4,6 +4,9 @@ use std::fmt;
 
 use sha2::{Digest as _, Sha256};
 
+/// How the owner in [`OwnerTag::of_a_namesake`] begins.
+const NAMESAKE_PREFIX: [u8; 5] = [0; 5];
+
 /// A hash that is written as 16 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest([u8; 8]);
@@ -109,9 +112,12 @@ impl OwnerTag {
         (self.cluster, self.subject) == (other.cluster, other.subject) && self.owner != other.owner
     }
 
-    /// Stands for the tag of some other object of the same name, where a name in the cloud tells no more than that.
-    pub fn of_a_namesake(self) -> Self {
-        Self { owner: Digest::MIN, ..self }
+    /// Stands for the tag of another object of the same name, where a name in the cloud has only a few `digits` of
+    /// its UID. Parts with the same digits get the same stand-in.
+    pub fn of_a_namesake(self, digits: &str) -> Self {
+        let Digest(mut hash) = Digest::of(&[digits]);
+        hash[..NAMESAKE_PREFIX.len()].copy_from_slice(&NAMESAKE_PREFIX);
+        Self { owner: Digest(hash), ..self }
     }
 
     /// What this owner tag becomes on something that is left behind on purpose.
@@ -209,7 +215,7 @@ impl Ownership {
 
     /// Whether its name is all that is known, and is that of [a namesake](OwnerTag::of_a_namesake).
     pub fn is_named_for_a_namesake(&self) -> bool {
-        matches!(self, Self::Untagged(named) if *named == named.of_a_namesake())
+        matches!(self, Self::Untagged(named) if named.owner.0.starts_with(&NAMESAKE_PREFIX))
     }
 
     /// Whether it was retained by an owner with the name of this one.

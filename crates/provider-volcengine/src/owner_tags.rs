@@ -53,7 +53,7 @@ pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Owner>]) -> (Own
         return (tagged, tags.get(LABEL).map(|label| label.as_str().into()).unwrap_or_default());
     }
     // Release 0.1.0 gave its names another prefix.
-    let [_, _, _, part, _] = name.split('_').collect::<Vec<_>>()[..] else { return Default::default() };
+    let [_, _, _, part, digits] = name.split('_').collect::<Vec<_>>()[..] else { return Default::default() };
     let is_named_for = |owner: &&Owner, fields| {
         part_name(owner, part).split('_').take(fields).skip(1).eq(name.split('_').take(fields).skip(1))
     };
@@ -63,7 +63,7 @@ pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Owner>]) -> (Own
     let earlier = || {
         owners
             .find(|owner| name.starts_with("flb_") && is_named_for(owner, 4))
-            .map(|owner| owner.owner_tag.of_a_namesake())
+            .map(|owner| owner.owner_tag.of_a_namesake(digits))
     };
     own.or_else(earlier).map(|named| (Ownership::Untagged(named), part.into())).unwrap_or_default()
 }

@@ -73,18 +73,55 @@ impl Coverage {
         is_confirmed: impl FnOnce(&T) -> bool,
     ) -> T {
         let earlier = self.0.lock().unconfirmed.insert(owner_tag, None).flatten();
+        let mut tracked =
+            TrackedWrite { coverage: self, owner_tag, settle_time, earlier, is_confirmed: false };
         let result = write.await;
-        let visible_by = if is_confirmed(&result) { earlier } else { Some(Instant::now() + settle_time) };
-        let unconfirmed = &mut self.0.lock().unconfirmed;
-        match visible_by {
-            Some(at) => unconfirmed.insert(owner_tag, Some(at)),
-            None => unconfirmed.remove(&owner_tag),
-        };
+        tracked.is_confirmed = is_confirmed(&result);
         result
     }
 
     /// For each unconfirmed write of a chosen owner tag: when it shows, or `None` while it is under way.
     pub fn unconfirmed(&self, chosen: impl Fn(OwnerTag) -> bool) -> Vec<Option<Instant>> {
         self.0.lock().unconfirmed.iter().filter(|(tag, _)| chosen(**tag)).map(|(_, at)| *at).collect()
+    }
+}
+
+/// Records the end of a write when it is dropped, so that a write that is cancelled counts as one with no answer.
+struct TrackedWrite<'a> {
+    coverage: &'a Coverage,
+    owner_tag: OwnerTag,
+    settle_time: Duration,
+    /// When an earlier unconfirmed write of the same owner shows.
+    earlier: Option<Instant>,
+    is_confirmed: bool,
+}
+
+impl Drop for TrackedWrite<'_> {
+    fn drop(&mut self) {
+        let visible_by =
+            if self.is_confirmed { self.earlier } else { Some(Instant::now() + self.settle_time) };
+        let unconfirmed = &mut self.coverage.0.lock().unconfirmed;
+        match visible_by {
+            Some(at) => unconfirmed.insert(self.owner_tag, Some(at)),
+            None => unconfirmed.remove(&self.owner_tag),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_cancelled_write_is_no_longer_under_way() {
+        let digest = fairlead_model::Digest::MIN;
+        let (coverage, owner_tag) =
+            (Coverage::default(), OwnerTag { cluster: digest, subject: digest, owner: digest });
+        let write =
+            coverage.track(owner_tag, Duration::from_secs(10), std::future::pending::<()>(), |()| true);
+        assert_eq!(write.now_or_never(), None);
+        assert!(matches!(coverage.unconfirmed(|_| true)[..], [Some(_)]));
     }
 }

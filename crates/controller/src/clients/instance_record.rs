@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use fairlead_model::{
-    Digest, Exposure, InstanceId, Observed, OwnerTag, Ownership, Port, Resource, Reuse, ServerKind,
-    ServiceName, Tags,
+    BackendGroup, Digest, Exposure, InstanceId, Observed, OwnerTag, Ownership, Port, Resource, Reuse,
+    ServerKind, ServiceName, Tags,
 };
 use tokio::time::Instant;
 
@@ -27,20 +27,21 @@ pub struct InstanceRecord {
     pub mentions: BTreeSet<ServiceName>,
     /// When the read began.
     pub read_at: Instant,
-    /// Up to when it is known to be right.
+    /// When a pass or a sweep last confirmed the record.
     pub noted_at: Instant,
 }
 
 #[derive(Clone, Copy)]
 pub struct ListenerRecord {
     pub port: Port,
+    pub is_running: bool,
     pub owner_tag: Option<OwnerTag>,
     /// The subject of its owner tag or, where none shows, the subject in its name.
     pub subject: Option<Digest>,
     pub service_port: Option<u16>,
     /// The nodePort or the pods' port that it forwards to.
     pub target: Option<u16>,
-    /// `None` if it has no backend.
+    /// `None` if neither its backends nor the label of its backend group tell.
     pub backend_kind: Option<ServerKind>,
 }
 
@@ -63,8 +64,16 @@ impl InstanceRecord {
             };
             let (service_port, target) = (listener.service_port, instance.target_of(listener));
             let group = listener.group.as_ref().and_then(|id| instance.group(id));
-            let backend_kind = group.and_then(|it| it.backends.keys().next()).map(|it| it.server.kind);
-            ListenerRecord { port: listener.key(), owner_tag, subject, service_port, target, backend_kind }
+            let backend_kind = group.and_then(BackendGroup::server_kind);
+            ListenerRecord {
+                port: listener.key(),
+                is_running: listener.running,
+                owner_tag,
+                subject,
+                service_port,
+                target,
+                backend_kind,
+            }
         });
         let parts =
             instance.tagged_parts().filter(|(tag, _)| tag.cluster == cluster && !instance.ownership.is(*tag));

@@ -173,11 +173,12 @@ impl AdmittedBinding {
         match &self.object.spec.projection {
             Some(projection) if projection.keeps_cloud_options => Basis::Cloud,
             Some(projection) if projection.recovered => Basis::Recovered,
+            None if self.is_restored() => Basis::Recovered,
             _ => Basis::Recorded,
         }
     }
 
-    /// The retained instance that it is to get back.
+    /// The instance that an earlier Service retained, if the binding is to use that in place of a new one.
     pub fn retained_instance(&self) -> Option<InstanceId> {
         let is_due = self.life == Life::Serving
             && self.spec.deletion_policy == DeletionPolicy::Retain
@@ -185,8 +186,14 @@ impl AdmittedBinding {
         self.object.spec.projection.as_ref().filter(|_| is_due)?.retained_instance.clone()
     }
 
+    /// The hash of the UID of the earlier Service that the binding takes over from.
+    pub fn predecessor(&self) -> Option<fairlead_model::Digest> {
+        fairlead_model::Digest::parse(self.object.spec.projection.as_ref()?.predecessor.as_ref()?)
+    }
+
+    /// Whether the binding takes over Fairlead's own work. No vendor's controller has served a person's binding.
     pub fn is_restored(&self) -> bool {
-        self.object.spec.projection.as_ref().is_some_and(|projection| projection.predecessor.is_some())
+        self.predecessor().is_some() || (self.spec.take_over && !self.object.is_projected())
     }
 
     pub fn was_never_shown(&self) -> bool {

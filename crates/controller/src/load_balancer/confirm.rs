@@ -22,7 +22,10 @@ impl Pass<'_> {
         let is_leaving =
             |binding: &&AdmittedBinding| binding.owner == step.by && binding.life == Life::Deleting;
         let tears_down = self.bindings.iter().any(is_leaving);
-        if tears_down && self.progress.confirmed.is_empty() && self.is_shown_by_an_unbound_service() {
+        if !step.change.is_about_backends()
+            && self.progress.confirmed.is_empty()
+            && self.is_shown_by_an_unbound_service()
+        {
             return Err(Abort::Superseded);
         }
         for binding in self.bindings.iter().filter(|binding| binding.owner == step.by || is_irreversible) {
@@ -64,6 +67,7 @@ impl Pass<'_> {
         let shows_it =
             |service: &Service| Witness::of(service).shows(&record.addresses, record.hostname.as_ref());
         self.bindings.iter().all(is_last)
+            && self.bindings.iter().any(|it| !it.life.goal().stays())
             && cluster.services.all().iter().any(|service| {
                 service.has_finalizer(names::FINALIZER)
                     && shows_it(service)

@@ -153,6 +153,7 @@ impl Pass<'_> {
             scope: self.scope(),
             known: self.memory.known.clone(),
             visible_by: self.visible_by(),
+            bound_here: self.memory.bound_here.clone(),
         };
         let (read, began, doubts) = (Box::pin(reader.read()), Instant::now(), self.progress.doubts);
         self.progress.taken_meanwhile.clear();

@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use fairlead_model::{
-    CloudError, CloudResult, DeletionPolicy, Instance, InstanceId, Observed, Owner, OwnerTag, Ownership,
+    CloudError, CloudResult, DeletionPolicy, Digest, Instance, InstanceId, Observed, Owner, OwnerTag,
+    Ownership,
 };
 use futures::future::try_join_all;
 use tokio::time::Instant;
@@ -23,6 +24,8 @@ pub struct Reader<'a> {
     /// The instance that was last seen or made.
     pub known: Option<InstanceId>,
     pub visible_by: Option<Instant>,
+    /// The UIDs of the bindings whose first cloud write was made by this process.
+    pub bound_here: BTreeSet<String>,
 }
 
 pub struct Read {
@@ -96,9 +99,7 @@ impl Reader<'_> {
         let mut scope = self.scope.clone();
         let mut failures = self.read_parts_apart(&mut observed, &mut scope).await?;
         failures.extend(self.read_named_security_groups(&mut observed, &mut scope).await);
-        // Count untagged resources that have our name as the binding's own. A take-over skips this, so that
-        // its plan writes the missing tags. Once it is done, tags that still do not show are hidden by the cloud.
-        for binding in self.bindings.iter().filter(|binding| !binding.is_taking_over()) {
+        for binding in self.bindings.iter().filter(|binding| self.owns_what_has_its_name(binding)) {
             observed.trust_names(binding.owner.owner_tag);
             // An instance that loses its owner tag looks like the vendor's, and its ACLs are still ours to delete.
             let was_on_it = binding.history.instance.as_ref() == observed.instance.as_ref().map(|it| &it.id);
@@ -114,6 +115,16 @@ impl Reader<'_> {
         })
     }
 
+    /// Whether the resources that have the binding's name and show no tag count as its own, since the cloud may hide
+    /// tags. They do not during a take-over, whose plan must write the missing tags. Nor do they before a person's
+    /// binding has written anything. For a Service, the projection has settled that before it made the binding.
+    fn owns_what_has_its_name(&self, binding: &AdmittedBinding) -> bool {
+        let object = &binding.object;
+        let has_written = object.is_bound()
+            || object.metadata.uid.as_ref().is_some_and(|uid| self.bound_here.contains(uid));
+        !binding.is_taking_over() && (object.is_projected() || has_written)
+    }
+
     /// Adds those that no listener leads to: the bindings' own, and those that they ask to join.
     async fn read_regional_groups(&self, observed: &mut Observed) -> CloudResult<()> {
         let cloud = &self.client.cloud;
@@ -123,9 +134,7 @@ impl Reader<'_> {
                 let groups = cloud.regional_groups(&binding.owner, observed).await?;
                 observed.add_regional_groups(groups);
             }
-            let owner_tag = binding.owner.owner_tag;
-            let known = self.client.tagged_resources.separate_tags(owner_tag.cluster, owner_tag.subject);
-            for earlier in known.into_iter().filter(|it| binding.spec.take_over && owner_tag.succeeds(*it)) {
+            for earlier in self.earlier_owners(binding, binding.owner.owner_tag) {
                 let groups = cloud.regional_groups(&Owner::known_only_by(earlier), observed).await?;
                 observed.add_regional_groups(groups);
             }
@@ -136,6 +145,15 @@ impl Reader<'_> {
             }
         }
         Ok(())
+    }
+
+    /// The earlier forms of `owner_tag` that a resource on no instance may bear, if the binding takes those over.
+    fn earlier_owners(&self, binding: &AdmittedBinding, owner_tag: OwnerTag) -> BTreeSet<OwnerTag> {
+        let known = self.client.tagged_resources.separate_tags(owner_tag.cluster, owner_tag.subject);
+        let recorded =
+            binding.predecessor().filter(|owner| binding.is_taking_over() && *owner != Digest::MIN);
+        let all = known.into_iter().chain(recorded.map(|owner| OwnerTag { owner, ..owner_tag }));
+        all.filter(|earlier| binding.spec.take_over && owner_tag.succeeds(*earlier)).collect()
     }
 
     /// Reads addresses, ACLs and security groups. What fails for one binding alone is taken out of `scope`.
@@ -163,6 +181,18 @@ impl Reader<'_> {
                 }
             }
         }
+        // An earlier owner's address is otherwise found through its instance.
+        for binding in self
+            .bindings
+            .iter()
+            .filter(|_| observed.instance.is_none() && self.client.capabilities.separate_address)
+        {
+            for earlier in self.earlier_owners(binding, binding.instance_tag) {
+                let mut addresses = cloud.addresses(earlier, None, None).await?;
+                addresses.retain(|new| observed.addresses.iter().all(|old| old.id != new.id));
+                observed.addresses.extend(addresses);
+            }
+        }
         let filtering = self.bindings.iter().filter(|it| self.scope.acls.contains(&it.owner.owner_tag));
         let instance_tags: Vec<_> = filtering.clone().map(|binding| binding.instance_tag).collect();
         match cloud.security_groups(&instance_tags, observed.instance.as_ref()).await {
@@ -183,11 +213,15 @@ impl Reader<'_> {
         for owner in filtering.map(|binding| &binding.owner) {
             match cloud.acls(owner).await {
                 Ok(mut acls) => {
-                    // ACLs are regional, so only its use shows that a namesake's is not another cluster's.
-                    let listeners = observed.instance.iter().flat_map(|instance| &instance.listeners);
+                    // ACLs are regional, so a namesake's may be another cluster's, unless this instance has a listener
+                    // that uses it or a part of the same namesake.
                     acls.retain(|acl| {
                         !acl.ownership.is_named_for_a_namesake()
-                            || listeners.clone().any(|it| it.acl.as_ref() == Some(&acl.id))
+                            || observed.instance.as_ref().is_some_and(|instance| {
+                                instance.listeners.iter().any(|it| {
+                                    it.acl.as_ref() == Some(&acl.id) || it.ownership == acl.ownership
+                                }) || instance.groups.iter().any(|it| it.ownership == acl.ownership)
+                            })
                     });
                     observed.acls.extend(acls);
                 }

@@ -124,9 +124,11 @@ impl<'a> Group<'a> {
         let mut candidates: Vec<_> = allowed.map(|(ordinal, instance)| (*ordinal, instance)).collect();
         candidates.sort_by_key(|(_, instance)| !instance.has_an_address);
         let unused = (0..self.rules.max_instances).map(Ordinal).find(|it| !self.instances.contains_key(it));
-        // If an empty instance was too small, or the account had no more to give, another would fare no better.
-        let is_hopeless =
-            need.refusals.iter().any(|it| it.listeners == 0 && it.reason == Reason::QuotaExceeded.name());
+        // If an empty instance was too small for the Service, a new one would be too.
+        let is_hopeless = need
+            .refusals
+            .iter()
+            .any(|it| it.listeners == Some(0) && it.reason == Reason::QuotaExceeded.name());
         candidates.extend(unused.filter(|_| !is_hopeless).map(|ordinal| (ordinal, &empty)));
 
         let mut limits = BTreeSet::from_iter(is_hopeless.then_some(Limit::Refused));
@@ -213,7 +215,7 @@ impl Instance {
     fn has_refused(&self, need: &Need, ordinal: Ordinal) -> bool {
         need.refusals.iter().any(|it| {
             it.ordinal == ordinal
-                && usize::from(it.listeners) <= self.listeners.len()
+                && it.listeners.is_some_and(|count| usize::from(count) <= self.listeners.len())
                 && it.reason != Reason::ShareGroupFull.name()
         })
     }

@@ -135,7 +135,7 @@ impl View<'_> {
 }
 
 impl Target {
-    fn instance_id(&self) -> Option<InstanceId> {
+    pub(super) fn instance_id(&self) -> Option<InstanceId> {
         let shown = self
             .binding
             .as_ref()

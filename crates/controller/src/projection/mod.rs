@@ -141,6 +141,8 @@ pub struct DesiredBinding {
     pub is_held_by_vendor: bool,
     /// The status has never reported a load balancer for this target.
     is_new: bool,
+    /// The status shows that the target has had a binding.
+    has_had_a_binding: bool,
     /// Only the status still tells that there was an instance, and must go on doing so.
     has_lost_its_instance: bool,
     /// What its share group said, if it asked for a place.

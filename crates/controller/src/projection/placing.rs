@@ -280,15 +280,28 @@ fn judge_refusal(
     let (placer, ordinal) = (around.placer.as_ref()?, assignment.instance.ordinal);
     let mut request = view.request(assignment, !assignment.auto_ports.is_empty()).ok()?;
     // After a restart, the refusal is known before the instance has been read.
-    let has_no_instance = binding.known_status().instance_id.is_none();
+    let status = binding.known_status();
+    let has_no_instance = status.instance_id.is_none();
     let (own, others) = placer.count_listeners(&request, ordinal).or(has_no_instance.then_some((0, 0)))?;
+    let has_all_its_parts =
+        own >= request.need.listeners.len() && status.backends.is_some_and(|it| it.registered >= it.wanted);
+    let is_the_accounts_quota =
+        reason == Reason::QuotaExceeded && others == 0 && (has_no_instance || has_all_its_parts);
     let refusal = Refusal {
         ordinal,
         reason: reason.name().to_owned(),
-        listeners: others.try_into().unwrap_or(u16::MAX),
+        listeners: (!is_the_accounts_quota).then(|| others.try_into().unwrap_or(u16::MAX)),
         terms: view.terms(),
     };
     request.need.refusals.push(refusal.clone());
+    if is_the_accounts_quota {
+        // The account could not create any other instance either, so only one that serves already is better.
+        let is_in_use = |place: Place| {
+            place.ordinal != ordinal
+                && placer.count_listeners(&request, place.ordinal).is_some_and(|(_, others)| others > 0)
+        };
+        return Some((refusal, reason.because(message), placer.find(&request).is_ok_and(is_in_use)));
+    }
     let is_in_the_way = reason == Reason::QuotaExceeded && (1..request.need.listeners.len()).contains(&own);
     // If two newcomers that keep each other out both left, both would come back to the room that they had made.
     let awaits_room = reason == Reason::QuotaExceeded && placer.is_being_vacated(&request, ordinal);

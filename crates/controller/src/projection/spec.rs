@@ -8,8 +8,8 @@ use fairlead_api::{
     names::{self, yurt},
 };
 use fairlead_model::{
-    Annotations, Capabilities, Complaint, DeletionPolicy, Exposure, Policy, Problem, Reading, Reason, Spec,
-    creation_defaults, default_to_exposure, options::Role, read,
+    Annotations, BackendMode, Capabilities, Complaint, DeletionPolicy, Exposure, Policy, Problem, Reading,
+    Reason, Spec, creation_defaults, default_to_exposure, options::Role, read,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -62,6 +62,7 @@ pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: 
     let is_new = !target.witness(service).was_served_by_us() || target.standing == Standing::Destination;
     DesiredBinding {
         is_new,
+        has_had_a_binding: target.witness(service).has_had_a_binding(),
         target,
         spec: spec.ok().flatten(),
         capabilities,
@@ -306,8 +307,10 @@ impl<'a> View<'a> {
             (_, Some(binding)) => binding.spec.load_balancer.makes_listeners,
             (trace, None) => trace.as_ref().is_some_and(|trace| !trace.listeners().is_empty()),
         };
-        // With its nodePorts gone, the Service can be reached at its pods alone.
-        if asked.listeners.iter().all(|listener| listener.node_port.is_some()) {
+        // A Service that has given up its nodePorts for pod backends can be reached at its pods alone.
+        if asked.backends.mode == BackendMode::Nodes
+            || asked.listeners.iter().all(|it| it.node_port.is_some())
+        {
             let recorded = self.target.binding.as_ref().map(|it| it.spec.load_balancer.backends.mode);
             let in_the_cloud = || self.target.trace.as_ref()?.backend_mode(&asked);
             asked.backends.mode = recorded.or_else(in_the_cloud).unwrap_or(asked.backends.mode);

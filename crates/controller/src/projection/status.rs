@@ -97,8 +97,15 @@ impl DesiredBinding {
         let problem = self.problem.as_ref().filter(|problem| problem.reason != Reason::Provisioning);
         let accepted =
             self.reported(ACCEPTED).unwrap_or_else(|| State::accepted(problem, self.warning.as_deref()));
-        // Write `Accepted` only along with `Ready`, so that a new Service gets both in one patch.
-        let accepted = (ready.is_some() && !self.target.is_leaving).then_some(accepted);
+        // `Accepted` turns true only once there is a binding, and then at once: if the binding is lost, the condition
+        // shows that the Service had one. Later changes wait for `Ready`, so that both take one patch.
+        let is_due = match self.target.assignment {
+            Some(_) if self.target.binding.is_some() => {
+                ready.is_some() || (accepted.is_true && !self.has_had_a_binding)
+            }
+            _ => ready.is_some() && (!accepted.is_true || self.has_had_a_binding || self.is_held_by_vendor),
+        };
+        let accepted = (is_due && !self.target.is_leaving).then_some(accepted);
         let has_no_binding = (self.target.binding.is_none() && self.target.assignment.is_none())
             || self.target.awaits_another_place();
         let serving = match self.reported(SERVING) {
@@ -335,14 +342,14 @@ fn worst(states: &[(Option<&str>, Option<&State>)]) -> Option<State> {
 
 impl Status {
     /// Patches the object's status if it differs. Returns the patched object, if any, and the conditions that
-    /// changed. `labels` gives those to patch along with it.
+    /// changed. `metadata` gives what to patch along with the status.
     pub async fn send<K: Writable>(
         &self,
         cluster: &Cluster,
         object: &K,
         old_conditions: &[Condition],
         old_ingress: &[LoadBalancerIngress],
-        labels: impl FnOnce() -> Option<Value>,
+        metadata: impl FnOnce() -> Option<Value>,
     ) -> Result<(Option<K>, Vec<&State>), Error> {
         let (mut conditions, mut news) = (old_conditions.to_vec(), Vec::new());
         for (kind, state) in [(ACCEPTED, &self.accepted), (READY, &self.ready)] {
@@ -369,8 +376,8 @@ impl Status {
         if let Some(ingress) = ingress {
             patch["status"]["loadBalancer"] = json!({"ingress": ingress});
         }
-        if let Some(labels) = labels() {
-            patch["metadata"] = json!({"labels": labels});
+        if let Some(metadata) = metadata() {
+            patch["metadata"] = metadata;
         }
         Ok((Some(cluster.patch(object, patch).await?), news))
     }

@@ -163,10 +163,11 @@ impl Targets {
         if self.all.is_empty() && !has_a_past && !service.is_load_balancer() {
             return;
         }
-        let traces = recovery.unbound_traces(&self.all);
+        let mut lost = recovery.targets_for(recovery.unbound_traces(&self.all));
+        lost.extend(recovery.targets_by_name(&self.all.iter().chain(&lost).collect::<Vec<_>>()));
         let bindings = || self.all.iter().filter_map(|target| target.binding.as_deref());
         let lacks_its_current = self.all.iter().all(|target| target.moving.phase != MovePhase::Current)
-            && (has_a_past || !traces.is_empty());
+            && (has_a_past || !lost.is_empty());
         let may_have_had_several =
             recovery.may_have_moved(&self.all) || self.all.iter().any(|target| target.pool.is_some());
         let is_about_to_let_go =
@@ -181,14 +182,13 @@ impl Targets {
             || may_lack_a_pool
             || is_about_to_let_go
             || lacks_a_first_status
-            || !traces.is_empty())
+            || !lost.is_empty())
             && let Some(wait) = recovery.wait_for_own(&self.all)
         {
             self.problem = wait.problem().filter(|_| lacks_its_current || is_about_to_let_go);
             self.unknown = if lacks_its_current { Unknown::Current(wait) } else { Unknown::Others(wait) };
             return;
         }
-        let mut lost = recovery.targets_for(traces);
         // A Service has either targets in pools or targets in none. It keeps the other kind until it goes.
         lost.sort_by_key(|target| target.pool.as_deref().map(|pool| placeholder_subject(pool).is_some()));
         let is_pooled = self.all.iter().chain(&lost).next().is_some_and(|target| target.pool.is_some());
@@ -201,6 +201,9 @@ impl Targets {
         }
         let asked = if let Choice::Provider(name) = choice { Some(name) } else { None };
         self.all.extend(recovery.target_on_an_empty_instance(&self.all, asked));
+        if let Some(provider) = asked.filter(|_| self.all.is_empty()) {
+            self.all = recovery.targets_for_leftovers(provider);
+        }
     }
 
     /// Completes the targets that have no binding, from what the cloud has under their names.
@@ -386,7 +389,7 @@ impl Target {
         finalizers.any(|finalizer| capabilities.predecessor.finalizers.contains(&finalizer.as_str()))
     }
 
-    fn find_pool_service(&mut self, service: &Service, around: &Surroundings) {
+    pub(super) fn find_pool_service(&mut self, service: &Service, around: &Surroundings) {
         let Some(name) = self.pool.as_ref().map(|pool| pool_service_key(service, pool).name) else { return };
         let Some(found) = around.pool_services.iter().find(|found| found.name_any() == name) else { return };
         let conflict = match found.labels().get(yurt::SERVICE_NAME) {

@@ -44,6 +44,13 @@ impl<'a> Witness<'a> {
         self.reason_of(names::SERVING).is_some_and(|reason| reason != Reason::NoListener || !self.is_blank())
     }
 
+    /// Whether this very Service has had a binding, which may have written to the cloud. A copy from a backup has the
+    /// finalizer too, but no status.
+    pub fn has_had_a_binding(self) -> bool {
+        let accepted = conditions::find(self.conditions, &conditions::qualified(names::ACCEPTED));
+        self.was_served_by_us() || accepted.is_some_and(|it| it.status == "True")
+    }
+
     pub fn has_lost_its_instance(self) -> bool {
         [names::SERVING, names::READY]
             .into_iter()
@@ -82,7 +89,7 @@ impl Target {
             && (self.pool.is_none()
                 || self.pool_service.as_ref().is_some_and(|it| it.status.is_some())
                 || service.ingress().is_empty());
-        trace.may_have_clients()
+        (trace.may_have_clients() || self.moving.phase == MovePhase::Draining)
             && !(trace.holder == Holder::Own && self.moving.phase == MovePhase::Current && is_blank)
     }
 
@@ -113,13 +120,17 @@ impl Target {
             ..BindingStatus::default()
         };
         let Some(trace) = &self.trace else { return status };
-        if let Some(record) =
-            trace.instance.as_ref().filter(|_| trace.may_have_clients() || !witness.is_blank())
+        let is_established = self.is_established(service, trace);
+        if let Some(record) = trace
+            .instance
+            .as_ref()
+            .filter(|_| trace.may_have_clients() || is_established || !witness.is_blank())
         {
             status.instance_id = Some(record.id.clone());
-            let open_ports: Vec<_> = trace.listeners().iter().map(|it| it.port.to_string()).collect();
-            status.open_ports = Some(open_ports).filter(|ports| !ports.is_empty());
-            if self.is_established(service, trace) && !self.is_arriving() {
+            let listeners = trace.listeners();
+            let running = listeners.iter().filter(|it| it.is_running).map(|it| it.port.to_string());
+            status.open_ports = (!listeners.is_empty()).then(|| running.collect());
+            if is_established && !self.is_arriving() {
                 (status.addresses, status.hostname) = (record.addresses.clone(), record.hostname.clone());
                 status.exposure = Some(record.exposure).filter(|_| trace.holder > Holder::Released);
             }

@@ -26,9 +26,18 @@ impl Edits {
         *self == Self::default()
     }
 
-    /// The API server takes labels along with a status, which saves a write.
-    pub fn take_labels(&mut self) -> Option<Value> {
-        (!self.labels.is_empty()).then(|| json!(std::mem::take(&mut self.labels)))
+    /// The API server takes labels and finalizers along with a status, which saves a write. Removing a finalizer is
+    /// left to the patch that follows, as is a take-over, whose finalizers go with an annotation.
+    pub fn take_for_status(&mut self, service: &Service) -> Option<Value> {
+        let mut metadata = serde_json::Map::new();
+        if !self.labels.is_empty() {
+            metadata.insert("labels".into(), json!(std::mem::take(&mut self.labels)));
+        }
+        let only_adds = |new: &mut Vec<String>| new.starts_with(service.finalizers());
+        if let Some(finalizers) = self.finalizers.take_if(only_adds) {
+            metadata.insert("finalizers".into(), json!(finalizers));
+        }
+        (!metadata.is_empty()).then(|| metadata.into())
     }
 
     /// Takes out all but the finalizers and, in a take-over, the annotations that go with those.

@@ -166,7 +166,9 @@ impl Controller {
             self.cluster.confirm_unchanged(binding).await?;
         }
         let (patched, news) = status
-            .send(&self.cluster, service, service.conditions(), service.ingress(), || edits.take_labels())
+            .send(&self.cluster, service, service.conditions(), service.ingress(), || {
+                edits.take_for_status(service)
+            })
             .await?;
         for state in news {
             self.cluster.announce(service, state).await;

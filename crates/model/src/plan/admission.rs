@@ -57,6 +57,7 @@ impl<'a> Planner<'a> {
         for &binding in staying {
             let terms = self
                 .may_use_instance(binding)
+                .and_then(|()| self.has_no_previous_owner(binding))
                 .and_then(|()| self.fits(binding))
                 .and_then(|()| self.agrees(binding, &serving))
                 .and_then(|()| self.consent(binding, &serving));
@@ -176,6 +177,26 @@ impl<'a> Planner<'a> {
             }
             Reuse::Open | Reuse::Flagged | Reuse::Reserved(_) => Ok(()),
         }
+    }
+
+    /// On a shared instance, only the listeners and backend groups tell that the binding's name has had another owner.
+    fn has_no_previous_owner(&self, binding: &Binding) -> Result<(), Problem> {
+        let instance = self.instance();
+        let mut parts = instance
+            .listeners
+            .iter()
+            .map(|it| &it.ownership)
+            .chain(instance.groups.iter().map(|it| &it.ownership));
+        let is_earlier = |it: &Ownership| {
+            !matches!(it, Ownership::Vendor(_)) && it.precedes(binding.owner.owner_tag, &binding.owner)
+        };
+        if binding.spec.take_over || self.owns_anything(binding) || !parts.any(is_earlier) {
+            return Ok(());
+        }
+        Err(Reason::PreviousOwner.because(format!(
+            "an earlier owner of this name is on instance {}; once that is gone, set fairlead.dev/take-over",
+            instance.id
+        )))
     }
 
     /// A member that was released, or restored from a backup, takes back listeners that are serving already.

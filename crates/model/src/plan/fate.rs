@@ -28,7 +28,10 @@ impl<'a> Planner<'a> {
         if !is_last {
             Fate::Stays
         } else if deciders.iter().any(|other| other.goal == Goal::Release) {
-            Fate::HandedOver(Ownership::Nobody)
+            // A member whose binding is missing just now still needs the share group's owner tag.
+            let has_members =
+                binding.spec.instance.share_group.is_some() && self.serves_other_owners(binding);
+            if has_members { Fate::Stays } else { Fate::HandedOver(Ownership::Nobody) }
         } else if deciders.iter().copied().any(retains)
             || self.sharers(binding).any(is_named)
             || self.instance().listeners.iter().any(|listener| is_unmanaged_traffic(binding, listener))

@@ -2,8 +2,8 @@
 
 use super::Planner;
 use crate::{
-    Access, Backend, BackendGroup, Binding, Change, GroupId, GroupKind, GroupLabel, GroupPer, Listener,
-    ListenerSpec, NewBackendGroup, Ownership, Reason, ServerKind, WantedBackends, options::Part,
+    Access, Backend, BackendGroup, BackendMode, Binding, Change, GroupId, GroupKind, GroupLabel, GroupPer,
+    Listener, ListenerSpec, NewBackendGroup, Ownership, Reason, ServerKind, WantedBackends, options::Part,
 };
 
 impl Planner<'_> {
@@ -145,6 +145,8 @@ impl Planner<'_> {
             }
             (None, GroupPer::Instance) => return None,
             (None, _) => {
+                let has_a_target =
+                    binding.spec.backends.mode == BackendMode::Pods || listener.node_port.is_some();
                 let own = self.own_group(binding, listener);
                 let in_use = || {
                     self.group_in_use(binding, listener)
@@ -152,7 +154,7 @@ impl Planner<'_> {
                 };
                 match own.or_else(in_use) {
                     Some(id) => id,
-                    None if is_open => self.create_group(binding, listener)?,
+                    None if is_open && has_a_target => self.create_group(binding, listener)?,
                     None => return None,
                 }
             }

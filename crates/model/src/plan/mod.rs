@@ -149,8 +149,13 @@ impl<'a> Planner<'a> {
         let mut allotted = self.allot_ports(&serving);
         self.turn_away_what_does_not_fit(&serving, &mut allotted);
         self.divide_quota(&kept, &serving, &allotted);
+        let with_ports: Vec<_> = serving
+            .iter()
+            .zip(&allotted)
+            .filter_map(|(binding, ports)| ports.as_ref().map(|_| *binding))
+            .collect();
         for binding in kept {
-            self.maintain(binding, &serving);
+            self.maintain(binding, &with_ports);
         }
         for (binding, ports) in serving.iter().zip(allotted) {
             if let Some(ports) = ports {

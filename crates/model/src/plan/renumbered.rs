@@ -3,7 +3,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use super::{Planner, acl::SourceFilter};
+use super::{Planner, acl::SourceFilter, restrictions::is_its};
 use crate::{
     Binding, Capabilities, Desired, Instance, Listener, ListenerSpec, Observed, Problem, options::Part,
     some_of,
@@ -77,7 +77,7 @@ fn is_successor(new: &ListenerSpec, old: &ListenerSpec) -> bool {
 }
 
 fn running<'i>(instance: &'i Instance, binding: &Binding, wanted: &ListenerSpec) -> Option<&'i Listener> {
-    instance.listener(wanted.key()).filter(|it| it.running && it.ownership.is(binding.owner.owner_tag))
+    instance.listener(wanted.key()).filter(|it| it.running && is_its(binding, &it.ownership))
 }
 
 fn has_backends(instance: &Instance, listener: &Listener) -> bool {

@@ -23,6 +23,10 @@ impl Planner<'_> {
         };
         let ownership = || Ownership::Fairlead(owner_tag);
         let (instance, mut changes) = (self.instance(), Vec::new());
+        // ACLs go first. One that shows no tag and is not in use is known only by the names of the other parts.
+        for acl in self.cloud.acls.iter().filter(|it| is_earlier(&it.ownership)) {
+            changes.push(Change::SetAclOwner { acl: acl.id.clone(), ownership: ownership() });
+        }
         for listener in instance.listeners.iter().filter(|it| is_earlier(&it.ownership)) {
             changes.push(Change::SetListenerOwner(Listener { ownership: ownership(), ..listener.clone() }));
         }
@@ -34,9 +38,6 @@ impl Planner<'_> {
                 ownership: ownership(),
                 label: group.label.clone(),
             });
-        }
-        for acl in self.cloud.acls.iter().filter(|it| is_earlier(&it.ownership)) {
-            changes.push(Change::SetAclOwner { acl: acl.id.clone(), ownership: ownership() });
         }
         for change in changes {
             self.take(binding, change);

@@ -193,7 +193,12 @@ impl Planner<'_> {
             );
         }
         for group in instance.groups.into_iter().filter(|group| group.ownership.is(owner_tag)) {
-            self.release_group(binding, group.id);
+            // Without its owner tag, a regional group that no listener uses could never be found again.
+            if group.regional.is_some() && !group.is_used_elsewhere() && !self.instance().uses(&group.id) {
+                self.take(binding, Change::DeleteGroup(group.id));
+            } else {
+                self.release_group(binding, group.id);
+            }
         }
         for acl in self.cloud.acls.clone().into_iter().filter(|acl| acl.ownership.is(owner_tag)) {
             self.take(binding, Change::SetAclOwner { acl: acl.id, ownership: Ownership::Nobody });

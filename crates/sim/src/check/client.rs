@@ -268,14 +268,23 @@ impl Ledger {
         self.groups_ever_named_by(claim).any(restricts) || self.may_have_joined_a_group(instance)
     }
 
-    /// A security group that a Service had an existing instance join is the user's afterwards, and stays.
+    /// A security group that a Service had an existing instance join is the user's afterwards, and stays. So does one
+    /// that a Service dropped while it had no binding: the cloud does not tell who attached it.
     fn groups_left_on(&self, instance: &Instance) -> impl Iterator<Item = UsersGroup> {
         let is_nlb = instance.cloud == Cloud::AlibabaNlb;
         let guests = self
             .past_claims
             .iter()
             .filter(move |it| is_nlb && it.is_on_an_existing_instance() && it.asks_for(instance));
-        guests.flat_map(|guest| self.groups_ever_named_by(guest))
+        let recovered = self
+            .past_claims
+            .iter()
+            .filter(move |it| is_nlb && self.recovered.contains(it.service.uid()) && it.asks_for(instance));
+        let dropped = |claim: &Claim| {
+            let last = self.forms_of(&claim.service).last().and_then(|form| self.group_named_by(form));
+            self.groups_ever_named_by(claim).filter(move |group| Some(*group) != last).collect::<Vec<_>>()
+        };
+        guests.flat_map(|guest| self.groups_ever_named_by(guest)).chain(recovered.flat_map(dropped))
     }
 
     pub(super) fn may_have_joined_a_group(&self, instance: &Instance) -> bool {

@@ -147,6 +147,8 @@ struct Ledger {
     identities: Identities,
     /// The restored Services that have something in the cloud, and do not ask for a take-over yet.
     awaiting_take_over: Vec<Claim>,
+    /// The UIDs of the Services that have lost a binding, and with it the record of what was applied.
+    recovered: BTreeSet<String>,
     first_violation: Option<(Instant, Violation)>,
 }
 
@@ -206,6 +208,7 @@ impl Checker {
             retainable: BTreeSet::new(),
             identities,
             awaiting_take_over: Vec::new(),
+            recovered: BTreeSet::new(),
             first_violation: None,
         };
         let checker = Self(Arc::new(Mutex::new(ledger)));

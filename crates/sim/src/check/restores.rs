@@ -33,6 +33,10 @@ impl Identities {
         self.first.get(uid).map_or(uid, String::as_str)
     }
 
+    pub fn was_restored(&self, first_uid: &str) -> bool {
+        self.first.values().any(|it| it == first_uid)
+    }
+
     pub fn as_first(&self, object: &Object) -> Object {
         let Some(first) = self.first.get(object.uid()) else { return object.clone() };
         let mut object = Value::clone(object);
@@ -145,6 +149,7 @@ impl Checker {
     pub fn note_lost_binding(&self, service_uid: &str) {
         let mut ledger = self.0.lock();
         let uid = ledger.identities.first_uid(service_uid).to_owned();
+        ledger.recovered.insert(uid.clone());
         // A PoolService may have asked to retain its instance. If that has gone too, the instance is retained.
         let pooled =
             ledger.window.all_claims().filter(|claim| claim.service.uid() == uid && claim.pool.is_some());

@@ -124,7 +124,13 @@ impl Ledger {
             return vec![port];
         }
         let others = claim.ports().map(|(other, _)| other).filter(|other| other.0 == port.0);
-        if is_picked || was_renumbered() { others.collect() } else { Vec::new() }
+        // The cloud records no port's name, and a restore may change the nodePorts. So if one listener and one port are
+        // left without a partner, nothing tells a port that was replaced from one that was renumbered.
+        let is_the_last_pair = || {
+            let unlisted = claim.listeners_on(instance).filter(|it| claim.port(port_of(it)).is_none());
+            is_frozen && self.identities.was_restored(claim.service.uid()) && unlisted.count() == 1
+        };
+        if is_picked || was_renumbered() || is_the_last_pair() { others.collect() } else { Vec::new() }
     }
 
     /// The choices of backends that may be in force. An instance that the Service has left keeps an earlier one,

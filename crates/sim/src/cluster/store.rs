@@ -143,15 +143,17 @@ impl Store {
     pub fn replace(&mut self, key: &Key, sent: Value, part: Part) -> Answer {
         let old = self.get(key)?;
         check_preconditions(key, &old, &sent["metadata"])?;
-        let labels = sent["metadata"]["labels"].clone();
+        let metadata = sent["metadata"].clone();
         let (mut new, status) = match part {
             Part::AllButStatus => (sent, Some(old["status"].clone())),
             Part::Status => (Value::clone(&old), Some(sent["status"].clone())),
             Part::All => (sent, None),
         };
-        // Unlike that of a custom resource, the status of a Service takes labels along.
+        // Unlike that of a custom resource, the status of a Service takes labels and finalizers along.
         if part == Part::Status && key.kind == Kind::Service {
-            new["metadata"].put("labels", labels);
+            for field in ["labels", "finalizers"] {
+                new["metadata"].put(field, metadata[field].clone());
+            }
         }
         if let Some(status) = status {
             new.put("status", status);

@@ -4,6 +4,7 @@
 //! Service's own load balancers. The second finds those of its namesakes, and tells the move or the pool.
 
 mod assignment;
+mod by_name;
 mod empty_instances;
 mod namesakes;
 mod phases;
@@ -22,7 +23,7 @@ use kube::ResourceExt;
 use trace::Inventories;
 pub use trace::{Holder, Trace};
 
-use super::{Surroundings, Target, spec::View, witness::Witness};
+use super::{Surroundings, Target, spec::View};
 use crate::cluster::ServiceView;
 
 pub(super) struct Recovery<'a> {
@@ -74,41 +75,7 @@ impl<'a> Recovery<'a> {
                 .filter(is_its)
                 .max_by_key(|it| (it.holder, it.may_have_clients()))
         };
-        let mut traces: Vec<_> = subjects.into_iter().filter_map(best).collect();
-        let known: BTreeSet<_> =
-            bound.iter().map(|it| self.subject_of(it)).chain(traces.iter().map(|it| it.subject)).collect();
-        if self.goes_by_names(bound) {
-            for subject in
-                MoveNumber::all().map(|number| self.subject(None, number)).filter(|it| !known.contains(it))
-            {
-                // A listener's name tells no pool, so a pool's own instance would be found a second time.
-                let is_new = |trace: &Trace| traces.iter().all(|it| it.instance_id() != trace.instance_id());
-                let named = self
-                    .inventories
-                    .traces(subject)
-                    .into_iter()
-                    .filter(is_new)
-                    .find(Trace::may_have_hidden_tags);
-                traces.extend(named.map(|trace| Trace { holder: Holder::Own, ..trace }));
-            }
-        }
-        traces
-    }
-
-    /// Whether listeners that only have the Service in their name count as its own. They do if we serve it, and it
-    /// may have lost a binding. Their names tell no pool, so a Service in pools goes by them only to leave.
-    fn goes_by_names(&self, bound: &[Target]) -> bool {
-        let is_ours = self.service.has_finalizer(names::FINALIZER)
-            && self.service.annotation(names::RELEASE).is_none()
-            && (!bound.is_empty() || Witness::of(self.service).was_served_by_us() || !self.service.is_live());
-        let is_done = bound.iter().filter_map(|target| target.binding.as_ref()).all(|it| it.is_finished());
-        let is_pooled = self.service.pool_selector().is_some();
-        is_ours
-            && if is_pooled {
-                is_done && !self.service.is_live()
-            } else {
-                bound.is_empty() || self.may_have_moved(bound)
-            }
+        subjects.into_iter().filter_map(best).collect()
     }
 
     pub fn may_have_moved(&self, bound: &[Target]) -> bool {

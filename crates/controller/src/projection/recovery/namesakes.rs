@@ -33,15 +33,7 @@ impl Recovery<'_> {
         for (_, trace) in found.iter_mut().filter(|(_, trace)| trace.holder == Holder::Earlier) {
             trace.instance = trace.instance.take().or(named.clone());
         }
-        // A Service that was released still shows its address. One that shows none has not made these listeners.
-        if blank.witness(self.service).is_blank() && !view.is_held_by_vendor() {
-            for (_, trace) in found.iter_mut().filter(|(_, trace)| trace.may_have_hidden_tags()) {
-                let asks_for_it = view.reading.spec.instance.id.as_ref() == trace.instance_id();
-                if asks_for_it || (trace.is_on_a_tagged_instance() && blank.pool.is_none()) {
-                    *trace = trace.clone().into_a_namesakes();
-                }
-            }
-        }
+        self.add_namesakes_by_name(&view, &mut found);
         let of = |holder| found.iter().filter(move |(_, trace)| trace.holder == holder);
         let earlier = of(Holder::Earlier).filter(|(_, trace)| trace.instance.is_some());
         let outcome = match (earlier.clone().next(), view.reading.spec.take_over) {

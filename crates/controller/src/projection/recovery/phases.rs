@@ -102,10 +102,17 @@ impl Recovery<'_> {
         let recorded_time =
             recorded.iter().map(|target| target.moving.drain_seconds).find(|seconds| *seconds > 0);
         let drain_seconds = recorded_time.unwrap_or(DRAIN_TIME.as_secs().try_into().unwrap_or_default());
+        let recorded_current = recorded.iter().find(|target| target.moving.phase == MovePhase::Current);
+        let current_number =
+            current.map(|index| &lost[index]).or(recorded_current).map(|target| target.move_number);
         for (index, target) in lost.iter_mut().enumerate() {
+            // An instance that the Service has left has no listener if its ports were all replaced. Its address
+            // must last for the stated time even so, since the move can be undone.
+            let was_left = Some(target.move_number) < current_number
+                && target.trace.as_ref().is_some_and(Trace::is_of_a_whole_instance);
             target.moving = match current {
                 Some(current) if current == index => Move::default(),
-                _ if target.may_have_clients() => Move {
+                _ if target.may_have_clients() || was_left => Move {
                     phase: MovePhase::Draining,
                     since: moves::next_second(self.around.now),
                     drain_seconds,

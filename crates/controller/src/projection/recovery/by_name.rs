@@ -1,0 +1,140 @@
+//! A cloud may show no tags on listeners, backend groups and ACLs. Their names then tell the Service and the move,
+//! but not the UID or the pool. The Service's status tells whether such parts are its own or an earlier Service's.
+
+use std::collections::BTreeSet;
+
+use fairlead_api::{
+    MoveNumber,
+    names::{self, yurt},
+};
+use kube::ResourceExt;
+
+use super::{Holder, Recovery, Trace};
+use crate::{
+    cluster::{ServiceView, serves},
+    projection::{Target, Witness, spec::View},
+};
+
+impl Recovery<'_> {
+    /// The Service's lost targets that only names lead to. `known` are those with a binding or an owner tag.
+    pub fn targets_by_name(&self, known: &[&Target]) -> Vec<Target> {
+        if !self.owns_what_has_its_name() {
+            return Vec::new();
+        }
+        let is_elsewhere =
+            |trace: &Trace| known.iter().all(|it| it.instance_id().as_ref() != trace.instance_id());
+        let own =
+            |target: Target, trace| Target { trace: Some(Trace { holder: Holder::Own, ..trace }), ..target };
+        if self.service.pool_selector().is_some() && known.iter().all(|target| target.pool.is_some()) {
+            let traces = self.traces_by_name(MoveNumber::default()).filter(is_elsewhere);
+            let mut targets: Vec<Target> = Vec::new();
+            for trace in traces {
+                let pool = self.pool_of(&trace, &known.iter().copied().chain(&targets).collect::<Vec<_>>());
+                targets.extend(pool.map(|target| own(target, trace)));
+            }
+            return targets;
+        }
+        let may_have_moved = self.service.annotation(names::MOVE).is_some()
+            || known.iter().any(|it| !it.move_number.is_none());
+        if !known.is_empty() && !may_have_moved {
+            return Vec::new();
+        }
+        let unknown = MoveNumber::all().filter(|number| known.iter().all(|it| it.move_number != *number));
+        let lost = |move_number| {
+            Some(own(Target { move_number, ..Target::default() }, self.traces_by_name(move_number).next()?))
+        };
+        unknown.filter_map(lost).collect()
+    }
+
+    /// For a Service that goes, has lost all its bindings, and has nothing in the inventory. An ACL that shows no tag
+    /// may have outlived its instance, and only a teardown looks for ACLs by name.
+    pub fn targets_for_leftovers(&self, provider: &str) -> Vec<Target> {
+        let has_acls = self.around.capabilities_of(provider).is_some_and(|it| it.acl_entries > 0);
+        if self.service.is_live() || !has_acls || !self.owns_what_has_its_name() {
+            return Vec::new();
+        }
+        let target = |pool: Option<String>| {
+            let subject = self.subject(pool.as_deref(), MoveNumber::default());
+            let providers = vec![provider.to_owned()];
+            let trace =
+                Trace { subject, holder: Holder::Own, earlier_owner: None, providers, instance: None };
+            Target { pool, trace: Some(trace), ..Target::default() }
+        };
+        match self.service.pool_selector() {
+            Some(_) => self.pools().into_iter().map(Some).map(target).collect(),
+            None => vec![target(None)],
+        }
+    }
+
+    /// Adds to `found` what an earlier Service of this name has left under names alone, for the target of `view`.
+    pub(super) fn add_namesakes_by_name(&self, view: &View<'_>, found: &mut Vec<(MoveNumber, Trace)>) {
+        // A Service that was released still shows its address, and the vendor's controller uses the same names.
+        if !view.target.witness(self.service).is_blank() || view.is_held_by_vendor() {
+            return;
+        }
+        if view.target.pool.is_some() {
+            let asked = self.traces_by_name(MoveNumber::default()).filter(|trace| view.asks_for(trace));
+            return found.extend(asked.map(|trace| (MoveNumber::default(), trace.into_a_namesakes())));
+        }
+        let may_move_off = view.reading.spec.take_over && self.service.annotation(names::MOVE).is_some();
+        for (_, trace) in found.iter_mut().filter(|(_, trace)| trace.may_have_hidden_tags()) {
+            if may_move_off || view.asks_for(trace) || trace.is_on_a_tagged_instance() {
+                *trace = trace.clone().into_a_namesakes();
+            }
+        }
+    }
+
+    fn owns_what_has_its_name(&self) -> bool {
+        self.service.has_finalizer(names::FINALIZER)
+            && self.service.annotation(names::RELEASE).is_none()
+            && Witness::of(self.service).has_had_a_binding()
+    }
+
+    fn traces_by_name(&self, move_number: MoveNumber) -> impl Iterator<Item = Trace> + use<> {
+        self.inventories
+            .traces(self.subject(None, move_number))
+            .into_iter()
+            .filter(Trace::may_have_hidden_tags)
+    }
+
+    /// The pool that has no target yet, and asks for the trace's instance. The Service may have been edited since, so
+    /// in its teardown any such pool is better than none.
+    fn pool_of(&self, trace: &Trace, known: &[&Target]) -> Option<Target> {
+        let mut pools = self.pools();
+        pools.retain(|pool| known.iter().all(|target| target.pool.as_ref() != Some(pool)));
+        let target = |pool: &String| {
+            let mut target = Target { pool: Some(pool.clone()), ..Target::default() };
+            target.find_pool_service(self.service, self.around);
+            target
+        };
+        let asks_for_it = |target: &Target| {
+            let view =
+                View::new(self.service, self.around, target, trace.providers.first().map(String::as_str));
+            view.is_ok_and(|view| view.asks_for(trace))
+        };
+        let is_all_that_is_left = !self.service.is_live()
+            && known.iter().all(|it| it.binding.as_ref().is_some_and(|it| it.is_finished()));
+        let any = || is_all_that_is_left.then(|| pools.first().map(target).unwrap_or_default());
+        pools.iter().map(target).find(asks_for_it).or_else(any)
+    }
+
+    /// The pools that the Service selects, or has a PoolService for.
+    fn pools(&self) -> BTreeSet<String> {
+        let selected =
+            self.around.pools.iter().filter_map(|pools| pools.selected_by(self.service).ok()).flatten();
+        let pool_services = self.around.pool_services.iter().filter(|it| serves(it, self.service));
+        let served = pool_services.filter_map(|it| it.labels().get(yurt::POOL_NAME).cloned());
+        selected.map(|pool| pool.name.clone()).chain(served).collect()
+    }
+}
+
+impl View<'_> {
+    /// Whether the Service names the trace's instance, or the share group that has it.
+    fn asks_for(&self, trace: &Trace) -> bool {
+        let Some(record) = &trace.instance else { return false };
+        let group =
+            self.asked_assignment().share_group_subject(&self.service.namespace().unwrap_or_default());
+        self.reading.spec.instance.id.as_ref() == Some(&record.id)
+            || (group.is_some() && group == record.ownership.subject())
+    }
+}
