@@ -55,8 +55,12 @@ impl Baidu {
         let read = |eip: &Eip| {
             let mut address = self.settled(eip)?;
             // The EIP of a share group or a pool has no tag of CCE's after a release, but its name is ours.
-            if address.ownership == Ownership::Nobody && eip.name == Some(instance_tag.to_string()) {
-                address.ownership = Ownership::Untagged(instance_tag);
+            // After a restore, that name has the UID of an earlier owner.
+            let named = eip.name.as_deref().and_then(Ownership::parse).and_then(|it| it.owner_tag());
+            if let Some(named) = named.filter(|it| *it == instance_tag || instance_tag.succeeds(*it))
+                && address.ownership == Ownership::Nobody
+            {
+                address.ownership = Ownership::Untagged(named);
             }
             Ok(address)
         };

@@ -6,17 +6,26 @@ use fairlead_model::{InstanceId, OwnerTag, Problem, Reason};
 use tokio::time::Instant;
 
 use super::{ClientEvent, Clients, CloudClient};
+use crate::cluster::InstanceKey;
 
 /// In a large account the first sweep takes minutes. A new Service waits only this long for other people's
 /// instances to be read.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// What would make an inventory complete enough.
+#[derive(Clone, Copy, Debug)]
+enum Awaited {
+    /// A sweep, a write or the first connection, which is under way already.
+    Progress,
+    /// A survey that begins at this time or later.
+    Survey(Instant),
+}
+
 /// A Service must wait for the inventory of one provider.
 #[derive(Clone, Debug)]
 pub struct Wait {
     provider: String,
-    /// The survey that would end the wait.
-    survey: Option<Instant>,
+    awaited: Awaited,
     /// Why the cloud cannot be read.
     trouble: Option<Problem>,
 }
@@ -42,10 +51,17 @@ impl Clients {
             let (coverage, first_listed) = (&client.coverage, client.inventory.first_listed()?);
             let is_unread = |id: &InstanceId| client.tagged_resources.instance(id).is_none();
             if !coverage.has_swept() && (first_listed.elapsed() < PATIENCE || named.is_some_and(is_unread)) {
-                return Some(None);
+                return Some(Awaited::Progress);
+            }
+            // A routine sweep leaves an instance that has bindings to their pass, which may not have read it yet.
+            let in_use = named
+                .filter(|id| !self.cluster.bindings_on(&InstanceKey::Existing((*id).clone())).is_empty());
+            if coverage.surveyed().is_some() {
+                return None;
             }
             let mut unread = client.inventory.tagged_or_retained();
-            unread.retain(|id| coverage.surveyed().is_none() && is_unread(id));
+            unread.extend(in_use.cloned());
+            unread.retain(is_unread);
             for binding in if unread.is_empty() { Vec::new() } else { self.cluster.bindings.all() } {
                 if let Some(id) = binding.own_status().and_then(|it| it.instance_id.as_ref())
                     && binding.spec.load_balancer.instance.is_own()
@@ -53,7 +69,7 @@ impl Clients {
                     unread.remove(id);
                 }
             }
-            (!unread.is_empty()).then_some(Some(first_listed))
+            (!unread.is_empty()).then_some(Awaited::Survey(first_listed))
         })
     }
 
@@ -73,11 +89,11 @@ impl Clients {
             let mut since = (age > first_listed.elapsed()).then_some(first_listed + settle_time);
             for visible_by in client.coverage.unconfirmed(is_lost) {
                 if visible_by.is_none() {
-                    return Some(None);
+                    return Some(Awaited::Progress);
                 }
                 since = since.max(visible_by);
             }
-            (client.coverage.surveyed() < since).then_some(since)
+            since.filter(|since| client.coverage.surveyed() < Some(*since)).map(Awaited::Survey)
         })
     }
 
@@ -85,21 +101,17 @@ impl Clients {
         self.ignores_settle_time.get_or_init(|| ());
     }
 
-    /// `shortfall` gives `None` if the inventory will do, and otherwise the survey to ask for, if one would help.
-    fn wait(
-        &self,
-        provider: &str,
-        shortfall: impl FnOnce(&CloudClient) -> Option<Option<Instant>>,
-    ) -> Option<Wait> {
+    /// `shortfall` gives `None` if the inventory is complete enough.
+    fn wait(&self, provider: &str, shortfall: impl FnOnce(&CloudClient) -> Option<Awaited>) -> Option<Wait> {
         let client = self.last_client(provider);
-        let survey = client.as_deref().map_or(Some(None), shortfall)?;
+        let awaited = client.as_deref().map_or(Some(Awaited::Progress), shortfall)?;
         let trouble = self.get(provider).err().flatten().or_else(|| client?.coverage.problem());
-        Some(Wait { provider: provider.to_owned(), survey, trouble })
+        Some(Wait { provider: provider.to_owned(), awaited, trouble })
     }
 
     /// Asks for the survey that the wait is for.
     pub fn hasten(&self, wait: &Wait) {
-        if let Some((client, since)) = self.last_client(&wait.provider).zip(wait.survey)
+        if let (Some(client), Awaited::Survey(since)) = (self.last_client(&wait.provider), wait.awaited)
             && client.coverage.want_survey(since)
         {
             self.events.send(&(wait.provider.clone(), ClientEvent::CheckWanted));

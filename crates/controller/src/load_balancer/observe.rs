@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use fairlead_api::names;
 use fairlead_cloud_client::urgently;
-use fairlead_model::{InstanceId, Observed, OwnerTag, SecurityGroupId};
+use fairlead_model::{Digest, InstanceId, Observed, OwnerTag, SecurityGroupId};
 use tokio::time::Instant;
 
 use super::{
@@ -53,6 +53,8 @@ pub struct Scope {
     pub security_groups: BTreeSet<SecurityGroupId>,
     /// Where the cloud does not show a listener's tags, a read recognises it only by these owners' names.
     owners: BTreeSet<OwnerTag>,
+    /// Those of earlier owners of the bindings' names, which a resource on no instance may still bear.
+    pub earlier_owners: BTreeSet<OwnerTag>,
     predecessors: bool,
 }
 
@@ -60,6 +62,7 @@ impl Scope {
     fn covers(&self, needed: &Self) -> bool {
         self.predecessors == needed.predecessors
             && self.owners.is_superset(&needed.owners)
+            && self.earlier_owners.is_superset(&needed.earlier_owners)
             && self.addresses.is_superset(&needed.addresses)
             && self.acls.is_superset(&needed.acls)
             && self.security_groups.is_superset(&needed.security_groups)
@@ -109,8 +112,21 @@ impl Pass<'_> {
                 .flat_map(|binding| binding.capabilities.named_security_groups(&binding.spec.options))
                 .collect(),
             owners: bindings().map(|binding| binding.owner.owner_tag).collect(),
+            earlier_owners: bindings().flat_map(|binding| self.earlier_owners(binding)).collect(),
             predecessors: bindings().any(|binding| binding.spec.take_over),
         }
+    }
+
+    fn earlier_owners(&self, binding: &AdmittedBinding) -> Vec<OwnerTag> {
+        let own = binding.owner.owner_tag;
+        let recorded =
+            binding.predecessor().filter(|owner| binding.is_taking_over() && *owner != Digest::MIN);
+        let mut all = Vec::from_iter(recorded.map(|owner| OwnerTag { owner, ..own }));
+        for tag in BTreeSet::from([own, binding.instance_tag]) {
+            let known = self.client.tagged_resources.separate_tags(tag.cluster, tag.subject);
+            all.extend(known.into_iter().filter(|earlier| tag.succeeds(*earlier)));
+        }
+        all
     }
 
     /// Takes up the observation of an earlier pass, as far as it covers what this one needs.

@@ -3,8 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use fairlead_model::{
-    CloudError, CloudResult, DeletionPolicy, Digest, Instance, InstanceId, Observed, Owner, OwnerTag,
-    Ownership,
+    CloudError, CloudResult, DeletionPolicy, Instance, InstanceId, Observed, Owner, OwnerTag, Ownership,
 };
 use futures::future::try_join_all;
 use tokio::time::Instant;
@@ -134,7 +133,7 @@ impl Reader<'_> {
                 let groups = cloud.regional_groups(&binding.owner, observed).await?;
                 observed.add_regional_groups(groups);
             }
-            for earlier in self.earlier_owners(binding, binding.owner.owner_tag) {
+            for earlier in self.earlier_owners(binding.owner.owner_tag) {
                 let groups = cloud.regional_groups(&Owner::known_only_by(earlier), observed).await?;
                 observed.add_regional_groups(groups);
             }
@@ -147,13 +146,8 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// The earlier forms of `owner_tag` that a resource on no instance may bear, if the binding takes those over.
-    fn earlier_owners(&self, binding: &AdmittedBinding, owner_tag: OwnerTag) -> BTreeSet<OwnerTag> {
-        let known = self.client.tagged_resources.separate_tags(owner_tag.cluster, owner_tag.subject);
-        let recorded =
-            binding.predecessor().filter(|owner| binding.is_taking_over() && *owner != Digest::MIN);
-        let all = known.into_iter().chain(recorded.map(|owner| OwnerTag { owner, ..owner_tag }));
-        all.filter(|earlier| binding.spec.take_over && owner_tag.succeeds(*earlier)).collect()
+    fn earlier_owners(&self, owner_tag: OwnerTag) -> impl Iterator<Item = OwnerTag> {
+        self.scope.earlier_owners.iter().copied().filter(move |earlier| owner_tag.succeeds(*earlier))
     }
 
     /// Reads addresses, ACLs and security groups. What fails for one binding alone is taken out of `scope`.
@@ -187,7 +181,7 @@ impl Reader<'_> {
             .iter()
             .filter(|_| observed.instance.is_none() && self.client.capabilities.separate_address)
         {
-            for earlier in self.earlier_owners(binding, binding.instance_tag) {
+            for earlier in self.earlier_owners(binding.instance_tag) {
                 let mut addresses = cloud.addresses(earlier, None, None).await?;
                 addresses.retain(|new| observed.addresses.iter().all(|old| old.id != new.id));
                 observed.addresses.extend(addresses);

@@ -210,13 +210,17 @@ impl Instance {
         self.ports.iter().chain(&self.listeners).copied().collect()
     }
 
-    /// A refusal stands until a listener has gone. One for the lack of an automatic port says nothing that the
-    /// search does not know by itself.
+    /// A refusal stands until a listener has gone. One that is about automatic ports says nothing that the search
+    /// does not know by itself.
     fn has_refused(&self, need: &Need, ordinal: Ordinal) -> bool {
+        let is_about_auto_ports = |reason: &str| {
+            matches!(need.ports, Ports::Auto { .. })
+                && [Reason::ShareGroupFull, Reason::PortConflict].iter().any(|it| it.name() == reason)
+        };
         need.refusals.iter().any(|it| {
             it.ordinal == ordinal
                 && it.listeners.is_some_and(|count| usize::from(count) <= self.listeners.len())
-                && it.reason != Reason::ShareGroupFull.name()
+                && !is_about_auto_ports(&it.reason)
         })
     }
 }

@@ -110,7 +110,9 @@ impl View<'_> {
             // A recreated PoolService has lost its ID annotation. Do not report that as a user's edit.
             // Nor has a replaced Service the ID that a controller noted on it before a take-over.
             (None, Some(_)) => {
-                let was_noted = spec.take_over && self.capabilities.predecessor.id_annotation.is_some();
+                let was_noted = spec.take_over
+                    && self.capabilities.predecessor.id_annotation.is_some()
+                    && self.target.named_instance().is_none();
                 assignment.instance.inherited || was_noted || self.reading.awaits_id
             }
             (None, None) => !self.reading.awaits_id,
@@ -135,6 +137,11 @@ impl View<'_> {
 }
 
 impl Target {
+    /// The instance that its binding has on record as named by the user.
+    pub(super) fn named_instance(&self) -> Option<&InstanceId> {
+        self.binding.as_ref()?.spec.projection.as_ref()?.named_instance.as_ref()
+    }
+
     pub(super) fn instance_id(&self) -> Option<InstanceId> {
         let shown = self
             .binding

@@ -178,7 +178,11 @@ impl Projection {
     /// have something keeps the finalizer that it has.
     pub fn needs_finalizer(&self, service: &Service) -> bool {
         let holds_something = |it: &DesiredBinding| {
-            it.target.assignment.is_some() || it.target.is_its_own() || it.may_take_over()
+            // A lost instance may have left an ACL, which a teardown finds by its name.
+            it.target.assignment.is_some()
+                || it.target.is_its_own()
+                || it.may_take_over()
+                || it.has_lost_its_instance
         };
         self.bindings.iter().filter(|it| !it.is_finished()).any(holds_something)
             || (!self.knows_all_targets() && service.has_finalizer(names::FINALIZER))

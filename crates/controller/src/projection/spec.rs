@@ -366,8 +366,11 @@ impl<'a> View<'a> {
         spec.listeners.retain(|listener| listener.port != UNPICKED);
         let may_be_a_note = spec.instance.inherited || self.capabilities.predecessor.id_annotation.is_some();
         let assigned_id = spec.instance.id.clone().filter(|_| !may_be_a_note);
+        // The Service may no longer show the ID: it is moving away, or its PoolService is gone.
         let has_lost_its_pool_service = target.pool.is_some() && pool_service.is_none();
-        let pools_id = earlier.and_then(|it| it.named_instance.clone()).filter(|_| has_lost_its_pool_service);
+        let has_dropped_the_id = spec.instance.id.is_some() && self.reading.spec.instance.id.is_none();
+        let earlier_id =
+            target.named_instance().filter(|_| has_lost_its_pool_service || has_dropped_the_id).cloned();
         let selected_under = self.around.pools.as_ref().ok().filter(|_| target.node_pool.is_some());
         let short = |problem: Problem| problem.reason.because(shortened(&problem.message, LONGEST_MESSAGE));
         let projection = Projection {
@@ -376,7 +379,7 @@ impl<'a> View<'a> {
             error: error.map(short).map(Into::into),
             warning: self.warning(),
             held_by_vendor: self.is_held_by_vendor() && self.stays(),
-            named_instance: assigned_id.or(self.reading.named_instance.clone()).or(pools_id),
+            named_instance: assigned_id.or(self.reading.named_instance.clone()).or(earlier_id),
             spans_namespaces: assignment.spans_namespaces,
             creation_defaults: self.creation_defaults.clone(),
             pool_selector: target.last_selector.clone(),

@@ -58,6 +58,7 @@ impl<'a> Planner<'a> {
             let terms = self
                 .may_use_instance(binding)
                 .and_then(|()| self.has_no_previous_owner(binding))
+                .and_then(|()| self.knows_a_member(binding))
                 .and_then(|()| self.fits(binding))
                 .and_then(|()| self.agrees(binding, &serving))
                 .and_then(|()| self.consent(binding, &serving));
@@ -195,6 +196,27 @@ impl<'a> Planner<'a> {
         }
         Err(Reason::PreviousOwner.because(format!(
             "an earlier owner of this name is on instance {}; once that is gone, set fairlead.dev/take-over",
+            instance.id
+        )))
+    }
+
+    /// While no member of a share group has a binding, as during a restore, nothing tells whether they retain the
+    /// instance. A newcomer that would delete it must wait for one of them.
+    fn knows_a_member(&self, binding: &Binding) -> Result<(), Problem> {
+        let instance = self.instance();
+        let is_a_services =
+            |it: &crate::Listener| it.ownership.owner_tag().is_some() || it.subject_in_name.is_some();
+        let is_unknown = instance.listeners.iter().any(is_a_services)
+            && !self
+                .desired
+                .bindings
+                .iter()
+                .any(|it| self.owns_anything(it) || self.rejoins_its_share_group(it));
+        if !is_unknown || retains(binding) || !self.is_new_to_its_share_group(binding) {
+            return Ok(());
+        }
+        Err(Reason::PreviousOwner.because(format!(
+            "instance {} serves only Services that have no binding; take those over, or delete their orphans",
             instance.id
         )))
     }

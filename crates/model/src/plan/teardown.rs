@@ -56,7 +56,8 @@ impl Planner<'_> {
                 && self.set_address_owners(binding, &ownership)
                 && self.owns_instance(binding)
                 && self.hand_over_security_groups(binding)
-                && (ownership == Ownership::Nobody || self.lift_protections(binding))
+                && (ownership == Ownership::Nobody
+                    || (self.lift_protections(binding) && self.lift_guards(binding)))
             {
                 self.take(binding, Change::SetInstanceOwner(ownership));
             }
@@ -120,6 +121,21 @@ impl Planner<'_> {
             .filter(|(name, off)| is_on(&asked, name, off) && is_on(&self.instance().options, name, off));
         let lifted: Options = ours.map(|&(name, off)| (name.to_owned(), off.to_owned())).collect();
         lifted.is_empty() || self.take(binding, Change::UpdateInstance(lifted))
+    }
+
+    /// Resets the Service's options that decide who can connect, such as its security groups. The next Service on a
+    /// retained instance would not know of them. They stay while any listener is left.
+    fn lift_guards(&mut self, binding: &Binding) -> bool {
+        let (table, instance) = (&self.capabilities.table, self.instance());
+        let guards = table.of(Part::Instance).filter(|row| row.guards).map(|row| row.name.to_owned());
+        let set = guards
+            .filter(|name| binding.spec.options.contains_key(name) || binding.undo.options.contains(name))
+            .collect::<std::collections::BTreeSet<_>>();
+        let mut lifted = table.changes(Part::Instance, &Options::new(), &set, &instance.options);
+        lifted.retain(|name, _| set.contains(name));
+        lifted.is_empty()
+            || !instance.listeners.is_empty()
+            || self.take(binding, Change::UpdateInstance(lifted))
     }
 
     fn delete_instance_and_addresses(&mut self, binding: &Binding) {

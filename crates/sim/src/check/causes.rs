@@ -170,10 +170,13 @@ impl Ledger {
 
     /// A member whose ports are all closed shows no address, and still has its place.
     fn has_kept_its_place(&self, claim: &Claim, instance: &Instance) -> bool {
-        let was_shown = |address| self.ever_shown.contains(&(address, claim.service.uid().to_owned()));
-        claim.asks_for(instance)
-            && addresses(&claim.service).is_empty()
-            && instance.addresses().any(was_shown)
+        claim.asks_for(instance) && addresses(&claim.service).is_empty() && self.has_shown(claim, instance)
+    }
+
+    pub(super) fn has_shown(&self, claim: &Claim, instance: &Instance) -> bool {
+        instance
+            .addresses()
+            .any(|address| self.ever_shown.contains(&(address, claim.service.uid().to_owned())))
     }
 
     fn disagrees_on_deletion(&self, claim: &Claim, view: &View) -> bool {

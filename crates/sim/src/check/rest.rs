@@ -197,7 +197,16 @@ impl Ledger {
             .promises
             .iter()
             .any(|it| it.service_uid == claim.service.uid() && it.until.is_some() && it.holds());
-        let is_alone = is_ready && !drains && self.seats_of(claim).count() == 1 && !self.has_lost(claim);
+        // That address may have left the status before the move began, when its last port closed.
+        let has_closed_elsewhere = self.is_mobile(claim)
+            && self.cloud.instances.iter().any(|it| {
+                it.id != instance.id && self.has_shown(claim, it) && self.may_be_unenforceable(claim, it)
+            });
+        let is_alone = is_ready
+            && !drains
+            && !has_closed_elsewhere
+            && self.seats_of(claim).count() == 1
+            && !self.has_lost(claim);
         let loose = self.cloud.loose_groups.iter().filter(|_| is_alone);
         for group in instance.groups.iter().chain(loose).filter(|group| claim.owns(*group)) {
             let in_use =

@@ -124,11 +124,14 @@ impl Ledger {
             return vec![port];
         }
         let others = claim.ports().map(|(other, _)| other).filter(|other| other.0 == port.0);
-        // The cloud records no port's name, and a restore may change the nodePorts. So if one listener and one port are
-        // left without a partner, nothing tells a port that was replaced from one that was renumbered.
+        // The cloud records no port's name. So once the binding is lost, only its target tells a port that was
+        // renumbered from one that was replaced. A restore may change the nodePorts, and pods may keep their port.
         let is_the_last_pair = || {
             let unlisted = claim.listeners_on(instance).filter(|it| claim.port(port_of(it)).is_none());
-            is_frozen && self.identities.was_restored(claim.service.uid()) && unlisted.count() == 1
+            let (uid, mode) = (claim.service.uid(), Backends::of(&claim.service));
+            let is_unknown =
+                self.identities.was_restored(uid) || (self.recovered.contains(uid) && mode == Backends::Pods);
+            is_frozen && is_unknown && unlisted.count() == 1
         };
         if is_picked || was_renumbered() || is_the_last_pair() { others.collect() } else { Vec::new() }
     }

@@ -28,6 +28,10 @@ impl Stage {
         if !self.checker.can_all_be_restored(&self.world) {
             return self.world.start_operator();
         }
+        // A Service without `take-over` is taken to be new, and does not wait until the cloud shows the last creates.
+        if !restore.takes_over_at_once {
+            self.world.wait(self.visibility_lag).await;
+        }
         self.features.insert(Feature::Restores);
         self.restored.extend(&names);
         let originals: Vec<_> = names.iter().map(|name| self.world.object(kind_of(name), name)).collect();

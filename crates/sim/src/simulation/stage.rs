@@ -44,6 +44,8 @@ pub(super) struct Stage {
     /// How long a pod's move took to reach the cloud, with nothing else going on.
     idle_move: Option<Duration>,
     lasting_quotas: BTreeMap<Quota, Option<usize>>,
+    /// How long the cloud's reads omit what was just created.
+    pub visibility_lag: Duration,
     /// Nothing has happened since the last rest.
     pub is_quiet: bool,
 }
@@ -80,6 +82,7 @@ impl Stage {
             unguarded: BTreeSet::new(),
             idle_move: None,
             lasting_quotas,
+            visibility_lag: scenario.settings.visibility_lag,
             is_quiet: true,
         }
     }

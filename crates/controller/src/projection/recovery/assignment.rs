@@ -78,12 +78,16 @@ impl View<'_> {
         let (is_asked, owner_tag) = (asked.id.as_ref() == Some(&record.id), record.ownership.owner_tag());
         if trace.is_of_a_whole_instance() {
             // We note an instance's ID as some vendors do. Only someone else's listener shows that it was theirs.
-            let may_be_our_note = self.capabilities.predecessor.id_annotation.is_some()
+            let notes_ids = self.capabilities.predecessor.id_annotation.is_some();
+            let may_be_our_note = notes_ids
                 && record.listeners.iter().all(|it| {
                     it.subject.is_none_or(|subject| subject == trace.subject)
                         && (it.owner_tag.is_some() || owner_tag.is_none())
                 });
-            let goes_by_id = if asked.inherited { !may_be_our_note } else { owner_tag.is_none() };
+            // An instance that was released has no owner tag, and its name still shows that we made it.
+            let is_our_note = notes_ids && self.reading.named_instance.is_none();
+            let goes_by_id =
+                if asked.inherited { !may_be_our_note } else { owner_tag.is_none() && !is_our_note };
             if is_asked && goes_by_id {
                 assignment.instance = asked.clone();
             }
