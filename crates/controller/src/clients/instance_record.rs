@@ -38,6 +38,8 @@ pub struct ListenerRecord {
     pub owner_tag: Option<OwnerTag>,
     /// The subject of its owner tag or, where none shows, the subject in its name.
     pub subject: Option<Digest>,
+    /// The same for its backend group. A user's listener may lead to a Service's group.
+    pub group_subject: Option<Digest>,
     pub service_port: Option<u16>,
     /// The nodePort or the pods' port that it forwards to.
     pub target: Option<u16>,
@@ -57,19 +59,24 @@ impl InstanceRecord {
         let bound = observed.bound_addresses().filter(|_| has_a_separate_address).map(|address| address.ip);
         let public: Vec<_> = instance.public.iter().copied().chain(bound).collect();
         let listeners = instance.listeners.iter().map(|listener| {
-            let owner_tag = listener.ownership.owner_tag();
-            let subject = match owner_tag {
+            let (owner_tag, group) =
+                (listener.ownership.owner_tag(), listener.group.as_ref().and_then(|id| instance.group(id)));
+            let subject_of = |tag: Option<OwnerTag>, in_name| match tag {
                 Some(tag) => (tag.cluster == cluster).then_some(tag.subject),
-                None => listener.subject_in_name,
+                None => in_name,
             };
+            let group_subject = group.and_then(|it| subject_of(it.ownership.owner_tag(), it.subject_in_name));
+            // A name does not tell the pool, and the owner tag of the listener's backend group does.
+            let subject =
+                subject_of(owner_tag, listener.subject_in_name.map(|named| group_subject.unwrap_or(named)));
             let (service_port, target) = (listener.service_port, instance.target_of(listener));
-            let group = listener.group.as_ref().and_then(|id| instance.group(id));
             let backend_kind = group.and_then(BackendGroup::server_kind);
             ListenerRecord {
                 port: listener.key(),
                 is_running: listener.running,
                 owner_tag,
                 subject,
+                group_subject,
                 service_port,
                 target,
                 backend_kind,

@@ -85,6 +85,14 @@ impl AdmittedBinding {
             && !self.object.known_status().taken_over
     }
 
+    /// Whether a pass has found a running listener and a backend group of its own for each of its ports.
+    pub fn has_all_its_ports(&self) -> bool {
+        let (status, ports) = (self.object.known_status(), self.spec.listeners.len());
+        ports > 0
+            && status.groups.len() >= ports
+            && status.open_ports.as_ref().is_some_and(|open| open.len() >= ports)
+    }
+
     /// Whether its Service is to move to it, once it serves.
     pub fn is_arriving(&self) -> bool {
         self.life == Life::Serving && self.object.move_phase() == MovePhase::Arriving
@@ -349,7 +357,8 @@ impl Admission<'_> {
             return Request { spec, named, ..Request::default() };
         };
         let awaits_an_edit = awaits_an_edit(object, self.capabilities, self.cluster);
-        let breach = self.breach(&spec);
+        // The name of a share group that the Service has left may be lost, and its placeholder is no valid name.
+        let breach = if spec.instance.is_unnamed() { None } else { self.breach(&spec) };
         // A spec that follows an invalid Service, or one that has moved away, can name a nodePort that is gone.
         let follows_in_part = projection.error.is_some() || projection.moving != Move::default();
         let service = self.cluster.services.get(&ObjectKey::service_of(object));

@@ -119,9 +119,14 @@ impl Pass<'_> {
 
     fn earlier_owners(&self, binding: &AdmittedBinding) -> Vec<OwnerTag> {
         let own = binding.owner.owner_tag;
-        let recorded =
-            binding.predecessor().filter(|owner| binding.is_taking_over() && *owner != Digest::MIN);
+        let recorded = binding
+            .predecessor()
+            .filter(|owner| !binding.object.known_status().taken_over && *owner != Digest::MIN);
         let mut all = Vec::from_iter(recorded.map(|owner| OwnerTag { owner, ..own }));
+        // Once read, a regional group counts among its instance's groups.
+        let instance = self.memory.observation.iter().flat_map(|it| &it.observed.instance);
+        let regional = instance.flat_map(|it| &it.groups).filter(|group| group.regional.is_some());
+        all.extend(regional.filter_map(|group| group.ownership.owner_tag()).filter(|tag| own.succeeds(*tag)));
         for tag in BTreeSet::from([own, binding.instance_tag]) {
             let known = self.client.tagged_resources.separate_tags(tag.cluster, tag.subject);
             all.extend(known.into_iter().filter(|earlier| tag.succeeds(*earlier)));
@@ -129,8 +134,20 @@ impl Pass<'_> {
         all
     }
 
+    /// No projection waits for a complete inventory on behalf of a person's binding. So its take-over asks for one,
+    /// and has another pass when that is there.
+    fn ask_for_a_survey(&self) {
+        let clients = &self.controller.clients;
+        if self.own_bindings().any(|it| it.is_taking_over() && !it.object.is_projected())
+            && let Some(wait) = clients.wait_for_past(self.name(), std::time::Duration::MAX, |_| false)
+        {
+            clients.hasten(&wait);
+        }
+    }
+
     /// Takes up the observation of an earlier pass, as far as it covers what this one needs.
     pub(super) fn recall(&mut self) {
+        self.ask_for_a_survey();
         let scope = self.scope();
         self.memory.observation.take_if(|old| old.scope.through != scope.through);
         let Some(old) = &mut self.memory.observation else { return };

@@ -115,13 +115,13 @@ impl Reader<'_> {
     }
 
     /// Whether the resources that have the binding's name and show no tag count as its own, since the cloud may hide
-    /// tags. They do not during a take-over, whose plan must write the missing tags. Nor do they before a person's
+    /// tags. They do not while a take-over has ports to adopt, since its plan must write the missing tags. Nor do they before a person's
     /// binding has written anything. For a Service, the projection has settled that before it made the binding.
     fn owns_what_has_its_name(&self, binding: &AdmittedBinding) -> bool {
         let object = &binding.object;
         let has_written = object.is_bound()
             || object.metadata.uid.as_ref().is_some_and(|uid| self.bound_here.contains(uid));
-        !binding.is_taking_over() && (object.is_projected() || has_written)
+        (!binding.is_taking_over() || binding.has_all_its_ports()) && (object.is_projected() || has_written)
     }
 
     /// Adds those that no listener leads to: the bindings' own, and those that they ask to join.

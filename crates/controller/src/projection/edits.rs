@@ -8,7 +8,7 @@ use fairlead_model::{
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::{Surroundings, Target, spec::View, upgrade};
+use super::{Surroundings, Target, recovery::Holder, spec::View, upgrade};
 use crate::cluster::ServiceView;
 
 /// How well a binding's instance suits what the Service asks for now.
@@ -26,7 +26,7 @@ impl View<'_> {
             return Fit::No;
         }
         // With another exposure and all else the same, only an instance of its own would be another.
-        if !assignment.instance.is_own() {
+        if !assignment.instance.is_own() && !self.was_taken_over_by_its_note(assignment) {
             return Fit::Exact;
         }
         match (self.reading.spec.exposure, self.target.exposure()) {
@@ -37,6 +37,15 @@ impl View<'_> {
             (_, None) | (None, Some(Exposure::Private)) => Fit::Tolerable,
             (_, Some(_)) => Fit::Exact,
         }
+    }
+
+    /// Whether the assignment's ID is one that a controller noted on the Service, and not the user's choice.
+    fn was_taken_over_by_its_note(&self, assignment: &Assignment) -> bool {
+        assignment.instance.id.is_some()
+            && self.reading.spec.take_over
+            && self.capabilities.predecessor.id_annotation.is_some()
+            && self.reading.named_instance.is_none()
+            && self.target.named_instance().is_none()
     }
 
     /// False if it comes from the provider's `defaults`, which must not put a private Service on the internet.
@@ -110,10 +119,9 @@ impl View<'_> {
             // A recreated PoolService has lost its ID annotation. Do not report that as a user's edit.
             // Nor has a replaced Service the ID that a controller noted on it before a take-over.
             (None, Some(_)) => {
-                let was_noted = spec.take_over
-                    && self.capabilities.predecessor.id_annotation.is_some()
-                    && self.target.named_instance().is_none();
-                assignment.instance.inherited || was_noted || self.reading.awaits_id
+                assignment.instance.inherited
+                    || self.was_taken_over_by_its_note(assignment)
+                    || self.reading.awaits_id
             }
             (None, None) => !self.reading.awaits_id,
         }
@@ -137,9 +145,15 @@ impl View<'_> {
 }
 
 impl Target {
-    /// The instance that its binding has on record as named by the user.
+    /// The instance that the user has named, as its binding records. A Service that the cloud has as one of several
+    /// on an instance must have named that too.
     pub(super) fn named_instance(&self) -> Option<&InstanceId> {
-        self.binding.as_ref()?.spec.projection.as_ref()?.named_instance.as_ref()
+        let Some(binding) = &self.binding else {
+            let is_a_guest = self.trace.as_ref()?.holder >= Holder::Earlier
+                && !self.trace.as_ref()?.is_of_a_whole_instance();
+            return self.assignment.as_ref()?.instance.id.as_ref().filter(|_| is_a_guest);
+        };
+        binding.spec.projection.as_ref()?.named_instance.as_ref()
     }
 
     pub(super) fn instance_id(&self) -> Option<InstanceId> {
@@ -190,11 +204,15 @@ pub(super) fn drop_noted_ids(
 }
 
 impl Surroundings {
-    /// Whether Fairlead made the instance for this Service alone.
+    /// Whether the instance was made for this Service alone, by Fairlead or by the controller that it took over from.
     pub fn was_made_for(&self, service: &Service, instance: &str) -> bool {
         self.bindings.iter().any(|binding| {
+            let (spec, projection) = (&binding.spec.load_balancer, binding.spec.projection.as_ref());
+            let was_taken_over = spec.take_over
+                && spec.instance.id.is_some()
+                && projection.is_some_and(|it| it.named_instance.is_none());
             binding.spec.service.uid == service.metadata.uid
-                && binding.spec.load_balancer.instance == Placement::default()
+                && (spec.instance == Placement::default() || was_taken_over)
                 && binding.known_status().instance_id.as_ref().is_some_and(|id| id.as_str() == instance)
         })
     }

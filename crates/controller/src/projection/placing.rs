@@ -123,9 +123,14 @@ impl View<'_> {
         }
     }
 
-    fn ask_for(&self, request: Request, assignment: &mut Assignment) -> Result<(), Problem> {
+    fn ask_for(&self, mut request: Request, assignment: &mut Assignment) -> Result<(), Problem> {
         if let Some(placer) = &self.around.placer {
-            let place = placer.find(&request);
+            // A conflict can end at any time, as when a member changes its options. If no other instance is left, the
+            // Service waits on one that has refused it. One that ran out of quota there would keep others out.
+            let place = placer.find(&request).or_else(|_| {
+                request.need.refusals.retain(|it| it.reason == Reason::QuotaExceeded.name());
+                placer.find(&request)
+            });
             let found = place.clone().map_err(|refusal| refusal.problem(&request.rules));
             self.answer.get_or_init(|| Answer { request, place });
             let Place { ordinal, auto_ports } = found?;
@@ -305,8 +310,10 @@ fn judge_refusal(
     let is_in_the_way = reason == Reason::QuotaExceeded && (1..request.need.listeners.len()).contains(&own);
     // If two newcomers that keep each other out both left, both would come back to the room that they had made.
     let awaits_room = reason == Reason::QuotaExceeded && placer.is_being_vacated(&request, ordinal);
-    // With ShareGroupFull, it has added a port since it was placed, and there is none to give it.
-    let should_leave = is_in_the_way || reason == Reason::ShareGroupFull || placer.find(&request).is_ok();
+    // It has added a port since it was placed and there is none to give it, or another member has got its number.
+    let lacks_an_auto_port = reason == Reason::ShareGroupFull
+        || (reason == Reason::PortConflict && !assignment.auto_ports.is_empty());
+    let should_leave = is_in_the_way || lacks_an_auto_port || placer.find(&request).is_ok();
     Some((refusal, reason.because(message), should_leave && !awaits_room))
 }
 

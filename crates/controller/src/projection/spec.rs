@@ -305,7 +305,10 @@ impl<'a> View<'a> {
         // The Service may no longer say that the listeners on an existing instance are ours to manage.
         asked.makes_listeners |= match (&self.target.trace, &self.target.binding) {
             (_, Some(binding)) => binding.spec.load_balancer.makes_listeners,
-            (trace, None) => trace.as_ref().is_some_and(|trace| !trace.listeners().is_empty()),
+            (trace, None) => trace.as_ref().is_some_and(|trace| {
+                !trace.listeners().is_empty()
+                    || !(self.target.standing.is_wanted() || trace.is_behind_a_users_listener())
+            }),
         };
         // A Service that has given up its nodePorts for pod backends can be reached at its pods alone.
         if asked.backends.mode == BackendMode::Nodes

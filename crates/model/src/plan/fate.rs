@@ -37,7 +37,7 @@ impl<'a> Planner<'a> {
             || self.instance().listeners.iter().any(|listener| is_unmanaged_traffic(binding, listener))
         {
             retained
-        } else if !self.serves_other_owners(binding) {
+        } else if !self.serves_other_owners(binding) && !self.has_an_absent_members_group(binding) {
             Fate::Deleted
         } else if binding.spec.instance.share_group.is_some() {
             // A member of the share group vanished without a teardown. The instance keeps its owner tag, so
@@ -46,6 +46,13 @@ impl<'a> Planner<'a> {
         } else {
             retained
         }
+    }
+
+    /// Where the cloud hides tags, only its name shows that a backend group is that of a member with no binding.
+    fn has_an_absent_members_group(&self, binding: &Binding) -> bool {
+        let is_anothers =
+            |it: &crate::BackendGroup| it.ownership.owner_tag().is_none() && it.subject_in_name.is_some();
+        binding.spec.instance.share_group.is_some() && self.instance().groups.iter().any(is_anothers)
     }
 
     /// The bindings for which the same instance is, or would be, made.

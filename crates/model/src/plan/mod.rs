@@ -206,7 +206,9 @@ impl<'a> Planner<'a> {
                     kept_groups.push((key, id));
                     has_one_to_retry |= !is_refused;
                 }
-            } else if let Some(id) = spare_group.filter(|_| self.known_failures.was_out_of_listeners) {
+            } else if let Some(id) =
+                spare_group.filter(|_| self.known_failures.was_out_of_listeners && !binding.must_fit)
+            {
                 // The group is worth filling only if there is room for the listener now.
                 self.ensure_listener(binding, listener, &id);
                 self.ensure_group(binding, listener);

@@ -9,6 +9,7 @@ use kube::ResourceExt;
 use super::{Recovery, Trace};
 use crate::{
     clients::{InstanceRecord, ListenerRecord},
+    cluster::InstanceKey,
     policy,
     projection::{Target, placing::UNPICKED, spec::View},
 };
@@ -29,7 +30,13 @@ impl Recovery<'_> {
                 |(key, value)| trace.instance.as_ref().is_some_and(|it| it.tags.get(key) == Some(value));
             let tags: i32 = view.provider.spec.tags.iter().map(|tag| if has_tag(tag) { 1 } else { -1 }).sum();
             let is_its_group = !assignment.instance.is_unnamed() || assignment.spans_namespaces;
-            Some(((is_its_group, is_usable, is_alone && is_asked, tags, is_asked), assignment))
+            let key = assignment
+                .share_group_subject(&self.service.namespace().unwrap_or_default())
+                .map(|subject| InstanceKey::Shared { provider: provider.clone(), subject });
+            let has_members = key
+                .zip(self.around.placer.as_ref())
+                .is_some_and(|(key, placer)| !placer.cluster.bindings_on(&key).is_empty());
+            Some(((is_its_group || has_members, is_usable, is_alone && is_asked, tags, is_asked), assignment))
         });
         candidates.max_by_key(|(likelihood, _)| *likelihood).map(|(_, assignment)| assignment)
     }
@@ -38,13 +45,18 @@ impl Recovery<'_> {
 impl View<'_> {
     fn assignment_for(&self, trace: &Trace) -> Assignment {
         let mut assignment = self.blank_assignment();
-        let Some(record) = &trace.instance else { return assignment };
+        let Some(record) = &trace.instance else {
+            // A security group can be deleted only once the instance that the Service names has left it.
+            assignment.instance.id =
+                self.reading.named_instance.clone().filter(|_| self.capabilities.filters_by_security_group());
+            return assignment;
+        };
         self.locate(&mut assignment, trace, record);
         assignment.auto_ports = self.recorded_ports(&assignment, &trace.listeners());
         // The provider's defaults may have changed, or a move may have kept the Service private. An instance that
-        // gets its public address last is private until then, which says nothing.
-        let is_settled =
-            !self.capabilities.separate_address || self.target.is_established(self.service, trace);
+        // has no address yet, or gets its public address last, looks private until then.
+        let is_settled = !record.addresses.is_empty()
+            && (!self.capabilities.separate_address || self.target.is_established(self.service, trace));
         let mut defaults = self.creation_defaults.clone();
         if is_settled
             && assignment.instance.id.is_none()
@@ -93,7 +105,7 @@ impl View<'_> {
             }
             return;
         }
-        let subject = owner_tag.map(|tag| tag.subject).or(record.subject_in_name);
+        let subject = record.ownership.subject().or(record.subject_in_name);
         let namespace = self.service.namespace().unwrap_or_default();
         let group = self
             .known_groups(assignment)
@@ -136,14 +148,15 @@ impl View<'_> {
         let (spec, listed) = (&self.reading.spec, &self.reading.spec.listeners);
         let range = policy::placing_group(&self.provider.spec, assignment)
             .and_then(|it| it.port_range().ok().flatten());
-        let asks_for_them =
-            spec.publish.auto_ports && spec.instance.share_group == assignment.instance.share_group;
         // Releases before 0.3.0 did not record the Service's number on a listener.
         let look_picked = range
             .is_some_and(|range| listeners.iter().all(|it| range.contains(it.port.number)))
-            && (asks_for_them
-                || (!listeners.is_empty()
-                    && listeners.iter().all(|it| listed.iter().all(|port| port.key() != it.port))));
+            && if spec.instance.share_group == assignment.instance.share_group {
+                spec.publish.auto_ports
+            } else {
+                !listeners.is_empty()
+                    && listeners.iter().all(|it| listed.iter().all(|port| port.key() != it.port))
+            };
         if !look_picked && listeners.iter().all(|listener| listener.service_port.is_none()) {
             return Vec::new();
         }

@@ -74,7 +74,10 @@ impl Recovery<'_> {
         }
         if view.target.pool.is_some() {
             let asked = self.traces_by_name(MoveNumber::default()).filter(|trace| view.asks_for(trace));
-            return found.extend(asked.map(|trace| (MoveNumber::default(), trace.into_a_namesakes())));
+            let is_new = |trace: &Trace| found.iter().all(|(_, it)| it.instance_id() != trace.instance_id());
+            let named: Vec<_> =
+                asked.filter(is_new).map(|trace| (MoveNumber::default(), trace.into_a_namesakes())).collect();
+            return found.extend(named);
         }
         let may_move_off = view.reading.spec.take_over && self.service.annotation(names::MOVE).is_some();
         for (_, trace) in found.iter_mut().filter(|(_, trace)| trace.may_have_hidden_tags()) {
@@ -100,22 +103,31 @@ impl Recovery<'_> {
     /// The pool that has no target yet, and asks for the trace's instance. The Service may have been edited since, so
     /// in its teardown any such pool is better than none.
     fn pool_of(&self, trace: &Trace, known: &[&Target]) -> Option<Target> {
+        let pools = self.other_pools(known);
+        let asks_for_it = |target: &&Target| self.asks_for(target, trace);
+        let is_all_that_is_left = !self.service.is_live()
+            && known.iter().all(|it| it.binding.as_ref().is_some_and(|it| it.is_finished()));
+        let any = || is_all_that_is_left.then(|| pools.first().cloned().unwrap_or_default());
+        pools.iter().find(asks_for_it).cloned().or_else(any)
+    }
+
+    /// A blank target for each of the Service's pools that is not among `known`.
+    pub(super) fn other_pools(&self, known: &[&Target]) -> Vec<Target> {
         let mut pools = self.pools();
-        pools.retain(|pool| known.iter().all(|target| target.pool.as_ref() != Some(pool)));
-        let target = |pool: &String| {
-            let mut target = Target { pool: Some(pool.clone()), ..Target::default() };
+        for pool in known.iter().filter_map(|target| target.pool.as_ref()) {
+            pools.remove(pool);
+        }
+        let target = |pool| {
+            let mut target = Target { pool: Some(pool), ..Target::default() };
             target.find_pool_service(self.service, self.around);
             target
         };
-        let asks_for_it = |target: &Target| {
-            let view =
-                View::new(self.service, self.around, target, trace.providers.first().map(String::as_str));
-            view.is_ok_and(|view| view.asks_for(trace))
-        };
-        let is_all_that_is_left = !self.service.is_live()
-            && known.iter().all(|it| it.binding.as_ref().is_some_and(|it| it.is_finished()));
-        let any = || is_all_that_is_left.then(|| pools.first().map(target).unwrap_or_default());
-        pools.iter().map(target).find(asks_for_it).or_else(any)
+        pools.into_iter().map(target).collect()
+    }
+
+    pub(super) fn asks_for(&self, target: &Target, trace: &Trace) -> bool {
+        let view = |provider: &String| View::new(self.service, self.around, target, Some(provider)).ok();
+        trace.providers.iter().filter_map(view).any(|view| view.asks_for(trace))
     }
 
     /// The pools that the Service selects, or has a PoolService for.

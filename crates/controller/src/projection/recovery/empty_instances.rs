@@ -42,8 +42,10 @@ impl Recovery<'_> {
         others: &[Target],
         asked_provider: Option<&String>,
     ) -> Option<Target> {
+        let is_pooled = self.service.pool_selector().is_some();
+        let pools = if is_pooled { self.other_pools(&Vec::from_iter(others)) } else { Vec::new() };
         let may_have_lost_one = match others {
-            _ if self.service.pool_selector().is_some() => others.is_empty() && !self.service.is_live(),
+            _ if is_pooled => !pools.is_empty() || (others.is_empty() && !self.service.is_live()),
             [] => true,
             _ => self.may_have_moved(others),
         };
@@ -81,6 +83,17 @@ impl Recovery<'_> {
                 providers,
                 instance: Some(record),
             };
+            // A pool's teardown follows from the pool selector, and takes no phase of a move.
+            if let Some(pool) = pools.iter().find(|pool| self.asks_for(pool, &trace)) {
+                let trace = Trace { subject: self.subject_of(pool), ..trace };
+                return Some(Target {
+                    trace: Some(trace),
+                    last_pool_crd: self.last_pool_crd(),
+                    ..pool.clone()
+                });
+            } else if is_pooled && (self.service.is_live() || !others.is_empty()) {
+                return None;
+            }
             let mut target = Target { move_number, provider: asked_provider.cloned(), ..Target::default() };
             target.assignment = Some(self.assignment(&target, &trace, others.is_empty())?);
             target.trace = Some(trace);

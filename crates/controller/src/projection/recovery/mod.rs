@@ -98,14 +98,10 @@ impl<'a> Recovery<'a> {
             .chain(pool_names.map(|name| (Some(name.clone()), MoveNumber::default())));
         let names: BTreeMap<_, _> =
             names.map(|(pool, number)| (self.subject(pool.as_deref(), number), (pool, number))).collect();
-        // Under a CRD that is older than the Service, a missing pool was deleted, and did not go with its CRD.
-        let created = self.service.creation_timestamp().map(|time| time.0);
-        let last_pool_crd =
-            pools.filter(|pools| pools.crd_created <= created).map(|pools| pools.crd_uid.clone());
         let target = |trace: Trace| {
             let unnamed = || (Some(placeholder_name(trace.subject)), MoveNumber::default());
             let (pool, move_number) = names.get(&trace.subject).cloned().unwrap_or_else(unnamed);
-            let last_pool_crd = last_pool_crd.clone().filter(|_| pool.is_some());
+            let last_pool_crd = pool.as_ref().and_then(|_| self.last_pool_crd());
             Target {
                 pool,
                 move_number,
@@ -116,6 +112,13 @@ impl<'a> Recovery<'a> {
             }
         };
         traces.into_iter().map(target).collect()
+    }
+
+    /// Under a CRD that is older than the Service, a missing pool was deleted, and did not go with its CRD.
+    fn last_pool_crd(&self) -> Option<String> {
+        let (pools, created) =
+            (self.around.pools.as_ref().ok()?, self.service.creation_timestamp().map(|time| time.0));
+        (pools.crd_created <= created).then(|| pools.crd_uid.clone())
     }
 
     /// Finds the trace of each binding that cannot speak for itself: one that is yet to read the cloud, or that

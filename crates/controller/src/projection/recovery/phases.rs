@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fairlead_api::{Move, MovePhase};
+use fairlead_api::{Move, MovePhase, names};
 use fairlead_model::{Digest, Problem, Reason, some_of};
 
 use super::{Holder, Recovery, Trace};
@@ -68,8 +68,11 @@ impl Recovery<'_> {
         let is_a_rival = |index: &usize| {
             let is_anothers =
                 earlier_owner(*index).zip(earlier_owner(best)).is_some_and(|(one, other)| one != other);
+            // If the Service is moving away from both, either may count as current: both serve until it has arrived.
+            let is_tied = claims[*index] == claims[best]
+                && (claims[best].fit > Fit::No || self.service.annotation(names::MOVE).is_none());
             claims[*index].may_have_clients
-                && (claims[*index] == claims[best] || (is_anothers && !claims[best].is_singled_out))
+                && (*index == best || is_tied || (is_anothers && !claims[best].is_singled_out))
         };
         let rivals: Vec<_> = (0..claims.len())
             .filter(is_a_rival)

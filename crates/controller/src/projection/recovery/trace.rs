@@ -82,11 +82,14 @@ impl Trace {
         Self { holder: Holder::Earlier, earlier_owner: Some(Digest::MIN), ..self }
     }
 
-    /// On the user's instance, the user's listener may lead to the Service's backend group.
     pub fn may_have_clients(&self) -> bool {
-        let is_the_users = |record: &InstanceRecord| record.ownership.owner_tag().is_none();
-        !self.listeners().is_empty()
-            || (!self.is_of_a_whole_instance() && self.instance.as_deref().is_some_and(is_the_users))
+        !self.listeners().is_empty() || self.is_behind_a_users_listener()
+    }
+
+    /// Whether a listener that is no Service's leads to one of the Service's backend groups.
+    pub fn is_behind_a_users_listener(&self) -> bool {
+        let mut listeners = self.instance.iter().flat_map(|record| &record.listeners);
+        listeners.any(|it| it.subject.is_none() && it.group_subject == Some(self.subject))
     }
 }
 
