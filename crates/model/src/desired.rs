@@ -66,6 +66,8 @@ pub struct Binding {
     /// The instance that the Service names by its ID, which is therefore never deleted.
     pub named: Option<InstanceId>,
     pub history: History,
+    /// Clients have been told the instance's address. Unlike `history`, this outlasts the start of a teardown.
+    pub was_shown: bool,
     /// It is new to a share group that has other instances to offer. So it gets all its backends or none, and
     /// takes no part of the others' quota.
     pub must_fit: bool,

@@ -18,7 +18,7 @@ use connect::Basis;
 pub use coverage::Coverage;
 use fairlead_api::LoadBalancerProvider;
 use fairlead_cloud_client::{CallMetrics, Driver, Transport};
-use fairlead_model::{AccountId, Capabilities, Problem, Provider};
+use fairlead_model::{AccountId, Capabilities, Observed, OwnerTag, Problem, Provider};
 use futures::channel::mpsc::UnboundedReceiver;
 pub use instance_record::{InstanceRecord, ListenerRecord};
 pub use inventory::{InstanceQuota, Inventory, NamespaceQuota};
@@ -44,7 +44,7 @@ pub struct CloudClient {
 
 pub struct Clients {
     pub drivers: &'static [Driver],
-    cluster: Arc<Cluster>,
+    pub cluster: Arc<Cluster>,
     transport: Arc<dyn Transport>,
     call_metrics: CallMetrics,
     entries: Mutex<BTreeMap<String, Entry>>,
@@ -104,6 +104,19 @@ impl Clients {
     /// The provider's client even if it is failing, for the sake of its inventory.
     pub fn last_client(&self, provider: &str) -> Option<Arc<CloudClient>> {
         self.entries.lock().get(provider)?.client.clone()
+    }
+
+    /// Records what a pass of `provider` has read of an owner's resources that are on no instance. Another provider of
+    /// the same account may have listed those while their binding was missing, and its copy would go stale.
+    pub fn note_separate(&self, provider: &str, owner: OwnerTag, observed: &Observed) {
+        let nothing = Observed::default();
+        for (name, entry) in &*self.entries.lock() {
+            if let Some(client) = &entry.client {
+                client
+                    .tagged_resources
+                    .note_separate(owner, if name == provider { observed } else { &nothing });
+            }
+        }
     }
 
     pub fn announce_inventory(&self, provider: &str) {

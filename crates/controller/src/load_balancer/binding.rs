@@ -204,6 +204,11 @@ impl AdmittedBinding {
         self.predecessor().is_some() || (self.spec.take_over && !self.object.is_projected())
     }
 
+    pub fn was_shown(&self) -> bool {
+        let status = self.object.known_status();
+        status.was_shown || status.has_had_an_address()
+    }
+
     pub fn was_never_shown(&self) -> bool {
         self.object.spec.projection.as_ref().is_some_and(|projection| projection.never_shown)
     }

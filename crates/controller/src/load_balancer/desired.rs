@@ -103,6 +103,7 @@ impl Pass<'_> {
                 access: binding.access,
                 named: binding.named.clone(),
                 history: binding.history.clone(),
+                was_shown: binding.was_shown(),
                 must_fit: binding.is_being_placed(),
                 mobility: binding.mobility,
                 basis: binding.basis(),

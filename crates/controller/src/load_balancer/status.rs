@@ -241,14 +241,18 @@ fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &Plann
             let is_bound =
                 matches!(status.phase, Some(Phase::Bound | Phase::Deleting)) || !status.history().is_empty();
             status.phase = Some(if is_bound { Phase::Bound } else { Phase::Unbound });
-            // A restore writes its owner tags before all else, so no later problem leaves any unwritten.
-            let has_adopted_all = is_done || (binding.is_restored() && !binding.is_read_only());
-            // A quota refuses only what is to be added, which comes after the adoption.
-            let is_at_a_quota = outcome.found.is_some()
-                && !binding.is_read_only()
-                && outcome.problem.as_ref().is_some_and(|it| it.reason == Reason::QuotaExceeded);
+            // Owner tags are written before anything is added, so only a refusal can leave any unwritten. Where the
+            // cloud hides them, they would otherwise be written again after each read.
+            let reason = outcome.problem.as_ref().map(|problem| problem.reason);
+            let is_on_it = outcome.instance.is_some()
+                || (outcome.found.is_some() && reason == Some(Reason::QuotaExceeded));
+            let is_refused = !binding.is_restored()
+                && matches!(
+                    reason,
+                    Some(Reason::TakeOverBlocked | Reason::CloudRefused | Reason::InstanceUnusable)
+                );
             status.taken_over = binding.spec.take_over
-                && (status.taken_over || is_at_a_quota || (has_adopted_all && !outcome.addresses.is_empty()));
+                && (status.taken_over || (is_on_it && !is_refused && !binding.is_read_only()));
             let mut applied = binding.applied.clone();
             if is_done && binding.life == Life::Serving {
                 applied.undo = Undo::default();

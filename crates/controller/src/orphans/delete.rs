@@ -133,6 +133,7 @@ fn leaving(owner_tag: OwnerTag, instance_tag: OwnerTag) -> Binding {
         access: Access::Basic,
         named: None,
         history: History::default(),
+        was_shown: true,
         must_fit: false,
         mobility: fairlead_model::Mobility::Stays,
         basis: fairlead_model::Basis::Recorded,

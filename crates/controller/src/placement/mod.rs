@@ -117,6 +117,11 @@ impl Placer {
         Some((count(None)?.saturating_sub(others), others))
     }
 
+    /// The ports on which other Services have a listener, on one instance.
+    pub fn others_ports(&self, request: &Request, ordinal: Ordinal) -> Vec<Port> {
+        self.listeners_on(&request.rules.group, ordinal, Some(&request.binding)).unwrap_or_default()
+    }
+
     /// Whether another newcomer has given up its place on the instance, and still has listeners there.
     pub fn is_being_vacated(&self, request: &Request, ordinal: Ordinal) -> bool {
         let members = self.cluster.bindings.indexed(&Index::ShareGroup(request.rules.group.clone()));

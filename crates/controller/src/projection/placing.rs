@@ -89,6 +89,7 @@ impl View<'_> {
             return Ok(());
         }
         self.follow_renumbered_ports(assignment);
+        self.give_up_taken_ports(assignment)?;
         if !listed.iter().all(|number| {
             assignment.auto_ports.iter().any(|it| it.service_port == *number && it.port != UNPICKED)
         }) {
@@ -97,6 +98,30 @@ impl View<'_> {
             self.ask_for(request, assignment)?;
         }
         assignment.auto_ports.retain(|it| listed.contains(&it.service_port));
+        Ok(())
+    }
+
+    /// A port that was picked while another member had no binding may be that member's. It never had a listener of
+    /// this Service, so no client knows of it.
+    fn give_up_taken_ports(&self, assignment: &mut Assignment) -> Result<(), Problem> {
+        let status = self.target.binding.as_ref().map(|binding| binding.known_status()).unwrap_or_default();
+        let ready = conditions::find(&status.conditions, names::READY);
+        let Some(placer) = self
+            .around
+            .placer
+            .as_ref()
+            .filter(|_| ready.is_some_and(|it| it.reason == Reason::PortConflict.name()))
+        else {
+            return Ok(());
+        };
+        let taken = placer.others_ports(&self.request(assignment, true)?, assignment.instance.ordinal);
+        let is_open =
+            |number: u16| status.open_ports.iter().flatten().any(|it| it.starts_with(&format!("{number}/")));
+        for picked in assignment.auto_ports.iter_mut().filter(|it| !is_open(it.port)) {
+            if taken.iter().any(|port| (port.number..=port.last).contains(&picked.port)) {
+                picked.port = UNPICKED;
+            }
+        }
         Ok(())
     }
 

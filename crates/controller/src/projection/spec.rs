@@ -318,6 +318,11 @@ impl<'a> View<'a> {
             let in_the_cloud = || self.target.trace.as_ref()?.backend_mode(&asked);
             asked.backends.mode = recorded.or_else(in_the_cloud).unwrap_or(asked.backends.mode);
         }
+        // With no port at all, the binding would be frozen, and the listeners of ports that are gone would stay. It
+        // opens no port, so the Service's own numbers can stand in for those that are yet to be picked.
+        if asked.listeners.iter().all(|listener| listener.port == UNPICKED) {
+            asked.listeners.clone_from(&self.reading.spec.listeners);
+        }
         // Asking for a public address could give a private instance one.
         asked.exposure = self.target.exposure().or(Some(Exposure::Private));
         asked

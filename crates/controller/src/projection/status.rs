@@ -176,11 +176,18 @@ impl Target {
         }
         // A pass that began before the binding was given up may still report an address, which will not be retained.
         let is_never_shown = binding.spec.projection.as_ref().is_some_and(|it| it.never_shown);
+        let ready = conditions::find(&status.conditions, READY).and_then(|it| Reason::named(&it.reason));
+        let is_refused =
+            matches!(ready, Some(Reason::NotPermitted | Reason::PortConflict | Reason::OptionConflict));
         match status.phase? {
             Phase::Deleting | Phase::Deleted => Some(Vec::new()),
             Phase::Bound if is_never_shown => Some(Vec::new()),
             Phase::Bound if status.instance_id.is_some() => {
                 Some(entries(status, &status.applied.as_ref()?.spec))
+            }
+            // A pool whose binding and PoolService were both lost may have left its address in the Service's status.
+            Phase::Unbound if self.pool.is_some() && is_refused && !binding.spec.load_balancer.take_over => {
+                Some(Vec::new())
             }
             // An address that another controller published is not ours to take away.
             Phase::Unbound | Phase::Adoptable | Phase::Bound | Phase::Released => None,

@@ -48,7 +48,9 @@ impl<'a> Witness<'a> {
     /// finalizer too, but no status.
     pub fn has_had_a_binding(self) -> bool {
         let accepted = conditions::find(self.conditions, &conditions::qualified(names::ACCEPTED));
-        self.was_served_by_us() || accepted.is_some_and(|it| it.status == "True")
+        let serving = conditions::find(self.conditions, &conditions::qualified(names::SERVING));
+        accepted.is_some_and(|it| it.status == "True")
+            || serving.is_some_and(|it| !it.message.ends_with(&super::status::no_load_balancer().message))
     }
 
     pub fn has_lost_its_instance(self) -> bool {

@@ -2,8 +2,8 @@
 
 use super::Planner;
 use crate::{
-    Access, Address, Binding, Change, Exposure, NewAddress, Ownership, Reason, grant_advice, options::Part,
-    some_of,
+    Access, Address, Basis, Binding, Change, Exposure, NewAddress, Ownership, Reason, grant_advice,
+    options::Part, some_of,
 };
 
 impl Planner<'_> {
@@ -75,7 +75,12 @@ impl Planner<'_> {
             !shown.is_empty() && shown.iter().all(|ip| private.contains(ip))
         };
         let asks_private = |other: &&Binding| other.spec.exposure == Some(Exposure::Private);
-        !serving.iter().chain([&binding]).any(|other| shown_private(other) || asks_private(other))
+        // A binding that keeps the cloud's options asks for a private address only so that it buys no public one.
+        let mut others = serving
+            .iter()
+            .filter(|other| other.basis != Basis::Cloud || other.history.has_an_address())
+            .chain([&binding]);
+        !others.any(|other| shown_private(other) || asks_private(other))
     }
 
     fn spare_address(&self, binding: &Binding) -> Option<&Address> {

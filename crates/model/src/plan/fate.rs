@@ -25,7 +25,15 @@ impl<'a> Planner<'a> {
             other.named.is_some() && other.named == self.cloud.instance.as_ref().map(|it| it.id.clone())
         };
         let retained = Fate::HandedOver(binding.instance_tag.retained(&binding.owner));
-        if !is_last {
+        // Members whose bindings are missing may still be on the instance, and a refused newcomer has no say then.
+        let is_a_newcomer_beside_members = binding.spec.instance.share_group.is_some()
+            && !deciders.iter().any(|other| other.was_shown)
+            && self
+                .instance()
+                .listeners
+                .iter()
+                .any(|it| !deciders.iter().any(|other| it.ownership.is(other.owner.owner_tag)));
+        if !is_last || is_a_newcomer_beside_members {
             Fate::Stays
         } else if deciders.iter().any(|other| other.goal == Goal::Release) {
             // A member whose binding is missing just now still needs the share group's owner tag.

@@ -46,6 +46,15 @@ impl Planner<'_> {
             if is_our_instance && fate != Fate::Stays {
                 self.drop_spare_address(binding, &[binding]);
             }
+            // Someone has taken the instance by removing its owner tag. Its address goes with it.
+            if !is_our_instance && fate != Fate::Stays && self.instance().ownership.cluster().is_none() {
+                let ownership = if binding.goal == Goal::Leave {
+                    binding.instance_tag.retained(&binding.owner)
+                } else {
+                    Ownership::Nobody
+                };
+                self.set_address_owners(binding, &ownership);
+            }
             // The owner tag goes last, since it is how the instance is found again after a crash.
             let mut leaving = departing.iter().filter(|other| other.instance_tag == binding.instance_tag);
             let cleared = leaving

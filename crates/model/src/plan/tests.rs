@@ -26,6 +26,7 @@ fn binding(capabilities: &Capabilities, name: &str, service: &ServiceFacts, node
         access: Access::Basic,
         named: None,
         history: History::default(),
+        was_shown: true,
         must_fit: false,
         mobility: crate::Mobility::Stays,
         endpoints: Some(std::collections::BTreeSet::new()),

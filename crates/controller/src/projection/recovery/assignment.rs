@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use super::{Recovery, Trace};
 use crate::{
     clients::{InstanceRecord, ListenerRecord},
-    cluster::InstanceKey,
+    cluster::{InstanceKey, ServiceView},
     policy,
     projection::{Target, placing::UNPICKED, spec::View},
 };
@@ -34,8 +34,8 @@ impl Recovery<'_> {
                 .share_group_subject(&self.service.namespace().unwrap_or_default())
                 .map(|subject| InstanceKey::Shared { provider: provider.clone(), subject });
             let has_members = key
-                .zip(self.around.placer.as_ref())
-                .is_some_and(|(key, placer)| !placer.cluster.bindings_on(&key).is_empty());
+                .zip(self.around.clients.as_ref())
+                .is_some_and(|(key, clients)| !clients.cluster.bindings_on(&key).is_empty());
             Some(((is_its_group || has_members, is_usable, is_alone && is_asked, tags, is_asked), assignment))
         });
         candidates.max_by_key(|(likelihood, _)| *likelihood).map(|(_, assignment)| assignment)
@@ -46,9 +46,15 @@ impl View<'_> {
     fn assignment_for(&self, trace: &Trace) -> Assignment {
         let mut assignment = self.blank_assignment();
         let Some(record) = &trace.instance else {
-            // A security group can be deleted only once the instance that the Service names has left it.
+            // A security group can be deleted only once the instance that the Service names has left it, and a share
+            // group's address is found only by that group's owner tag.
+            let asked = self.asked_assignment();
             assignment.instance.id =
                 self.reading.named_instance.clone().filter(|_| self.capabilities.filters_by_security_group());
+            if !self.service.is_live() && assignment.instance.id.is_none() {
+                (assignment.instance.share_group, assignment.spans_namespaces) =
+                    (asked.instance.share_group, asked.spans_namespaces);
+            }
             return assignment;
         };
         self.locate(&mut assignment, trace, record);

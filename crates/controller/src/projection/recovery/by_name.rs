@@ -46,11 +46,13 @@ impl Recovery<'_> {
         unknown.filter_map(lost).collect()
     }
 
-    /// For a Service that goes, has lost all its bindings, and has nothing in the inventory. An ACL that shows no tag
-    /// may have outlived its instance, and only a teardown looks for ACLs by name.
+    /// For a Service that goes, has lost all its bindings, and has nothing in the inventory. Its instance may have left an
+    /// ACL that shows no tag, or an address with its share group's tag. Only a teardown looks for those.
     pub fn targets_for_leftovers(&self, provider: &str) -> Vec<Target> {
-        let has_acls = self.around.capabilities_of(provider).is_some_and(|it| it.acl_entries > 0);
-        if self.service.is_live() || !has_acls || !self.owns_what_has_its_name() {
+        if self.service.is_live()
+            || self.around.provider(provider).is_none_or(|it| !it.has_connected())
+            || !self.owns_what_has_its_name()
+        {
             return Vec::new();
         }
         let target = |pool: Option<String>| {

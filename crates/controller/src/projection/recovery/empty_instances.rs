@@ -55,7 +55,7 @@ impl Recovery<'_> {
         let is_free = |number: &MoveNumber| {
             others.iter().all(|it| it.move_number != *number) && !self.is_in_use(*number)
         };
-        let cluster = &self.around.placer.as_ref()?.cluster;
+        let cluster = &self.around.clients.as_ref()?.cluster;
         // The deletion policy of the Service that finds the instance applies, so one that has no binding at all goes first.
         let has_lost_all = |service: &Arc<Service>| {
             service.has_finalizer(names::FINALIZER)

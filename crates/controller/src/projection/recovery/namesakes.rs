@@ -156,9 +156,7 @@ impl Recovery<'_> {
             [] if all.is_empty() => Ok(blank),
             [] => Ok(Target { advice: Some(left_unused(&all)), ..blank }),
             [(move_number, record)] => {
-                // Where the public address is a resource of its own, a private instance can still be given one.
-                let stays_private =
-                    record.exposure == Exposure::Private && !view.capabilities.separate_address;
+                let stays_private = record.exposure == Exposure::Private;
                 Ok(Target { move_number, retained_instance: Some(record.id.clone()), stays_private, ..blank })
             }
             _ => Err(several_retained(&some_of(suitable.iter().map(|(_, record)| &record.id)))),
