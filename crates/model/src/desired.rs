@@ -109,13 +109,6 @@ impl Binding {
     pub fn is_read_only(&self) -> bool {
         self.writes != Writes::All
     }
-
-    /// Whether the spec's instance ID was written by a controller to note which instance it made. Unlike an
-    /// ID from the user, that is no request to use an existing instance.
-    pub fn has_noted_id(&self) -> bool {
-        let placement = &self.spec.instance;
-        placement.id.is_some() && self.named.is_none() && (placement.inherited || self.spec.take_over)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -18,7 +18,7 @@ use connect::Basis;
 pub use coverage::Coverage;
 use fairlead_api::LoadBalancerProvider;
 use fairlead_cloud_client::{CallMetrics, Driver, Transport};
-use fairlead_model::{AccountId, Capabilities, Observed, OwnerTag, Problem, Provider};
+use fairlead_model::{AccountId, Capabilities, InstanceId, Observed, OwnerTag, Problem, Provider};
 use futures::channel::mpsc::UnboundedReceiver;
 pub use instance_record::{InstanceRecord, ListenerRecord};
 pub use inventory::{InstanceQuota, Inventory, NamespaceQuota};
@@ -115,6 +115,18 @@ impl Clients {
                 client
                     .tagged_resources
                     .note_separate(owner, if name == provider { observed } else { &nothing });
+            }
+        }
+    }
+
+    /// Forgets an instance that `client` has found to be gone. Other providers of its account may have read it too.
+    pub fn forget_instance(&self, client: &CloudClient, id: &InstanceId) {
+        let was_known = client.tagged_resources.instance(id).is_some();
+        client.tagged_resources.forget_instance(id);
+        let entries = self.entries.lock();
+        for other in entries.values().filter_map(|entry| entry.client.as_ref()).filter(|_| was_known) {
+            if (other.capabilities.name, &other.account) == (client.capabilities.name, &client.account) {
+                other.tagged_resources.forget_instance(id);
             }
         }
     }

@@ -84,7 +84,7 @@ impl TaggedResources {
         insert_separate(separate, observed.resources_off_instances(), |owner_tag| is_covered(&owner_tag));
     }
 
-    pub fn forget_instance(&self, id: &InstanceId) {
+    pub(super) fn forget_instance(&self, id: &InstanceId) {
         let mut state = self.0.lock();
         state.remove(id);
         state.gone.insert(id.clone());
@@ -104,10 +104,6 @@ impl TaggedResources {
 
     pub fn instance(&self, id: &InstanceId) -> Option<Arc<InstanceRecord>> {
         self.0.lock().instances.get(id).cloned()
-    }
-
-    pub fn has_gone(&self, id: &InstanceId) -> bool {
-        self.0.lock().gone.contains(id)
     }
 
     /// The instances that have the subject in a tag or a name, their own or a part's.

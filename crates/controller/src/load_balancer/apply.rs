@@ -185,7 +185,7 @@ impl Pass<'_> {
             }
             (Change::DeleteInstance { id, .. }, remaining) => {
                 self.client.inventory.note(id, &Ownership::Nobody);
-                self.client.tagged_resources.forget_instance(id);
+                self.controller.clients.forget_instance(&self.client, id);
                 if let (None, Some(observation)) = (remaining, &mut self.memory.observation) {
                     observation.proves_absence = true;
                     self.memory.known = None;

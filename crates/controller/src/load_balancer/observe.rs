@@ -277,7 +277,7 @@ impl Pass<'_> {
             .iter()
             .filter(|id| observation.proves_absence && observation.observed.instance_by_id(id).is_none())
         {
-            self.client.tagged_resources.forget_instance(id);
+            self.controller.clients.forget_instance(&self.client, id);
         }
     }
 }

@@ -6,7 +6,7 @@ use fairlead_api::{
     BackendCounts, BindingStatus, LoadBalancerBinding, Phase,
     names::{ACCEPTED, READY, SERVING},
 };
-use fairlead_model::{DeletionPolicy, Outcome, Problem, Reason, Undo, some_of};
+use fairlead_model::{Basis, DeletionPolicy, Outcome, Problem, Reason, Undo, some_of};
 
 use super::{
     AdmittedBinding, Controller, Life, Planned,
@@ -308,7 +308,8 @@ fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outco
         status.hostname = None;
         status.zones.clear();
     }
-    if outcome.is_outside_its_share_group && !binding.is_paused {
+    // A binding that keeps the cloud's options asks for nothing new, so its share group has not refused it.
+    if outcome.is_outside_its_share_group && !binding.is_paused && binding.basis() != Basis::Cloud {
         status.former_addresses.clear();
     }
 }

@@ -146,7 +146,7 @@ impl Orphans {
         };
         for id in resources.seen_instances().iter().filter(|id| !listed.contains(id)) {
             if resources.instance(id).is_some_and(|record| is_gone(&record)) {
-                resources.forget_instance(id);
+                self.clients.forget_instance(client, id);
             }
         }
         // Only this cluster's leader writes its owner tags, so an instance that had no orphan needs no second

@@ -174,13 +174,10 @@ impl Target {
         }
         let binding = self.binding.as_ref()?;
         let status = binding.known_status();
-        let is_as_asked = self.is_arriving()
-            || !(status.exposure.is_some() || status.has_had_an_address() || binding.is_being_recovered());
-        if is_as_asked {
-            Some(binding.spec.load_balancer.exposure.unwrap_or(Exposure::Public))
-        } else {
-            status.exposure
-        }
+        let is_as_asked =
+            self.is_arriving() || !(status.has_had_an_address() || binding.is_being_recovered());
+        let asked = binding.spec.load_balancer.exposure.unwrap_or(Exposure::Public);
+        status.exposure.or(is_as_asked.then_some(asked))
     }
 }
 

@@ -264,6 +264,7 @@ impl Ledger {
                 && self.quota(Quota::ListenersPerInstance).is_none_or(|most| {
                     count(&|_, _| true).max(listeners.len() + claim.ports().count()) <= most
                 })
+                && !self.needs_more_rules_than_allowed(claim)
                 && instance.is_none_or(|it| {
                     self.quota(Quota::BackendsPerInstance).is_none() && !self.may_lack_rules(claim, it)
                 })

@@ -203,7 +203,16 @@ impl Ledger {
         ranges(claim) > 0 && sharers.map(rules).sum::<usize>() > quota
     }
 
-    /// The same for a Service that is alone on the instance, by its present ranges.
+    /// Whether a member of a share group on NLB, which needs its rules for each port, may not fit any instance.
+    pub(super) fn needs_more_rules_than_allowed(&self, claim: &Claim) -> bool {
+        let ranges = source_ranges(&claim.service).len();
+        let rules = (ranges + DROP_RULES) * claim.ports().count();
+        self.site.cloud == Cloud::AlibabaNlb
+            && ranges > 0
+            && self.quota(Quota::EntriesPerAcl).is_some_and(|quota| rules > quota)
+    }
+
+    /// Whether the present ranges of a Service that is alone on the instance need more rules than the cloud allows.
     pub(super) fn has_too_many_ranges(&self, claim: &Claim, instance: &Instance) -> bool {
         let drops = if instance.cloud == Cloud::AlibabaNlb { DROP_RULES } else { 0 };
         self.quota(Quota::EntriesPerAcl)

@@ -126,14 +126,17 @@ impl Ledger {
         let others = claim.ports().map(|(other, _)| other).filter(|other| other.0 == port.0);
         // The cloud records no port's name. So once the binding is lost, only its target tells a port that was
         // renumbered from one that was replaced. A restore may change the nodePorts, and pods may keep their port.
-        let is_the_last_pair = || {
+        let is_indistinguishable = || {
+            let (uid, forms) = (claim.service.uid(), self.forms_of(&claim.service));
             let unlisted = claim.listeners_on(instance).filter(|it| claim.port(port_of(it)).is_none());
-            let (uid, mode) = (claim.service.uid(), Backends::of(&claim.service));
-            let is_unknown =
-                self.identities.was_restored(uid) || (self.recovered.contains(uid) && mode == Backends::Pods);
-            is_frozen && is_unknown && unlisted.count() == 1
+            let mut earlier = forms.iter().flat_map(|form| ports_of(form)).filter(|(key, _)| *key == port);
+            let has_its_target = forms.iter().any(|form| Backends::of(form) == Backends::Pods)
+                && earlier
+                    .any(|(_, old)| claim.ports().any(|(_, new)| new["targetPort"] == old["targetPort"]));
+            (self.recovered.contains(uid) && has_its_target)
+                || (self.identities.was_restored(uid) && is_frozen && unlisted.count() == 1)
         };
-        if is_picked || was_renumbered() || is_the_last_pair() { others.collect() } else { Vec::new() }
+        if is_picked || was_renumbered() || is_indistinguishable() { others.collect() } else { Vec::new() }
     }
 
     /// The choices of backends that may be in force. An instance that the Service has left keeps an earlier one,

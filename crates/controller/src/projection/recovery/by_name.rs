@@ -70,9 +70,23 @@ impl Recovery<'_> {
 
     /// Adds to `found` what an earlier Service of this name has left under names alone, for the target of `view`.
     pub(super) fn add_namesakes_by_name(&self, view: &View<'_>, found: &mut Vec<(MoveNumber, Trace)>) {
-        // A Service that was released still shows its address, and the vendor's controller uses the same names.
-        if !view.target.witness(self.service).is_blank() || view.is_held_by_vendor() {
+        let witness = view.target.witness(self.service);
+        // The vendor's controller uses the same names.
+        if view.is_held_by_vendor() {
             return;
+        }
+        // A Service that was released still shows its address. That tells which instance was the pool's.
+        if !witness.is_blank() {
+            let is_shown = |trace: &Trace| {
+                view.target.pool.is_some()
+                    && found.is_empty()
+                    && trace
+                        .instance
+                        .as_ref()
+                        .is_some_and(|it| witness.shows(&it.addresses, it.hostname.as_ref()))
+            };
+            let shown = self.traces_by_name(MoveNumber::default()).find(is_shown);
+            return found.extend(shown.map(|trace| (MoveNumber::default(), trace)));
         }
         if view.target.pool.is_some() {
             let asked = self.traces_by_name(MoveNumber::default()).filter(|trace| view.asks_for(trace));

@@ -149,9 +149,6 @@ impl Inventories {
         });
         let newest = |(product, id): (&str, InstanceId)| {
             let clients = self.clients.iter().filter(|(_, client)| client.capabilities.name == product);
-            if clients.clone().any(|(_, client)| client.tagged_resources.has_gone(&id)) {
-                return None;
-            }
             let records = clients
                 .filter_map(|(name, client)| Some((client.tagged_resources.instance(&id)?, name.clone())));
             let (records, providers): (Vec<_>, Vec<_>) = records.unzip();

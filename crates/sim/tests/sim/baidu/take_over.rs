@@ -70,6 +70,25 @@ async fn a_blb_that_was_taken_over_is_made_again_on_request() {
     assert_eq!(world.snapshot().instances, []);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_service_that_becomes_a_load_balancer_again_as_its_blb_is_deleted_gets_another() {
+    let world = world();
+    let id = made_by_cce(&world, &[80]);
+    world.annotate("web", "fairlead.dev/take-over", "true");
+    world.restart().await;
+    world.edit("web", json!({"spec": {"type": "NodePort"}}));
+    while world.snapshot().instance(&id).is_some() {
+        world.wait(std::time::Duration::from_millis(1)).await;
+    }
+    world.stop();
+    world.edit("web", json!({"spec": {"type": "LoadBalancer"}}));
+    world.restart().await;
+    world.assert_ready("web");
+    assert_ne!(world.instance("web").id, id);
+    delete(&world, "web").await;
+    assert_eq!(world.snapshot().instances, []);
+}
+
 /// Nothing happens until the take-over, and that writes only owner tags.
 async fn assert_adopted_in_place(world: &World, id: &str) {
     let (found, before) = (routes(world, id), world.bookmark());
