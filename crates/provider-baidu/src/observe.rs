@@ -154,8 +154,11 @@ impl Baidu {
         (summary.listeners, released_ports) = self.listeners(&summary.id, &listed).await?;
         summary.groups.clear();
         for wire::Group { id, name, desc, .. } in listed {
-            let released =
-                owners.iter().find_map(|owner| owner_tags::released_group(&name, &desc, owner.owner_tag));
+            let users: Vec<_> =
+                summary.listeners.iter().filter(|it| it.group.as_ref() == Some(&id)).collect();
+            let released = owners
+                .iter()
+                .find_map(|owner| owner_tags::released_group(&name, &desc, &users, owner.owner_tag));
             let (ownership, label) = released.unwrap_or_else(|| owner_tags::read_group(&desc));
             // A listener has no name, so a released one is known by its backend group.
             let is_its =

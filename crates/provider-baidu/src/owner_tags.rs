@@ -174,9 +174,18 @@ pub fn group_description(ownership: &Ownership, label: &GroupLabel) -> String {
     ownership.text().map_or_else(|| RELEASED.into(), |owner_tag| format!("{owner_tag}/{label}"))
 }
 
-pub fn released_group(name: &str, description: &str, owner_tag: OwnerTag) -> Option<(Ownership, GroupLabel)> {
-    let label = name.strip_suffix(&format!("-{}", owner_tag.owner)).filter(|_| description == RELEASED)?;
-    Some((Ownership::Untagged(owner_tag), label.into()))
+/// The owner of a released group, and its label. A restore changes the UID in the owner tag and not the group's name, so
+/// `listeners` are the ones that lead to the group, whose descriptions tell the Service too.
+pub fn released_group(
+    name: &str,
+    description: &str,
+    listeners: &[&Listener],
+    owner_tag: OwnerTag,
+) -> Option<(Ownership, GroupLabel)> {
+    let (label, owner) = name.rsplit_once('-').filter(|_| description == RELEASED)?;
+    let is_its = Digest::parse(owner)? == owner_tag.owner
+        || listeners.iter().any(|it| it.subject_in_name == Some(owner_tag.subject));
+    is_its.then(|| (Ownership::Untagged(owner_tag), label.into()))
 }
 
 pub fn read_group(description: &str) -> (Ownership, GroupLabel) {

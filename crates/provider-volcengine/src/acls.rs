@@ -28,7 +28,7 @@ impl Clb {
 
     pub(crate) async fn acls_of(&self, owner: &Owner) -> CloudResult<Vec<Acl>> {
         let own = self.all_acls().await?.into_iter().filter_map(|acl| {
-            let (ownership, _) = owner_tags::read_part(&acl.tags, &acl.name, &[owner]);
+            let ownership = owner_tags::read_acl(&acl, owner);
             (ownership.is(owner.owner_tag) || ownership.precedes(owner.owner_tag, owner))
                 .then(|| self.acl(acl.id, ownership))
         });
@@ -53,6 +53,7 @@ impl Clb {
         let params = self
             .tagged(by.owner_tag, None, tags)?
             .set("AclName", owner_tags::part_name(by, "sources"))
+            .set("Description", by.owner_tag)
             .maybe("ProjectName", self.project.as_ref());
         let Created { id } = self.gateway.call(api::CREATE_ACL, params).await?;
         self.await_acl(&id.as_str().into()).await?;

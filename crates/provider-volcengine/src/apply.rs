@@ -1,7 +1,7 @@
 //! Hands each step to the module that takes it.
 
 use fairlead_cloud_client::wire::Params;
-use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Observed, Ownership, Step};
+use fairlead_model::{Acl, Change, CloudError, CloudResult, Effect, Fault, Observed, Ownership, Step};
 
 use crate::{
     Clb, api,
@@ -36,9 +36,12 @@ impl Clb {
             Change::RemoveRanges { acl, ranges } => self.remove_ranges(acl, ranges).await?,
             Change::SetAclOwner { acl, ownership } => {
                 self.set_owner(Tagged::Acl(acl.as_str()), ownership, None).await?;
-                if observed.acls.iter().any(|it| it.id == *acl && it.ownership.is_named_for_a_namesake()) {
-                    let params =
-                        Params::new().set("AclId", acl).set("AclName", owner_tags::part_name(by, "sources"));
+                let is_a_namesakes = |it: &&Acl| matches!(it.ownership, Ownership::Untagged(named) if by.owner_tag.succeeds(named));
+                if observed.acls.iter().filter(is_a_namesakes).any(|it| it.id == *acl) {
+                    let params = Params::new()
+                        .set("AclId", acl)
+                        .set("AclName", owner_tags::part_name(by, "sources"))
+                        .set("Description", by.owner_tag);
                     self.gateway.send(api::MODIFY_ACL, params).await?;
                 }
             }

@@ -8,7 +8,7 @@ use fairlead_model::{
     Tags, VendorTag,
 };
 
-use crate::{Clb, api};
+use crate::{Clb, api, wire};
 
 const PREFIX: &str = "fairlead.dev/";
 const OWNER: &str = "fairlead.dev/owner";
@@ -66,6 +66,15 @@ pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Owner>]) -> (Own
             .map(|owner| owner.owner_tag.of_a_namesake(digits))
     };
     own.or_else(earlier).map(|named| (Ownership::Untagged(named), part.into())).unwrap_or_default()
+}
+
+/// An ACL is on no instance, and its name does not tell the cluster. So its description repeats the owner tag, in case
+/// the cloud shows no tags. Releases before 0.3.0 wrote no description.
+pub fn read_acl(acl: &wire::Acl, owner: &Owner) -> Ownership {
+    match (ownership(&acl.tags), Ownership::parse(&acl.description)) {
+        (Ownership::Nobody, Some(Ownership::Fairlead(described))) => Ownership::Untagged(described),
+        _ => read_part(&acl.tags, &acl.name, &[owner]).0,
+    }
 }
 
 /// The Service in the name of a listener or a backend group.

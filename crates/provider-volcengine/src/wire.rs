@@ -184,6 +184,8 @@ pub struct Acl {
     pub id: AclId,
     #[serde(rename = "AclName", default, deserialize_with = "nullable")]
     pub name: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub description: String,
     pub status: Option<String>,
     #[serde(default, deserialize_with = "tags")]
     pub tags: Tags,

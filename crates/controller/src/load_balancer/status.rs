@@ -264,8 +264,10 @@ fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &Plann
             let count = |count: usize| count.try_into().unwrap_or(i32::MAX);
             status.backends =
                 Some(BackendCounts { wanted: count(outcome.wanted), registered: count(outcome.registered) });
-            status.groups =
-                outcome.groups.iter().map(|(port, group)| (port.to_string(), group.clone())).collect();
+            if !binding.is_paused || status.groups.is_empty() {
+                status.groups =
+                    outcome.groups.iter().map(|(port, id)| (port.to_string(), id.clone())).collect();
+            }
         }
         Life::Deleting
         | Life::Releasing

@@ -47,8 +47,9 @@ impl Planner<'_> {
 
     fn create_instance(&mut self, staying: &[&Binding]) -> Option<Problem> {
         // An ID that a controller noted is no request for an existing instance, once the Service has been served there.
-        let was_made_for_it =
-            |binding: &&Binding| binding.named.is_none() && (binding.was_shown || !binding.history.is_empty());
+        let was_made_for_it = |binding: &&Binding| {
+            binding.named.is_none() && (binding.was_shown || !binding.history.is_empty())
+        };
         if let Some(id) = &staying.first()?.spec.instance.id
             && !staying.iter().all(was_made_for_it)
         {

@@ -302,9 +302,8 @@ impl Planner<'_> {
                 .and_then(|id| self.instance().group(id))
                 .is_some_and(|g| !g.backends.is_empty())
         };
-        filled(fresh)
-            || !filled(old)
-            || binding.backends.get(&old.key()).is_none_or(WantedBackends::is_known_to_be_empty)
+        let wants_none = binding.backends.get(&old.key()).is_none_or(WantedBackends::is_known_to_be_empty);
+        filled(fresh) || !filled(old) || (wants_none && binding.endpoints.is_some())
     }
 
     /// Deletes the listeners that the vendor's controller, or an earlier owner, left on ports that the

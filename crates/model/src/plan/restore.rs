@@ -23,8 +23,13 @@ impl Planner<'_> {
         };
         let ownership = || Ownership::Fairlead(owner_tag);
         let (instance, mut changes) = (self.instance(), Vec::new());
-        // ACLs go first. One that shows no tag and is not in use is known only by the names of the other parts.
-        for acl in self.cloud.acls.iter().filter(|it| is_earlier(&it.ownership)) {
+        // ACLs go first. One that shows no tag and is not in use may be known only by the names of the other parts.
+        // It may also be all that the earlier Service had.
+        let is_a_namesakes =
+            |it: &Ownership| matches!(it, Ownership::Untagged(named) if owner_tag.succeeds(*named));
+        for acl in
+            self.cloud.acls.iter().filter(|it| is_earlier(&it.ownership) || is_a_namesakes(&it.ownership))
+        {
             changes.push(Change::SetAclOwner { acl: acl.id.clone(), ownership: ownership() });
         }
         for listener in instance.listeners.iter().filter(|it| is_earlier(&it.ownership)) {

@@ -291,6 +291,8 @@ impl Ledger {
                         .any(|it| self.has_kept_its_place(claim, it) && !has_room(Some(it)))
                     || view.claims.iter().any(holds_a_hidden_place)
                     || self.has_lost(claim)
+                    // No instance takes a Service whose own ports clash.
+                    || self.is_cause("CloudRefused", claim, view)
             }
         }
     }
