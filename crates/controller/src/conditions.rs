@@ -119,3 +119,8 @@ pub fn digest(conditions: &[Condition]) -> Digest {
 pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
     conditions.iter().find(|condition| condition.type_ == kind)
 }
+
+/// The `Serving` condition of a Service that has no binding.
+pub fn no_load_balancer() -> State {
+    Reason::NoListener.because("there is no load balancer").into()
+}

@@ -70,7 +70,7 @@ reasons! {
     ReuseRefused: "The instance cannot be reused: a controller holds it, or it is in another network. Use another.",
     InstanceUnusable: "The instance or its EIP is locked, stopped or failed. See the cloud's console.",
     InstanceLost: "The instance or its address vanished, or lost its owner tag. Set `fairlead.dev/recreate-if-lost` to get a new one, with a new address.",
-    PreviousOwner: "An earlier Service of this name owns the instance, as after a restore from backup. Once that one is gone, set `fairlead.dev/take-over`.",
+    PreviousOwner: "An earlier Service of this name owns the instance, as after a restore from backup. Once that one is gone, set `fairlead.dev/take-over`. A newcomer to a share group reports it too, while none of the members has been taken over.",
     AmbiguousInstance: "Several instances were made for earlier Services of this name, and nothing tells which one is meant. Name one with `fairlead.dev/instance-id`, or delete the others.",
     Retained: "An earlier Service of this name retained an instance, and this Service got a new one. To have the old address, create the Service with `fairlead.dev/deletion-policy: retain` and the old exposure.",
     ClassNotInTerraform: "Terraform created the Service with no class, and the webhook gave it one. Add the `load_balancer_class` line from the message before the next apply, which would otherwise replace the Service and lose its address.",

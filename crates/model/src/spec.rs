@@ -253,6 +253,11 @@ impl ListenerSpec {
         }
     }
 
+    /// Whether a listener in the cloud that forwards to `target` reaches this port's nodePort or its pods.
+    pub fn is_reached_at(&self, target: Option<u16>) -> bool {
+        target.is_some() && [self.node_port, self.target_port.parse().ok()].contains(&target)
+    }
+
     /// This listener, leading to where `other` does. It keeps its nodePort if `other` has none, so that its backends
     /// can still be recognised.
     pub fn leading_like(&self, other: &Self) -> Self {

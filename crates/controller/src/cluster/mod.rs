@@ -10,6 +10,7 @@ mod salvage;
 mod service;
 mod store;
 mod watch;
+mod witness;
 
 use std::{
     sync::{Arc, OnceLock},
@@ -29,6 +30,7 @@ pub use salvage::{Salvaged, unreadable_fields};
 pub use service::{ServiceView, service_facts, source_hash, users_annotations};
 pub use store::{Cached, Change, Store};
 use tokio::time::sleep;
+pub use witness::Witness;
 
 use crate::Config;
 
@@ -140,6 +142,12 @@ impl Cluster {
         let mut bindings = self.bindings.indexed(&Index::Service(service.clone()));
         bindings.retain(|binding| self.may_name_its_service(binding));
         bindings
+    }
+
+    /// Whether the Service has our finalizer, which comes with its first binding, and has no binding now.
+    pub fn has_lost_its_bindings(&self, service: &Service) -> bool {
+        service.has_finalizer(names::FINALIZER)
+            && self.bindings_of(&ObjectKey::of(&service.metadata)).is_empty()
     }
 
     /// Oldest first.

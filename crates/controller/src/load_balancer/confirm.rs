@@ -5,11 +5,10 @@ use fairlead_api::{LoadBalancerBinding, PoolService, names};
 use fairlead_model::{Change, Step};
 use k8s_openapi::api::core::v1::Service;
 
-use super::{AdmittedBinding, Controller, Life, binding::awaits_an_edit, converge::Abort, pass::Pass};
+use super::{AdmittedBinding, Controller, Life, admission::awaits_an_edit, converge::Abort, pass::Pass};
 use crate::{
     Error,
-    cluster::{ObjectKey, ServiceView, pool_service_key, serves, source_hash},
-    projection::Witness,
+    cluster::{ObjectKey, ServiceView, Witness, pool_service_key, serves, source_hash},
 };
 
 impl Pass<'_> {
@@ -68,11 +67,11 @@ impl Pass<'_> {
             |service: &Service| Witness::of(service).shows(&record.addresses, record.hostname.as_ref());
         self.bindings.iter().all(is_last)
             && self.bindings.iter().any(|it| !it.life.goal().stays())
-            && cluster.services.all().iter().any(|service| {
-                service.has_finalizer(names::FINALIZER)
-                    && shows_it(service)
-                    && cluster.bindings_of(&ObjectKey::of(&service.metadata)).is_empty()
-            })
+            && cluster
+                .services
+                .all()
+                .iter()
+                .any(|service| shows_it(service) && cluster.has_lost_its_bindings(service))
     }
 }
 

@@ -1,12 +1,13 @@
 //! The controller for load balancers. Its input is bindings, and it alone writes to the clouds.
 //!
 //! ```text
-//! the bindings of one instance ─ life, binding ─▶ desired ─┐
-//!                                                          ├▶ converge ─▶ the cloud
-//!                                    the cloud ─▶ observe ─┘      └─────▶ status, gates
+//! the bindings of one instance ─ life, admission ─▶ desired ─┐
+//!                                                            ├▶ converge ─▶ the cloud
+//!                                      the cloud ─▶ observe ─┘      └─────▶ status, gates
 //! ```
 
 mod absence;
+mod admission;
 mod apply;
 mod binding;
 mod confirm;
@@ -29,7 +30,8 @@ mod triggers;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-pub use binding::{AdmittedBinding, persons_assignment, provider_of};
+pub use admission::{persons_assignment, provider_of};
+pub use binding::AdmittedBinding;
 use fairlead_api::LoadBalancerBinding;
 use fairlead_model::Digest;
 use gates::Votes;

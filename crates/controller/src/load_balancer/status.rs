@@ -10,7 +10,7 @@ use fairlead_model::{Basis, DeletionPolicy, Outcome, Problem, Reason, Undo, some
 
 use super::{
     AdmittedBinding, Controller, Life, Planned,
-    binding::{persons_assignment, provider_of},
+    admission::{persons_assignment, provider_of},
 };
 use crate::{
     Error,

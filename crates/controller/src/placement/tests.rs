@@ -59,7 +59,7 @@ fn refused(ordinal: u16, reason: Reason, listeners: u16) -> Need {
     let refusal = fairlead_api::Refusal {
         ordinal: Ordinal(ordinal),
         reason: reason.name().into(),
-        listeners,
+        listeners: Some(listeners),
         terms: String::new(),
     };
     Need { refusals: vec![refusal], ..fixed(&[443], 1) }

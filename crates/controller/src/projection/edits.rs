@@ -8,7 +8,7 @@ use fairlead_model::{
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::{Surroundings, Target, recovery::Holder, spec::View, upgrade};
+use super::{Surroundings, Target, recovery::Holder, upgrade, view::View};
 use crate::cluster::ServiceView;
 
 /// How well a binding's instance suits what the Service asks for now.

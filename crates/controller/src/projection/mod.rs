@@ -10,6 +10,7 @@
 
 mod choice;
 mod edits;
+mod first_status;
 mod moves;
 mod placing;
 mod recovery;
@@ -21,7 +22,7 @@ mod targets;
 mod tests;
 mod triggers;
 mod upgrade;
-mod witness;
+mod view;
 mod write;
 
 use std::sync::Arc;
@@ -39,7 +40,6 @@ pub use status::{StatusDelay, is_the_same_ingress};
 pub use targets::Target;
 use targets::Unknown;
 pub use triggers::changed_services;
-pub use witness::Witness;
 pub use write::Write;
 
 use crate::{
@@ -139,14 +139,19 @@ pub struct DesiredBinding {
     pub warning: Option<String>,
     /// The vendor's controller has its finalizer on the Service or the PoolService.
     pub is_held_by_vendor: bool,
+    past: Past,
+    /// What its share group said, if it asked for a place.
+    answer: Option<Answer>,
+}
+
+/// What the status of the Service, or of its PoolService, tells of a target.
+struct Past {
     /// The status has never reported a load balancer for this target.
     is_new: bool,
     /// The status shows that the target has had a binding.
     has_had_a_binding: bool,
     /// Only the status still tells that there was an instance, and must go on doing so.
     has_lost_its_instance: bool,
-    /// What its share group said, if it asked for a place.
-    answer: Option<Answer>,
 }
 
 pub fn project(service: &Service, around: &Surroundings) -> Projection {
@@ -182,7 +187,7 @@ impl Projection {
             it.target.assignment.is_some()
                 || it.target.is_its_own()
                 || it.may_take_over()
-                || it.has_lost_its_instance
+                || it.past.has_lost_its_instance
         };
         self.bindings.iter().filter(|it| !it.is_finished()).any(holds_something)
             || (!self.knows_all_targets() && service.has_finalizer(names::FINALIZER))

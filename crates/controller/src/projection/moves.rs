@@ -17,7 +17,7 @@ use fairlead_model::{Exposure, Problem, Reason};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Time};
 
-use super::{Surroundings, Target, choice::names_a_provider, edits::Fit, recovery::Recovery, spec::View};
+use super::{Surroundings, Target, choice::names_a_provider, edits::Fit, recovery::Recovery, view::View};
 use crate::{
     cluster::{ServiceView, source_hash},
     conditions::{self, State},

@@ -7,7 +7,7 @@ use fairlead_model::{Digest, IpMode, ListenerSpec, PortRange, Problem, Reason, S
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::{Surroundings, Target, recovery::Recovery, spec::View};
+use super::{Surroundings, Target, recovery::Recovery, view::View};
 use crate::{
     backends::BackendSelector,
     cluster::{Cluster, ObjectKey, ShareGroupKey, source_hash},

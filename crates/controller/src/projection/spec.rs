@@ -1,46 +1,29 @@
 //! The spec of the binding that a Service calls for at one target.
 
-use std::cell::OnceCell;
 
 use fairlead_api::{
-    Assignment, BindingSpec, LoadBalancerBinding, LoadBalancerProvider, MovePhase, Phase, Projection,
+    Assignment, BindingSpec, LoadBalancerBinding, MovePhase, Phase, Projection,
     ServiceRef,
-    names::{self, yurt},
+    names::{self},
 };
 use fairlead_model::{
-    Annotations, BackendMode, Capabilities, Complaint, DeletionPolicy, Exposure, Policy, Problem, Reading,
-    Reason, Spec, creation_defaults, default_to_exposure, options::Role, read,
+    BackendMode, DeletionPolicy, Exposure, Problem,
+    Reason, Spec, options::Role,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::{
-    DesiredBinding, Standing, Surroundings, Target,
-    edits::drop_noted_ids,
+    DesiredBinding, Past, Standing, Surroundings, Target,
     placing::{UNPICKED, on_its_ports},
     upgrade,
+    view::View,
 };
 use crate::{
-    PoolMode, clients,
-    cluster::{ServiceView, service_facts, source_hash},
+    cluster::source_hash,
     conditions::{self, LONGEST_MESSAGE, shortened},
-    placement::Answer,
     policy,
 };
-
-/// The Service as one provider reads it for one target.
-pub(super) struct View<'a> {
-    pub service: &'a Service,
-    pub around: &'a Surroundings,
-    pub target: &'a Target,
-    pub provider: &'a LoadBalancerProvider,
-    pub capabilities: &'static Capabilities,
-    pub creation_defaults: Annotations,
-    pub reading: Reading,
-    pub asks_for_its_release: bool,
-    /// What the share group said when it was asked for a place.
-    pub answer: OnceCell<Answer>,
-}
 
 pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: Target) -> DesiredBinding {
     let (view, spec) = match work_out(service, around, &target) {
@@ -55,23 +38,15 @@ pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: 
         (view.as_ref().map(|view| view.capabilities), view.as_ref().and_then(View::warning));
     let is_held_by_vendor = view.as_ref().is_some_and(View::is_held_by_vendor);
     let answer = view.and_then(|view| view.answer.into_inner());
-    let has_lost_its_instance = target.binding.is_none()
-        && target.assignment.is_none()
-        && target.standing == Standing::Alone
-        && target.witness(service).has_lost_its_instance();
-    let is_new = !target.witness(service).was_served_by_us() || target.standing == Standing::Destination;
-    DesiredBinding {
-        is_new,
-        has_had_a_binding: target.witness(service).has_had_a_binding(),
-        target,
-        spec: spec.ok().flatten(),
-        capabilities,
-        problem,
-        warning,
-        is_held_by_vendor,
-        has_lost_its_instance,
-        answer,
-    }
+    let witness = target.witness(service);
+    let has_nothing = target.binding.is_none() && target.assignment.is_none() && target.standing == Standing::Alone;
+    let past = Past {
+        is_new: !witness.was_served_by_us() || target.standing == Standing::Destination,
+        has_had_a_binding: witness.has_had_a_binding(),
+        has_lost_its_instance: has_nothing && witness.has_lost_its_instance(),
+    };
+    let spec = spec.ok().flatten();
+    DesiredBinding { target, spec, capabilities, problem, warning, is_held_by_vendor, past, answer }
 }
 
 /// `Ok(None)`: no binding is wanted, and there is no problem to report.
@@ -108,101 +83,7 @@ fn work_out<'a>(
     Ok((view, decision))
 }
 
-impl<'a> View<'a> {
-    pub fn new(
-        service: &'a Service,
-        around: &'a Surroundings,
-        target: &'a Target,
-        provider: Option<&str>,
-    ) -> Result<Self, Problem> {
-        let name = provider.unwrap_or_default();
-        let missing = || Reason::NoProvider.because(format!("there is no LoadBalancerProvider {name:?}"));
-        let provider = around.provider(name).ok_or_else(missing)?;
-        let driver = clients::driver(around.drivers, &provider.spec);
-        let capabilities = driver
-            .map_err(|error| Reason::ProviderNotReady.because(format!("provider {name}: {error}")))?
-            .capabilities;
-        let tables: Vec<_> = around.drivers.iter().map(|driver| driver.capabilities.table).collect();
-        let current = |annotations| {
-            creation_defaults(&capabilities.table, &tables, &provider.spec.defaults, annotations)
-        };
-        let none = Policy::default();
-        let creation_defaults = match target.assignment.as_ref().or(target.found.as_ref()).filter(|_| {
-            target.may_have_an_instance() || target.is_arriving() || target.retained_instance.is_some()
-        }) {
-            // Release 0.1.0 recorded no creation defaults, and ignored other vendors' annotations when it
-            // created an instance. So work them out without the Service's annotations.
-            Some(assignment) => {
-                assignment.creation_defaults.clone().unwrap_or_else(|| current(none.defaults))
-            }
-            None if target.stays_private => {
-                let mut defaults = current(service.annotations());
-                default_to_exposure(&capabilities.table, &mut defaults, Exposure::Private);
-                defaults
-            }
-            None => current(service.annotations()),
-        };
-        let policy = Policy {
-            defaults: &provider.spec.defaults,
-            creation_defaults: Some(&creation_defaults),
-            enforce: &provider.spec.enforce,
-            other_vendors: &tables,
-            spans_clouds: service.class() == Some(names::POOLS_CLASS),
-            pool: target.pool.as_deref(),
-            pool_annotations: target
-                .node_pool
-                .as_ref()
-                .map_or(none.pool_annotations, |pool| &pool.annotations),
-            overrides: target.pool_service.as_ref().map_or(none.overrides, |found| found.annotations()),
-        };
-        let mut facts = service_facts(service);
-        let is_moving = target.standing != Standing::Alone;
-        if is_moving || (!target.move_number.is_none() && target.assignment.is_some()) {
-            drop_noted_ids(&mut facts, service, around, capabilities);
-        }
-        let mut reading = read(capabilities, &facts, policy);
-        if reading.spec.release
-            && target.assignment.is_some()
-            && !target.is_unused()
-            && !around.releases_everything
-            && let Some(refusal) = policy::forbidden_release(&capabilities.table, &provider.spec)
-        {
-            reading.spec.release = false;
-            reading.errors.insert(
-                0,
-                Complaint { reason: refusal.reason, key: names::RELEASE.into(), message: refusal.message },
-            );
-        }
-        // A release waits until the Service has one instance, since the others would be paid for and used by
-        // nobody. If the Service goes first, they are torn down, and its current one is released.
-        let asks_for_its_release = reading.spec.release;
-        reading.spec.release &=
-            !is_moving || (!service.is_live() && target.moving.phase == MovePhase::Current);
-        Ok(Self {
-            service,
-            around,
-            target,
-            provider,
-            capabilities,
-            creation_defaults,
-            reading,
-            asks_for_its_release,
-            answer: OnceCell::new(),
-        })
-    }
-
-    /// What the Service asks for, before any share group has placed it.
-    pub fn asked_assignment(&self) -> Assignment {
-        let instance = self.reading.spec.instance.clone();
-        Assignment {
-            pool: self.target.pool.clone(),
-            spans_namespaces: self.provider.spec.declares(instance.share_group.as_deref()),
-            provider: self.provider.name_any(),
-            instance,
-            ..Assignment::default()
-        }
-    }
-
+impl View<'_> {
     /// The spec for a target that has no assignment yet. Any problem here means that no binding is created.
     fn first_spec(&self) -> Decision {
         let (spec, provider) = (&self.reading.spec, self.provider.name_any());
@@ -442,49 +323,6 @@ impl<'a> View<'a> {
             None => Ok(()),
         }
     }
-
-    pub fn is_held_by_vendor(&self) -> bool {
-        self.target.is_held_by_vendor(self.service, self.capabilities)
-    }
-
-    /// For a vendor's controller that sets no finalizer. On a Service with no class, an address that we did not
-    /// publish is its trace. So is an ID annotation, where that controller is known to run.
-    fn shows_the_vendors_work(&self) -> bool {
-        let Some(key) = self.capabilities.predecessor.id_annotation else { return false };
-        let serving = conditions::find(self.service.conditions(), &conditions::qualified(names::SERVING));
-        let was_served_by_us = serving.is_some_and(|it| it.reason != Reason::NoListener.name());
-        let has_id = self.provider.spec.assign_class && self.service.annotations().contains_key(key);
-        self.service.class().is_none() && !was_served_by_us && (has_id || !self.service.ingress().is_empty())
-    }
-
-    fn vendor_came_back(&self) -> Option<Problem> {
-        let is_being_taken_over =
-            self.target.binding.as_ref().is_some_and(|it| it.phase() == Some(Phase::Adoptable));
-        let message = "the vendor's controller has put its finalizer back; stop that controller, then remove the finalizer";
-        (self.is_held_by_vendor() && !is_being_taken_over).then(|| Reason::VendorControlled.because(message))
-    }
-
-    fn warning(&self) -> Option<String> {
-        if !self.target.standing.is_wanted() {
-            return None;
-        }
-        let mut warnings: Vec<_> = self.reading.warnings.iter().map(ToString::to_string).collect();
-        let assignment = self.target.assignment.as_ref().filter(|_| self.target.may_have_an_instance());
-        warnings.extend(assignment.and_then(|it| policy::late_declaration(&self.provider.spec, it)));
-        if self.target.pool.is_some() && self.service.annotation(names::MOVE).is_some() {
-            warnings
-                .push(format!("{}: has no effect, since a Service in node pools cannot move", names::MOVE));
-        }
-        let may_lack_yurthub = self.target.pool.is_some() && self.around.pool_mode == PoolMode::Own;
-        if may_lack_yurthub
-            && !self.reading.spec.backends.local
-            && self.service.annotations().contains_key(yurt::TOPOLOGY_KEYS)
-        {
-            let advice = "has an effect only on nodes that run YurtHub; elsewhere externalTrafficPolicy Local keeps traffic in its pool";
-            warnings.push(format!("{}: {advice}", yurt::TOPOLOGY_KEYS));
-        }
-        (!warnings.is_empty()).then(|| shortened(&warnings.join("; "), LONGEST_MESSAGE).to_owned())
-    }
 }
 
 fn keeping_cloud_options(mut spec: BindingSpec, keeps: bool) -> BindingSpec {
@@ -522,7 +360,7 @@ impl Target {
         })
     }
 
-    fn may_have_an_instance(&self) -> bool {
+    pub(super) fn may_have_an_instance(&self) -> bool {
         self.binding.as_ref().is_none_or(|binding| {
             binding.spec.projection.is_none()
                 || binding.is_being_recovered()

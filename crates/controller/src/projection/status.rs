@@ -24,7 +24,7 @@ use super::{DesiredBinding, Projection, Target, targets::Unknown};
 use crate::{
     Error,
     cluster::{Cluster, ObjectKey, ServiceView, Writable, pool_ingress},
-    conditions::{self, State, qualified},
+    conditions::{self, State, no_load_balancer, qualified},
 };
 
 /// A field that is `None` leaves that part of the object's status as it is.
@@ -60,7 +60,7 @@ impl DesiredBinding {
             None => self.target.assignment.is_some(),
         };
         if self.waits() {
-            return self.is_new && self.target.binding.is_none();
+            return self.past.is_new && self.target.binding.is_none();
         }
         match self.reported_readiness() {
             Some(ready) => ready.reason == Reason::Provisioning,
@@ -101,19 +101,19 @@ impl DesiredBinding {
         // shows that the Service had one. Later changes wait for `Ready`, so that both take one patch.
         let is_due = match self.target.assignment {
             Some(_) if self.target.binding.is_some() => {
-                ready.is_some() || (accepted.is_true && !self.has_had_a_binding)
+                ready.is_some() || (accepted.is_true && !self.past.has_had_a_binding)
             }
-            _ => ready.is_some() && (!accepted.is_true || self.has_had_a_binding || self.is_held_by_vendor),
+            _ => ready.is_some() && (!accepted.is_true || self.past.has_had_a_binding || self.is_held_by_vendor),
         };
         let accepted = (is_due && !self.target.is_leaving).then_some(accepted);
         let has_no_binding = (self.target.binding.is_none() && self.target.assignment.is_none())
             || self.target.awaits_another_place();
         let serving = match self.reported(SERVING) {
-            None if self.has_lost_its_instance || (self.target.wait.is_some() && !self.is_new) => None,
+            None if self.past.has_lost_its_instance || (self.target.wait.is_some() && !self.past.is_new) => None,
             None if has_no_binding && ready.is_some() && !self.is_held_by_vendor => Some(no_load_balancer()),
             None if self.target.is_leaving && ready.is_some() => Some(no_load_balancer()),
             // A binding that is yet to confirm its address shows none, and so cannot be said to serve.
-            Some(State { is_true: true, .. }) if ingress.is_none() && self.is_new => None,
+            Some(State { is_true: true, .. }) if ingress.is_none() && self.past.is_new => None,
             serving => serving.filter(|_| ready.is_some()),
         };
         Status { accepted, ready, serving, ingress }
@@ -202,10 +202,6 @@ pub fn is_the_same_ingress(new: &[LoadBalancerIngress], old: &[LoadBalancerIngre
             && (old.ip_mode.is_none() || new.ip_mode == old.ip_mode)
     };
     new.len() == old.len() && new.iter().zip(old).all(is_same)
-}
-
-pub(super) fn no_load_balancer() -> State {
-    Reason::NoListener.because("there is no load balancer").into()
 }
 
 fn entries(status: &BindingStatus, spec: &Spec) -> Vec<LoadBalancerIngress> {

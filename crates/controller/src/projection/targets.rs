@@ -15,11 +15,10 @@ use super::{
     Choice, Standing, Surroundings, choose, moves, placing,
     recovery::{Holder, Recovery, Trace},
     upgrade,
-    witness::Witness,
 };
 use crate::{
     clients::Wait,
-    cluster::{Pool, ServiceView, pool_service_key, serves},
+    cluster::{Pool, ServiceView, Witness, pool_service_key, serves},
 };
 
 /// A Service in one pool, or in none.

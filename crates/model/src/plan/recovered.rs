@@ -47,16 +47,13 @@ fn renumbered_listeners(
     let unserved: Vec<_> = spec.listeners.iter().filter(|port| !is_served(port)).collect();
     let old_form = |listener: &Listener| {
         let target = instance.target_of(listener);
-        let leads_there = |port: &ListenerSpec| {
-            target.is_some() && [port.node_port, port.target_port.parse().ok()].contains(&target)
-        };
         // A restore from Git changes the nodePorts, so the target tells nothing. Where the new port cannot be opened,
         // as on an address that drains, the only listener that is left over is taken to be the port's.
         let is_the_only_pair = binding.is_restored
             && binding.basis == Basis::Cloud
             && (unlisted.len(), unserved.len()) == (1, 1);
         let new = unserved.iter().find(|it| {
-            it.key().transport == listener.key().transport && (is_the_only_pair || leads_there(it))
+            it.key().transport == listener.key().transport && (is_the_only_pair || it.is_reached_at(target))
         })?;
         Some(ListenerSpec {
             port: listener.port,

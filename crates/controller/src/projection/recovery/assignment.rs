@@ -11,7 +11,7 @@ use crate::{
     clients::{InstanceRecord, ListenerRecord},
     cluster::{InstanceKey, ServiceView},
     policy,
-    projection::{Target, placing::UNPICKED, spec::View},
+    projection::{Target, placing::UNPICKED, view::View},
 };
 
 /// A share group may have more instances than it is allowed now.
@@ -180,10 +180,7 @@ fn pair_up(listed: &[ListenerSpec], listeners: &[ListenerRecord]) -> Vec<AutoPor
     let mut ports: Vec<AutoPort> = Vec::new();
     let tests: [fn(&ListenerSpec, &ListenerRecord, bool) -> bool; 3] = [
         |port, listener, _| listener.service_port == Some(port.port),
-        |port, listener, _| {
-            listener.target.is_some()
-                && [port.node_port, port.target_port.parse().ok()].contains(&listener.target)
-        },
+        |port, listener, _| port.is_reached_at(listener.target),
         |_, _, is_the_last_pair| is_the_last_pair,
     ];
     for matches in tests {

@@ -11,8 +11,8 @@ use kube::ResourceExt;
 
 use super::{Holder, Recovery, Trace};
 use crate::{
-    cluster::{ServiceView, serves},
-    projection::{Target, Witness, spec::View},
+    cluster::{ServiceView, Witness, serves},
+    projection::{Target, view::View},
 };
 
 impl Recovery<'_> {

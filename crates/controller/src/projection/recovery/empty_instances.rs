@@ -11,8 +11,8 @@ use kube::ResourceExt;
 use super::{Holder, Recovery, Trace};
 use crate::{
     clients::InstanceRecord,
-    cluster::{InstanceKey, ObjectKey, ServiceView},
-    projection::{Target, Witness, edits::Fit, moves},
+    cluster::{InstanceKey, ServiceView, Witness},
+    projection::{Target, edits::Fit, moves},
 };
 
 impl Recovery<'_> {
@@ -57,10 +57,7 @@ impl Recovery<'_> {
         };
         let cluster = &self.around.clients.as_ref()?.cluster;
         // The deletion policy of the Service that finds the instance applies, so one that has no binding at all goes first.
-        let has_lost_all = |service: &Arc<Service>| {
-            service.has_finalizer(names::FINALIZER)
-                && cluster.bindings_of(&ObjectKey::of(&service.metadata)).is_empty()
-        };
+        let has_lost_all = |service: &Arc<Service>| cluster.has_lost_its_bindings(service);
         let mut empty = self
             .shared_instances()
             .filter(|(record, _)| record.parts.is_empty() && record.listeners.is_empty());

@@ -23,7 +23,7 @@ use kube::ResourceExt;
 use trace::Inventories;
 pub use trace::{Holder, Trace};
 
-use super::{Surroundings, Target, spec::View};
+use super::{Surroundings, Target, view::View};
 use crate::cluster::ServiceView;
 
 pub(super) struct Recovery<'a> {

@@ -8,7 +8,7 @@ use super::{Holder, Recovery, Trace};
 use crate::{
     clients::InstanceRecord,
     cluster::ServiceView,
-    projection::{Target, edits::Fit, spec::View},
+    projection::{Target, edits::Fit, view::View},
 };
 
 impl Recovery<'_> {

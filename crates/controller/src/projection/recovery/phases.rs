@@ -8,7 +8,7 @@ use fairlead_model::{Digest, Problem, Reason, some_of};
 use super::{Holder, Recovery, Trace};
 use crate::{
     cluster::ServiceView,
-    projection::{Target, edits::Fit, moves, spec::View},
+    projection::{Target, edits::Fit, moves, view::View},
 };
 
 /// For a Service that no longer states a time.

@@ -10,7 +10,7 @@ use super::Recovery;
 use crate::{
     clients::Wait,
     cluster::ServiceView,
-    projection::{Target, spec::View},
+    projection::{Target, view::View},
 };
 
 impl Recovery<'_> {

@@ -1,76 +1,15 @@
-//! No tenant can write the status of a Service or a PoolService, so it may witness what a lost binding had.
+//! The status that a new binding starts from: what its predecessor, the Service's status and the cloud tell.
 
-use std::net::IpAddr;
-
-use fairlead_api::{BindingStatus, MovePhase, Phase, names};
-use fairlead_model::{Applied, Reason, Undo};
-use k8s_openapi::{
-    api::core::v1::{LoadBalancerIngress, Service},
-    apimachinery::pkg::apis::meta::v1::Condition,
-};
+use fairlead_api::{BindingStatus, MovePhase, Phase};
+use fairlead_model::{Applied, Undo};
+use k8s_openapi::api::core::v1::Service;
 
 use super::{
     Target,
     recovery::{Holder, Trace},
     upgrade,
 };
-use crate::{
-    cluster::{ServiceView, pool_ingress},
-    conditions,
-};
-
-#[derive(Clone, Copy, Default)]
-pub struct Witness<'a> {
-    ingress: &'a [LoadBalancerIngress],
-    conditions: &'a [Condition],
-}
-
-impl<'a> Witness<'a> {
-    pub fn of(service: &'a Service) -> Self {
-        Self { ingress: service.ingress(), conditions: service.conditions() }
-    }
-
-    pub fn is_blank(self) -> bool {
-        self.ingress.is_empty()
-    }
-
-    pub fn shows(self, addresses: &[IpAddr], hostname: Option<&String>) -> bool {
-        self.addresses().any(|address| addresses.contains(&address))
-            || (hostname.is_some() && self.hostname() == hostname)
-    }
-
-    /// Whether Fairlead has reported on a load balancer of the Service.
-    pub fn was_served_by_us(self) -> bool {
-        self.reason_of(names::SERVING).is_some_and(|reason| reason != Reason::NoListener || !self.is_blank())
-    }
-
-    /// Whether this very Service has had a binding, which may have written to the cloud. A copy from a backup has the
-    /// finalizer too, but no status.
-    pub fn has_had_a_binding(self) -> bool {
-        let accepted = conditions::find(self.conditions, &conditions::qualified(names::ACCEPTED));
-        let serving = conditions::find(self.conditions, &conditions::qualified(names::SERVING));
-        accepted.is_some_and(|it| it.status == "True")
-            || serving.is_some_and(|it| !it.message.ends_with(&super::status::no_load_balancer().message))
-    }
-
-    pub fn has_lost_its_instance(self) -> bool {
-        [names::SERVING, names::READY]
-            .into_iter()
-            .any(|kind| self.reason_of(kind) == Some(Reason::InstanceLost))
-    }
-
-    fn reason_of(self, kind: &str) -> Option<Reason> {
-        Reason::named(&conditions::find(self.conditions, &conditions::qualified(kind))?.reason)
-    }
-
-    fn addresses(self) -> impl Iterator<Item = IpAddr> + 'a {
-        self.ingress.iter().filter_map(|entry| entry.ip.as_ref()?.parse().ok())
-    }
-
-    fn hostname(self) -> Option<&'a String> {
-        self.ingress.iter().find_map(|entry| entry.hostname.as_ref())
-    }
-}
+use crate::cluster::{ServiceView, Witness};
 
 impl Target {
     /// The status that speaks of this target: that of its PoolService, or else that of the Service.
@@ -78,10 +17,7 @@ impl Target {
         match (&self.pool, self.pool_service.as_deref()) {
             (None, _) => Witness::of(service),
             (Some(_), None) => Witness::default(),
-            (Some(_), Some(found)) => Witness {
-                ingress: pool_ingress(found),
-                conditions: found.status.as_ref().map_or(&[], |status| &status.conditions),
-            },
+            (Some(_), Some(found)) => Witness::of_pool(found),
         }
     }
 
