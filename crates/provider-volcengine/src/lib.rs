@@ -105,7 +105,7 @@ impl Provider for Clb {
 
     async fn sweep(&self) -> CloudResult<Sweep> {
         let acl = |acl: wire::Acl| Acl {
-            ownership: owner_tags::ownership(&acl.tags),
+            ownership: owner_tags::acl_ownership(&acl),
             id: acl.id,
             ranges: BTreeSet::new(),
         };

@@ -70,10 +70,10 @@ pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Owner>]) -> (Own
 
 /// An ACL is on no instance, and its name does not tell the cluster. So its description repeats the owner tag, in case
 /// the cloud shows no tags. Releases before 0.3.0 wrote no description.
-pub fn read_acl(acl: &wire::Acl, owner: &Owner) -> Ownership {
+pub fn acl_ownership(acl: &wire::Acl) -> Ownership {
     match (ownership(&acl.tags), Ownership::parse(&acl.description)) {
         (Ownership::Nobody, Some(Ownership::Fairlead(described))) => Ownership::Untagged(described),
-        _ => read_part(&acl.tags, &acl.name, &[owner]).0,
+        (tagged, _) => tagged,
     }
 }
 

@@ -5,9 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, Move, MovePhase, PersonsAssignment, names};
 use fairlead_cloud_client::Driver;
 use fairlead_model::{
-    Annotations, Applied, BackendMode, Capabilities, Complaint, DeletionPolicy,
-    InstanceId, ListenerSpec, Mobility, Policy, Port, Problem, Reason, ServiceFacts, Spec,
-    Tags, creation_defaults, read_spec,
+    Annotations, Applied, BackendMode, Capabilities, Complaint, DeletionPolicy, InstanceId, ListenerSpec,
+    Mobility, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags, creation_defaults, read_spec,
 };
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Service;

@@ -4,8 +4,8 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, MovePhase};
 use fairlead_model::{
-    Access, Applied, Basis, Capabilities, DeletionPolicy, History,
-    InstanceId, Mobility, Owner, OwnerTag, Port, Problem, Spec,
+    Access, Applied, Basis, Capabilities, DeletionPolicy, History, InstanceId, Mobility, Owner, OwnerTag,
+    Port, Problem, Spec,
 };
 use tokio::time::Instant;
 

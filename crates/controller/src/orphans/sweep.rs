@@ -6,15 +6,18 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use fairlead_api::names;
 use fairlead_cloud_client::in_background;
-use fairlead_model::{Address, CloudResult, Instance, Observed, OwnerTag, Ownership, Problem, Reuse};
+use fairlead_model::{
+    Acl, Address, CloudResult, Digest, Instance, Observed, OwnerTag, Ownership, Problem, Reuse,
+};
 use futures::future::join_all;
 use tokio::time::{Duration, Instant};
 
 use super::{Orphans, Owners};
 use crate::{
     clients::{CloudClient, InstanceRecord},
-    cluster::InstanceKey,
+    cluster::{InstanceKey, ServiceView},
 };
 
 /// A provider's latest sweep.
@@ -130,13 +133,14 @@ impl Orphans {
         let owners = Owners::of_bindings(&self.cluster);
         let is_unowned =
             |tag: OwnerTag| tag.cluster == cluster && !owners_before.has(tag) && !owners.has(tag);
-        let separate = Observed {
+        let mut separate = Observed {
             addresses: found.addresses,
             acls: found.acls,
             security_groups: found.security_groups,
             loose_groups: found.loose_groups,
             ..Observed::default()
         };
+        self.trust_names_of_acls(&mut separate);
         resources.note_sweep(is_unowned, &separate);
         sweep.addresses = separate.addresses;
         let listed: BTreeSet<_> = found.instances.iter().map(|summary| &summary.id).collect();
@@ -173,6 +177,20 @@ impl Orphans {
         sweep.unread = found.instances.into_iter().filter(is_worth_a_read).collect();
         sweep.unread.sort_by_key(|summary| summary.ownership.cluster().is_some());
         Ok(())
+    }
+
+    /// A cloud may show no tags on ACLs. One that has the UID of a Service with our finalizer in its name was not
+    /// released, so that Service must find it if its binding is lost.
+    fn trust_names_of_acls(&self, found: &mut Observed) {
+        let named = |acl: &Acl| if let Ownership::Untagged(tag) = acl.ownership { Some(tag) } else { None };
+        let tags: Vec<_> = found.acls.iter().filter_map(named).collect();
+        let mut services = if tags.is_empty() { Vec::new() } else { self.cluster.services.all() };
+        services.retain(|it| it.has_finalizer(names::FINALIZER) && it.annotation(names::RELEASE).is_none());
+        let held: BTreeSet<_> =
+            services.iter().filter_map(|it| Some(Digest::of(&[it.metadata.uid.as_ref()?]))).collect();
+        for tag in tags.into_iter().filter(|tag| held.contains(&tag.owner)) {
+            found.trust_names_of_acls(tag);
+        }
     }
 
     async fn read_unused(

@@ -1,15 +1,10 @@
 //! The spec of the binding that a Service calls for at one target.
 
-
 use fairlead_api::{
-    Assignment, BindingSpec, LoadBalancerBinding, MovePhase, Phase, Projection,
-    ServiceRef,
+    Assignment, BindingSpec, LoadBalancerBinding, MovePhase, Phase, Projection, ServiceRef,
     names::{self},
 };
-use fairlead_model::{
-    BackendMode, DeletionPolicy, Exposure, Problem,
-    Reason, Spec, options::Role,
-};
+use fairlead_model::{BackendMode, DeletionPolicy, Exposure, Problem, Reason, Spec, options::Role};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
@@ -39,7 +34,8 @@ pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: 
     let is_held_by_vendor = view.as_ref().is_some_and(View::is_held_by_vendor);
     let answer = view.and_then(|view| view.answer.into_inner());
     let witness = target.witness(service);
-    let has_nothing = target.binding.is_none() && target.assignment.is_none() && target.standing == Standing::Alone;
+    let has_nothing =
+        target.binding.is_none() && target.assignment.is_none() && target.standing == Standing::Alone;
     let past = Past {
         is_new: !witness.was_served_by_us() || target.standing == Standing::Destination,
         has_had_a_binding: witness.has_had_a_binding(),

@@ -103,13 +103,18 @@ impl DesiredBinding {
             Some(_) if self.target.binding.is_some() => {
                 ready.is_some() || (accepted.is_true && !self.past.has_had_a_binding)
             }
-            _ => ready.is_some() && (!accepted.is_true || self.past.has_had_a_binding || self.is_held_by_vendor),
+            _ => {
+                ready.is_some()
+                    && (!accepted.is_true || self.past.has_had_a_binding || self.is_held_by_vendor)
+            }
         };
         let accepted = (is_due && !self.target.is_leaving).then_some(accepted);
         let has_no_binding = (self.target.binding.is_none() && self.target.assignment.is_none())
             || self.target.awaits_another_place();
         let serving = match self.reported(SERVING) {
-            None if self.past.has_lost_its_instance || (self.target.wait.is_some() && !self.past.is_new) => None,
+            None if self.past.has_lost_its_instance || (self.target.wait.is_some() && !self.past.is_new) => {
+                None
+            }
             None if has_no_binding && ready.is_some() && !self.is_held_by_vendor => Some(no_load_balancer()),
             None if self.target.is_leaving && ready.is_some() => Some(no_load_balancer()),
             // A binding that is yet to confirm its address shows none, and so cannot be said to serve.

@@ -200,8 +200,8 @@ impl Targets {
         }
         let asked = if let Choice::Provider(name) = choice { Some(name) } else { None };
         self.all.extend(recovery.target_on_an_empty_instance(&self.all, asked));
-        if let Some(provider) = asked {
-            self.all.extend(recovery.targets_for_leftovers(provider, &self.all));
+        if let Some(provider) = asked.filter(|_| self.all.is_empty()) {
+            self.all = recovery.targets_for_leftovers(provider);
         }
     }
 

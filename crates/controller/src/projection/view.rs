@@ -7,16 +7,13 @@ use fairlead_api::{
     names::{self, yurt},
 };
 use fairlead_model::{
-    Annotations, Capabilities, Complaint, Exposure, Policy, Problem, Reading,
-    Reason, creation_defaults, default_to_exposure, read,
+    Annotations, Capabilities, Complaint, Exposure, Policy, Problem, Reading, Reason, creation_defaults,
+    default_to_exposure, read,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::{
-    Standing, Surroundings, Target,
-    edits::drop_noted_ids,
-};
+use super::{Standing, Surroundings, Target, edits::drop_noted_ids};
 use crate::{
     PoolMode, clients,
     cluster::{ServiceView, service_facts},

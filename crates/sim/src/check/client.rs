@@ -118,7 +118,7 @@ impl Ledger {
         let is_for_another = instance.cloud != Cloud::AlibabaNlb && self.is_mobile(claim);
         for client in clients().filter(|client| answers(listener, *client)) {
             let is_allowed = self.allows(service, client)
-                || self.keeps_its_last_ranges_for(service, client)
+                || self.keeps_its_last_ranges_for(claim, instance, client)
                 || (is_for_another && source_ranges(service).is_empty())
                 || (instance.cloud == Cloud::AlibabaNlb && self.has_consented_to(claim, client))
                 || self.may_be_left_open_to(instance, client);
@@ -256,9 +256,10 @@ impl Ledger {
     }
 
     /// Nothing tells whether a security group is narrower than the source ranges that it is to replace. So those
-    /// stay in force while the Service is invalid.
-    fn keeps_its_last_ranges_for(&self, service: &Value, client: IpAddr) -> bool {
-        is_invalid(service, self.site)
+    /// stay in force while the Service is invalid, and on an instance that it is leaving.
+    fn keeps_its_last_ranges_for(&self, claim: &Claim, instance: &Instance, client: IpAddr) -> bool {
+        let service = &claim.service;
+        (is_invalid(service, self.site) || (self.is_mobile(claim) && !claim.asks_for(instance)))
             && source_ranges(service).is_empty()
             && self.forms_of(service).iter().any(|form| is_among(source_ranges(form), client))
     }

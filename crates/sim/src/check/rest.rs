@@ -237,7 +237,13 @@ impl Ledger {
         require!(is_right || !is_ready, Converges, "{claim} has the wrong exposure");
         let team = instance.tags.get("team").map(String::as_str);
         let has_our_tags = self.site.has_tags && !is_of_second_provider(instance);
-        require!(team == view.team() || !has_our_tags, Converges, "{claim} has the tag team={team:?}");
+        // Only the provider's status records which tags were its own, and a restore loses that.
+        let may_be_left = view.team().is_none() && self.identities.was_restored(claim.service.uid());
+        require!(
+            team == view.team() || !has_our_tags || may_be_left,
+            Converges,
+            "{claim} has the tag team={team:?}"
+        );
         Ok(())
     }
 

@@ -126,14 +126,19 @@ impl Scenario {
     pub fn shrink(mut self) -> Self {
         let broken = |scenario: &Self| scenario.run().err().map(|failure| failure.violation.guarantee);
         let Some(guarantee) = broken(&self) else { return self };
-        for index in (0..self.acts.len()).rev() {
-            // A recheck makes sense only after its rest.
-            if matches!(self.acts[index..], [Act::Rest, Act::Recheck, ..]) {
-                continue;
-            }
-            let act = self.acts.remove(index);
-            if broken(&self) != Some(guarantee) {
-                self.acts.insert(index, act);
+        // Most acts are not needed, so long runs of them are tried first.
+        for length in [16, 4, 1] {
+            let mut end = self.acts.len();
+            while end > 0 {
+                let start = end.saturating_sub(length);
+                let mut shorter = self.clone();
+                shorter.acts.drain(start..end);
+                // A recheck makes sense only after its rest.
+                let loses_a_rest = matches!(self.acts.get(end), Some(Act::Recheck));
+                if !loses_a_rest && broken(&shorter) == Some(guarantee) {
+                    self = shorter;
+                }
+                end = start;
             }
         }
         self

@@ -18,7 +18,16 @@ impl Stage {
         let mut names: Vec<_> = self.specs.keys().copied().filter(|name| self.exists(name)).collect();
         names.retain(|name| restore.only.is_none_or(|only| only == *name));
         let is_going = |name: &Name| self.world.object(kind_of(name), name).is_terminating();
-        if names.is_empty() || names.iter().any(is_going) || self.has_released() || self.world.exists(FORGER)
+        // If a take-over is cut short between two instances, they bear the UIDs of two earlier Services, and are
+        // rightly reported as ambiguous.
+        let is_half_taken_over = |name: &Name| {
+            self.restored.contains(name)
+                && self.checker.is_draining(self.world.object(kind_of(name), name).uid())
+        };
+        if names.is_empty()
+            || names.iter().any(|it| is_going(it) || is_half_taken_over(it))
+            || self.has_released()
+            || self.world.exists(FORGER)
         {
             return;
         }

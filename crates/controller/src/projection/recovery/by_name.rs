@@ -46,9 +46,9 @@ impl Recovery<'_> {
         unknown.filter_map(lost).collect()
     }
 
-    /// For a Service that goes, and has lost a binding of which the inventory has nothing. That binding's instance may
-    /// have left an ACL that shows no tag, or an address with its share group's tag. Only a teardown looks for those.
-    pub fn targets_for_leftovers(&self, provider: &str, known: &[Target]) -> Vec<Target> {
+    /// For a Service that goes, has lost all its bindings, and has nothing in the inventory. Its instance may have left an
+    /// address with its share group's tag, or an ACL of an earlier release. Only a teardown looks for those.
+    pub fn targets_for_leftovers(&self, provider: &str) -> Vec<Target> {
         if self.service.is_live()
             || self.around.provider(provider).is_none_or(|it| !it.has_connected())
             || !self.owns_what_has_its_name()
@@ -56,13 +56,9 @@ impl Recovery<'_> {
             return Vec::new();
         }
         let mut targets = match self.service.pool_selector() {
-            Some(_) => self.other_pools(&Vec::from_iter(known)),
+            Some(_) => self.other_pools(&[]),
             None => vec![Target::default()],
         };
-        // Beside other bindings, a missing one has usually ended its teardown.
-        targets.retain(|it| {
-            known.is_empty() || (it.pool.is_some() && it.witness(self.service).has_lost_its_instance())
-        });
         for target in &mut targets {
             let (subject, providers) = (self.subject_of(target), vec![provider.to_owned()]);
             target.trace =
