@@ -44,6 +44,10 @@ pub struct Move {
     /// For how long it drains.
     #[schemars(range(max = u32::MAX))]
     pub drain_seconds: u32,
+    /// On the current binding: when another binding's time to drain ran out. The cloud is then read again, and the
+    /// other binding goes only if this one still serves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drain_ended: Option<Time>,
 }
 
 impl Move {

@@ -1,11 +1,14 @@
 //! Whether a Service may conclude from the inventory that the cloud has nothing else of it.
 
+use std::collections::BTreeSet;
+
 use std::time::Duration;
 
-use fairlead_model::{InstanceId, OwnerTag, Problem, Reason};
+use fairlead_model::{Digest, InstanceId, OwnerTag, Problem, Reason};
+use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{ClientEvent, Clients, CloudClient};
+use super::{ClientEvent, Clients, CloudClient, InstanceRecord};
 use crate::cluster::InstanceKey;
 
 /// In a large account the first sweep takes minutes. A new Service waits only this long for other people's
@@ -94,6 +97,30 @@ impl Clients {
                 since = since.max(visible_by);
             }
             since.filter(|since| client.coverage.surveyed() < Some(*since)).map(Awaited::Survey)
+        })
+    }
+
+    /// Whether a provider that works has yet to find what no binding accounts for.
+    pub fn awaits_a_first_sweep(&self) -> bool {
+        self.cluster.providers.all().iter().any(|provider| match self.get(&provider.name_any()) {
+            Ok(client) => !client.coverage.has_swept() && client.coverage.problem().is_none(),
+            Err(problem) => problem.is_none(),
+        })
+    }
+
+    /// Whether a listener is running for the Service with this hash of a UID, under none of the `bound` subjects.
+    pub fn has_unbound_listeners(&self, owner: Digest, bound: &BTreeSet<Digest>) -> bool {
+        let clients: Vec<_> = self.entries.lock().values().filter_map(|entry| entry.client.clone()).collect();
+        let inventories = || clients.iter().map(|client| &client.tagged_resources);
+        let is_newest = |record: &InstanceRecord| {
+            inventories().filter_map(|it| it.instance(&record.id)).all(|it| it.noted_at <= record.noted_at)
+        };
+        inventories().any(|inventory| {
+            inventory.subjects_of(owner).difference(bound).any(|subject| {
+                let records = inventory.instances_with(*subject);
+                let mut listeners = records.iter().filter(|it| is_newest(it)).flat_map(|it| &it.listeners);
+                listeners.any(|it| it.is_running && it.subject == Some(*subject))
+            })
         })
     }
 

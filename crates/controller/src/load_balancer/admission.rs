@@ -111,7 +111,7 @@ impl AdmittedBinding {
             is_resumed: object.is_bound() || object.is_being_recovered(),
             problem: refused_release.or(prohibition).or(request.problem).filter(|_| life.goal().stays()),
             warning: request.warning,
-            annotations: admission.annotations(),
+            look_request: admission.look_request(),
             dead_ports: request.dead_ports,
             awaits_slices_until: admission.awaits_slices_until(),
             spec: Arc::new(request.spec),
@@ -182,12 +182,15 @@ pub fn persons_assignment(
 }
 
 impl Admission<'_> {
-    fn annotations(&self) -> fairlead_model::Digest {
+    fn look_request(&self) -> fairlead_model::Digest {
         let service = self.cluster.services.get(&ObjectKey::service_of(self.object));
         let users =
             service.iter().flat_map(|service| crate::cluster::users_annotations(self.capabilities, service));
         let own = self.object.annotations().iter().filter(|_| !self.object.is_projected());
-        let parts: Vec<_> = users.chain(own).flat_map(|(key, value)| [key.as_str(), value]).collect();
+        let drain_ended = self.object.spec.projection.as_ref().and_then(|it| it.moving.drain_ended.as_ref());
+        let drain_ended = drain_ended.map(|time| time.0.to_string());
+        let annotations = users.chain(own).flat_map(|(key, value)| [key.as_str(), value]);
+        let parts: Vec<_> = annotations.chain(drain_ended.as_deref()).collect();
         fairlead_model::Digest::of(&parts)
     }
 

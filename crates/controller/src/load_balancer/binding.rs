@@ -39,8 +39,9 @@ pub struct AdmittedBinding {
     /// Why the binding is not accepted.
     pub problem: Option<Problem>,
     pub warning: Option<String>,
-    /// Of its Service's annotations, and its own. A change is a user's wish for a fresh look at the cloud.
-    pub annotations: fairlead_model::Digest,
+    /// A hash of its own and its Service's annotations, and of the end of a drain. When it changes, the cloud is
+    /// read again.
+    pub look_request: fairlead_model::Digest,
     /// Ports that the Service no longer has. Their nodePort may be another Service's by now.
     pub dead_ports: BTreeSet<Port>,
     /// Set for a restored Service that has no EndpointSlice yet. Until then, that does not mean that it has no pods.

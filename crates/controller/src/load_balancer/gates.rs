@@ -5,10 +5,11 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::Duration,
 };
 
-use fairlead_api::names;
+use fairlead_api::{LoadBalancerBinding, names};
 use fairlead_model::{
     Backend, BackendMode, Binding, CloudError, CloudResult, Fault, Goal, Host, Instance, Outcome, OwnerTag,
     Plan, Server, Writes,
@@ -26,7 +27,7 @@ use super::{AdmittedBinding, failures::Failed, pass::Pass};
 use crate::{
     Error,
     backends::BackendSelector,
-    cluster::{ObjectKey, PodRef, request},
+    cluster::{ObjectKey, PodRef, ServiceView, request},
 };
 
 #[derive(Default)]
@@ -245,14 +246,31 @@ impl Pass<'_> {
         let is_in =
             |pool: &String| node.as_ref().is_some_and(|node| node.is_in_pool(pool, self.client.capabilities));
         let mut bindings = cluster.bindings_of(&closed.service);
+        if self.may_have_lost_a_binding(closed, &bindings) {
+            return false;
+        }
         bindings.retain(|binding| {
-            let serves = binding.is_bound()
-                && !binding.is_terminating()
-                && !binding.known_status().addresses.is_empty();
+            let has_an_address = binding.is_bound() && !binding.known_status().addresses.is_empty();
+            let serves = !binding.is_terminating()
+                && (has_an_address || (binding.is_being_recovered() && binding.own_status().is_none()));
             serves && binding.spec.pool.as_ref().is_none_or(is_in)
         });
         let voters = self.controller.gate_votes.cast(&closed.pod, closed.owner);
         bindings.iter().all(|binding| voters.contains(&cluster.owner_of(binding).owner_tag))
+    }
+
+    /// A Service that moves has an address for each binding. One whose binding is lost still gets requests, and
+    /// does not follow the pods until that binding is made again.
+    fn may_have_lost_a_binding(&self, closed: &Closed, bindings: &[Arc<LoadBalancerBinding>]) -> bool {
+        let (cluster, clients) = (&self.controller.cluster, &self.controller.clients);
+        let may_move =
+            cluster.services.get(&closed.service).is_some_and(|it| it.annotation(names::MOVE).is_some())
+                || bindings.iter().any(|it| !it.spec.service.move_number.is_none());
+        if !may_move || bindings.iter().any(|it| it.spec.pool.is_some()) {
+            return false;
+        }
+        let bound = bindings.iter().map(|it| cluster.owner_of(it).owner_tag.subject).collect();
+        clients.awaits_a_first_sweep() || clients.has_unbound_listeners(closed.owner.owner, &bound)
     }
 
     /// Under `Local`, a pod gets traffic only through its own node. Returns what the cloud may know that by.

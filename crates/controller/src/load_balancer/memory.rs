@@ -75,7 +75,7 @@ struct Request {
     goal: Goal,
     is_read_only: bool,
     access: Access,
-    annotations: Digest,
+    look_request: Digest,
 }
 
 impl Request {
@@ -133,13 +133,13 @@ impl Memory {
             goal: binding.life.goal(),
             is_read_only: binding.is_read_only(),
             access: binding.access,
-            annotations: binding.annotations,
+            look_request: binding.look_request,
         };
         let requests: Vec<_> = bindings.iter().map(request).collect();
         let mut is_edited = requests.len() != self.requests.len();
         for request in requests.iter().filter(|request| !self.requests.contains(request)) {
             let old = self.requests.iter().find(|old| old.owner == request.owner);
-            if old.is_some_and(|old| old.annotations != request.annotations) {
+            if old.is_some_and(|old| old.look_request != request.look_request) {
                 self.look = Some(self.last_look.map_or(now, |last| now.max(last + LOOK_PAUSE)));
             }
             if old.is_none_or(|old| !old.asks_the_same(request)) {

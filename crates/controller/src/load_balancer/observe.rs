@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use fairlead_api::names;
 use fairlead_cloud_client::urgently;
-use fairlead_model::{Digest, InstanceId, Observed, OwnerTag, SecurityGroupId};
+use fairlead_model::{Digest, InstanceId, Listener, Observed, OwnerTag, SecurityGroupId};
 use tokio::time::Instant;
 
 use super::{
@@ -99,7 +99,9 @@ impl Pass<'_> {
         let has_acls = self.client.capabilities.acl_entries > 0;
         let may_have_acl = |binding: &&AdmittedBinding| {
             let has_had_ranges = !binding.spec.source_ranges.is_empty() || binding.applied.undo.source_ranges;
-            has_acls && is_active(binding) && (has_had_ranges || binding.spec.take_over)
+            has_acls
+                && is_active(binding)
+                && (has_had_ranges || binding.spec.take_over || self.shows_an_acl(binding))
         };
         Scope {
             through: self.provider.metadata.uid.clone(),
@@ -115,6 +117,20 @@ impl Pass<'_> {
             earlier_owners: bindings().flat_map(|binding| self.earlier_owners(binding)).collect(),
             predecessors: bindings().any(|binding| binding.spec.take_over),
         }
+    }
+
+    /// A binding that was rolled back to an earlier state has no record of source ranges that were applied since.
+    fn shows_an_acl(&self, binding: &AdmittedBinding) -> bool {
+        let owner_tag = binding.owner.owner_tag;
+        let Some(Observation { observed, .. }) = &self.memory.observation else { return false };
+        let is_unexplained = |listener: &Listener| {
+            let wanted = binding.spec.listener(listener.key());
+            listener.acl.is_some()
+                && wanted.is_some_and(|it| binding.capabilities.traits(it).own_acl.is_none())
+        };
+        let listeners = observed.instance.iter().flat_map(|instance| &instance.listeners);
+        observed.acls.iter().any(|acl| acl.ownership.is(owner_tag))
+            || listeners.filter(|it| it.ownership.is(owner_tag)).any(is_unexplained)
     }
 
     fn earlier_owners(&self, binding: &AdmittedBinding) -> Vec<OwnerTag> {
@@ -240,7 +256,11 @@ impl Pass<'_> {
             self.memory.look_again(until);
         }
         self.believe(&observation, &missing);
+        let read_acls = observation.scope.acls.clone();
         self.memory.observation = Some(observation);
+        if !read_acls.is_superset(&self.scope().acls) {
+            self.doubt(Trust::Outdated);
+        }
         Ok(())
     }
 

@@ -244,7 +244,7 @@ impl<'a> Pass<'a> {
     /// until the provider states the lower one that the cloud has shown.
     pub(super) fn with_quota_advice(&self, binding: &AdmittedBinding, mut problem: Problem) -> Problem {
         let assumed = crate::policy::assumed_quotas(self.client.capabilities, &self.provider.spec);
-        let shown = self.memory.known_failures.shown_quotas();
+        let shown = self.memory.known_failures.quotas_behind(&problem);
         for (field, assumed, shown) in [
             ("listenersPerInstance", assumed.listeners, shown.listeners),
             ("backendsPerInstance", assumed.backends, shown.backends),

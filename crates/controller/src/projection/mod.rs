@@ -186,6 +186,7 @@ impl Projection {
             // A lost instance may have left an ACL, which a teardown finds by its name.
             it.target.assignment.is_some()
                 || it.target.is_its_own()
+                || it.target.predecessor.is_some()
                 || it.may_take_over()
                 || it.past.has_lost_its_instance
         };

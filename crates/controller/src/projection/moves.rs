@@ -162,7 +162,14 @@ impl<'a> Plan<'a> {
             (origin.exposure() == Some(Exposure::Private), origin.provider.clone());
         let has_taken_over =
             origin.is_in_the_status_of(self.service) && origin.moving.phase == MovePhase::Current;
+        // A status from before the time ran out may be about an instance that has been deleted since.
+        let ends = targets
+            .iter()
+            .filter_map(|it| it.drain_end(self.drain_seconds.unwrap_or(it.moving.drain_seconds)));
+        let drain_ended = ends.filter(|end| *end <= self.around.now).max().map(Time);
         let may_end_others = has_taken_over
+            && origin.moving.drain_ended == drain_ended
+            && origin.reported(names::READY).is_some_and(|it| it.is_true)
             && origin.reported(names::SERVING).is_some_and(|it| it.is_true || it.reason.is_idle());
         let is_alone = targets.len() == 1;
 
@@ -182,6 +189,7 @@ impl<'a> Plan<'a> {
             if target.standing != Standing::Alone {
                 target.moving.drain_seconds = self.drain_seconds.unwrap_or(target.moving.drain_seconds);
             }
+            target.moving.drain_ended = drain_ended.clone().filter(|_| index == self.shown);
             if self.is_clear {
                 self.advance(target, has_taken_over, may_end_others);
             }
@@ -330,10 +338,14 @@ impl Target {
     }
 
     /// `None` unless it is draining.
-    fn time_left(&self, now: Timestamp) -> Option<Duration> {
+    fn drain_end(&self, drain_seconds: u32) -> Option<Timestamp> {
         let Time(since) = self.moving.since.clone().filter(|_| self.moving.phase == MovePhase::Draining)?;
-        let left = SignedDuration::from_secs(self.moving.drain_seconds.into()) - now.duration_since(since);
-        Some(left.try_into().unwrap_or_default())
+        since.checked_add(SignedDuration::from_secs(drain_seconds.into())).ok()
+    }
+
+    /// `None` unless it is draining.
+    fn time_left(&self, now: Timestamp) -> Option<Duration> {
+        Some(self.drain_end(self.moving.drain_seconds)?.duration_since(now).try_into().unwrap_or_default())
     }
 
     /// Its phase and the time left, for users. `None` if there is no move.

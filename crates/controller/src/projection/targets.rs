@@ -177,12 +177,14 @@ impl Targets {
         };
         let may_lack_a_pool =
             has_finalizer && around.pool_services.iter().any(|it| serves(it, service) && is_unbound(it));
+        let current =
+            lost.iter().find(|it| service.is_live() && it.pool.is_none() && it.is_in_the_status_of(service));
         if (lacks_its_current
             || may_lack_a_pool
             || is_about_to_let_go
             || lacks_a_first_status
             || !lost.is_empty())
-            && let Some(wait) = recovery.wait_for_own(&self.all)
+            && let Some(wait) = recovery.wait_beside(&self.all, current.and_then(|it| it.trace.as_ref()))
         {
             self.problem = wait.problem().filter(|_| lacks_its_current || is_about_to_let_go);
             self.unknown = if lacks_its_current { Unknown::Current(wait) } else { Unknown::Others(wait) };
@@ -201,13 +203,17 @@ impl Targets {
         let asked = if let Choice::Provider(name) = choice { Some(name) } else { None };
         self.all.extend(recovery.target_on_an_empty_instance(&self.all, asked));
         if let Some(provider) = asked.filter(|_| self.all.is_empty()) {
-            self.all = recovery.targets_for_leftovers(provider);
+            self.all = recovery.targets_for_namesakes_leftovers(provider);
+            if self.all.is_empty() {
+                self.all = recovery.targets_for_leftovers(provider);
+            }
         }
     }
 
     /// Completes the targets that have no binding, from what the cloud has under their names.
     fn recover(&mut self, recovery: &Recovery<'_>) {
         recovery.trace_doubtful(&mut self.all);
+        self.all.iter_mut().for_each(|target| recovery.name_share_group(target));
         // A pool that went with its CRD may come back, and its binding must then bear its name.
         let awaits_its_name = |target: &Target| {
             !target.is_leaving

@@ -116,9 +116,12 @@ impl KnownFailures {
         replacement.refusal.as_ref().map(|(_, problem)| problem)
     }
 
-    /// The quotas at which the cloud has refused a listener or a backend.
-    pub fn shown_quotas(&self) -> Quotas {
-        let most = |capacity: &Option<(usize, Problem)>| capacity.as_ref().map(|(most, _)| *most);
+    /// The quota of listeners or of backends that the cloud has shown, if that is the cause of `problem`.
+    pub fn quotas_behind(&self, problem: &Problem) -> Quotas {
+        let most = |capacity: &Option<(usize, Problem)>| {
+            let (most, refusal) = capacity.as_ref()?;
+            problem.message.starts_with(&refusal.message).then_some(*most)
+        };
         Quotas {
             listeners: most(&self.listener_capacity),
             backends: most(&self.capacity),

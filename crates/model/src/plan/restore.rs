@@ -49,11 +49,14 @@ impl Planner<'_> {
         }
     }
 
-    /// A share group's instance passes only to a member that has something on it.
+    /// A share group's instance passes only to a member that has something on it. If it is lost, its address passes
+    /// to a member that was on it.
     fn retag_instance(&mut self, binding: &Binding) {
         let is_earlier =
             |ownership: &Ownership| ownership.owner_tag().is_some_and(|it| binding.instance_tag.succeeds(it));
-        let is_on_it = binding.spec.instance.share_group.is_none() || self.owns_anything(binding);
+        let is_on_it = binding.spec.instance.share_group.is_none()
+            || self.owns_anything(binding)
+            || (self.cloud.instance.is_none() && binding.was_shown);
         if !is_on_it {
             return;
         }

@@ -10,7 +10,7 @@ use fairlead_emulator::{
 use super::{
     Ledger,
     claims::{Claim, Home, Port, is_private, retains, source_ranges},
-    marks::Marked,
+    marks::{Mark, Marked},
     seats::port_of,
     view::View,
 };
@@ -184,7 +184,13 @@ impl Ledger {
             self.cloud.instances.iter().any(|it| claim.asks_for(it) && claim.has_a_listener_on(it))
         };
         let stranded = self.stranded_claims(view).filter(|other| has_a_listener(other));
-        matches!(claim.home, Home::ShareGroup(_) | Home::GrowingGroup(_))
+        let exists = |mark: &Mark| self.cloud.instances.iter().any(|it| it.mark().as_ref() == Some(mark));
+        let has_no_other_instance = match &claim.home {
+            Home::ShareGroup(_) => true,
+            Home::GrowingGroup(marks) => marks.iter().all(|mark| exists(mark) || self.missed.contains(mark)),
+            Home::Own { .. } | Home::Existing(_) => false,
+        };
+        has_no_other_instance
             && !has_a_listener(claim)
             && view.claims.iter().chain(stranded).any(|other| {
                 retains(&other.service) != retains(&claim.service)

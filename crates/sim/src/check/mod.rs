@@ -141,6 +141,9 @@ struct Ledger {
     /// Addresses that were about to be shown when their Service was edited. The operator cannot tell that they
     /// were not, so they may drain.
     near_promises: Vec<Promise>,
+    /// Addresses that were draining when a person deleted their Service's new instance, each with the Service's UID.
+    /// They must stay until the Service shows another.
+    fallbacks: BTreeSet<(IpAddr, String)>,
     past_nodes: Vec<Object>,
     /// The subjects of the instances that are retained, or that a Service has asked to retain since the last rest.
     retainable: BTreeSet<String>,
@@ -173,6 +176,8 @@ struct Window {
     forwarded: BTreeSet<(Mark, IpAddr)>,
     /// Each address at which a claim has been without any running listener.
     closed: BTreeSet<(Mark, IpAddr)>,
+    /// The UIDs of the Services that have shown `InstanceLost`.
+    reported_lost: BTreeSet<String>,
     passing_quotas: BTreeSet<Quota>,
     /// In the cluster.
     changes: usize,
@@ -195,6 +200,7 @@ impl Checker {
             promises: Vec::new(),
             ever_shown: BTreeSet::new(),
             near_promises: Vec::new(),
+            fallbacks: BTreeSet::new(),
             one_write: settings.latency + settings.busy + site.backend_write_gap,
             foreign: cloud.clone(),
             cloud,
@@ -278,6 +284,9 @@ impl Checker {
         let earlier = known.map(|index| ledger.unmarked.remove(index).1);
         let Some(mark) = instance.mark().or(earlier) else { return };
         ledger.lost.insert(instance.id.clone());
+        if survivor.is_none() {
+            ledger.note_fallbacks(instance);
+        }
         ledger.missed.insert(mark.clone());
         let with_its_host_name = |mut left: Instance| {
             left.more_addresses.extend(resolve(&left.id));

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Ledger, PROTOCOL, Verdict, Violation,
     backends::{Target, Wanted, node_address, targets},
-    claims::{Claim, Port, is_balanced, is_invalid, is_of_second_provider, is_private, retains},
+    claims::{Claim, Home, Port, is_balanced, is_invalid, is_of_second_provider, is_private, retains},
     marks::{Mark, Marked},
     require,
     seats::{front_address, port_of},
@@ -86,6 +86,11 @@ impl Ledger {
             let has_cause = claims.iter().any(|claim| self.is_cause(&ready.reason, claim, view));
             require!(has_cause, Converges, "{name} is not ready, and nothing stands in its way: {ready:?}");
         }
+        require!(
+            !is_ready || !claims.iter().any(|claim| self.must_stay_lost(claim)),
+            StableAddress,
+            "{name} had lost its instance, and got another unasked"
+        );
         let (mut asked_for, mut reachable) = (BTreeSet::new(), BTreeSet::new());
         for claim in &claims {
             let instance = self.instance_of(claim).filter(|instance| !self.is_lost(&instance.id));
@@ -134,6 +139,20 @@ impl Ledger {
             self.check_serving(service, view, is_ready)?;
         }
         Ok(is_ready)
+    }
+
+    /// No history sets `recreate-if-lost`, so only a move or a change of type gives such a Service another instance.
+    fn must_stay_lost(&self, claim: &Claim) -> bool {
+        let uid = claim.service.uid();
+        let has_reported_it = self.window.reported_lost.contains(uid);
+        let is_deleted = self.has_lost(claim) && !self.unmarked.iter().any(|(_, mark)| claim.has_mark(mark));
+        let has_lasted = self.window.forms_of(uid).all(|form| is_balanced(form));
+        has_reported_it
+            && is_deleted
+            && has_lasted
+            && matches!(claim.home, Home::Own { .. })
+            && claim.pool.is_none()
+            && !self.is_mobile(claim)
     }
 
     /// A valid Service is not accepted if it cannot be given a binding, or a port that it adds.
@@ -235,6 +254,12 @@ impl Ledger {
             && self.past_forms.values().flatten().any(|form| is_a_namesake(form) && is_private(form));
         let is_right = is_private(&claim.service) == instance.public_address.is_none() || may_stay_private;
         require!(is_right || !is_ready, Converges, "{claim} has the wrong exposure");
+        let asks_for_the_second = matches!(claim.home, Home::Own { of_second_provider: true, .. });
+        require!(
+            !asks_for_the_second || is_of_second_provider(instance),
+            Converges,
+            "{claim} is on an instance of the wrong provider"
+        );
         let team = instance.tags.get("team").map(String::as_str);
         let has_our_tags = self.site.has_tags && !is_of_second_provider(instance);
         // Only the provider's status records which tags were its own, and a restore loses that.

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use fairlead_emulator::snapshot::{Instance, Listener, resolve};
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::time::{Duration, Instant};
 
 use super::{
     Ledger,
@@ -71,6 +71,17 @@ impl Ledger {
         };
         let arrivals: Vec<_> = view.claims.iter().filter_map(arrival).collect();
         self.near_promises.extend(arrivals);
+    }
+
+    /// A person has deleted this instance. The operator reads the cloud a few seconds before it ends a drain.
+    pub(super) fn note_fallbacks(&mut self, deleted: &Instance) {
+        let is_shown = |it: &&Promise| it.until.is_none() && front_address(deleted) == Some(it.address);
+        let is_far_from_its_end = |it: &&Promise| it.until > Some(Instant::now() + Duration::from_secs(10));
+        for current in self.promises.iter().filter(is_shown) {
+            let draining = self.promises.iter().filter(|it| it.service_uid == current.service_uid);
+            self.fallbacks
+                .extend(draining.filter(is_far_from_its_end).map(|it| (it.address, it.service_uid.clone())));
+        }
     }
 
     pub(super) fn was_nearly_promised(&self, claim: &Claim, instance: &Instance) -> bool {

@@ -49,6 +49,12 @@ impl Ledger {
         let (old, new) = (self.identities.as_first(&old), self.identities.as_first(&new));
         self.window.shown.extend(shown(&new));
         self.ever_shown.extend(shown(&new));
+        if [&old, &new]
+            .iter()
+            .any(|it| Report::condition(it, READY).is_some_and(|it| it.reason == "InstanceLost"))
+        {
+            self.window.reported_lost.insert(new.uid().to_owned());
+        }
         self.check_new_addresses(key, &old, &new)?;
         self.check_withdrawn_addresses(key, &old, &new)?;
         self.note_promises(&old, &new);
@@ -58,6 +64,9 @@ impl Ledger {
     /// An address that a move takes out of the status must serve for the stated time.
     fn note_promises(&mut self, old: &Value, new: &Value) {
         let (had, has) = (addresses(old), addresses(new));
+        if has.iter().any(|address| !had.contains(address)) {
+            self.fallbacks.retain(|(_, uid)| uid != new.uid());
+        }
         let is_affected = |address: IpAddr| had.contains(&address) || has.contains(&address);
         self.promises.retain(|promise| promise.service_uid != new.uid() || !is_affected(promise.address));
         let promise =

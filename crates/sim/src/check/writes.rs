@@ -13,7 +13,9 @@ use super::{
     client::same_listener,
     listeners::{lasting, same_settings},
     marks::{Mark, Marked},
-    require, violated,
+    require,
+    seats::front_address,
+    violated,
 };
 use crate::{Json, VKE_CREATED_ID};
 
@@ -168,6 +170,18 @@ impl Ledger {
 
     /// G5: an address goes only with the last Service that showed it, and not if that retains it.
     fn check_addresses(&self, old: &Instance, new: Option<&Instance>) -> Verdict {
+        for (address, uid) in
+            self.fallbacks.iter().filter(|(it, _)| new.is_none() && front_address(old) == Some(*it))
+        {
+            let mut claims =
+                self.window.all_claims().filter(|claim| claim.service.uid() == uid && claim.owns(old));
+            let lasts = claims.any(|claim| self.window.versions(&claim.mark).is_some());
+            require!(
+                !lasts,
+                StableAddress,
+                "{address} was released, although the instance that was to replace it is gone"
+            );
+        }
         // Clients know an NLB by its host name, which outlasts a change of exposure.
         if new.is_some_and(|new| new.cloud == Cloud::AlibabaNlb) {
             return Ok(());
@@ -184,8 +198,13 @@ impl Ledger {
                 |claim: &&Claim| self.window.shown.contains(&(address, claim.service.uid().to_owned()));
             let users: Vec<_> = self.users_of(old).filter(|claim| self.window.has_served(claim)).collect();
             for claim in users.iter().copied().filter(|claim| showed(claim) || self.is_promised(claim, old)) {
+                // After a restore, only its listeners tell that a shared address was in use, and a person may
+                // have deleted those.
+                let is_untraceable = self.identities.was_restored(claim.service.uid())
+                    && self.window.tampered.contains(&old.id)
+                    && !claim.owns(old);
                 let lasts = self.window.versions(&claim.mark).is_some()
-                    && (!self.is_mobile(claim) || self.is_promised(claim, old));
+                    && (!self.is_mobile(claim) || (self.is_promised(claim, old) && !is_untraceable));
                 require!(!lasts, StableAddress, "{address} was released while {claim} used it");
                 require!(
                     !self.always_retained(&users),

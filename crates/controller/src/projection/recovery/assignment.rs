@@ -40,6 +40,23 @@ impl Recovery<'_> {
         });
         candidates.max_by_key(|(likelihood, _)| *likelihood).map(|(_, assignment)| assignment)
     }
+
+    /// A share group that the Service did not name when it was recovered has a placeholder for its name. If the
+    /// Service names that group again, its binding is replaced by one with the real name.
+    pub fn name_share_group(&self, target: &mut Target) {
+        let Some(unnamed) =
+            target.assignment.as_ref().filter(|it| it.instance.is_unnamed() && !target.is_leaving)
+        else {
+            return;
+        };
+        let namespace = self.service.namespace().unwrap_or_default();
+        let subject = unnamed.share_group_subject(&namespace);
+        let view = View::new(self.service, self.around, target, Some(&unnamed.provider)).ok();
+        let named = view.and_then(|view| {
+            view.known_groups(unnamed).find(|it| it.share_group_subject(&namespace) == subject)
+        });
+        target.assignment = named.or(target.assignment.take());
+    }
 }
 
 impl View<'_> {

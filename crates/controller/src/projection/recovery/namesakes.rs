@@ -58,6 +58,34 @@ impl Recovery<'_> {
             .any(|(_, trace)| trace.holder == Holder::Earlier && trace.instance.is_some())
     }
 
+    /// Whether an earlier Service of this name serves on just the instance that this one asks for.
+    pub(super) fn asks_for_a_namesakes(&self, view: &View<'_>) -> bool {
+        let mut found = self.namesakes(view.target);
+        found.retain(|(_, trace)| trace.holder == Holder::Earlier && trace.may_have_clients());
+        found.iter().any(|it| self.claim(&self.candidate(view.target, it, true)).is_exact())
+    }
+
+    /// For a Service that goes before its take-over has begun, as when its share group is full. An earlier Service
+    /// may have left something that is on no instance, such as a regional backend group.
+    pub fn targets_for_namesakes_leftovers(&self, provider: &str) -> Vec<Target> {
+        let blank = Target::default();
+        if self.service.is_live()
+            || !self.service.has_finalizer(names::FINALIZER)
+            || !View::new(self.service, self.around, &blank, Some(provider))
+                .is_ok_and(|it| it.reading.spec.take_over)
+        {
+            return Vec::new();
+        }
+        let mut found = self.namesakes(&blank);
+        found.retain(|(_, trace)| trace.holder == Holder::Earlier);
+        let traces: Vec<_> = found.into_iter().map(|(_, trace)| trace).collect();
+        if traces.iter().any(|trace| trace.instance.is_some()) {
+            Vec::new()
+        } else {
+            self.targets_for(traces)
+        }
+    }
+
     fn namesakes(&self, target: &Target) -> Vec<(MoveNumber, Trace)> {
         let numbers = MoveNumber::all().take(if target.pool.is_some() { 1 } else { usize::MAX });
         let traces = |number| {

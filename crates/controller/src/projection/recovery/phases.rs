@@ -22,6 +22,12 @@ pub(super) struct Claim {
     fit: Fit,
 }
 
+impl Claim {
+    pub fn is_exact(self) -> bool {
+        self.fit == Fit::Exact
+    }
+}
+
 impl Recovery<'_> {
     /// Whether the Service's status shows the instance or, failing that, the Service names it by its ID.
     pub(super) fn is_singled_out(&self, target: &Target, trace: &Trace) -> bool {
@@ -119,6 +125,7 @@ impl Recovery<'_> {
                     phase: MovePhase::Draining,
                     since: moves::next_second(self.around.now),
                     drain_seconds,
+                    drain_ended: None,
                 },
                 _ => Move { phase: MovePhase::Arriving, ..Move::default() },
             };

@@ -6,7 +6,7 @@ use fairlead_api::names;
 use fairlead_model::OwnerTag;
 use kube::ResourceExt;
 
-use super::Recovery;
+use super::{Recovery, Trace};
 use crate::{
     clients::Wait,
     cluster::ServiceView,
@@ -17,6 +17,12 @@ impl Recovery<'_> {
     /// For what bears the Service's own UID. A Service in pools cannot move, so only its targets' providers can have
     /// anything. Any other may have been served by any provider.
     pub fn wait_for_own(&self, targets: &[Target]) -> Option<Wait> {
+        self.wait_beside(targets, None)
+    }
+
+    /// The same where `current` is known to be what clients use. Its backends must not wait for another provider that
+    /// is broken. That provider can only have what drains, which is found when it works again.
+    pub fn wait_beside(&self, targets: &[Target], current: Option<&Trace>) -> Option<Wait> {
         let age = self.service.creation_timestamp().map_or(Duration::ZERO, |created| {
             self.around.now.duration_since(created.0).try_into().unwrap_or_default()
         });
@@ -29,7 +35,11 @@ impl Recovery<'_> {
         };
         let mut providers =
             self.providers().filter(|name| !is_pooled || targets.iter().any(|target| uses(target, name)));
-        providers.find_map(|name| self.around.clients.as_ref()?.wait_for_past(&name, age, is_lost))
+        providers.find_map(|name| {
+            let wait = self.around.clients.as_ref()?.wait_for_past(&name, age, is_lost)?;
+            (wait.problem().is_none() || current.is_none_or(|it| it.providers.contains(&name)))
+                .then_some(wait)
+        })
     }
 
     /// For what bears its name. `view` is the Service as the provider that it asks for reads it.
@@ -42,7 +52,10 @@ impl Recovery<'_> {
         let others = self.providers().filter(|name| may_have_moved && *name != asked);
         [asked.clone()].into_iter().chain(others).find_map(|name| {
             if is_restored {
-                clients.wait_for_past(&name, Duration::MAX, |_| false)
+                let wait = clients.wait_for_past(&name, Duration::MAX, |_| false)?;
+                let is_needless =
+                    name != asked && wait.problem().is_some() && self.asks_for_a_namesakes(view);
+                (!is_needless).then_some(wait)
             } else {
                 clients.wait_for_new_service(&name, spec.instance.id.as_ref())
             }

@@ -147,6 +147,12 @@ impl Dice {
             _ => self.placement(),
         };
         let has_pools = self.site.is_edge() || (wants_pools && placement != Placement::GrowingGroup);
+        // A new Service may name the second provider without allowing a move.
+        let is_of_the_second = placement == Placement::Own
+            && !has_pools
+            && self.has(Feature::Moves)
+            && self.habit.is_multiple_of(8);
+        let placement = if is_of_the_second { Placement::SecondProvider } else { placement };
         let mut spec = Spec {
             placement,
             pools: has_pools.then(|| if placement.is_existing() { "east" } else { self.pick(&POOLS) }),

@@ -15,6 +15,8 @@ on_clouds! { [slb, clb, blb, nlb]:
     a_new_binding_that_never_serves_leaves_the_old_one_untouched,
     a_service_that_is_deleted_on_the_way_leaves_nothing,
     lost_bindings_resume_the_move,
+    a_drain_does_not_end_if_the_new_instance_has_been_deleted,
+    a_readiness_gate_waits_for_a_binding_that_is_lost,
     what_a_lost_binding_had_begun_is_not_left_behind,
     a_private_service_stays_private_unless_it_says_otherwise,
 }
@@ -256,21 +258,56 @@ async fn the_old_instance_goes_by_the_deletion_policy(cloud: Cloud) {
     assert_eq!(world.endpoint("web"), new);
 }
 
+const GATE: &str = "readiness.fairlead.dev/web";
+
+/// A second pod starts on `node-2`, and waits for its readiness gate.
+fn start_a_gated_pod(world: &World) {
+    world.set_pods("web", [Pod::on("node-1"), Pod::on("node-2").unready()]);
+    let status = json!({"conditions": [{"type": "ContainersReady", "status": "True"}]});
+    let gated = json!({"spec": {"readinessGates": [{"conditionType": GATE}]}, "status": status});
+    world.patch(Kind::Pod, "web-node-2-0", gated);
+}
+
+fn is_gate_open(world: &World) -> bool {
+    Report::condition(&world.object(Kind::Pod, "web-node-2-0"), GATE).is_some()
+}
+
+async fn a_readiness_gate_waits_for_a_binding_that_is_lost(cloud: Cloud) {
+    for lost in ["web", "web.move-1"] {
+        let (world, old) = served(cloud).await;
+        let new = arrive(&world, web(&world).portable("exposure", "private")).await;
+        world.stop();
+        world.lose_binding(lost);
+        start_a_gated_pod(&world);
+        world.start_operator();
+        for _ in 0..1200 {
+            world.wait(Duration::from_millis(100)).await;
+            if is_gate_open(&world) {
+                break;
+            }
+        }
+        assert!(is_gate_open(&world), "{lost}");
+        assert_eq!([old, new].map(|address| world.backends_at(address).len()), [2, 2], "{lost}");
+    }
+}
+
+async fn a_drain_does_not_end_if_the_new_instance_has_been_deleted(cloud: Cloud) {
+    let (world, old) = served(cloud).await;
+    arrive(&world, web(&world).portable("exposure", "private")).await;
+    world.console().delete_instance(&world.instance("web").id).unwrap();
+    world.wait(20 * MINUTE).await;
+    world.ready("web").assert("InstanceLost", &["recreate-if-lost"]);
+    assert_eq!(world.backends_at(old), ["node-1"]);
+}
+
 async fn a_readiness_gate_waits_for_both(cloud: Cloud) {
-    const GATE: &str = "readiness.fairlead.dev/web";
     let (world, old) = served(cloud).await;
     let new = arrive(&world, web(&world).portable("provider", SECOND_PROVIDER)).await;
-    let is_open = || Report::condition(&world.object(Kind::Pod, "web-node-2-0"), GATE).is_some();
+    let is_open = || is_gate_open(&world);
     world
         .emulator
         .inject(Fault::new(Effect::Unavailable).action("AddVServerGroupBackendServers").times(1000));
-    world.set_pods("web", [Pod::on("node-1"), Pod::on("node-2").unready()]);
-    let status = json!({"conditions": [{"type": "ContainersReady", "status": "True"}]});
-    world.patch(
-        Kind::Pod,
-        "web-node-2-0",
-        json!({"spec": {"readinessGates": [{"conditionType": GATE}]}, "status": status}),
-    );
+    start_a_gated_pod(&world);
     world.wait(MINUTE).await;
     assert_eq!((world.backends_at(old).len(), world.backends_at(new).len(), is_open()), (1, 2, false));
 

@@ -22,8 +22,11 @@ on_clouds! { [slb, clb, blb, nlb]:
     a_copy_from_before_a_move_does_not_cost_the_working_address,
     two_instances_that_fit_equally_are_reported_and_not_deleted,
     quick_moves_with_restarts_that_lose_bindings_leave_one_instance,
+    a_share_group_whose_name_was_lost_is_accepted_when_it_is_named_again,
 }
 on_clouds! { [slb, clb, nlb]: a_draining_address_stays_restricted_when_its_binding_is_lost }
+on_clouds! { [slb, clb]: a_binding_that_is_rolled_back_lifts_the_ranges_that_it_does_not_know }
+on_clouds! { [slb, nlb]: a_broken_provider_does_not_hold_up_the_recovery_of_a_service_on_another }
 on_clouds! { [slb]: the_provider_annotation_outranks_the_class_of_a_new_service }
 
 fn web(world: &World) -> Service {
@@ -43,8 +46,7 @@ fn declare_games(world: &World) {
 
 fn lose_bindings(world: &World, chosen: impl Fn(&str) -> bool) {
     for binding in world.cluster.list(Kind::LoadBalancerBinding).iter().filter(|it| chosen(it.name())) {
-        world.patch(Kind::LoadBalancerBinding, binding.name(), json!({"metadata": {"finalizers": null}}));
-        let _ = world.cluster.delete(&Kind::LoadBalancerBinding.key(binding.name()));
+        world.lose_binding(binding.name());
     }
 }
 
@@ -231,6 +233,59 @@ async fn nothing_is_made_for_a_service_with_a_past_while_the_cloud_cannot_be_rea
     world.settle().await;
     world.assert_ready("web");
     assert_eq!(world.addresses("web"), addresses);
+    world.assert_no_writes_since(before);
+}
+
+async fn a_broken_provider_does_not_hold_up_the_recovery_of_a_service_on_another(cloud: Cloud) {
+    for is_restored in [false, true] {
+        let world = with_web(cloud).await;
+        world.add_second_provider();
+        world.settle().await;
+        let endpoint = world.endpoint("web");
+        world.stop();
+        let broken = json!({"spec": {"credentials": {"secretRef": {"name": "missing"}}}});
+        world.patch(Kind::LoadBalancerProvider, SECOND_PROVIDER, broken);
+        if is_restored {
+            world.erase("web");
+            world.apply(web(&world).portable("take-over", "true"));
+        } else {
+            world.lose_binding("web");
+        }
+        world.add_node("node-4");
+        world.restart_and_wait(Duration::from_mins(2)).await;
+        world.assert_ready("web");
+        assert_eq!((world.endpoint("web"), world.backends_at(endpoint).len()), (endpoint, 4));
+    }
+}
+
+async fn a_binding_that_is_rolled_back_lifts_the_ranges_that_it_does_not_know(cloud: Cloud) {
+    let world = with_web(cloud).await;
+    let earlier = [Kind::Service, Kind::LoadBalancerBinding].map(|kind| world.object(kind, "web"));
+    world.apply(web(&world).spec("loadBalancerSourceRanges", ["192.0.2.0/24"]));
+    world.settle().await;
+    assert_ne!(world.listener("web", 80).access, Access::Everyone);
+
+    world.stop();
+    world.cluster.restore(earlier.iter().map(|object| &**object));
+    world.restart().await;
+    assert_eq!((world.listener("web", 80).access, world.snapshot().acls), (Access::Everyone, vec![]));
+}
+
+async fn a_share_group_whose_name_was_lost_is_accepted_when_it_is_named_again(cloud: Cloud) {
+    let world = World::new(cloud);
+    world.apply(web(&world).portable("share-group", "old"));
+    world.settle().await;
+    let before = world.bookmark();
+    world.apply(web(&world).portable("share-group", "new"));
+    world.settle().await;
+    world.lose_binding("web");
+    world.settle().await;
+    world.accepted("web").assert("ImmutableOption", &["share group"]);
+
+    world.apply(web(&world).portable("share-group", "old"));
+    world.settle().await;
+    world.assert_ready("web");
+    assert!(world.accepted("web").ok);
     world.assert_no_writes_since(before);
 }
 
