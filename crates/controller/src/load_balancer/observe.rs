@@ -99,9 +99,16 @@ impl Pass<'_> {
         let has_acls = self.client.capabilities.acl_entries > 0;
         let may_have_acl = |binding: &&AdmittedBinding| {
             let has_had_ranges = !binding.spec.source_ranges.is_empty() || binding.applied.undo.source_ranges;
+            // Any member may have made a share group's security group, and may have lost its binding since.
+            let leaves_a_share_group = binding.capabilities.filters_by_security_group()
+                && binding.spec.instance.share_group.is_some()
+                && !binding.life.goal().stays();
             has_acls
                 && is_active(binding)
-                && (has_had_ranges || binding.spec.take_over || self.shows_an_acl(binding))
+                && (has_had_ranges
+                    || binding.spec.take_over
+                    || leaves_a_share_group
+                    || self.shows_an_acl(binding))
         };
         Scope {
             through: self.provider.metadata.uid.clone(),

@@ -288,7 +288,7 @@ pub(super) fn leave_if_refused(
 }
 
 /// `None` unless the target is a newcomer that its instance has refused. It leaves if another may take it, or if it
-/// has some of the listeners that it needs, since those would keep others out.
+/// has listeners that cannot serve it, since those would keep others out.
 fn judge_refusal(
     service: &Service,
     around: &Surroundings,
@@ -332,7 +332,9 @@ fn judge_refusal(
         };
         return Some((refusal, reason.because(message), placer.find(&request).is_ok_and(is_in_use)));
     }
-    let is_in_the_way = reason == Reason::QuotaExceeded && (1..request.need.listeners.len()).contains(&own);
+    let has_no_backend = others > 0 && status.backends.is_some_and(|it| it.registered == 0 && it.wanted > 0);
+    let is_in_the_way =
+        reason == Reason::QuotaExceeded && own > 0 && (own < request.need.listeners.len() || has_no_backend);
     // If two newcomers that keep each other out both left, both would come back to the room that they had made.
     let awaits_room = reason == Reason::QuotaExceeded && placer.is_being_vacated(&request, ordinal);
     // It has added a port since it was placed and there is none to give it, or another member has got its number.

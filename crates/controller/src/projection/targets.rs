@@ -163,7 +163,15 @@ impl Targets {
             return;
         }
         let mut lost = recovery.targets_for(recovery.unbound_traces(&self.all));
+        // An ACL may be all that shows the Service's UID, while its listeners show only its name.
+        let has_no_instance =
+            |it: &mut Target| it.trace.as_ref().is_some_and(|trace| trace.instance.is_none());
+        let mut apart: Vec<_> = lost.extract_if(.., has_no_instance).collect();
         lost.extend(recovery.targets_by_name(&self.all.iter().chain(&lost).collect::<Vec<_>>()));
+        apart.retain(|it| {
+            lost.iter().all(|other| (&other.pool, other.move_number) != (&it.pool, it.move_number))
+        });
+        lost.extend(apart);
         let bindings = || self.all.iter().filter_map(|target| target.binding.as_deref());
         let lacks_its_current = self.all.iter().all(|target| target.moving.phase != MovePhase::Current)
             && (has_a_past || !lost.is_empty());

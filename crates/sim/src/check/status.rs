@@ -73,6 +73,13 @@ impl Ledger {
             |address: &IpAddr, until| Promise { service_uid: new.uid().to_owned(), address: *address, until };
         self.promises.extend(has.iter().map(|address| promise(address, None)));
         if let Some(time) = drain_time(new).filter(|_| is_balanced(new)) {
+            // A Service that was restored may move without having shown its old address again.
+            for earlier in
+                self.promises.iter_mut().filter(|it| it.service_uid == new.uid() && !has.is_empty())
+            {
+                earlier.until =
+                    earlier.until.or((!has.contains(&earlier.address)).then(|| Instant::now() + time));
+            }
             let withdrawn = had.iter().filter(|address| !has.contains(address));
             self.promises.extend(withdrawn.map(|address| promise(address, Some(Instant::now() + time))));
         }

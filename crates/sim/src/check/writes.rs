@@ -198,13 +198,8 @@ impl Ledger {
                 |claim: &&Claim| self.window.shown.contains(&(address, claim.service.uid().to_owned()));
             let users: Vec<_> = self.users_of(old).filter(|claim| self.window.has_served(claim)).collect();
             for claim in users.iter().copied().filter(|claim| showed(claim) || self.is_promised(claim, old)) {
-                // After a restore, only its listeners tell that a shared address was in use, and a person may
-                // have deleted those.
-                let is_untraceable = self.identities.was_restored(claim.service.uid())
-                    && self.window.tampered.contains(&old.id)
-                    && !claim.owns(old);
                 let lasts = self.window.versions(&claim.mark).is_some()
-                    && (!self.is_mobile(claim) || (self.is_promised(claim, old) && !is_untraceable));
+                    && (!self.is_mobile(claim) || self.is_promised(claim, old));
                 require!(!lasts, StableAddress, "{address} was released while {claim} used it");
                 require!(
                     !self.always_retained(&users),

@@ -147,7 +147,8 @@ impl Stage {
         let mut instances = self.world.snapshot().instances;
         instances.retain(|instance| instance.id != self.hand_made.instance && !instance.listeners.is_empty());
         // What is released has no owner tag, so the checker could not tell whose loss it is.
-        if self.has_released() {
+        // What a restored Service loses before its take-over, it has never had.
+        if self.has_released() || self.restored.iter().any(|name| self.is_being_restored(name)) {
             return;
         }
         let Some(instance) = instances.iter().cycle().nth(index) else { return };
