@@ -390,6 +390,13 @@ spec:
                   move:
                     description: The binding's part in a move.
                     properties:
+                      drainEnded:
+                        description: |-
+                          On the current binding: when another binding's time to drain ran out. The cloud is then read again, and the
+                          other binding goes only if this one still serves.
+                        format: date-time
+                        nullable: true
+                        type: string
                       drainSeconds:
                         default: 0
                         description: For how long it drains.
@@ -451,12 +458,13 @@ spec:
                     items:
                       properties:
                         listeners:
-                          description: >-
-                            How many listeners of others that instance had. It is tried again when it has
-                            fewer.
+                          description: |-
+                            How many listeners other Services had on that instance. The instance is tried again when it has fewer. Unset
+                            if the account's quota allowed no further instance or address, so that the instance can be tried at any time.
                           format: uint16
                           maximum: 65535.0
                           minimum: 0.0
+                          nullable: true
                           type: integer
                         ordinal:
                           description: Which of the share group's instances refused the Service.
@@ -473,7 +481,6 @@ spec:
                             when either is edited.
                           type: string
                       required:
-                      - listeners
                       - ordinal
                       - reason
                       - terms
