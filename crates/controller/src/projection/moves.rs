@@ -169,7 +169,8 @@ impl<'a> Plan<'a> {
         let drain_ended = ends.filter(|end| *end <= self.around.now).max().map(Time);
         let may_end_others = has_taken_over
             && origin.moving.drain_ended == drain_ended
-            && origin.reported(names::READY).is_some_and(|it| it.is_true)
+            // A provider that has forbidden moves since must not keep the old instances for good.
+            && origin.reported(names::READY).is_some_and(|it| it.is_true || it.reason == Reason::NotPermitted)
             && origin.reported(names::SERVING).is_some_and(|it| it.is_true || it.reason.is_idle());
         let is_alone = targets.len() == 1;
 

@@ -5,7 +5,7 @@ use std::{
     net::IpAddr,
 };
 
-use super::{Planner, renumbered::with_kept_listeners, restrictions::is_its};
+use super::{Planner, renumbered::with_kept_listeners, restrictions::is_its_own_work};
 use crate::{
     Binding, Exposure, GroupId, InstanceId, InstanceState, Listener, ListenerSpec, Port, Problem,
     PublishedAddresses, Zones,
@@ -94,10 +94,7 @@ impl Planner<'_> {
     fn open_ports(&self, binding: &Binding) -> Vec<Port> {
         let users = binding.spec.listeners.iter().filter(|it| !self.manages(binding, it));
         // Where the cloud hides tags, a restored listener looks untagged until the take-over is on record.
-        let is_own = |it: &&Listener| {
-            it.ownership.is(binding.owner.owner_tag)
-                || (binding.is_restored && is_its(binding, &it.ownership))
-        };
+        let is_own = |it: &&Listener| is_its_own_work(binding, &it.ownership);
         let running =
             self.instance().listeners.iter().filter(is_own).filter(|it| it.running).map(Listener::key);
         running.chain(users.map(ListenerSpec::key)).collect::<BTreeSet<_>>().into_iter().collect()

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{Planner, acl::SourceFilter};
-use crate::{Backend, BackendGroup, Binding, ListenerSpec, Port, Problem, Quota};
+use crate::{Backend, BackendGroup, Binding, Goal, ListenerSpec, Port, Problem, Quota};
 
 /// One backend group's part of the quota.
 pub(super) struct Share<'a> {
@@ -58,8 +58,12 @@ impl<'a> Planner<'a> {
 
     fn whole_demand(&self, binding: &Binding) -> usize {
         let mut seen = BTreeSet::new();
-        let groups =
-            binding.spec.listeners.iter().filter(|listener| seen.insert(self.group_key(binding, listener)));
+        let ports = binding
+            .spec
+            .listeners
+            .iter()
+            .filter(|it| binding.goal == Goal::Serve || self.is_open(binding, it));
+        let groups = ports.filter(|listener| seen.insert(self.group_key(binding, listener)));
         groups.map(|listener| self.demand(binding, listener)).sum()
     }
 

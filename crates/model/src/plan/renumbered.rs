@@ -3,7 +3,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use super::{Planner, acl::SourceFilter, restrictions::is_its};
+use super::{Planner, acl::SourceFilter, restrictions::is_its_own_work};
 use crate::{
     Binding, Capabilities, Desired, Instance, Listener, ListenerSpec, Observed, Problem, options::Part,
     some_of,
@@ -77,7 +77,7 @@ fn is_successor(new: &ListenerSpec, old: &ListenerSpec) -> bool {
 }
 
 fn running<'i>(instance: &'i Instance, binding: &Binding, wanted: &ListenerSpec) -> Option<&'i Listener> {
-    instance.listener(wanted.key()).filter(|it| it.running && is_its(binding, &it.ownership))
+    instance.listener(wanted.key()).filter(|it| it.running && is_its_own_work(binding, &it.ownership))
 }
 
 fn has_backends(instance: &Instance, listener: &Listener) -> bool {

@@ -42,6 +42,11 @@ pub(super) fn is_its(binding: &Binding, ownership: &Ownership) -> bool {
     ownership.is(owner_tag) || (binding.spec.take_over && ownership.precedes(owner_tag, &binding.owner))
 }
 
+/// As [`is_its`], but not for what the vendor's controller made, which a take-over must leave as it is.
+pub(super) fn is_its_own_work(binding: &Binding, ownership: &Ownership) -> bool {
+    ownership.is(binding.owner.owner_tag) || (binding.is_restored && is_its(binding, ownership))
+}
+
 /// Empty if no ACL or security group of ours restricts these listeners.
 fn admitted_ranges(observed: &Observed, listeners: &[&Listener]) -> Vec<IpNet> {
     let acls = observed.acls.iter().filter(|acl| listeners.iter().any(|it| it.acl.as_ref() == Some(&acl.id)));

@@ -96,7 +96,8 @@ impl World {
     /// Removes a binding's finalizer and deletes it, so that the operator has no chance to replace it first.
     pub fn lose_binding(&self, name: &str) {
         self.patch(Kind::LoadBalancerBinding, name, json!({"metadata": {"finalizers": null}}));
-        self.remove(Kind::LoadBalancerBinding, name);
+        // Losing its finalizer may have been enough.
+        let _ = self.cluster.delete(&Kind::LoadBalancerBinding.key(name));
     }
 
     fn follow_up(&self, key: &Key, answer: Answer) -> Object {
