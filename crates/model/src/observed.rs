@@ -242,10 +242,13 @@ pub struct BackendGroup {
 }
 
 impl BackendGroup {
-    /// What the group's backends are. An empty group's label may still say that it is for pods.
+    /// What the group's backends are. The label of an empty group may still tell.
     pub fn server_kind(&self) -> Option<ServerKind> {
         let of_backends = self.backends.keys().next().map(|backend| backend.server.kind);
-        of_backends.or(self.label.as_str().ends_with("-pods").then_some(ServerKind::Pod))
+        let kinds = [("pods", ServerKind::Pod), ("nodes", ServerKind::Node)];
+        let in_label =
+            kinds.into_iter().find(|(word, _)| self.label.as_str().split('-').any(|it| it == *word));
+        of_backends.or(in_label.map(|(_, kind)| kind))
     }
 
     pub fn is_used_elsewhere(&self) -> bool {

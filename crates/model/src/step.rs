@@ -222,6 +222,10 @@ impl Change {
         matches!(self, Self::CreateGroup(new) if new.kind.is_some())
     }
 
+    pub fn gives_a_security_group_to(&self, owner_tag: OwnerTag) -> bool {
+        matches!(self, Self::SecurityGroup(SecurityGroupChange::SetOwner { ownership, .. }) if ownership.is(owner_tag))
+    }
+
     pub fn is_about_backends(&self) -> bool {
         self.backend_group().is_some()
     }

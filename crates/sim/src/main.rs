@@ -1,6 +1,10 @@
 //! Long runs of the simulation, and replays of single seeds.
 
-use std::{process::ExitCode, time::Instant};
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Instant,
+};
 
 use clap::Parser;
 use fairlead_sim::simulation::Scenario;
@@ -27,6 +31,8 @@ enum Command {
     },
     /// Prints a seed's story, shrunk if it fails, as a line for `fixtures/regressions.jsonl`.
     Story { seed: u64 },
+    /// Runs the stories in a file, such as `fixtures/regressions.jsonl`, and prints the history of each that fails.
+    Stories { file: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -39,6 +45,10 @@ fn main() -> ExitCode {
             println!("{}", serde_json::json!(Scenario::from_seed(seed).shrink()));
             ExitCode::SUCCESS
         }
+        Command::Stories { file } => run_stories(&file).unwrap_or_else(|error| {
+            eprintln!("{}: {error}", file.display());
+            ExitCode::FAILURE
+        }),
         Command::Replay { seed, shrink } => {
             let scenario = Scenario::from_seed(seed);
             let story = if shrink { scenario.shrink() } else { scenario }.narrate();
@@ -72,4 +82,16 @@ fn run(scenarios: impl Iterator<Item = Scenario>) -> ExitCode {
         "those that passed had {calls} cloud calls, {writes} writes that took effect and {crashes} crashes"
     );
     ExitCode::from(u8::from(failed > 0))
+}
+
+fn run_stories(file: &Path) -> std::io::Result<ExitCode> {
+    let mut code = ExitCode::SUCCESS;
+    // A scenario borrows its names from the text.
+    for story in std::fs::read_to_string(file)?.leak().lines() {
+        if let Err(failure) = serde_json::from_str::<Scenario>(story)?.run() {
+            println!("{failure:?}");
+            code = ExitCode::FAILURE;
+        }
+    }
+    Ok(code)
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 
 use fairlead_model::{
     BackendGroup, Digest, Exposure, InstanceId, Observed, OwnerTag, Ownership, Port, Resource, Reuse,
-    ServerKind, ServiceName, Tags,
+    SecurityGroupId, ServerKind, ServiceName, Tags,
 };
 use tokio::time::Instant;
 
@@ -24,6 +24,7 @@ pub struct InstanceRecord {
     pub parts: BTreeSet<(OwnerTag, Resource)>,
     /// The subjects in the names of the backend groups that show no owner tag.
     pub named_groups: BTreeSet<Digest>,
+    pub security_groups: BTreeSet<SecurityGroupId>,
     pub mentions: BTreeSet<ServiceName>,
     /// When the read began.
     pub read_at: Instant,
@@ -35,6 +36,7 @@ pub struct InstanceRecord {
 pub struct ListenerRecord {
     pub port: Port,
     pub is_running: bool,
+    pub has_backends: bool,
     pub owner_tag: Option<OwnerTag>,
     /// The subject of its owner tag or, where none shows, the subject in its name.
     pub subject: Option<Digest>,
@@ -74,6 +76,7 @@ impl InstanceRecord {
             ListenerRecord {
                 port: listener.key(),
                 is_running: listener.running,
+                has_backends: group.is_some_and(|it| !it.backends.is_empty()),
                 owner_tag,
                 subject,
                 group_subject,
@@ -98,6 +101,7 @@ impl InstanceRecord {
             listeners: listeners.collect(),
             parts: parts.collect(),
             named_groups: untagged_groups.filter_map(|group| group.subject_in_name).collect(),
+            security_groups: instance.security_groups.clone(),
             mentions: instance.mentions.clone(),
             read_at,
             noted_at: Instant::now(),

@@ -9,7 +9,7 @@ mod tagged_resources;
 mod waits;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -108,13 +108,21 @@ impl Clients {
 
     /// Records what a pass of `provider` has read of an owner's resources that are on no instance. Another provider of
     /// the same account may have listed those while their binding was missing, and its copy would go stale.
-    pub fn note_separate(&self, provider: &str, owner: OwnerTag, observed: &Observed) {
+    pub fn note_separate(
+        &self,
+        provider: &str,
+        owner: OwnerTag,
+        earlier_owners: &BTreeSet<OwnerTag>,
+        observed: &Observed,
+    ) {
         let nothing = Observed::default();
         for (name, entry) in &*self.entries.lock() {
             if let Some(client) = &entry.client {
-                client
-                    .tagged_resources
-                    .note_separate(owner, if name == provider { observed } else { &nothing });
+                client.tagged_resources.note_separate(
+                    owner,
+                    earlier_owners,
+                    if name == provider { observed } else { &nothing },
+                );
             }
         }
     }

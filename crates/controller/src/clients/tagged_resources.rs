@@ -72,14 +72,19 @@ impl TaggedResources {
         }
     }
 
-    /// `observed` has all the addresses and ACLs of `owner`, and those of earlier owners of its name.
-    pub fn note_separate(&self, owner: OwnerTag, observed: &Observed) {
+    /// `observed` has all the addresses and ACLs of `owner`, and those of earlier owners of its name. Regional groups
+    /// are read by their exact tag, so it has only those of `owner` and of `earlier_owners`.
+    pub fn note_separate(&self, owner: OwnerTag, earlier_owners: &BTreeSet<OwnerTag>, observed: &Observed) {
         let is_covered = |owner_tag: &OwnerTag| *owner_tag == owner || owner.succeeds(*owner_tag);
         let separate = &mut self.0.lock().separate;
         let after = separate.range(owner..).map(|(owner_tag, _)| *owner_tag).take_while(is_covered);
         let before = separate.range(..owner).rev().map(|(owner_tag, _)| *owner_tag).take_while(is_covered);
         for owner_tag in after.chain(before).collect::<Vec<_>>() {
-            separate.remove(&owner_tag);
+            let mut unread = separate.remove(&owner_tag).unwrap_or_default();
+            unread.retain(|it| matches!(it, Resource::LooseGroup(_)));
+            if owner_tag != owner && !earlier_owners.contains(&owner_tag) && !unread.is_empty() {
+                separate.insert(owner_tag, unread);
+            }
         }
         insert_separate(separate, observed.resources_off_instances(), |owner_tag| is_covered(&owner_tag));
     }
@@ -131,6 +136,15 @@ impl TaggedResources {
         let run =
             state.separate.range(OwnerTag { cluster, subject, owner: Digest::MIN }..).map(|(tag, _)| *tag);
         run.take_while(|tag| tag.subject == subject).collect()
+    }
+
+    /// The instance that has joined a security group with this owner tag.
+    pub fn instance_guarded_by(&self, owner_tag: OwnerTag) -> Option<Arc<InstanceRecord>> {
+        let state = self.0.lock();
+        state.separate.get(&owner_tag)?.iter().find_map(|resource| {
+            let Resource::SecurityGroup(id) = resource else { return None };
+            state.instances.values().find(|record| record.security_groups.contains(id)).cloned()
+        })
     }
 
     pub fn seen_instances(&self) -> Vec<InstanceId> {

@@ -85,7 +85,12 @@ impl Pass<'_> {
         let has_regional_groups = self.client.capabilities.layout.regional_groups;
         let of_groups = self.bindings.iter().map(|it| it.owner.owner_tag).filter(|_| has_regional_groups);
         for owner in observation.owners().chain(of_groups) {
-            self.controller.clients.note_separate(self.name(), owner, &observation.observed);
+            self.controller.clients.note_separate(
+                self.name(),
+                owner,
+                &observation.scope.earlier_owners,
+                &observation.observed,
+            );
         }
         let (cluster, is_separate) =
             (self.controller.cluster.identity().digest, self.client.capabilities.separate_address);

@@ -404,9 +404,20 @@ impl Admission<'_> {
         }
         let is_the_vendors = request.spec.take_over && earlier.is_none();
         let mut earlier = earlier.unwrap_or_default();
-        // A binding that was lost, or that joins a share group, does not know which of them its instance was given.
+        // A binding that was lost, or that joins a share group, does not know which tags its instance was given.
+        // Another provider of the same account may have made that instance.
         if (!self.object.is_bound() || self.object.is_being_recovered()) && !is_the_vendors {
-            earlier.undo.tags.extend(self.provider.status.iter().flat_map(|status| status.tag_keys.clone()));
+            let account = |it: &LoadBalancerProvider| it.status.as_ref().and_then(|it| it.account.clone());
+            for provider in self.cluster.providers.all() {
+                if provider.spec.kind == self.provider.spec.kind
+                    && account(&provider) == account(self.provider)
+                {
+                    earlier
+                        .undo
+                        .tags
+                        .extend(provider.status.iter().flat_map(|status| status.tag_keys.clone()));
+                }
+            }
         }
         earlier.followed_by(&request.spec, &self.provider.spec.tags)
     }

@@ -28,9 +28,10 @@ impl Pass<'_> {
     /// What must be so in Kubernetes before the step is sent.
     pub(super) async fn prepare(&mut self, step: &Step) -> Result<(), Abort> {
         self.confirm(step).await?;
-        // The others that leave lose their address too, though they may have no step of their own.
+        // A step can affect other bindings than its own: they lose their address too, or inherit a security group.
         let is_affected = |binding: &&AdmittedBinding| {
             binding.owner == step.by
+                || step.change.gives_a_security_group_to(binding.instance_tag)
                 || (step.change.takes_the_address_away() && binding.life == Life::Deleting)
         };
         for binding in self.own_bindings().filter(is_affected).collect::<Vec<_>>() {
@@ -84,7 +85,15 @@ impl Pass<'_> {
             client.coverage.track(step.by.owner_tag, client.capabilities.settle_time, send, is_confirmed);
         let result = self.meanwhile(Box::pin(send)).await;
         catch_up(&mut attempt.observed, &self.progress.taken_meanwhile);
-        self.conclude(attempt, &result)
+        let was_taken = self.conclude(attempt, &result);
+        // Nothing tells in which order the cloud has applied two concurrent changes to one backend group.
+        let group = step.change.backend_group();
+        if group.is_some()
+            && self.progress.taken_meanwhile.iter().any(|it| it.change.backend_group() == group)
+        {
+            self.doubt(Trust::Doubtful);
+        }
+        was_taken
     }
 
     fn attempt<'s>(&mut self, step: &'s Step) -> Option<Attempt<'s>> {

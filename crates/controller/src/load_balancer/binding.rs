@@ -90,6 +90,16 @@ impl AdmittedBinding {
         self.object.spec.projection.as_ref().filter(|_| is_due)?.retained_instance.clone()
     }
 
+    /// The instance on which the binding was last seen. A newcomer to a share group has no claim to that instance, but
+    /// its teardown must still find what it has made there.
+    pub fn last_instance(&self) -> Option<InstanceId> {
+        if self.life.goal().stays() {
+            self.history.instance.clone()
+        } else {
+            self.object.known_status().instance_id.clone()
+        }
+    }
+
     /// The hash of the UID of the earlier Service that the binding takes over from.
     pub fn predecessor(&self) -> Option<fairlead_model::Digest> {
         fairlead_model::Digest::parse(self.object.spec.projection.as_ref()?.predecessor.as_ref()?)

@@ -2,8 +2,9 @@
 //! API server. A mistake in either costs money or an address.
 
 use fairlead_api::{LoadBalancerBinding, PoolService, names};
-use fairlead_model::{Change, Step};
+use fairlead_model::{Change, Digest, OwnerTag, Step};
 use k8s_openapi::api::core::v1::Service;
+use kube::ResourceExt;
 
 use super::{AdmittedBinding, Controller, Life, admission::awaits_an_edit, converge::Abort, pass::Pass};
 use crate::{
@@ -23,7 +24,7 @@ impl Pass<'_> {
         let tears_down = self.bindings.iter().any(is_leaving);
         if !step.change.is_about_backends()
             && self.progress.confirmed.is_empty()
-            && self.is_shown_by_an_unbound_service()
+            && self.has_an_unbound_member()
         {
             return Err(Abort::Superseded);
         }
@@ -55,7 +56,7 @@ impl Pass<'_> {
 
     /// Whether the last known members of a share group are leaving, while another has lost its binding and has yet to
     /// get it back. Its listeners would pass for a stranger's where the cloud hides their tags.
-    fn is_shown_by_an_unbound_service(&self) -> bool {
+    fn has_an_unbound_member(&self) -> bool {
         let cluster = &self.controller.cluster;
         let is_last =
             |it: &&AdmittedBinding| it.life != Life::Serving && it.spec.instance.share_group.is_some();
@@ -63,15 +64,17 @@ impl Pass<'_> {
         let Some(record) = instance.and_then(|it| self.client.tagged_resources.instance(&it.id)) else {
             return false;
         };
-        let shows_it =
-            |service: &Service| Witness::of(service).shows(&record.addresses, record.hostname.as_ref());
+        let is_known = |tag: &OwnerTag| self.bindings.iter().any(|it| it.owner.owner_tag == *tag);
+        let absent: Vec<_> = record.parts.iter().map(|(tag, _)| *tag).filter(|tag| !is_known(tag)).collect();
+        let is_on_it = |service: &Service| {
+            let owns = |tag: &OwnerTag| tag.owner == Digest::of(&[&service.uid().unwrap_or_default()]);
+            let shows_it = Witness::of(service).shows(&record.addresses, record.hostname.as_ref());
+            (shows_it && cluster.has_lost_its_bindings(service))
+                || (service.has_finalizer(names::FINALIZER) && absent.iter().any(owns))
+        };
         self.bindings.iter().all(is_last)
             && self.bindings.iter().any(|it| !it.life.goal().stays())
-            && cluster
-                .services
-                .all()
-                .iter()
-                .any(|service| shows_it(service) && cluster.has_lost_its_bindings(service))
+            && cluster.services.all().iter().any(|service| is_on_it(service))
     }
 }
 

@@ -197,7 +197,15 @@ impl Pass<'_> {
     /// a failure, and when backends have changed.
     async fn apply_all(&mut self, plan: &Plan) -> Result<(), Abort> {
         let updates = self.progress.updates;
-        for step in &plan.steps {
+        for (index, step) in plan.steps.iter().enumerate() {
+            // The earlier steps may have made this one urgent. As a slow step it would run beside newer changes to
+            // the same backend group, and could undo them.
+            if step.change.is_about_backends()
+                && index > 0
+                && !plan.steps[index - 1].change.is_about_backends()
+            {
+                break;
+            }
             self.prepare(step).await?;
             let has_succeeded = self.apply_slowly(step).await;
             if !has_succeeded || step.change.creates() || self.progress.updates != updates {

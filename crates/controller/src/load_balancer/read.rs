@@ -284,7 +284,7 @@ impl Reader<'_> {
                 .any(|binding| binding.instance_tag == owner_tag || binding.instance_tag.succeeds(owner_tag))
         };
         let tagged = inventory.candidates(is_for_us);
-        let shown = self.bindings.iter().filter_map(|binding| binding.history.instance.clone());
+        let shown = self.bindings.iter().filter_map(|binding| binding.last_instance());
         let retained: Vec<_> =
             self.bindings.iter().filter_map(|binding| binding.retained_instance()).collect();
         let shown = shown.chain(retained.iter().cloned());

@@ -245,7 +245,7 @@ fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &Plann
             // cloud hides them, they would otherwise be written again after each read.
             let reason = outcome.problem.as_ref().map(|problem| problem.reason);
             let is_on_it = outcome.instance.is_some()
-                || (outcome.found.is_some() && reason == Some(Reason::QuotaExceeded));
+                || (outcome.found.is_some() && reason.is_some_and(Reason::is_lack_of_room));
             let is_refused = !binding.is_restored()
                 && matches!(
                     reason,

@@ -20,7 +20,12 @@ pub struct Owners {
 impl Owners {
     pub fn of_bindings(cluster: &Cluster) -> Self {
         let mut owners = Self::default();
-        cluster.bindings.all().iter().for_each(|binding| owners.add_binding(cluster, binding));
+        // No pass reads the cloud for a recovered binding until its first status says what the inventory has.
+        for binding in
+            cluster.bindings.all().iter().filter(|it| !it.is_recovered() || it.own_status().is_some())
+        {
+            owners.add_binding(cluster, binding);
+        }
         owners
     }
 

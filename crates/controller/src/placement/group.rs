@@ -217,8 +217,11 @@ impl Instance {
             matches!(need.ports, Ports::Auto { .. })
                 && [Reason::ShareGroupFull, Reason::PortConflict].iter().any(|it| it.name() == reason)
         };
+        let has_nobody_to_disagree_with =
+            |reason: &str| reason == Reason::OptionConflict.name() && self.taken().is_empty();
         need.refusals.iter().any(|it| {
             it.ordinal == ordinal
+                && !has_nobody_to_disagree_with(&it.reason)
                 && it.listeners.is_some_and(|count| usize::from(count) <= self.listeners.len())
                 && !is_about_auto_ports(&it.reason)
         })

@@ -12,7 +12,7 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 use fairlead_api::LoadBalancerBinding;
-use fairlead_model::{Ordinal, Placement, Port, share_group_subject};
+use fairlead_model::{Digest, Ordinal, Placement, Port, share_group_subject};
 use freed::FreedPorts;
 use group::{Group, Refusal};
 pub use group::{Need, Place, Ports, Rules};
@@ -21,7 +21,7 @@ use member::Member;
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::{
-    clients::Clients,
+    clients::{Clients, InstanceRecord},
     cluster::{Change, Cluster, Index, ObjectKey, ShareGroupKey},
 };
 
@@ -117,6 +117,14 @@ impl Placer {
         Some((count(None)?.saturating_sub(others), others))
     }
 
+    /// How many listeners of the binding that asks have a backend, on one instance.
+    pub fn count_working_listeners(&self, request: &Request, ordinal: Ordinal) -> usize {
+        let own = self.subject_of(&request.binding);
+        let record = self.instance(&request.rules.group, ordinal);
+        let listeners = record.iter().flat_map(|record| &record.listeners);
+        listeners.filter(|it| it.has_backends && it.subject == own).count()
+    }
+
     /// The ports on which other Services have a listener, on one instance.
     pub fn others_ports(&self, request: &Request, ordinal: Ordinal) -> Vec<Port> {
         self.listeners_on(&request.rules.group, ordinal, Some(&request.binding)).unwrap_or_default()
@@ -138,25 +146,20 @@ impl Placer {
         ordinal: Ordinal,
         without: Option<&ObjectKey>,
     ) -> Option<Vec<Port>> {
-        let name = Placement { share_group: Some(group.name.clone()), ordinal, ..Placement::default() }
-            .shared_instance()?;
-        let records = self
-            .clients
-            .last_client(&group.provider)?
-            .tagged_resources
-            .instances_with(share_group_subject(&group.provider, None, &name, None));
-        let record = records.iter().find(|record| record.ownership.owner_tag().is_some())?;
-        let own = without
-            .and_then(|key| self.cluster.bindings.get(key))
-            .map(|binding| self.cluster.owner_of(&binding).owner_tag.subject);
-        Some(
-            record
-                .listeners
-                .iter()
-                .filter(|it| own.is_none() || it.subject != own)
-                .map(|listener| listener.port)
-                .collect(),
-        )
+        let (record, own) = (self.instance(group, ordinal)?, without.and_then(|key| self.subject_of(key)));
+        let others = record.listeners.iter().filter(|it| own.is_none() || it.subject != own);
+        Some(others.map(|listener| listener.port).collect())
+    }
+
+    fn instance(&self, group: &ShareGroupKey, ordinal: Ordinal) -> Option<Arc<InstanceRecord>> {
+        let placement = Placement { share_group: Some(group.name.clone()), ordinal, ..Placement::default() };
+        let subject = share_group_subject(&group.provider, None, &placement.shared_instance()?, None);
+        let records = self.clients.last_client(&group.provider)?.tagged_resources.instances_with(subject);
+        records.into_iter().find(|record| record.ownership.owner_tag().is_some())
+    }
+
+    fn subject_of(&self, binding: &ObjectKey) -> Option<Digest> {
+        Some(self.cluster.owner_of(&*self.cluster.bindings.get(binding)?).owner_tag.subject)
     }
 
     /// To be called before each pass for the Service, and when it is gone. Its last write is in the cache by then.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use fairlead_api::{Assignment, Refusal, ShareGroup, names};
+use fairlead_api::{Assignment, MovePhase, Refusal, ShareGroup, names};
 use fairlead_model::{Digest, IpMode, ListenerSpec, PortRange, Problem, Reason, Spec};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -299,7 +299,13 @@ fn judge_refusal(
     let State { reason, message, .. } = ready.into();
     let is_refused =
         reason.is_about_the_instance() && ready.observed_generation == binding.metadata.generation;
-    if !is_refused || !binding.may_be_placed_again() || target.is_leaving || assignment.is_given_up() {
+    // The Service's status shows no address of a binding that is still arriving.
+    let is_arriving = binding.move_phase() == MovePhase::Arriving && !binding.is_recovered();
+    if !is_refused
+        || !(binding.may_be_placed_again() || is_arriving)
+        || target.is_leaving
+        || assignment.is_given_up()
+    {
         return None;
     }
     policy::placing_group(&around.provider(&assignment.provider)?.spec, assignment)?;
@@ -313,6 +319,10 @@ fn judge_refusal(
     let status = binding.known_status();
     let has_no_instance = status.instance_id.is_none();
     let (own, others) = placer.count_listeners(&request, ordinal).or(has_no_instance.then_some((0, 0)))?;
+    // A pass has opened a port since it wrote the refusal, and its next status will tell more.
+    if placer.count_working_listeners(&request, ordinal) > status.groups.len() {
+        return None;
+    }
     let has_all_its_parts =
         own >= request.need.listeners.len() && status.backends.is_some_and(|it| it.registered >= it.wanted);
     let is_the_accounts_quota =

@@ -198,7 +198,8 @@ impl<'a> Planner<'a> {
                 // its listener stays, so that trying that listener again takes no other write.
                 // A port that is refused for another reason is tried first, so its group is no use for that.
                 let key = (binding.owner.owner_tag, listener.key());
-                let is_refused = self.known_failures.refuses_listener(key.0, key.1);
+                let is_refused = self.known_failures.refuses_listener(key.0, key.1)
+                    || self.source_filter(binding, listener) == acl::SourceFilter::Missing;
                 if let Some(id) = spare_group.filter(|_| is_refused || !has_one_to_retry) {
                     if self.room() == 0 {
                         self.empty(binding, &id);

@@ -164,7 +164,8 @@ impl Ledger {
     }
 
     fn is_waiting_to_leave(&self, claim: &Claim, instance: &Instance) -> bool {
-        Report::condition(&claim.service, READY).is_some_and(|ready| ready.reason == "Moving")
+        let is_stalled = |ready: Report| ready.reason == "Moving" || ready.message.contains("does not move");
+        Report::condition(&claim.service, READY).is_some_and(is_stalled)
             && self.past_homes(claim).any(|past| past.asks_for(instance))
     }
 
@@ -187,7 +188,12 @@ impl Ledger {
         let exists = |mark: &Mark| self.cloud.instances.iter().any(|it| it.mark().as_ref() == Some(mark));
         let has_no_other_instance = match &claim.home {
             Home::ShareGroup(_) => true,
-            Home::GrowingGroup(marks) => marks.iter().all(|mark| exists(mark) || self.missed.contains(mark)),
+            Home::GrowingGroup(marks) => {
+                marks.iter().all(|mark| exists(mark) || self.missed.contains(mark))
+                    || self
+                        .quota(Quota::ListenersPerInstance)
+                        .is_some_and(|most| claim.ports().count() > most)
+            }
             Home::Own { .. } | Home::Existing(_) => false,
         };
         has_no_other_instance

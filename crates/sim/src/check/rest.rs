@@ -263,7 +263,9 @@ impl Ledger {
         let team = instance.tags.get("team").map(String::as_str);
         let has_our_tags = self.site.has_tags && !is_of_second_provider(instance);
         // Only the provider's status records which tags were its own, and a restore loses that.
-        let may_be_left = view.team().is_none() && self.identities.was_restored(claim.service.uid());
+        let may_be_left = view.team().is_none()
+            && (self.identities.was_restored(claim.service.uid())
+                || self.identities.was_restored(view.provider_uid()));
         require!(
             team == view.team() || !has_our_tags || may_be_left,
             Converges,

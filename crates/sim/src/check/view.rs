@@ -123,6 +123,10 @@ impl View {
         matches!(&claim.home, Home::Existing(id) if ids.any(|it| it == id))
     }
 
+    pub fn provider_uid(&self) -> &str {
+        self.provider.uid()
+    }
+
     /// The value of the tag `team` that the provider asks for.
     pub fn team(&self) -> Option<&str> {
         self.provider["spec"]["tags"]["team"].as_str()

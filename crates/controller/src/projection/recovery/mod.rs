@@ -164,7 +164,11 @@ impl<'a> Recovery<'a> {
                 let provider =
                     target.provider.as_deref().filter(|name| trace.providers.iter().any(|it| it == name));
                 let view = View::new(self.service, self.around, target, provider);
-                if is_alone && view.is_ok_and(|view| !view.asks_for_its_release) {
+                let was_served = target.witness(self.service).was_served_by_us();
+                let gets_a_binding = |view: View<'_>| {
+                    !view.asks_for_its_release && (was_served || view.reading.problem().is_none())
+                };
+                if is_alone && view.is_ok_and(gets_a_binding) {
                     continue;
                 }
                 target.moving.phase = MovePhase::Leaving;

@@ -135,7 +135,11 @@ impl Inventories {
         }
         let apart = self.trace(subject, &tags, providers);
         if !tags.is_empty() && traces.iter().all(|trace| trace.holder < apart.holder) {
-            traces.push(apart);
+            // A security group is made before any listener, and is then all that a guest has on its instance.
+            let mut inventories = self.clients.iter().map(|(_, client)| &client.tagged_resources);
+            let guarded = inventories.find_map(|it| tags.iter().find_map(|tag| it.instance_guarded_by(*tag)));
+            let instance = guarded.filter(|record| !record.subjects().contains(&subject));
+            traces.push(Trace { instance, ..apart });
         }
         traces
     }
