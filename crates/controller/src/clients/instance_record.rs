@@ -36,7 +36,6 @@ pub struct InstanceRecord {
 pub struct ListenerRecord {
     pub port: Port,
     pub is_running: bool,
-    pub has_backends: bool,
     pub owner_tag: Option<OwnerTag>,
     /// The subject of its owner tag or, where none shows, the subject in its name.
     pub subject: Option<Digest>,
@@ -76,7 +75,6 @@ impl InstanceRecord {
             ListenerRecord {
                 port: listener.key(),
                 is_running: listener.running,
-                has_backends: group.is_some_and(|it| !it.backends.is_empty()),
                 owner_tag,
                 subject,
                 group_subject,

@@ -48,16 +48,18 @@ impl Wait {
 
 impl Clients {
     /// For a Service that shows no sign of a past. It may still have been restored from Git, so the instances that
-    /// bear our tag must have been read, and the instance that it names.
-    pub fn wait_for_new_service(&self, provider: &str, named: Option<&InstanceId>) -> Option<Wait> {
+    /// bear our tag must have been read, and the `existing` instances that it may be on.
+    pub fn wait_for_new_service(&self, provider: &str, existing: &[InstanceId]) -> Option<Wait> {
         self.wait(provider, |client| {
             let (coverage, first_listed) = (&client.coverage, client.inventory.first_listed()?);
             let is_unread = |id: &InstanceId| client.tagged_resources.instance(id).is_none();
-            if !coverage.has_swept() && (first_listed.elapsed() < PATIENCE || named.is_some_and(is_unread)) {
+            if !coverage.has_swept() && (first_listed.elapsed() < PATIENCE || existing.iter().any(is_unread))
+            {
                 return Some(Awaited::Progress);
             }
             // A routine sweep leaves an instance that has bindings to their pass, which may not have read it yet.
-            let in_use = named
+            let in_use = existing
+                .iter()
                 .filter(|id| !self.cluster.bindings_on(&InstanceKey::Existing((*id).clone())).is_empty());
             if coverage.surveyed().is_some() {
                 return None;

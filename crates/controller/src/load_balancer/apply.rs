@@ -51,9 +51,25 @@ impl Pass<'_> {
         if !binding.is_resumed {
             self.memory.bound_here.extend(binding.object.metadata.uid.clone());
         }
-        self.controller.announce_work(binding).await?;
+        self.controller.announce_work(binding, self.has_nothing_to_adopt(binding)).await?;
         self.progress.announced.insert(binding.owner.owner_tag);
         Ok(())
+    }
+
+    /// Where the cloud hides tags, a binding's new listeners look like those of a vendor's controller for as long as it
+    /// is taking over. So a take-over that finds nothing on an existing instance ends before its first write.
+    fn has_nothing_to_adopt(&self, binding: &AdmittedBinding) -> bool {
+        let Some(observed) = self.memory.observation.as_ref().map(|it| &it.observed) else { return false };
+        let Some(instance) = observed.instance.as_ref().filter(|it| it.ownership == Ownership::Nobody) else {
+            return false;
+        };
+        let of_listeners = instance.listeners.iter().map(|it| &it.ownership);
+        let of_groups = instance.groups.iter().map(|it| &it.ownership);
+        let mut parts = of_listeners.chain(of_groups).chain(observed.separate_resources().map(|(it, _)| it));
+        binding.is_taking_over()
+            && binding.predecessor().is_none()
+            && binding.spec.listeners.iter().all(|port| instance.listener(port.key()).is_none())
+            && !parts.any(|it| it.precedes(binding.owner.owner_tag, &binding.owner))
     }
 
     /// For an urgent step. Says whether it was taken.

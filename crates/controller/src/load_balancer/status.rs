@@ -6,7 +6,7 @@ use fairlead_api::{
     BackendCounts, BindingStatus, LoadBalancerBinding, Phase,
     names::{ACCEPTED, READY, SERVING},
 };
-use fairlead_model::{Basis, DeletionPolicy, Outcome, Problem, Reason, Undo, some_of};
+use fairlead_model::{Basis, DeletionPolicy, Exposure, Outcome, Problem, Reason, Undo, some_of};
 
 use super::{
     AdmittedBinding, Controller, Life, Planned,
@@ -35,7 +35,11 @@ impl Controller {
 
     /// To be called before a write to the cloud. After a crash, the status then tells that there is something
     /// to clean up, and which options to reset if they have been removed meanwhile.
-    pub(super) async fn announce_work(&self, binding: &AdmittedBinding) -> Result<(), Error> {
+    pub(super) async fn announce_work(
+        &self,
+        binding: &AdmittedBinding,
+        has_nothing_to_adopt: bool,
+    ) -> Result<(), Error> {
         let generation = binding.object.metadata.generation;
         // A Service that changed its type or left a pool may change back. Clear the instance and addresses
         // before the teardown, or the Service would then be reported as having lost its instance.
@@ -48,6 +52,7 @@ impl Controller {
                 status.phase = Some(Phase::Bound);
                 status.applied = Some(binding.applied.clone());
             }
+            status.taken_over |= has_nothing_to_adopt;
             if status.conditions.is_empty()
                 && binding.life.goal().stays()
                 && !binding.object.is_being_recovered()
@@ -288,8 +293,8 @@ fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outco
     if is_shut_out && !binding.spec.take_over && status.has_had_an_address() && status.instance_id.is_none() {
         status.instance_id.clone_from(&outcome.found);
     }
-    // An instance that comes with its address has its exposure even if no port ever opens on it.
-    if !binding.capabilities.separate_address {
+    // An instance has its exposure even if no port ever opens on it, unless its public address may be yet to come.
+    if !binding.capabilities.separate_address || outcome.exposure == Some(Exposure::Public) {
         status.exposure = status.exposure.or(outcome.exposure);
     }
     if !outcome.addresses.is_empty() {

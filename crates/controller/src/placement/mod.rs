@@ -117,14 +117,6 @@ impl Placer {
         Some((count(None)?.saturating_sub(others), others))
     }
 
-    /// How many listeners of the binding that asks have a backend, on one instance.
-    pub fn count_working_listeners(&self, request: &Request, ordinal: Ordinal) -> usize {
-        let own = self.subject_of(&request.binding);
-        let record = self.instance(&request.rules.group, ordinal);
-        let listeners = record.iter().flat_map(|record| &record.listeners);
-        listeners.filter(|it| it.has_backends && it.subject == own).count()
-    }
-
     /// The ports on which other Services have a listener, on one instance.
     pub fn others_ports(&self, request: &Request, ordinal: Ordinal) -> Vec<Port> {
         self.listeners_on(&request.rules.group, ordinal, Some(&request.binding)).unwrap_or_default()

@@ -1,7 +1,7 @@
 //! The status that a new binding starts from: what its predecessor, the Service's status and the cloud tell.
 
 use fairlead_api::{BindingStatus, MovePhase, Phase};
-use fairlead_model::{Applied, Undo};
+use fairlead_model::{Applied, Exposure, Undo};
 use k8s_openapi::api::core::v1::Service;
 
 use super::{
@@ -27,7 +27,14 @@ impl Target {
             && (self.pool.is_none()
                 || self.pool_service.as_ref().is_some_and(|it| it.status.is_some())
                 || service.ingress().is_empty());
-        (trace.may_have_clients() || self.moving.phase == MovePhase::Draining)
+        // An earlier Service's instance has no listener for a moment when all its ports are replaced.
+        let is_a_predecessors = trace.holder == Holder::Earlier
+            && trace.is_of_a_whole_instance()
+            && trace
+                .instance
+                .as_ref()
+                .is_some_and(|it| it.exposure == Exposure::Public && !it.addresses.is_empty());
+        (trace.may_have_clients() || is_a_predecessors || self.moving.phase == MovePhase::Draining)
             && !(trace.holder == Holder::Own && self.moving.phase == MovePhase::Current && is_blank)
     }
 

@@ -320,7 +320,7 @@ fn judge_refusal(
     let has_no_instance = status.instance_id.is_none();
     let (own, others) = placer.count_listeners(&request, ordinal).or(has_no_instance.then_some((0, 0)))?;
     // A pass has opened a port since it wrote the refusal, and its next status will tell more.
-    if placer.count_working_listeners(&request, ordinal) > status.groups.len() {
+    if own > status.groups.len() {
         return None;
     }
     let has_all_its_parts =

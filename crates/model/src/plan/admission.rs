@@ -352,8 +352,9 @@ impl<'a> Planner<'a> {
         if !self.is_new_to_its_share_group(binding) {
             return None;
         }
-        let members =
-            self.desired.bindings.iter().filter(|other| other.goal.stays() && self.owns_anything(other));
+        let members = self.desired.bindings.iter().filter(|other| {
+            other.goal.stays() && (self.owns_anything(other) || self.rejoins_its_share_group(other))
+        });
         let mut others =
             earlier.iter().copied().chain(members).filter(|other| other.instance_tag == binding.instance_tag);
         let other = others.find(|other| other.spec.deletion_policy != binding.spec.deletion_policy)?;

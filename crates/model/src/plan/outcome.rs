@@ -61,6 +61,8 @@ impl Planner<'_> {
             && counts.clone().any(|(wanted, registered)| wanted > 0 && registered == 0);
         let (wanted, registered) =
             counts.max_by_key(|(wanted, registered)| (wanted - registered, *wanted)).unwrap_or_default();
+        // A newcomer that has been turned away is given no backend group, and may still have listeners that use one.
+        let in_use = self.own_listeners(binding).filter_map(|it| Some((it.key(), it.group.clone()?)));
         Outcome {
             problem: self.problems.get(&owner_tag).map(|problem| with_kept_listeners(problem, binding)),
             warnings: self.warnings.get(&owner_tag).cloned().unwrap_or_default(),
@@ -76,7 +78,7 @@ impl Planner<'_> {
             exposure: on_it.then(|| self.cloud.exposure(self.capabilities.separate_address)),
             found: self.cloud.instance.as_ref().map(|instance| instance.id.clone()),
             vendor_cluster: self.instance().vendor_cluster.clone(),
-            groups,
+            groups: in_use.chain(groups.clone()).collect(),
             wanted,
             registered,
             is_outside_its_share_group: binding.spec.instance.share_group.is_some()
@@ -139,12 +141,11 @@ impl Planner<'_> {
             .iter()
             .filter(|other| self.admitted.contains(&other.owner.owner_tag))
             .collect();
+        // Showing a private address keeps the instance private, and a binding with no valid spec cannot decide that.
+        let may_be_public = self.is_to_be_public(binding, &staying)
+            || (binding.basis == crate::Basis::Cloud && !binding.history.has_an_address());
         match (public.is_empty(), shown) {
-            (true, _)
-                if separate && self.owns_instance(binding) && self.is_to_be_public(binding, &staying) =>
-            {
-                Vec::new()
-            }
+            (true, _) if separate && self.owns_instance(binding) && may_be_public => Vec::new(),
             (true, _) => instance.private.clone(),
             (false, PublishedAddresses::All) => [public, instance.private.clone()].concat(),
             (false, PublishedAddresses::Main | PublishedAddresses::Bound) => public,

@@ -52,6 +52,20 @@ impl<'a> Planner<'a> {
             } else {
                 *ports = None;
                 self.report(binding, self.full_backend_quota());
+                self.empty_spare_groups(binding, capacity.saturating_sub(needed));
+            }
+        }
+    }
+
+    /// A newcomer may have filled a backend group before its listener was refused. Those backends get no traffic, so
+    /// they go if they take more than the `left_over` places that the members do not need.
+    fn empty_spare_groups(&mut self, binding: &Binding, left_over: usize) {
+        let spare: BTreeSet<_> =
+            binding.spec.listeners.iter().filter_map(|it| self.spare_group(binding, it)).collect();
+        let groups = spare.iter().filter_map(|id| self.instance().group(id));
+        if groups.map(|group| group.backends.len()).sum::<usize>() > left_over {
+            for id in &spare {
+                self.empty(binding, id);
             }
         }
     }

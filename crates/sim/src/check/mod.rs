@@ -340,7 +340,12 @@ impl Checker {
         let keeps_too_many_ranges = |claim: &Claim| {
             claim.is_invalid && ledger.seats_of(claim).any(|seat| ledger.may_lack_rules(claim, seat))
         };
-        rest.claims.iter().any(|claim| is_refused(claim) || keeps_too_many_ranges(claim))
+        let keeps_clashing_ports = |claim: &Claim| {
+            let mut forms = ledger.forms_of(&claim.service).iter();
+            claim.is_invalid
+                && forms.any(|form| ledger.is_cause("CloudRefused", &claim.with_service(form), rest))
+        };
+        rest.claims.iter().any(|it| is_refused(it) || keeps_too_many_ranges(it) || keeps_clashing_ports(it))
             || drains_at_a_quota
             || rest.services.iter().any(|service| ledger.is_held_by_its_acl(service))
     }

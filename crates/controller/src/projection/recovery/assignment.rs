@@ -30,13 +30,23 @@ impl Recovery<'_> {
                 |(key, value)| trace.instance.as_ref().is_some_and(|it| it.tags.get(key) == Some(value));
             let tags: i32 = view.provider.spec.tags.iter().map(|tag| if has_tag(tag) { 1 } else { -1 }).sum();
             let is_its_group = !assignment.instance.is_unnamed() || assignment.spans_namespaces;
+            let has_left_a_group = assignment.instance.is_unnamed();
             let key = assignment
                 .share_group_subject(&self.service.namespace().unwrap_or_default())
                 .map(|subject| InstanceKey::Shared { provider: provider.clone(), subject });
             let has_members = key
                 .zip(self.around.clients.as_ref())
                 .is_some_and(|(key, clients)| !clients.cluster.bindings_on(&key).is_empty());
-            Some(((is_its_group || has_members, is_usable, is_alone && is_asked, tags, is_asked), assignment))
+            Some((
+                (
+                    is_its_group || has_members,
+                    is_usable,
+                    is_alone && is_asked && !has_left_a_group,
+                    tags,
+                    is_asked,
+                ),
+                assignment,
+            ))
         });
         candidates.max_by_key(|(likelihood, _)| *likelihood).map(|(_, assignment)| assignment)
     }

@@ -94,7 +94,7 @@ impl Recovery<'_> {
                 asked.filter(is_new).map(|trace| (MoveNumber::default(), trace.into_a_namesakes())).collect();
             return found.extend(named);
         }
-        let may_move_off = view.reading.spec.take_over && self.service.annotation(names::MOVE).is_some();
+        let may_move_off = self.service.annotation(names::MOVE).is_some();
         for (_, trace) in found.iter_mut().filter(|(_, trace)| trace.may_have_hidden_tags()) {
             if may_move_off || view.asks_for(trace) || trace.is_on_a_tagged_instance() {
                 *trace = trace.clone().into_a_namesakes();

@@ -57,14 +57,20 @@ impl Recovery<'_> {
                     name != asked && wait.problem().is_some() && self.asks_for_a_namesakes(view);
                 (!is_needless).then_some(wait)
             } else {
-                clients.wait_for_new_service(&name, spec.instance.id.as_ref())
+                let mut existing = Vec::from_iter(spec.instance.id.clone());
+                if may_have_moved {
+                    let bindings =
+                        clients.cluster.bindings.all().into_iter().filter(|it| it.spec.provider == name);
+                    existing.extend(bindings.filter_map(|it| it.spec.load_balancer.instance.id.clone()));
+                }
+                clients.wait_for_new_service(&name, &existing)
             }
         })
     }
 
     /// For a Service that is to be placed again, which needs to know what its share group's instances have.
     pub fn wait_for_instances(&self, provider: &str) -> Option<Wait> {
-        self.around.clients.as_ref()?.wait_for_new_service(provider, None)
+        self.around.clients.as_ref()?.wait_for_new_service(provider, &[])
     }
 
     /// A provider that has been tried, and has never connected, has made nothing.
