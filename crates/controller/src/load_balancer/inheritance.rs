@@ -16,8 +16,11 @@ impl Pass<'_> {
             !it.life.goal().stays() && !it.is_read_only() && instance.ownership.is(it.instance_tag)
         };
         let leavers: Vec<_> = self.own_bindings().filter(is_leaving_it).collect();
-        let is_a_member =
-            |it: &AdmittedBinding| it.life.goal().stays() && it.history.has_an_address() && !it.is_arriving();
+        let is_a_member = |it: &AdmittedBinding| {
+            it.life.goal().stays()
+                && it.history.has_an_address()
+                && it.object.move_phase() != fairlead_api::MovePhase::Arriving
+        };
         if leavers.is_empty() || self.own_bindings().any(is_a_member) {
             return Ok(());
         }

@@ -55,6 +55,10 @@ impl Life {
         if projection.recovered && binding.own_status().is_none() {
             return Self::Outdated;
         }
+        // The binding has inherited an address that clients know, so its spec is about to ask for retention again.
+        if projection.never_shown && binding.known_status().was_shown {
+            return Self::Outdated;
+        }
         if binding.spec.load_balancer.release {
             return Self::Releasing;
         }

@@ -195,7 +195,14 @@ impl Pass<'_> {
     }
 
     pub(super) fn earlier_leaders_work_visible_by(&self) -> Option<Instant> {
-        let is_resumed = self.bindings.iter().any(|binding| binding.is_resumed);
+        // A member that has lost its binding since may have made the share group's instance.
+        let may_have_a_founder = || {
+            let cluster = &self.controller.cluster;
+            matches!(self.key, crate::cluster::InstanceKey::Shared { .. })
+                && self.memory.known.is_none()
+                && cluster.services.all().iter().any(|service| cluster.has_lost_its_bindings(service))
+        };
+        let is_resumed = self.bindings.iter().any(|binding| binding.is_resumed) || may_have_a_founder();
         let first_listed = self.client.inventory.first_listed().filter(|_| is_resumed);
         first_listed.map(|at| at + self.client.capabilities.settle_time)
     }

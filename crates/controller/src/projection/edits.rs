@@ -169,8 +169,12 @@ impl Target {
 
     /// That of the binding's instance, as far as it is known.
     pub(super) fn exposure(&self) -> Option<Exposure> {
-        if let Some(trace) = self.trace.as_ref().filter(|it| it.may_have_clients() && !self.is_arriving()) {
-            return trace.instance.as_ref().map(|record| record.exposure);
+        // An instance that is still being built may look private, since its public address comes last.
+        let in_the_cloud =
+            self.trace.as_ref().and_then(|trace| trace.instance.as_ref()).map(|record| record.exposure);
+        let is_built = self.trace.as_ref().is_some_and(|it| it.may_have_clients() && !self.is_arriving());
+        if is_built || in_the_cloud == Some(Exposure::Public) {
+            return in_the_cloud;
         }
         let binding = self.binding.as_ref()?;
         let status = binding.known_status();

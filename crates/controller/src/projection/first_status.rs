@@ -23,7 +23,13 @@ impl Target {
 
     /// Whether clients may know the trace's address. For this very Service's current load balancer, the status tells.
     pub(super) fn is_established(&self, service: &Service, trace: &Trace) -> bool {
+        // A PoolService that was made again has a blank status, while the Service still shows the pool's address.
+        let is_shown = trace
+            .instance
+            .as_ref()
+            .is_some_and(|it| Witness::of(service).shows(&it.addresses, it.hostname.as_ref()));
         let is_blank = self.witness(service).is_blank()
+            && !is_shown
             && (self.pool.is_none()
                 || self.pool_service.as_ref().is_some_and(|it| it.status.is_some())
                 || service.ingress().is_empty());
@@ -74,7 +80,8 @@ impl Target {
             status.instance_id = Some(record.id.clone());
             let listeners = trace.listeners();
             let running = listeners.iter().filter(|it| it.is_running).map(|it| it.port.to_string());
-            status.open_ports = (!listeners.is_empty()).then(|| running.collect());
+            status.open_ports =
+                (!listeners.is_empty() || trace.is_of_a_whole_instance()).then(|| running.collect());
             if is_established && !self.is_arriving() {
                 (status.addresses, status.hostname) = (record.addresses.clone(), record.hostname.clone());
                 status.exposure = Some(record.exposure).filter(|_| trace.holder > Holder::Released);

@@ -84,6 +84,10 @@ impl Planner<'_> {
         }
         self.leave_security_groups_from_elsewhere(binding);
         let has_ranges = !binding.spec.source_ranges.is_empty();
+        // The old rules must guard the ports until the user's group does, or until the ports are closed.
+        if !has_ranges && self.waits_for_a_security_group(binding) {
+            return;
+        }
         let group = if has_ranges {
             self.ensure_security_group(binding)
         } else {
@@ -223,8 +227,9 @@ impl Planner<'_> {
     fn adopt_security_groups(&mut self, binding: &Binding) {
         for SecurityGroup { id, ownership, rules, .. } in self.cloud.security_groups.clone() {
             // A group that only guards other Services' listeners would have to be given away again at once.
-            let guards_it =
-                |rule: &SecurityRule| binding.spec.listeners.iter().any(|it| rule.touches(it.key()));
+            let guards_it = |rule: &SecurityRule| {
+                binding.spec.listeners.iter().any(|it| self.manages(binding, it) && rule.touches(it.key()))
+            };
             let is_needed = !binding.spec.source_ranges.is_empty() || rules.iter().any(guards_it);
             if !(is_needed || rules.is_empty() || self.owns_instance(binding)) {
                 continue;

@@ -117,8 +117,10 @@ impl Recovery<'_> {
         for (index, target) in lost.iter_mut().enumerate() {
             // An instance that the Service has left has no listener if its ports were all replaced. Its address
             // must last for the stated time even so, since the move can be undone.
-            let was_left = Some(target.move_number) < current_number
-                && target.trace.as_ref().is_some_and(Trace::is_of_a_whole_instance);
+            let is_older = Some(target.move_number) < current_number;
+            let was_left = target.trace.as_ref().is_some_and(|trace| {
+                trace.is_of_a_whole_instance() && (is_older || trace.holder == Holder::Earlier)
+            });
             target.moving = match current {
                 Some(current) if current == index => Move::default(),
                 _ if target.may_have_clients() || was_left => Move {
