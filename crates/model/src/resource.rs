@@ -96,7 +96,15 @@ impl Observed {
 
     /// Those, and the backend groups that no instance uses.
     pub fn resources_off_instances(&self) -> impl Iterator<Item = (&Ownership, Resource)> {
-        let groups = self.loose_groups.iter().map(|it| (&it.ownership, Resource::LooseGroup(it.id.clone())));
+        // A regional group that no listener uses is read only for its owner, so a later read of the instance may lack it.
+        let unused = self.instance.iter().flat_map(|instance| {
+            instance.groups.iter().filter(|group| group.regional.is_some() && !instance.uses(&group.id))
+        });
+        let groups = self
+            .loose_groups
+            .iter()
+            .chain(unused)
+            .map(|it| (&it.ownership, Resource::LooseGroup(it.id.clone())));
         self.separate_resources().chain(groups)
     }
 }

@@ -53,6 +53,7 @@ impl Pass<'_> {
         for (_, seen) in observed.separate_resources() {
             known.remove(&seen);
         }
+        known.retain(|it| !matches!(it, Resource::LooseGroup(id) if observed.group(id).is_some()));
         if let Some(instance) = &observed.instance {
             let is_leaving = |owner_tag| {
                 self.bindings
