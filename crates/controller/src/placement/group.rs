@@ -77,6 +77,7 @@ struct Instance {
     /// The listeners that the cloud has, bar those of the Service that asks. Some are no member's.
     listeners: Vec<Port>,
     backends: usize,
+    has_members: bool,
     has_an_address: bool,
 }
 
@@ -99,6 +100,7 @@ impl<'a> Group<'a> {
         let instance = self.instances.entry(member.ordinal).or_default();
         instance.ports.extend(&member.ports);
         instance.backends += member.backends;
+        instance.has_members = true;
         instance.has_an_address |= member.has_an_address;
     }
 
@@ -217,8 +219,9 @@ impl Instance {
             matches!(need.ports, Ports::Auto { .. })
                 && [Reason::ShareGroupFull, Reason::PortConflict].iter().any(|it| it.name() == reason)
         };
-        let has_nobody_to_disagree_with =
-            |reason: &str| reason == Reason::OptionConflict.name() && self.taken().is_empty();
+        let has_nobody_to_disagree_with = |reason: &str| {
+            reason == Reason::OptionConflict.name() && !self.has_members && self.listeners.is_empty()
+        };
         need.refusals.iter().any(|it| {
             it.ordinal == ordinal
                 && !has_nobody_to_disagree_with(&it.reason)

@@ -85,8 +85,9 @@ impl<'a> Planner<'a> {
 
     /// Whether the binding stays, and either has something on the instance or may join it.
     pub(super) fn has_a_place(&self, binding: &Binding) -> bool {
-        let may_join = || binding.goal == Goal::Serve && self.retaining_leaver(binding).is_none();
-        binding.goal.stays() && (self.owns_anything(binding) || may_join())
+        binding.goal.stays()
+            && (self.owns_anything(binding) || binding.goal == Goal::Serve)
+            && self.retaining_leaver(binding).is_none()
     }
 
     fn is_member(&self, binding: &Binding) -> bool {
@@ -103,7 +104,11 @@ impl<'a> Planner<'a> {
             return None;
         }
         let leaver = self.deciders(newcomer).into_iter().find(|other| retains(other))?;
-        let has_members = self.sharers(newcomer).any(|other| other.goal.stays() && self.is_member(other));
+        let has_served =
+            |it: &Binding| it.history.has_an_address() || self.own_listeners(it).next().is_some();
+        let has_members = self
+            .sharers(newcomer)
+            .any(|other| other.goal.stays() && self.is_member(other) && has_served(other));
         (!has_members).then_some(leaver)
     }
 
@@ -115,6 +120,15 @@ impl<'a> Planner<'a> {
             format!("cannot share the instance with {}: their deletion policies differ", leaver.owner);
         self.report(binding, Reason::OptionConflict.because(message));
         true
+    }
+
+    /// A newcomer that must wait for a new instance would not find its backend groups on the retained one again.
+    pub(super) fn drop_groups_of_those_who_wait(&mut self) {
+        for binding in self.desired.bindings.iter().filter(|it| it.goal.stays()) {
+            if self.retaining_leaver(binding).is_some() {
+                self.drop_groups(binding);
+            }
+        }
     }
 
     /// Whether the instance has a listener or a backend group of an owner that is not leaving with this

@@ -125,6 +125,7 @@ impl<'a> Planner<'a> {
     fn run(&mut self) {
         self.delete_duplicates();
         self.take_over_restored();
+        self.drop_groups_of_those_who_wait();
         self.tear_down();
         self.serve_staying();
     }

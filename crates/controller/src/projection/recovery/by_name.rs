@@ -102,6 +102,16 @@ impl Recovery<'_> {
         }
     }
 
+    /// For the trace of a recovered binding. Whose the parts that show no tag are was decided when that binding was made.
+    pub(super) fn settle_holder(&self, target: &Target, trace: Trace) -> Trace {
+        match target.predecessor {
+            _ if !trace.may_have_hidden_tags() => trace,
+            Some(_) => trace.into_a_namesakes(),
+            None if self.owns_what_has_its_name() => Trace { holder: Holder::Own, ..trace },
+            None => trace,
+        }
+    }
+
     fn owns_what_has_its_name(&self) -> bool {
         self.service.has_finalizer(names::FINALIZER)
             && self.service.annotation(names::RELEASE).is_none()

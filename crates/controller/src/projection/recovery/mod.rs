@@ -137,6 +137,7 @@ impl<'a> Recovery<'a> {
             target.trace = traces
                 .into_iter()
                 .max_by_key(|it| (it.holder, self.is_singled_out(target, it), it.may_have_clients()));
+            target.trace = target.trace.take().map(|trace| self.settle_holder(target, trace));
             let recorded = target
                 .trace
                 .as_ref()

@@ -14,16 +14,16 @@ use crate::{
 impl Recovery<'_> {
     /// Returns the targets to have in place of `blank`, which has neither a binding nor a trace.
     pub fn meet_namesakes(&self, blank: Target) -> Vec<Target> {
+        // A pool that is added to a Service may be one whose binding was lost.
+        if blank.pool.is_some()
+            && self.service.has_finalizer(names::FINALIZER)
+            && let Some(wait) = self.wait_for_own(std::slice::from_ref(&blank))
+        {
+            return vec![Target { wait: Some(wait), ..blank }];
+        }
         let view = View::new(self.service, self.around, &blank, blank.provider.as_deref());
         let Some(view) = view.ok().filter(|view| !view.asks_for_its_release) else { return vec![blank] };
-        // A pool that is added to a Service may be one whose binding was lost.
-        let own = self
-            .service
-            .has_finalizer(names::FINALIZER)
-            .then(|| self.wait_for_own(std::slice::from_ref(&blank)));
-        if let Some(wait) =
-            own.filter(|_| blank.pool.is_some()).flatten().or_else(|| self.wait_for_namesakes(&view))
-        {
+        if let Some(wait) = self.wait_for_namesakes(&view) {
             return vec![Target { wait: Some(wait), ..blank.clone() }];
         }
         let mut found = self.namesakes(&blank);
