@@ -349,7 +349,10 @@ impl<'a> Planner<'a> {
         binding: &Binding,
         earlier: &[&'c Binding],
     ) -> Option<(&'c Binding, String)> {
-        if !self.is_new_to_its_share_group(binding) {
+        let has_only_groups = binding.spec.instance.share_group.is_some()
+            && self.owns_anything(binding)
+            && !self.has_served(binding);
+        if !self.is_new_to_its_share_group(binding) && !has_only_groups {
             return None;
         }
         let members = self.desired.bindings.iter().filter(|other| {

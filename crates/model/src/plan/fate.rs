@@ -90,6 +90,11 @@ impl<'a> Planner<'a> {
             && self.retaining_leaver(binding).is_none()
     }
 
+    /// False for a newcomer that has made only backend groups so far, as when a quota keeps its ports closed.
+    pub(super) fn has_served(&self, binding: &Binding) -> bool {
+        binding.history.has_an_address() || self.own_listeners(binding).next().is_some()
+    }
+
     fn is_member(&self, binding: &Binding) -> bool {
         self.owns_anything(binding)
             || binding.history.instance.as_ref().is_some_and(|id| *id == self.instance().id)
@@ -108,7 +113,7 @@ impl<'a> Planner<'a> {
             |it: &Binding| it.history.has_an_address() || self.own_listeners(it).next().is_some();
         let has_members = self
             .sharers(newcomer)
-            .any(|other| other.goal.stays() && self.is_member(other) && has_served(other));
+            .any(|other| other.goal.stays() && self.is_member(other) && self.has_served(other));
         (!has_members).then_some(leaver)
     }
 

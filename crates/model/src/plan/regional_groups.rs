@@ -47,7 +47,9 @@ impl Planner<'_> {
         wanted: &mut WantedBackends,
     ) {
         if self.known_failures.overfull_groups.contains(id) && !self.instance().uses(id) {
-            let needed = usize::from(self.instance().listener(listener.key()).is_some());
+            let instance = self.instance();
+            let old = instance.listener(listener.key()).and_then(|it| instance.group(it.group.as_ref()?));
+            let needed = usize::from(old.is_some_and(|group| !group.backends.is_empty()));
             wanted.backends = std::mem::take(&mut wanted.backends).into_iter().take(needed).collect();
         }
     }
@@ -70,7 +72,10 @@ impl Planner<'_> {
     /// It may have made them before another Service took the port, or set terms that it does not meet.
     pub(super) fn drop_groups_of_a_refused_newcomer(&mut self, binding: &Binding) {
         let owner_tag = binding.owner.owner_tag;
-        if self.admitted.contains(&owner_tag) || self.owns_anything(binding) {
+        let disagrees = binding.spec.instance.share_group.is_some()
+            && !self.has_served(binding)
+            && self.problems.get(&owner_tag).is_some_and(|it| it.reason == crate::Reason::OptionConflict);
+        if !disagrees && (self.admitted.contains(&owner_tag) || self.owns_anything(binding)) {
             return;
         }
         let own = self
