@@ -109,8 +109,6 @@ impl<'a> Planner<'a> {
             return None;
         }
         let leaver = self.deciders(newcomer).into_iter().find(|other| retains(other))?;
-        let has_served =
-            |it: &Binding| it.history.has_an_address() || self.own_listeners(it).next().is_some();
         let has_members = self
             .sharers(newcomer)
             .any(|other| other.goal.stays() && self.is_member(other) && self.has_served(other));
