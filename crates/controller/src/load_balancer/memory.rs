@@ -75,7 +75,7 @@ struct Request {
     goal: Goal,
     is_read_only: bool,
     access: Access,
-    look_request: Digest,
+    look: Digest,
 }
 
 impl Request {
@@ -133,13 +133,13 @@ impl Memory {
             goal: binding.life.goal(),
             is_read_only: binding.is_read_only(),
             access: binding.access,
-            look_request: binding.look_request,
+            look: binding.look_request,
         };
         let requests: Vec<_> = bindings.iter().map(request).collect();
         let mut is_edited = requests.len() != self.requests.len();
         for request in requests.iter().filter(|request| !self.requests.contains(request)) {
             let old = self.requests.iter().find(|old| old.owner == request.owner);
-            if old.is_some_and(|old| old.look_request != request.look_request) {
+            if old.is_some_and(|old| old.look != request.look) {
                 self.look = Some(self.last_look.map_or(now, |last| now.max(last + LOOK_PAUSE)));
             }
             if old.is_none_or(|old| !old.asks_the_same(request)) {

@@ -198,10 +198,10 @@ impl Write {
 
 async fn create(cluster: &Cluster, mut new: LoadBalancerBinding) -> Result<(), Error> {
     let status = new.status.take();
-    let stored = cluster.create(&new).await?;
+    let stored = Box::pin(cluster.create(&new)).await?;
     check_schema(&new, &stored)?;
     if status.is_some() {
-        seed(cluster, LoadBalancerBinding { status, ..stored }).await?;
+        Box::pin(seed(cluster, LoadBalancerBinding { status, ..stored })).await?;
     }
     Ok(())
 }
