@@ -25,7 +25,7 @@ rules:
     resourceNames: [loadbalancerbindings.fairlead.dev]
     verbs: [get, list, watch]
   # Readiness gates.
-  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- if include "fairlead.webhook" . }}
   # The webhook reads a namespace that is too new for its cache, and publishes its certificates.

@@ -183,6 +183,10 @@ impl LoadBalancerBinding {
         matches!(self.phase(), Some(Phase::Bound | Phase::Deleting))
     }
 
+    pub fn has_an_address(&self) -> bool {
+        !self.known_status().addresses.is_empty() && !self.is_finished()
+    }
+
     /// Whether it is the operator's, and no client has been told of it.
     pub fn may_be_placed_again(&self) -> bool {
         self.is_projected()

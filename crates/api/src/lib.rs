@@ -51,6 +51,10 @@ pub mod names {
     pub const ACCEPTED: &str = "Accepted";
     /// With a Service's name, a pod readiness gate.
     pub const GATE_PREFIX: &str = "readiness.fairlead.dev/";
+    /// A label on each Pod that the webhook has given a readiness gate.
+    pub const GATED: &str = "fairlead.dev/gated";
+    /// An annotation on such a Pod: the condition types of the gates that the webhook added, separated by commas.
+    pub const INJECTED_GATES: &str = "fairlead.dev/injected-gates";
     /// The chart's MutatingWebhookConfiguration.
     pub const WEBHOOK_CONFIGURATION: &str = "fairlead";
     /// The chart's Service in front of the webhook.

@@ -1,6 +1,11 @@
 //! Why a pass failed.
 
+use fairlead_cloud_client::Urgency;
 use fairlead_model::Problem;
+use tokio::time::Instant;
+
+/// When a key is to come up again without an event.
+pub type Requeue = Option<(Instant, Urgency)>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,9 +17,12 @@ pub enum Error {
     Outdated,
     #[error(transparent)]
     Problem(#[from] Problem),
-    /// The pass has set its own back-off, for the bindings that failed.
-    #[error("{problem}")]
-    Pausing { problem: Problem, requeue: Option<(tokio::time::Instant, fairlead_cloud_client::Urgency)> },
+    /// The pass has set its own back-off for what failed, and `requeue` includes it.
+    #[error("{cause}")]
+    Pausing { cause: Box<Error>, requeue: Requeue },
+    /// A part of the pass failed, and the queue retries it with its back-off. The rest is due again at `requeue`.
+    #[error("{cause}")]
+    Partial { cause: Box<Error>, requeue: Requeue },
     #[error("the lease was not renewed in time, so another replica may lead")]
     LostLeadership,
     #[error("cannot serve the webhook: {0}")]
@@ -31,7 +39,18 @@ impl Error {
 
     /// The cache was behind, which is routine: the event that updates it is on its way.
     pub(crate) fn is_race(&self) -> bool {
-        matches!(self, Self::Outdated) || self.status() == Some(409)
+        match self {
+            Self::Partial { cause, .. } => cause.is_race(),
+            _ => matches!(self, Self::Outdated) || self.status() == Some(409),
+        }
+    }
+
+    /// Returns when the pass itself wants to run again, in spite of the error.
+    pub(crate) fn requeue(&self) -> Requeue {
+        match self {
+            Self::Pausing { requeue, .. } | Self::Partial { requeue, .. } => *requeue,
+            _ => None,
+        }
     }
 }
 

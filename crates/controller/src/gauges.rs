@@ -8,7 +8,6 @@ use crate::{
     clients::Clients,
     cluster::{Cluster, ServiceView},
     conditions::{self, qualified},
-    load_balancer,
     metrics::Metrics,
 };
 
@@ -17,7 +16,7 @@ pub fn set(
     cluster: &Cluster,
     clients: &Clients,
     providers: &crate::provider::Controller,
-    load_balancers: &load_balancer::Controller,
+    instances: &crate::instance::Instances,
 ) {
     let Metrics { bindings, services, provider_ready, quota_used, quota_limit, .. } = metrics;
     [bindings, services, provider_ready, &metrics.orphans, &metrics.serving, quota_used, quota_limit]
@@ -59,7 +58,7 @@ pub fn set(
         // Create these series at zero, so that the first event shows as an increase.
         metrics.drift_repairs.with_label_values(&[name]);
         metrics.backend_change.with_label_values(&[name]);
-        let (limits, (listeners, backends)) = (provider.spec.quotas(), load_balancers.fullest(name));
+        let (limits, (listeners, backends)) = (provider.spec.quotas(), instances.fullest(name));
         for (quota, used, limit) in [
             ("instances", client.map_or(0, |client| client.inventory.count()), limits.instances),
             ("listenersPerInstance", listeners, limits.listeners_per_instance),

@@ -2,25 +2,26 @@
 //!
 //! ```text
 //! Service ──────── service ────────────────────────▶ LoadBalancerBinding ─┐
-//! Service ─ service ─▶ PoolService ─ pool_service ─▶ LoadBalancerBinding ─┼─ load_balancer ─▶ the cloud
+//! Service ─ service ─▶ PoolService ─ pool_service ─▶ LoadBalancerBinding ─┼─ binding ─▶ instance ─▶ the cloud
 //!                              written by a person:  LoadBalancerBinding ─┘
 //! ```
 //!
-//! The controllers `service`, `pool_service`, `load_balancer` and `provider` import none of each other, and
-//! meet only in the API server. They share the caches in `cluster` and the cloud clients in `clients`.
-//! `webhook` amends Services and Pods before they are stored. `operator` wires them all.
-//! `docs/architecture.md` follows a Service through them.
+//! The controllers are `service`, `pool_service`, `binding`, `readiness` and `provider`. They share the caches in
+//! `cluster` and `gates`, and the cloud clients in `clients`. `webhook` amends Services and Pods before they are
+//! stored. `operator` wires them all. `docs/architecture.md` follows a Service through them.
 
 mod backends;
+mod binding;
 mod clients;
 mod cluster;
 mod conditions;
 mod config;
 mod dry_run;
 mod error;
+mod gates;
 mod gauges;
+mod instance;
 mod leader;
-mod load_balancer;
 mod metrics;
 mod operator;
 mod orphans;
@@ -30,21 +31,21 @@ mod pool_service;
 mod projection;
 mod provider;
 mod queue;
+mod readiness;
 mod release;
-mod runner;
 mod service;
 mod signal;
 mod steps;
 mod terraform;
 mod webhook;
 
+pub use binding::read_persons_spec;
 pub use clients::settings_flaws;
 pub use cluster::{Cluster, ServiceView, service_facts};
 pub use config::{Clock, Config, Election, PoolMode};
 pub use dry_run::{BindingReport, DryRun, ProviderReport, Report};
 pub use error::Error;
 pub use leader::Renewer;
-pub use load_balancer::read_persons_spec;
 pub use operator::Operator;
 pub use orphans::{Orphan, Orphans};
 pub use policy::{PolicyFlaw, policy_flaws};

@@ -4,20 +4,20 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use fairlead_cloud_client::{CallMetrics, Driver, Transport};
-use futures::future::{BoxFuture, join, join4};
+use futures::future::{BoxFuture, join3, join5};
 use prometheus::Registry;
 use tokio::time::timeout;
 
 use crate::{
-    Config, DryRun, Error, Webhook,
+    Config, DryRun, Error, Webhook, binding,
     clients::Clients,
     cluster::Cluster,
+    gates::{GatedPods, Routes},
     gauges,
     leader::{Candidate, LeaderOnly},
-    load_balancer,
     metrics::Metrics,
     orphans::Orphans,
-    pool_service, provider, release, service,
+    pool_service, provider, readiness, release, service,
 };
 
 /// How long the calls under way get to finish at shutdown.
@@ -34,7 +34,8 @@ pub struct Operator {
     metrics: Metrics,
     services: Arc<service::Controller>,
     pool_services: Arc<pool_service::Controller>,
-    load_balancers: Arc<load_balancer::Controller>,
+    bindings: Arc<binding::Controller>,
+    readiness: Arc<readiness::Controller>,
     providers: Arc<provider::Controller>,
 }
 
@@ -56,10 +57,25 @@ impl Operator {
             CallMetrics::register(registry)?,
         ));
         let orphans = Arc::new(Orphans::new(cluster.clone(), clients.clone()));
+        let (gated_pods, routes) =
+            (Arc::new(GatedPods::new(cluster.clone(), drivers)), Arc::<Routes>::default());
         Ok(Self {
             services: service::Controller::new(cluster.clone(), clients.clone(), &metrics),
             pool_services: pool_service::Controller::new(cluster.clone(), clients.clone(), &metrics),
-            load_balancers: load_balancer::Controller::new(cluster.clone(), clients.clone(), &metrics),
+            bindings: binding::Controller::new(
+                cluster.clone(),
+                clients.clone(),
+                gated_pods.clone(),
+                routes.clone(),
+                &metrics,
+            ),
+            readiness: readiness::Controller::new(
+                cluster.clone(),
+                clients.clone(),
+                gated_pods,
+                routes,
+                &metrics,
+            ),
             providers: provider::Controller::new(cluster.clone(), clients.clone(), orphans.clone(), &metrics),
             cluster,
             clients,
@@ -85,7 +101,7 @@ impl Operator {
 
     /// Brings the gauges up to date. Call it before gathering metrics.
     pub fn take_stock(&self) {
-        gauges::set(&self.metrics, &self.cluster, &self.clients, &self.providers, &self.load_balancers);
+        gauges::set(&self.metrics, &self.cluster, &self.clients, &self.providers, self.bindings.instances());
     }
 
     /// Runs until `shutdown`, or until leadership is lost.
@@ -106,16 +122,17 @@ impl Operator {
     }
 
     pub fn dry_run(&self) -> DryRun {
-        let Self { cluster, clients, orphans, load_balancers, providers, .. } = self.clone();
-        DryRun::new(cluster, clients, orphans, load_balancers, providers)
+        let Self { cluster, clients, orphans, bindings, providers, .. } = self.clone();
+        DryRun::new(cluster, clients, orphans, bindings, providers)
     }
 
     /// Whether the controllers run, and have nothing to do but retries.
     pub fn is_idle(&self) -> bool {
-        self.load_balancers.queue.is_running()
-            && self.services.runner.is_idle()
-            && self.pool_services.runner.is_idle()
-            && self.load_balancers.queue.is_idle()
+        self.bindings.queue().is_running()
+            && self.services.queue.is_idle()
+            && self.pool_services.queue.is_idle()
+            && self.bindings.queue().is_idle()
+            && self.readiness.queue.is_idle()
             && self.providers.queue.is_idle()
     }
 
@@ -124,19 +141,27 @@ impl Operator {
         providers: impl Future<Output = ()>,
         shutdown: impl Future<Output = ()>,
     ) -> Result<(), Error> {
-        let triggers = join4(
+        let triggers = join5(
             self.services.watch(),
             self.pool_services.watch(),
-            self.load_balancers.watch(),
+            self.bindings.watch(),
+            self.readiness.watch(),
             self.providers.watch(),
         );
         let controllers = async {
             self.metrics.leader.set(1);
-            join4(self.services.run(), self.pool_services.run(), self.load_balancers.run(), providers).await;
+            join5(
+                self.services.run(),
+                self.pool_services.run(),
+                self.bindings.run(),
+                self.readiness.run(),
+                providers,
+            )
+            .await;
         };
         tokio::select! {
             biased;
-            _ = join(self.cluster.watch(), triggers) => Ok(()),
+            _ = join3(self.cluster.watch(), self.cluster.watch_gated_pods(), triggers) => Ok(()),
             result = Box::pin(self.stand_by_and_lead(controllers, shutdown)) => result,
         }
     }
@@ -187,9 +212,10 @@ impl Operator {
             () = shutdown => tracing::info!("shutting down"),
             () = &mut controllers => return,
         }
-        self.services.runner.close();
-        self.pool_services.runner.close();
-        self.load_balancers.queue.close();
+        self.services.queue.close();
+        self.pool_services.queue.close();
+        self.bindings.queue().close();
+        self.readiness.queue.close();
         self.providers.queue.close();
         let _ = timeout(GRACE, controllers).await;
     }

@@ -16,42 +16,36 @@ use crate::{
     clients::{Clients, Wait},
     cluster::{Cluster, ObjectKey, ServiceView, pool_ingress},
     metrics::Metrics,
-    projection::{DesiredBinding, StatusDelay, Surroundings, Target, Write, changed_services, project_one},
-    runner::Runner,
+    projection::{
+        DesiredBinding, StatusDelay, Surroundings, Target, Write, changed_pool_services, project_one,
+    },
+    queue::{Queue, Requeue, requeue_after},
 };
 
 pub struct Controller {
     cluster: Arc<Cluster>,
     clients: Arc<Clients>,
-    pub runner: Arc<Runner<PoolService>>,
+    pub queue: Queue<ObjectKey>,
     status_delay: StatusDelay,
 }
 
 impl Controller {
     pub fn new(cluster: Arc<Cluster>, clients: Arc<Clients>, metrics: &Metrics) -> Arc<Self> {
-        let runner = Runner::new(&cluster.pool_services, metrics.queue("pool_service"));
-        Arc::new(Self { cluster, clients, runner, status_delay: StatusDelay::default() })
+        let queue = Queue::new(16, metrics.queue("pool_service"));
+        Arc::new(Self { cluster, clients, queue, status_delay: StatusDelay::default() })
     }
 
     /// Call it before the caches fill. The future never ends.
     pub fn watch(&self) -> impl Future<Output = ()> {
-        changed_services(&self.cluster, &self.clients).for_each(async |service| {
-            for found in
-                self.cluster.pool_services.starting_with(&service.namespace, &format!("{}-", service.name))
-            {
-                self.runner.add(ObjectKey::of(&found.metadata));
-            }
-        })
+        changed_pool_services(&self.cluster, &self.clients).for_each(async |key| self.queue.add(key))
     }
 
     pub async fn run(self: &Arc<Self>) {
-        self.runner
-            .run(&self.cluster.pool_services, |pool_service| Box::pin(self.clone().reconcile(pool_service)))
-            .await;
+        self.queue.run(|key, _| self.clone().reconcile(key)).await;
     }
 
-    async fn reconcile(self: Arc<Self>, pool_service: Arc<PoolService>) -> Result<Option<Duration>, Error> {
-        let key = ObjectKey::of(&pool_service.metadata);
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> Result<Requeue, Error> {
+        let Some(pool_service) = self.cluster.pool_services.get(&key) else { return Ok(None) };
         let service =
             pool_service.labels().get(yurt::SERVICE_NAME).map(|name| ObjectKey::new(&key.namespace, name));
         let Some(service) = service.and_then(|key| self.cluster.services.get(&key)) else { return Ok(None) };
@@ -60,7 +54,7 @@ impl Controller {
             |target: &Target| target.pool_service.as_ref().is_some_and(|it| it.uid() == pool_service.uid());
         let projection = project_one(&service, &around, is_its);
         let recheck = projection.waits().map(Wait::recheck).min();
-        let Some(binding) = projection.bindings.first() else { return Ok(recheck) };
+        let Some(binding) = projection.bindings.first() else { return Ok(requeue_after(recheck)) };
         let status_delay = self.status_delay.left(&key, binding.is_in_progress());
 
         let conditions = pool_service.status.as_ref().map_or(&[][..], |status| &status.conditions);
@@ -77,7 +71,7 @@ impl Controller {
         {
             Box::pin(write.send(&self.cluster, &service)).await?;
         }
-        Ok(status_delay.filter(|left| !left.is_zero()).or(recheck))
+        Ok(requeue_after(status_delay.filter(|left| !left.is_zero()).or(recheck)))
     }
 
     /// Removes the vendor's finalizer from the PoolService, once the Service has ours.

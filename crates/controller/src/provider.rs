@@ -133,7 +133,7 @@ impl Controller {
                 if !matches!(problem.reason, Reason::InvalidProvider | Reason::SecretMissing) =>
             {
                 let requeue = Some((tokio::time::Instant::now() + RECHECK, Priority::Change));
-                Err(Error::Pausing { problem, requeue })
+                Err(Error::Pausing { cause: Error::from(problem).into(), requeue })
             }
             _ => Ok(None),
         }

@@ -20,7 +20,12 @@ use tokio::{
 };
 use tracing::Instrument;
 
-use crate::{Error, cluster::InstanceKey, metrics::QueueMetrics};
+pub use crate::error::Requeue;
+use crate::{
+    Error,
+    cluster::{InstanceKey, ObjectKey},
+    metrics::QueueMetrics,
+};
 
 pub trait Key: Ord + Clone + Display + Send + 'static {
     fn lane(&self) -> Option<&str> {
@@ -29,6 +34,8 @@ pub trait Key: Ord + Clone + Display + Send + 'static {
 }
 
 impl Key for String {}
+
+impl Key for ObjectKey {}
 
 impl Key for InstanceKey {
     fn lane(&self) -> Option<&str> {
@@ -39,8 +46,13 @@ impl Key for InstanceKey {
     }
 }
 
-/// When a key is to come up again without an event.
-pub type Requeue = Option<(Instant, Priority)>;
+pub fn requeue_after(delay: Option<Duration>) -> Requeue {
+    delay.map(|delay| (Instant::now() + delay, Priority::Change))
+}
+
+pub fn earliest(a: Requeue, b: Requeue) -> Requeue {
+    a.into_iter().chain(b).min()
+}
 
 pub struct Queue<K> {
     /// Workers for each priority in each lane.
@@ -147,10 +159,10 @@ impl<K: Key> Queue<K> {
         self.state.lock().running = true;
         let mut passes = JoinSet::new();
         loop {
-            for (key, caller, news) in self.start_due() {
+            for (key, caller, backends_changed) in self.start_due() {
                 let span = tracing::info_span!("reconcile", controller = self.metrics.controller, %key);
                 // A pass is a large future, and each wrapper around it would hold room for a copy.
-                let work = caller.run(Box::pin(pass(key.clone(), news))).instrument(span);
+                let work = caller.run(Box::pin(pass(key.clone(), backends_changed))).instrument(span);
                 passes.spawn(async move { (key, Instant::now(), work.await) });
             }
             let (closed, alarm) = {
@@ -181,7 +193,10 @@ impl<K: Key> Queue<K> {
         }
         let State { tickets, lanes, closed, .. } = &mut *state;
         let mut started = Vec::new();
-        for lane in lanes.values_mut().filter(|_| !*closed) {
+        if *closed {
+            return started;
+        }
+        for lane in lanes.values_mut() {
             for (priority, line) in &mut lane.lines {
                 while Arc::strong_count(&line.busy) <= self.width
                     && let Some((since, key)) = line.waiting.pop_first()
@@ -202,14 +217,16 @@ impl<K: Key> Queue<K> {
     fn finish(&self, key: K, started: Instant, result: &Result<Requeue, Error>) {
         self.metrics.count_pass(&key, started, result.as_ref().err());
         let mut state = self.state.lock();
-        let again = if let Ok(again) = *result {
-            state.failures.remove(&key);
-            again
-        } else if let Err(Error::Pausing { requeue, .. }) = *result {
-            requeue
-        } else {
-            let pause = back_off(state.failures.entry(key.clone()).or_default());
-            Some((Instant::now() + pause, Priority::Change))
+        let again = match result {
+            Ok(again) => {
+                state.failures.remove(&key);
+                *again
+            }
+            Err(Error::Pausing { requeue, .. }) => *requeue,
+            Err(error) => {
+                let pause = back_off(state.failures.entry(key.clone()).or_default());
+                earliest(requeue_after(Some(pause)), error.requeue())
+            }
         };
         state.cancel_timer(&key);
         if let Some((at, priority)) = again {
@@ -239,8 +256,10 @@ impl<K: Key> State<K> {
     }
 
     fn enqueue(&mut self, key: K, priority: Priority) {
-        if let Some(news) = self.lane(&key).running.get(&key).filter(|_| priority == Priority::Backends) {
-            news.notify_one();
+        if priority == Priority::Backends
+            && let Some(backends_changed) = self.lane(&key).running.get(&key)
+        {
+            backends_changed.notify_one();
         }
         let (old, new) = (self.tickets.get(&key).copied(), (priority, Instant::now()));
         if old.is_some_and(|old| old <= new) {

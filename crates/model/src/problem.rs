@@ -37,7 +37,7 @@ reasons! {
     Ready: "The cloud matches the Service.",
     Serving: "Every port has a listener with a backend that leads to a ready pod.",
     NoEndpoints: "No pod of the Service is ready. That is normal if it is scaled to zero or still starting. Otherwise check its selector and its pods.",
-    NoTargetPort: "The Service has pods, but none has the port that its `targetPort` names. Correct the name.",
+    NoTargetPort: "The Service has pods, but none has the port that its `targetPort` names, and no other port serves. Correct the name.",
     NoEligibleNodes: "The Service has ready pods, but every node that could lead to them is excluded or not Ready.",
     NoListener: "A port has no running listener. `Ready` says why, unless the listeners are yours to make.",
     NoAddress: "The listeners are there, but the instance has no address for the Service yet. `Ready` says why.",

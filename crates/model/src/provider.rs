@@ -125,6 +125,11 @@ pub trait Provider: Send + Sync {
     /// answer that took a call must be remembered.
     async fn locate(&self, hosts: &[Host]) -> CloudResult<Vec<Located>>;
 
+    /// For this long after a backend is added, [`Self::healthy`] may list it although no check has run.
+    fn health_lag(&self) -> std::time::Duration {
+        std::time::Duration::ZERO
+    }
+
     /// The backends that pass a listener's health check, or `None` if the cloud cannot tell.
     async fn healthy(
         &self,

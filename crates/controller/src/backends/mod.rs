@@ -10,7 +10,7 @@ use std::{
 
 use fairlead_api::names::yurt;
 use fairlead_model::{
-    BackendMode, BackendRule, Capabilities, Host, ListenerSpec, PodHost, Problem, Reason, Spec,
+    BackendMode, BackendRule, Capabilities, Host, ListenerSpec, PodHost, Port, Problem, Reason, Spec, some_of,
 };
 
 use self::slice_port::SlicePort;
@@ -100,8 +100,22 @@ impl<'a> BackendSelector<'a> {
         serving.filter(is_direct).map(|endpoint| endpoint.ip).collect()
     }
 
-    /// What keeps a port from serving, whatever the cloud has.
-    pub fn lack_of_pods(&self, listener: &ListenerSpec) -> Option<Problem> {
+    /// Returns what keeps a port from serving, whatever the cloud has.
+    pub fn lack_of_pods(&self) -> Option<Problem> {
+        let forwarding = self.spec.listeners.iter().filter(|listener| listener.redirect_to.is_none());
+        let ports: Vec<_> = forwarding.map(|it| (it.key(), self.lack_of_pods_behind(it))).collect();
+        // A game server's Service names ports for Pods that do not exist yet. While another port serves, those ports
+        // are merely idle, and must page nobody.
+        let has_a_serving_port = ports.iter().any(|(_, problem)| problem.is_none());
+        gravest(ports.into_iter().filter_map(|(port, problem)| match problem? {
+            Problem { reason: Reason::NoTargetPort, message } if has_a_serving_port => {
+                Some((port, Reason::NoEndpoints.because(message)))
+            }
+            problem => Some((port, problem)),
+        }))
+    }
+
+    fn lack_of_pods_behind(&self, listener: &ListenerSpec) -> Option<Problem> {
         let rule = &self.spec.backends;
         // Under `Cluster`, a node passes traffic on to pods on any other, in any pool.
         let goes_anywhere = rule.mode == BackendMode::Nodes && !rule.local;
@@ -396,4 +410,12 @@ pub fn no_eligible_nodes() -> Problem {
 
 fn is_virtual(node: &Node) -> bool {
     VIRTUAL_LABELS.iter().any(|(key, value)| node.host.labels.get(*key).is_some_and(|label| label == value))
+}
+
+/// Sums up the problems of several ports. A mistake outranks a port that is merely idle, so that alerts see it.
+pub fn gravest(problems: impl Iterator<Item = (Port, Problem)>) -> Option<Problem> {
+    let problems: Vec<_> = problems.collect();
+    let (_, problem) = problems.iter().min_by_key(|(_, problem)| problem.reason.is_idle())?;
+    let ports = some_of(problems.iter().filter(|(_, other)| other == problem).map(|(port, _)| port));
+    Some(problem.reason.because(format!("port {ports}: {}", problem.message)))
 }

@@ -158,7 +158,7 @@ impl Clients {
 
     /// Asks for a check of the provider after a failed call. If the check fails too, `get` returns an error
     /// until the provider recovers.
-    pub fn doubt(&self, provider: &str) {
+    pub fn suspect(&self, provider: &str) {
         if let Some(entry) = self.entries.lock().get_mut(provider) {
             entry.doubted = Some(Instant::now());
         }

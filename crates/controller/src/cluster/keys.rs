@@ -98,7 +98,7 @@ impl ShareGroupKey {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Index {
-    /// A Service's EndpointSlices, or its bindings.
+    /// A Service's EndpointSlices, its bindings, or the Pods that the webhook gave its readiness gate.
     Service(ObjectKey),
     /// An instance's bindings.
     Instance(InstanceKey),

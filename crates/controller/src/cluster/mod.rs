@@ -2,6 +2,7 @@
 
 mod events;
 mod facts;
+mod gated_pod;
 mod keys;
 mod pools;
 mod probe;
@@ -21,6 +22,7 @@ pub use facts::{Crd, Endpoint, Labels, Namespace, Node, PodPhase, PodRef, Pool, 
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PoolService, ProviderSpec, names};
 use fairlead_cloud_client::Concurrency;
 use fairlead_model::{Digest, Owner, placeholder_subject};
+pub use gated_pod::GatedPod;
 use k8s_openapi::api::core::v1::Service;
 pub use keys::{Index, InstanceKey, ObjectKey, ShareGroupKey};
 use kube::{Client, ResourceExt};
@@ -39,6 +41,8 @@ pub struct Cluster {
     pub config: Config,
     pub services: Store<Service>,
     pub slices: Store<Slice>,
+    /// The Pods that the webhook gave a readiness gate, while they are not ready. No pass waits for this cache to fill.
+    pub gated_pods: Store<GatedPod>,
     pub nodes: Store<Node>,
     pub namespaces: Store<Namespace>,
     pub secrets: Store<Secret>,
@@ -79,6 +83,7 @@ impl Cluster {
             config,
             services: Store::default(),
             slices: Store::default(),
+            gated_pods: Store::default(),
             nodes: Store::default(),
             namespaces: Store::default(),
             secrets: Store::default(),

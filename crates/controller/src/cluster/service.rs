@@ -1,5 +1,7 @@
 //! Reads a Service.
 
+use std::collections::BTreeMap;
+
 use fairlead_api::{PoolService, names};
 use fairlead_model::{Capabilities, Digest, IpFamily, ServiceFacts, ServicePort, Transport, options::items};
 use k8s_openapi::{
@@ -20,6 +22,8 @@ pub trait ServiceView {
     /// Without stray spaces. An empty one counts as unset.
     fn annotation(&self, key: &str) -> Option<&str>;
     fn pool_selector(&self) -> Option<&str>;
+    /// A Service with no selector selects no Pod.
+    fn selects(&self, pod_labels: &BTreeMap<String, String>) -> bool;
 }
 
 impl ServiceView for Service {
@@ -54,6 +58,11 @@ impl ServiceView for Service {
 
     fn pool_selector(&self) -> Option<&str> {
         self.annotation(names::yurt::POOL_SELECTOR)
+    }
+
+    fn selects(&self, pod_labels: &BTreeMap<String, String>) -> bool {
+        let selector = self.spec.as_ref().and_then(|spec| spec.selector.as_ref()).filter(|it| !it.is_empty());
+        selector.is_some_and(|it| it.iter().all(|(key, value)| pod_labels.get(key) == Some(value)))
     }
 }
 

@@ -30,20 +30,25 @@ impl Cluster {
     pub async fn watch(&self) {
         let client = || self.client.clone();
         let mut watches = vec![
-            follow(&self.services, Api::all(client()), None).boxed(),
-            follow(&self.slices, Api::all(client()), None).boxed(),
-            follow(&self.nodes, Api::all(client()), None).boxed(),
-            follow(&self.namespaces, Api::all(client()), None).boxed(),
-            follow(&self.secrets, Api::namespaced(client(), &self.config.namespace), None).boxed(),
-            follow(&self.providers, Api::all(client()), None).boxed(),
-            follow(&self.bindings, Api::all(client()), None).boxed(),
-            follow(&self.binding_crd, Api::all(client()), Some(names::BINDING_CRD)).boxed(),
+            follow(&self.services, Api::all(client()), all()).boxed(),
+            follow(&self.slices, Api::all(client()), all()).boxed(),
+            follow(&self.nodes, Api::all(client()), all()).boxed(),
+            follow(&self.namespaces, Api::all(client()), all()).boxed(),
+            follow(&self.secrets, Api::namespaced(client(), &self.config.namespace), all()).boxed(),
+            follow(&self.providers, Api::all(client()), all()).boxed(),
+            follow(&self.bindings, Api::all(client()), all()).boxed(),
+            follow(&self.binding_crd, Api::all(client()), named(names::BINDING_CRD)).boxed(),
         ];
         if self.config.pools != PoolMode::Off {
             watches.push(self.watch_pools().boxed());
-            watches.push(follow(&self.pool_services, Api::all(client()), None).boxed());
+            watches.push(follow(&self.pool_services, Api::all(client()), all()).boxed());
         }
         join_all(watches).await;
+    }
+
+    /// Never returns. Commands that open no readiness gate leave this watch out.
+    pub async fn watch_gated_pods(&self) {
+        follow(&self.gated_pods, Api::all(self.client.clone()), all().labels(names::GATED)).await;
     }
 
     pub(super) async fn caches_filled(&self) {
@@ -67,7 +72,7 @@ impl Cluster {
     /// The pools are watched anew whenever their CRD changes, since it decides on the version.
     async fn watch_pools(&self) {
         let mut crd_changes = self.pool_crd.changes();
-        let crd = follow(&self.pool_crd, Api::all(self.client.clone()), Some(yurt::NODE_POOL_CRD));
+        let crd = follow(&self.pool_crd, Api::all(self.client.clone()), named(yurt::NODE_POOL_CRD));
         let pools = async {
             loop {
                 let Some(crd) = self.pool_crd.named(yurt::NODE_POOL_CRD) else {
@@ -75,17 +80,23 @@ impl Cluster {
                     continue;
                 };
                 let api = Api::all_with(self.client.clone(), &pool_resource(&crd));
-                select(crd_changes.next(), pin!(follow(&self.node_pools, api, None))).await;
+                select(crd_changes.next(), pin!(follow(&self.node_pools, api, all()))).await;
             }
         };
         join(crd, pools).await;
     }
 }
 
-/// Never returns. With a `name`, only that object is watched.
-async fn follow<T: Cached>(store: &Store<T>, api: Api<Salvaged<T::Object>>, name: Option<&str>) {
-    let mut config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE);
-    config.field_selector = name.map(|name| format!("metadata.name={name}"));
+fn all() -> watcher::Config {
+    watcher::Config::default().timeout(WATCH_SECONDS).page_size(PAGE_SIZE)
+}
+
+fn named(name: &str) -> watcher::Config {
+    all().fields(&format!("metadata.name={name}"))
+}
+
+/// Never returns.
+async fn follow<T: Cached>(store: &Store<T>, api: Api<Salvaged<T::Object>>, config: watcher::Config) {
     let kind = api.resource_url().to_owned();
     // An object that cannot be read at all still exists, so the cache keeps the last form that could be.
     let readable = |object: Salvaged<T::Object>| {

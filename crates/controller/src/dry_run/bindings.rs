@@ -11,10 +11,10 @@ use kube::ResourceExt;
 use super::{BindingReport, unread};
 use crate::{
     Error,
+    binding::{persons_assignment, provider_of},
     clients::Clients,
     cluster::{Cluster, ObjectKey, ServiceView},
     conditions::joined,
-    load_balancer::{persons_assignment, provider_of},
     placement::Placer,
     projection::{Choice, DesiredBinding, Surroundings, choose_for_new, project_and_reserve},
 };

@@ -17,10 +17,11 @@ use tokio::time::sleep;
 
 use crate::{
     Error,
+    binding::{self, AdmittedBinding, Life, admit},
     clients::Clients,
     cluster::{Cluster, InstanceKey},
     conditions::joined,
-    load_balancer::{self, AdmittedBinding, Life, Planned},
+    instance::Planned,
     orphans::Orphans,
     provider,
 };
@@ -33,7 +34,7 @@ pub struct DryRun {
     cluster: Arc<Cluster>,
     clients: Arc<Clients>,
     orphans: Arc<Orphans>,
-    load_balancers: Arc<load_balancer::Controller>,
+    binding_controller: Arc<binding::Controller>,
     providers: Arc<provider::Controller>,
 }
 
@@ -42,11 +43,11 @@ impl DryRun {
         cluster: Arc<Cluster>,
         clients: Arc<Clients>,
         orphans: Arc<Orphans>,
-        load_balancers: Arc<load_balancer::Controller>,
+        binding_controller: Arc<binding::Controller>,
         providers: Arc<provider::Controller>,
     ) -> Self {
         clients.ignore_settle_time();
-        Self { cluster, clients, orphans, load_balancers, providers }
+        Self { cluster, clients, orphans, binding_controller, providers }
     }
 
     /// Reads everything once.
@@ -120,7 +121,7 @@ impl DryRun {
             if let Some((life, object)) =
                 object.filter(|(life, _)| !matches!(life, Life::Finished | Life::Abandoned))
             {
-                match AdmittedBinding::admit(object.clone(), life, &self.cluster, self.clients.drivers) {
+                match admit(object.clone(), life, &self.cluster, self.clients.drivers) {
                     Ok(binding) => {
                         instances.entry(InstanceKey::of(&object)).or_default().push((index, binding));
                     }
@@ -165,7 +166,7 @@ impl DryRun {
         };
         let mut reports: Vec<_> = bindings.iter().map(describe).collect();
         let mut bindings: Vec<_> = bindings.into_iter().map(|(_, binding)| binding).collect();
-        let results = self.load_balancers.preview(&key, &mut bindings).await;
+        let results = self.binding_controller.preview(&key, &mut bindings).await;
         for (((_, report), binding), result) in reports.iter_mut().zip(&bindings).zip(results) {
             match result.result.unwrap_or_else(|| Err(unread())) {
                 Ok(_) if binding.life == Life::Frozen => {}

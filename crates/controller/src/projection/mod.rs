@@ -39,7 +39,7 @@ pub use placing::LOOK_FOR_ROOM;
 pub use status::{StatusDelay, is_the_same_ingress};
 pub use targets::Target;
 use targets::Unknown;
-pub use triggers::changed_services;
+pub use triggers::{changed_pool_services, changed_services};
 pub use write::Write;
 
 use crate::{
@@ -62,7 +62,7 @@ pub struct Surroundings {
     pub clients: Option<Arc<Clients>>,
     pub pool_mode: PoolMode,
     pub pools: Result<Pools, Problem>,
-    /// The PoolServices whose names the Service could need, whichever Service they belong to.
+    /// The PoolServices whose names the Service could need, whichever Service they belong to, sorted by name.
     pub pool_services: Vec<Arc<PoolService>>,
     /// The PoolService CRD exists. A pool's binding then waits for its PoolService, whose annotations may
     /// override the Service's.
@@ -79,6 +79,12 @@ pub struct Surroundings {
 }
 
 impl Surroundings {
+    pub fn pool_service_named(&self, name: &str) -> Option<&Arc<PoolService>> {
+        let index =
+            self.pool_services.binary_search_by_key(&Some(name), |found| found.metadata.name.as_deref());
+        self.pool_services.get(index.ok()?)
+    }
+
     pub fn of(service: &Service, cluster: &Cluster, clients: &Arc<Clients>) -> Result<Self, Error> {
         let key = ObjectKey::of(&service.metadata);
         let mut bindings = cluster.bindings_of(&key);

@@ -310,7 +310,7 @@ impl View<'_> {
             return Err(Reason::NotInstalled.because("the LoadBalancerBinding CRD is not installed"));
         }
         let name = self.target.binding_name(&self.service.name_any());
-        match self.around.bindings.iter().find(|binding| binding.name_any() == name) {
+        match self.around.bindings.iter().find(|binding| binding.metadata.name.as_ref() == Some(&name)) {
             Some(other) if other.is_projected() => Err(Reason::Provisioning
                 .because("waiting for the binding of an earlier Service of this name to go")),
             Some(_) => {

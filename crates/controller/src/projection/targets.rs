@@ -1,7 +1,11 @@
 //! The places where a Service has, or should have, a load balancer: one, one in each pool, or several while it
 //! moves.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use fairlead_api::{
     Assignment, LoadBalancerBinding, Move, MoveNumber, MovePhase, Phase, PoolService,
@@ -110,7 +114,7 @@ pub(super) fn targets(service: &Service, around: &Surroundings) -> Targets {
         targets.arrange_move(service, around, &recovery);
     }
     targets.advice = targets.advice.or_else(|| targets.all.iter().find_map(|target| target.advice.clone()));
-    targets.all.sort_by_key(|target| (target.pool.clone(), !target.standing.is_shown()));
+    targets.all.sort_by_cached_key(|target| (target.pool.clone(), !target.standing.is_shown()));
     targets
 }
 
@@ -180,9 +184,9 @@ impl Targets {
         let is_about_to_let_go =
             has_finalizer && may_have_had_several && bindings().all(LoadBalancerBinding::is_finished);
         let lacks_a_first_status = bindings().any(|it| it.is_recovered() && it.own_status().is_none());
-        let is_unbound = |found: &Arc<PoolService>| {
-            self.all.iter().all(|it| it.pool.as_ref() != found.labels().get(yurt::POOL_NAME))
-        };
+        let bound_pools: BTreeSet<_> = self.all.iter().map(|target| target.pool.as_ref()).collect();
+        let is_unbound =
+            |found: &Arc<PoolService>| !bound_pools.contains(&found.labels().get(yurt::POOL_NAME));
         let may_lack_a_pool =
             has_finalizer && around.pool_services.iter().any(|it| serves(it, service) && is_unbound(it));
         let current =
@@ -318,9 +322,14 @@ impl Targets {
             Ok(_) => None,
             Err(problem) => Some(problem.clone()),
         };
+        let mut known: BTreeMap<_, _> =
+            self.all.iter().enumerate().rev().map(|(index, it)| (it.pool.clone(), index)).collect();
         for pool in selected.into_iter().flatten() {
-            let known = self.all.iter().position(|target| target.pool.as_ref() == Some(&pool.name));
-            let mut target = known.map(|index| self.all.swap_remove(index)).unwrap_or_default();
+            let index = *known.entry(Some(pool.name.clone())).or_insert_with(|| {
+                self.all.push(Target::default());
+                self.all.len() - 1
+            });
+            let target = &mut self.all[index];
             target.pool = Some(pool.name.clone());
             target.provider = provider_of(&pool);
             target.last_selector = service.pool_selector().map(Into::into);
@@ -329,7 +338,6 @@ impl Targets {
                 target.problem = Some(Reason::NoProvider.because(message));
             }
             target.node_pool = Some(pool);
-            self.all.push(target);
         }
         for target in self.all.iter_mut().filter(|target| target.node_pool.is_none()) {
             target.is_leaving = match (target.has_a_past(), &around.pools, &target.pool) {
@@ -404,7 +412,7 @@ impl Target {
 
     pub(super) fn find_pool_service(&mut self, service: &Service, around: &Surroundings) {
         let Some(name) = self.pool.as_ref().map(|pool| pool_service_key(service, pool).name) else { return };
-        let Some(found) = around.pool_services.iter().find(|found| found.name_any() == name) else { return };
+        let Some(found) = around.pool_service_named(&name) else { return };
         let conflict = match found.labels().get(yurt::SERVICE_NAME) {
             // If it belongs to an earlier Service of this name, it is about to be garbage-collected: no
             // conflict.

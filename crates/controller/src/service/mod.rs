@@ -28,13 +28,13 @@ use crate::{
         DesiredBinding, LOOK_FOR_ROOM, Projection, StatusDelay, Surroundings, Write, changed_services,
         is_the_same_ingress, project_and_reserve,
     },
-    runner::Runner,
+    queue::{Queue, Requeue, requeue_after},
 };
 
 pub struct Controller {
     cluster: Arc<Cluster>,
     clients: Arc<Clients>,
-    pub runner: Arc<Runner<Service>>,
+    pub queue: Queue<ObjectKey>,
     placer: Arc<Placer>,
     status_delay: StatusDelay,
     rewrites: Rewrites,
@@ -45,14 +45,14 @@ pub struct Controller {
 
 impl Controller {
     pub fn new(cluster: Arc<Cluster>, clients: Arc<Clients>, metrics: &Metrics) -> Arc<Self> {
-        let runner = Runner::new(&cluster.services, metrics.queue("service"));
+        let queue = Queue::new(16, metrics.queue("service"));
         let placer = Placer::new(cluster.clone(), clients.clone());
         placer.note_freed_ports();
         Arc::new(Self {
             cluster,
             clients,
             rewrites: Rewrites::default(),
-            runner,
+            queue,
             placer,
             status_delay: StatusDelay::default(),
             advice_given: Mutex::default(),
@@ -70,16 +70,16 @@ impl Controller {
                 self.status_delay.left(&key, false);
                 self.advice_given.lock().remove(&key);
             }
-            self.runner.add(key);
+            self.queue.add(key);
         })
     }
 
     pub async fn run(self: &Arc<Self>) {
-        self.runner.run(&self.cluster.services, |service| Box::pin(self.clone().reconcile(service))).await;
+        self.queue.run(|key, _| self.clone().reconcile(key)).await;
     }
 
-    async fn reconcile(self: Arc<Self>, service: Arc<Service>) -> Result<Option<Duration>, Error> {
-        let key = ObjectKey::of(&service.metadata);
+    async fn reconcile(self: Arc<Self>, key: ObjectKey) -> Result<Requeue, Error> {
+        let Some(service) = self.cluster.services.get(&key) else { return Ok(None) };
         let around = Surroundings::of(&service, &self.cluster, &self.clients)?.with_placer(&self.placer);
         let projection = project_and_reserve(&service, &around, &self.placer);
         projection.waits().for_each(|wait| self.clients.hasten(wait));
@@ -141,7 +141,7 @@ impl Controller {
         let next_pass = rechecks.chain(waits.into_iter().flatten()).min();
         self.advise(key, service, projection.advice).await;
         results.into_iter().collect::<Result<(), _>>()?;
-        Ok(next_pass)
+        Ok(requeue_after(next_pass))
     }
 
     /// Returns the Service if it was changed.
@@ -165,12 +165,12 @@ impl Controller {
         {
             self.cluster.confirm_unchanged(binding).await?;
         }
-        let (patched, news) = status
+        let (patched, changed_conditions) = status
             .send(&self.cluster, service, service.conditions(), service.ingress(), || {
                 edits.take_for_status(service)
             })
             .await?;
-        for state in news {
+        for state in changed_conditions {
             self.cluster.announce(service, state).await;
         }
         let service = patched.as_ref().unwrap_or(service);

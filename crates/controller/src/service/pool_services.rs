@@ -27,10 +27,9 @@ pub(super) async fn sync(
     if !(around.awaits_pool_services && are_ours(service, around)) {
         return Ok(());
     }
-    let existing = &around.pool_services;
     let targets = || projection.bindings.iter().map(|binding| &binding.target);
     let mut results = Vec::new();
-    for old in existing.iter().filter(|old| old.metadata.deletion_timestamp.is_none()) {
+    for old in around.pool_services.iter().filter(|old| old.metadata.deletion_timestamp.is_none()) {
         let label = |key| old.labels().get(key).map(String::as_str);
         // This includes PoolServices that yurt-manager made before it gave the Service up.
         let is_managed = matches!(label(yurt::MANAGED_BY), Some(names::MANAGER | yurt::MANAGER))
@@ -44,7 +43,7 @@ pub(super) async fn sync(
     }
     for pool in targets().filter_map(|target| target.node_pool.as_ref()) {
         let name = pool_service_key(service, &pool.name).name;
-        if existing.iter().all(|old| old.name_any() != name) && !around.namespace.is_terminating {
+        if around.pool_service_named(&name).is_none() && !around.namespace.is_terminating {
             // If the cache is behind and the Service is gone, a new PoolService would be garbage-collected at
             // once, and recreated without end.
             cluster.confirm_unchanged(service).await?;

@@ -3,13 +3,13 @@
 use fairlead_api::{LoadBalancerBinding, Phase, names};
 use fairlead_model::Reason;
 use json_patch::PatchOperation;
-use k8s_openapi::api::core::v1::{Pod, Service};
+use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, core::admission::AdmissionRequest};
 use serde_json::json;
 
 use super::{Answer, Webhook, add};
 use crate::{
-    cluster::{Labels, ObjectKey},
+    cluster::{ObjectKey, ServiceView},
     conditions,
 };
 
@@ -21,7 +21,7 @@ impl Webhook {
         };
         let mut services = self.cluster.services.starting_with(namespace, "");
         services.retain(|service| {
-            selects(service, pod.labels())
+            service.selects(pod.labels())
                 && self
                     .cluster
                     .bindings_of(&ObjectKey::of(&service.metadata))
@@ -30,12 +30,6 @@ impl Webhook {
         });
         Answer::Patch(add_gates(pod, services.iter().map(|service| service.name_any())))
     }
-}
-
-/// A Service with no selector selects no Pod.
-pub(super) fn selects(service: &Service, labels: &Labels) -> bool {
-    let selector = service.spec.as_ref().and_then(|spec| spec.selector.as_ref());
-    selector.is_some_and(|it| !it.is_empty() && it.iter().all(|(key, value)| labels.get(key) == Some(value)))
 }
 
 /// A gate that nothing opens keeps its Pod from every Service, inside the cluster too. So a binding that has
@@ -58,7 +52,18 @@ pub(super) fn add_gates(pod: &Pod, services: impl Iterator<Item = String>) -> Ve
     if missing.is_empty() {
         return Vec::new();
     }
+    // The label lets the operator watch the Pod before any EndpointSlice lists it. The annotation tells these gates
+    // from those that a person wrote, which must wait for their Service to exist.
+    let (mut labels, mut annotations) = (pod.labels().clone(), pod.annotations().clone());
+    let earlier = annotations.get(names::INJECTED_GATES).into_iter().chain(&missing);
+    let injected = earlier.map(String::as_str).collect::<Vec<_>>().join(",");
+    labels.insert(names::GATED.into(), "true".into());
+    annotations.insert(names::INJECTED_GATES.into(), injected);
     gates.extend(missing);
     let gates: Vec<_> = gates.iter().map(|gate| json!({"conditionType": gate})).collect();
-    vec![add(["spec", "readinessGates"], gates)]
+    vec![
+        add(["spec", "readinessGates"], gates),
+        add(["metadata", "labels"], json!(labels)),
+        add(["metadata", "annotations"], json!(annotations)),
+    ]
 }

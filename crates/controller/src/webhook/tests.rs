@@ -111,12 +111,17 @@ fn a_replaced_service_keeps_only_what_we_added() {
 #[test]
 fn a_pod_keeps_its_gates_and_gets_each_of_ours_once() {
     let gates = |names: &[&str]| names.iter().map(|name| json!({"conditionType": name})).collect::<Value>();
-    let mut pod = json!({"spec": {"containers": [], "readinessGates": gates(&["example.com/a", "readiness.fairlead.dev/web"])}});
+    let mut pod = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"containers": [], "readinessGates": gates(&["example.com/a", "readiness.fairlead.dev/web"])}});
     let patch = pods::add_gates(&edited(pod.clone(), &json!({})), ["api".into(), "web".into()].into_iter());
     json_patch::patch(&mut pod, &patch).unwrap();
     assert_eq!(
         pod["spec"]["readinessGates"],
         gates(&["example.com/a", "readiness.fairlead.dev/web", "readiness.fairlead.dev/api"])
+    );
+    assert_eq!(pod["metadata"]["labels"], json!({"app": "web", "fairlead.dev/gated": "true"}));
+    assert_eq!(
+        pod["metadata"]["annotations"],
+        json!({"fairlead.dev/injected-gates": "readiness.fairlead.dev/api"})
     );
 
     let labels = [("app".into(), "web".into()), ("tier".into(), "front".into())].into();
@@ -124,7 +129,10 @@ fn a_pod_keeps_its_gates_and_gets_each_of_ours_once() {
         [(json!({"app": "web"}), true), (json!({"app": "web", "v": "2"}), false), (json!({}), false)]
     {
         assert_eq!(
-            pods::selects(&service::<Service>(&json!({"spec": {"selector": selector}})), &labels),
+            crate::ServiceView::selects(
+                &service::<Service>(&json!({"spec": {"selector": selector}})),
+                &labels
+            ),
             expected
         );
     }

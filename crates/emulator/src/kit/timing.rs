@@ -15,6 +15,10 @@ impl Deadline {
         Self { at: Some(at) }
     }
 
+    pub fn later_by(self, delay: std::time::Duration) -> Self {
+        Self { at: self.at.map(|at| at + delay) }
+    }
+
     pub fn has_passed(self, now: Instant) -> bool {
         self.at.is_none_or(|at| at <= now)
     }

@@ -245,6 +245,10 @@ fn list(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
 }
 
 /// Lists only the members that are not healthy.
+/// No source says how soon a new member is checked. Until then it is left out, as a healthy one is.
+const HEALTH_LAG: std::time::Duration = std::time::Duration::from_secs(2);
+
+/// Older SDKs page this call, at 20 entries by default, and newer ones do not mention pages.
 fn health(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
     let listener = nlb.find_listener(params)?;
     let group = nlb.groups.get(listener.group_id()).ok_or_else(|| not_found("serverGroup"))?;
@@ -264,11 +268,13 @@ fn health(nlb: &mut Nlb, params: &Params, cx: &mut Context) -> Reply {
             json!({"ServerId": member.server_id, "ServerIp": member.ip, "Port": member.port, "Status": status}),
         )
     };
-    Ok(json!({"ListenerHealthStatus": [{
+    let checked = group.members.iter().filter(|member| !member.progress.was_added_within(HEALTH_LAG, cx));
+    let page = params.page_from("NextToken", 20, checked.filter_map(entry))?;
+    Ok(json!({"NextToken": page.next.unwrap_or_default(), "ListenerHealthStatus": [{
         "ListenerId": listener.id, "ListenerPort": listener.ports.0, "ListenerProtocol": listener.protocol,
         "ServerGroupInfos": [{
             "ServerGroupId": group.id, "HeathCheckEnabled": group.health_check().is_some(),
-            "NonNormalServers": array(group.members.iter().filter_map(entry)),
+            "NonNormalServers": page.items,
         }],
     }]}))
 }

@@ -30,6 +30,11 @@ impl Progress {
         cx.is_before(self.until)
     }
 
+    /// Whether it is a member that is being added, or was less than `time` ago.
+    pub fn was_added_within(&self, time: std::time::Duration, cx: &Context) -> bool {
+        self.meanwhile == "Adding" && cx.is_before(self.until.later_by(time))
+    }
+
     pub fn is_gone(&self, now: Instant) -> bool {
         self.is_deleted && self.until.has_passed(now)
     }

@@ -28,7 +28,7 @@ use crate::{
 };
 
 /// The most ports of one Service.
-pub const MAX_PORTS: usize = 200;
+pub const MAX_PORTS: usize = 1000;
 /// The most items in one annotation's list.
 pub const MAX_LIST_ITEMS: usize = 1000;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fairlead_cloud_client::{
     Action,
-    wire::{Params, unreadable},
+    wire::{Params, pages, unreadable},
 };
 use fairlead_model::{
     Backend, BackendGroup, Backends, CloudError, CloudResult, Fault, GroupId, Instance, Listener, Owner,
@@ -18,11 +18,7 @@ use super::{
 };
 
 impl Nlb {
-    /// A job that is under way counts as done. A write must wait for its end in any case.
-    pub(super) async fn backends_of(
-        &self,
-        group: &BackendGroup,
-    ) -> CloudResult<BTreeMap<Backend, Registration>> {
+    async fn members(&self, group: &BackendGroup) -> CloudResult<Vec<wire::Server>> {
         let page = |token| {
             let form = self.about_group(&group.id).set("MaxResults", PAGE_SIZE).maybe("NextToken", token);
             async move { self.api.post(LIST_BACKENDS, &Params::new(), &form).await }
@@ -31,7 +27,15 @@ impl Nlb {
         let vanished = |error: CloudError| {
             if error.fault == Fault::NotFound { CloudError { fault: Fault::Busy, ..error } } else { error }
         };
-        let mut entries: Vec<wire::Server> = wire::all(LIST_BACKENDS, page).await.map_err(vanished)?;
+        wire::all(LIST_BACKENDS, page).await.map_err(vanished)
+    }
+
+    /// A job that is under way counts as done. A write must wait for its end in any case.
+    pub(super) async fn backends_of(
+        &self,
+        group: &BackendGroup,
+    ) -> CloudResult<BTreeMap<Backend, Registration>> {
+        let mut entries = self.members(group).await?;
         entries.retain(|entry| !entry.status.eq_ignore_ascii_case("Removing"));
         let read = |entry: wire::Server| {
             let server = match entry.kind.to_lowercase().as_str() {
@@ -52,7 +56,8 @@ impl Nlb {
         entries.into_iter().map(read).collect()
     }
 
-    /// The cloud lists only the backends that are not healthy.
+    /// The cloud lists only the backends that are not healthy, and leaves out one that it is still adding. So a backend
+    /// counts as healthy only if it was in service before that list was read.
     pub(super) async fn healthy_backends(
         &self,
         instance: &Instance,
@@ -64,19 +69,26 @@ impl Nlb {
         else {
             return Ok(None);
         };
-        let reply: wire::Health = self.api.call(GET_HEALTH, &self.about_listener(listener)).await?;
-        let health =
-            reply.listeners.iter().flat_map(|it| &it.groups).find(|it| it.server_group_id == group.id);
-        let health = health
-            .ok_or_else(|| unreadable(GET_HEALTH, format!("the reply says nothing of {}", group.id)))?;
-        let passes = |Backend { server, port }: &&Backend| {
-            !health.non_normal_servers.iter().any(|entry| {
-                let is_its = match server.ip {
-                    Some(ip) => entry.ip == Some(ip) || entry.id.as_str() == ip.to_string(),
-                    None => entry.id == server.id,
-                };
-                is_its && (entry.port == *port || *port == Some(0))
-            })
+        let mut in_service = self.members(group).await?;
+        in_service.retain(|it| {
+            ["Available", "Configuring"].iter().any(|status| it.status.eq_ignore_ascii_case(status))
+        });
+        let page = |token| async move {
+            let params = self.about_listener(listener).maybe("NextToken", token);
+            let reply: wire::Health = self.api.call(GET_HEALTH, &params).await?;
+            let groups = reply.listeners.into_iter().flat_map(|it| it.groups);
+            Ok((groups.filter(|it| it.server_group_id == group.id).collect(), reply.next_token))
+        };
+        let pages: Vec<wire::GroupHealth> = pages(GET_HEALTH, page).await?;
+        if pages.is_empty() {
+            return Err(unreadable(GET_HEALTH, format!("the reply says nothing of {}", group.id)));
+        }
+        let passes = |backend: &&Backend| {
+            in_service.iter().any(|entry| is_entry_of(entry, backend))
+                && !pages
+                    .iter()
+                    .flat_map(|it| &it.non_normal_servers)
+                    .any(|entry| is_entry_of(entry, backend))
         };
         Ok(Some(group.backends.keys().filter(passes).cloned().collect()))
     }
@@ -133,4 +145,12 @@ fn identity(Backend { server, port }: &Backend) -> Params {
         .set("ServerId", &server.id)
         .maybe("ServerIp", server.ip)
         .maybe("Port", *port)
+}
+
+fn is_entry_of(entry: &wire::Server, Backend { server, port }: &Backend) -> bool {
+    let has_the_server = || match server.ip {
+        Some(ip) => entry.ip.or_else(|| entry.id.as_str().parse().ok()) == Some(ip),
+        None => entry.id == server.id,
+    };
+    (entry.port == *port || *port == Some(0)) && has_the_server()
 }

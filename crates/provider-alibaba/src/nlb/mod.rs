@@ -178,6 +178,12 @@ impl Provider for Nlb {
         self.network.servers(hosts).await
     }
 
+    // No source says how soon a new backend shows in the list of those that are not healthy. This allows it one
+    // health check interval, at the default.
+    fn health_lag(&self) -> std::time::Duration {
+        std::time::Duration::from_secs(5)
+    }
+
     async fn healthy(
         &self,
         instance: &Instance,

@@ -195,6 +195,8 @@ pub struct Server {
 pub struct Health {
     #[serde(rename = "ListenerHealthStatus", default, deserialize_with = "nullable")]
     pub listeners: Vec<ListenerHealth>,
+    #[serde(rename = "NextToken", default, deserialize_with = "loose")]
+    pub next_token: Option<String>,
 }
 
 #[derive(Deserialize)]

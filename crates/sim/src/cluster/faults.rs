@@ -19,17 +19,22 @@ pub enum Mishap {
 pub struct ApiFault {
     mishap: Mishap,
     kind: Option<Kind>,
+    name: Option<&'static str>,
     is_write: Option<bool>,
     times: usize,
 }
 
 impl ApiFault {
     pub fn new(mishap: Mishap) -> Self {
-        Self { mishap, kind: None, is_write: None, times: usize::MAX }
+        Self { mishap, kind: None, name: None, is_write: None, times: usize::MAX }
     }
 
     pub fn on(self, kind: Kind) -> Self {
         Self { kind: Some(kind), ..self }
+    }
+
+    pub fn named(self, name: &'static str) -> Self {
+        Self { name: Some(name), ..self }
     }
 
     pub fn reads(self) -> Self {
@@ -44,9 +49,10 @@ impl ApiFault {
         Self { times, ..self }
     }
 
-    pub(super) fn strike(&mut self, kind: Kind, is_write: bool) -> Option<Mishap> {
-        let matches =
-            self.kind.is_none_or(|wanted| wanted == kind) && self.is_write.is_none_or(|w| w == is_write);
+    pub(super) fn strike(&mut self, kind: Kind, name: Option<&str>, is_write: bool) -> Option<Mishap> {
+        let matches = self.kind.is_none_or(|wanted| wanted == kind)
+            && self.name.is_none_or(|wanted| Some(wanted) == name)
+            && self.is_write.is_none_or(|w| w == is_write);
         self.times = self.times.checked_sub(1).filter(|_| matches)?;
         Some(self.mishap)
     }

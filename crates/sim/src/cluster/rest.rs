@@ -85,7 +85,12 @@ impl Cluster {
             return Ok(refuse(&unsupported(request.uri().path())));
         };
         let is_write = request.method() != Method::GET;
-        let mishap = self.0.lock().faults.iter_mut().find_map(|fault| fault.strike(route.kind, is_write));
+        let mishap = self
+            .0
+            .lock()
+            .faults
+            .iter_mut()
+            .find_map(|fault| fault.strike(route.kind, route.name.as_deref(), is_write));
         match mishap {
             Some(Mishap::Fail) => return Ok(refuse(&Refusal::new(500, "InternalError", "etcd is unwell"))),
             Some(Mishap::Delay(delay)) => tokio::time::sleep(delay).await,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fairlead_emulator::{Cloud, Effect, Fault, Quota, Quotas, Rates};
-use fairlead_sim::{Kind, Report, Service, Setup, Workload, World, on_clouds};
+use fairlead_sim::{ApiFault, Kind, Mishap, Report, Service, Setup, Workload, World, on_clouds};
 use serde_json::json;
 use tokio::time::{Instant, advance};
 
@@ -12,10 +12,12 @@ on_clouds! {
     during_200_creates,
     beside_a_sharer_that_adds_45_ports,
     beside_a_sharer_over_its_quota,
+    beside_a_sharer_with_800_gated_pods_that_are_starting,
     during_a_resync,
     just_after_a_restart,
 }
 on_clouds! { [slb, clb, blb, nlb]: beside_a_sharer_whose_pods_move_behind_45_ports }
+on_clouds! { [slb, clb, blb, nlb]: a_sharer_whose_status_cannot_be_written_delays_nobody }
 on_clouds! { [slb]: a_gate_opens_while_a_sharer_adds_ports, a_delete_does_not_wait_behind_creates }
 
 const LATENCY: Duration = Duration::from_millis(50);
@@ -182,6 +184,37 @@ async fn just_after_a_restart(cloud: Cloud) {
             moving.idle
         );
     }
+}
+
+async fn beside_a_sharer_with_800_gated_pods_that_are_starting(cloud: Cloud) {
+    let mut moving = Moving::start(cloud, async |_| {}).await;
+    let world = &moving.world;
+    world.apply(moving.sharer("web", 81..82));
+    world.settle().await;
+    world.cluster.inject(ApiFault::new(Mishap::Delay(Duration::from_millis(3))).on(Kind::Pod));
+    world.set_pods("web", vec![fairlead_sim::Pod::on("node-1").unready(); 800]);
+    for number in 0..800 {
+        crate::contract::gates::gate(world, &format!("web-node-1-{number}"), false);
+    }
+    let time = moving.worst_of(3).await;
+    assert!(time <= moving.idle + LATENCY, "{time:?}, where it is {:?} when idle", moving.idle);
+}
+
+async fn a_sharer_whose_status_cannot_be_written_delays_nobody(cloud: Cloud) {
+    let moving = Moving::start(cloud, async |_| {}).await;
+    let world = &moving.world;
+    world.cluster.inject(ApiFault::new(Mishap::Fail).on(Kind::LoadBalancerBinding).named("stuck").writes());
+    world.apply(moving.sharer("stuck", 79..80));
+    world.wait(Duration::from_mins(5)).await;
+
+    // The new port needs a retry too, which must not wait for the other's back-off of a minute.
+    world.apply(moving.sharer("moving", 80..82));
+    let outage = world.emulator.inject(Fault::new(Effect::Unavailable));
+    world.wait(Duration::from_secs(5)).await;
+    world.emulator.clear_fault(outage);
+    world.wait(Duration::from_secs(25)).await;
+    assert_eq!(world.backends("moving", 81), ["node-4"]);
+    world.assert_ready("moving");
 }
 
 async fn a_gate_opens_while_a_sharer_adds_ports(cloud: Cloud) {

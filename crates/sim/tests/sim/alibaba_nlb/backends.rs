@@ -90,3 +90,27 @@ async fn a_dual_stack_pod_is_registered_with_the_addresses_that_are_asked_for() 
         assert_at_rest(&world).await;
     }
 }
+
+/// The cloud lists the backends that are not healthy, 20 to a page, and leaves a new one out at first.
+#[tokio::test(start_paused = true)]
+async fn a_gate_stays_shut_for_a_pod_that_a_health_reply_merely_omits() {
+    use crate::contract::gates::{gate, is_open};
+
+    let world = world();
+    serve(&world, &[("server-group-type", "Ip"), PODS]).await;
+    world.set_pods("web", vec![fairlead_sim::Pod::on("node-1").unready(); 25]);
+    let pods: Vec<_> = (0..25).map(|number| format!("web-node-1-{number}")).collect();
+    // The emulator reports a member as unhealthy while its address is not in the inventory.
+    let mut interfaces = Vec::new();
+    world.emulator.edit_inventory(|inventory| interfaces = std::mem::take(&mut inventory.pod_enis));
+    for pod in &pods {
+        gate(&world, pod, true);
+    }
+    world.wait(std::time::Duration::from_mins(1)).await;
+    assert_eq!(world.listener("web", 80).backends.len(), 25);
+    assert!(!pods.iter().any(|pod| is_open(&world, pod)));
+
+    world.emulator.edit_inventory(|inventory| inventory.pod_enis = interfaces);
+    world.wait(std::time::Duration::from_mins(1)).await;
+    assert!(pods.iter().all(|pod| is_open(&world, pod)));
+}

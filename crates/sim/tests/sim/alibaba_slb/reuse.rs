@@ -133,3 +133,41 @@ async fn a_joined_group_divides_the_weight_and_keeps_its_other_members() {
     world.settle().await;
     assert_eq!(world.snapshot(), found);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_gate_asks_the_listener_that_uses_the_joined_group() {
+    use crate::contract::gates::{gate, is_open};
+
+    let world = world();
+    world.grant_reuse();
+    let id = world.console().create_instance().unwrap();
+    let [joined, other] = ["joined", "other"].map(|name| {
+        console(
+            &world,
+            "CreateVServerGroup",
+            &format!("LoadBalancerId={id} VServerGroupName={name}"),
+            "VServerGroupId",
+        )
+    });
+    for (port, group) in [(443, &joined), (80, &other)] {
+        let listener = format!("LoadBalancerId={id} ListenerPort={port}");
+        edit_in_console(
+            &world,
+            "CreateLoadBalancerTCPListener",
+            &format!("{listener} Bandwidth=-1 VServerGroupId={group}"),
+        );
+        edit_in_console(&world, "StartLoadBalancerListener", &listener);
+    }
+    serve(&world, &[("id", &id), ("vgroup-port", &format!("{joined}:80")), (super::BACKEND_TYPE, "eni")])
+        .await;
+
+    world.set_pods("web", [fairlead_sim::Pod::on("node-1").unready()]);
+    gate(&world, "web-node-1-0", true);
+    let failing = fairlead_emulator::Fault::new(fairlead_emulator::Effect::Unavailable);
+    let failing = world.emulator.inject(failing.action("DescribeHealthStatus"));
+    world.settle().await;
+    assert!(!is_open(&world, "web-node-1-0"), "the Pod's health is not known");
+    world.emulator.clear_fault(failing);
+    world.settle().await;
+    assert!(is_open(&world, "web-node-1-0"));
+}

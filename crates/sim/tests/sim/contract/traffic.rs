@@ -169,7 +169,7 @@ async fn a_port_that_no_slice_names_disturbs_no_other(cloud: Cloud) {
     only_names_the_old_port();
     world.settle().await;
     assert_eq!([80, 81].map(|port| world.backends("web", port)), [vec![], vec!["web-node-2-0"]]);
-    world.serving("web").assert("NoTargetPort", &["no EndpointSlice", "tcp-80"]);
+    world.serving("web").assert("NoEndpoints", &["no EndpointSlice", "tcp-80"]);
 }
 
 fn member(world: &World, name: &str, number: u16) -> Service {

@@ -157,3 +157,19 @@ async fn a_pool_services_annotations_win_and_its_mistakes_stay_in_its_pool() {
     assert!(pool_ready(&world, "web-east").ok);
     assert_eq!(world.addresses("web").len(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_gate_opens_for_a_pod_in_a_pool_that_the_service_does_not_select() {
+    use crate::contract::gates::{gate, is_open};
+
+    let world = super::two_pools(fairlead_controller::PoolMode::Own);
+    super::add_pool(&world, "elsewhere", fairlead_emulator::Cloud::AlibabaElb);
+    world.apply(world.service("web").tcp(80).pools("name=west"));
+    world.settle().await;
+    world.set_pods("web", ["west-1", "elsewhere-1"].map(|node| fairlead_sim::Pod::on(node).unready()));
+    gate(&world, "web-west-1-0", false);
+    gate(&world, "web-elsewhere-1-0", false);
+    world.settle().await;
+    assert!(is_open(&world, "web-elsewhere-1-0"));
+    assert!(!is_open(&world, "web-west-1-0"));
+}

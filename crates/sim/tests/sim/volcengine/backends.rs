@@ -122,7 +122,8 @@ async fn a_gate_opens_once_the_cloud_finds_the_pod_healthy() {
     world.settle().await;
     assert_eq!(world.backends("web", 80), ["web-node-1-0"]);
     assert!(!is_open());
-    world.ready("web").assert("CloudUnavailable", &["DescribeListenerHealth"]);
+    world.events("web").last().unwrap().assert("CloudUnavailable", &["DescribeListenerHealth"]);
+    world.assert_ready("web");
 
     // The emulator reports a member as down while its address is not in the inventory.
     let mut interface = None;

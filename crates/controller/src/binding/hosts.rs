@@ -1,0 +1,82 @@
+//! Chooses a binding's nodes and pods from the caches.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use fairlead_cloud_client::Driver;
+use fairlead_model::{ListenerSpec, Problem};
+
+use super::admitted::AdmittedBinding;
+use crate::{
+    backends::BackendSelector,
+    cluster::{Cluster, Node, PodRef, Slice},
+    instance::{Hosts, PortHosts},
+};
+
+/// A binding, with the nodes and EndpointSlices of one moment.
+pub struct Endpoints<'a> {
+    binding: &'a AdmittedBinding,
+    drivers: &'static [Driver],
+    nodes: Vec<Arc<Node>>,
+    slices: Vec<Arc<Slice>>,
+}
+
+impl<'a> Endpoints<'a> {
+    pub fn of(binding: &'a AdmittedBinding, cluster: &Cluster, drivers: &'static [Driver]) -> Self {
+        Self { binding, drivers, nodes: cluster.nodes.all(), slices: cluster.slices_of(&binding.service()) }
+    }
+
+    fn selector<'s>(&'s self, gated: &'s BTreeSet<PodRef>) -> BackendSelector<'s> {
+        BackendSelector {
+            drivers: self.drivers,
+            capabilities: self.binding.capabilities,
+            spec: &self.binding.spec,
+            pool: self.binding.owner.pool.as_deref(),
+            nodes: &self.nodes,
+            slices: &self.slices,
+            gated,
+        }
+    }
+
+    pub fn lack_of_pods(&self) -> Option<Problem> {
+        self.selector(&BTreeSet::new()).lack_of_pods()
+    }
+
+    /// Returns those of the `gated` Pods that are in the binding's pool, each with its address in the binding's family.
+    pub fn addresses_of(&self, gated: &BTreeSet<PodRef>) -> BTreeMap<PodRef, IpAddr> {
+        let selector = self.selector(gated);
+        let pods = selector
+            .endpoints()
+            .filter_map(|endpoint| Some((gated.get(endpoint.pod.as_ref()?)?, endpoint.ip)));
+        pods.map(|(pod, ip)| (pod.clone(), ip)).collect()
+    }
+
+    /// `gated` are the Pods to register although they are not ready.
+    pub fn hosts(&self, gated: &BTreeSet<PodRef>) -> Hosts {
+        let (binding, selector) = (self.binding, self.selector(gated));
+        let note =
+            |ip| (Some(ip), format!("pod {ip} runs on a virtual node, which only pod backends can reach"));
+        let unreachable: Vec<_> = selector.stranded_pods().into_iter().map(|pod| note(pod.ip)).collect();
+        let of_port = |listener: &ListenerSpec| {
+            if binding.dead_ports.contains(&listener.key()) {
+                return PortHosts::default();
+            }
+            PortHosts {
+                hosts: selector.backends(listener),
+                held_pods: selector.pods_of_unknown_port(listener),
+                unreachable: unreachable.clone(),
+                may_have_lost_nodes: selector.may_have_lost_nodes(listener),
+            }
+        };
+        let listeners = if binding.life.goal().stays() { &binding.spec.listeners[..] } else { &[] };
+        let are_known = binding.awaits_slices_until.is_none() || !self.slices.is_empty();
+        Hosts {
+            endpoints: are_known
+                .then(|| self.slices.iter().flat_map(|it| &it.endpoints).map(|it| it.ip).collect()),
+            ports: listeners.iter().map(|listener| (listener.key(), of_port(listener))).collect(),
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! Finds the Pods that wait for a Service's readiness gate.
+//!
+//! A Pod that the webhook gave a gate is watched. Any other Pod is read once its endpoint is not ready, and is polled
+//! only if it has a gate of ours.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use fairlead_api::{LoadBalancerBinding, names};
+use fairlead_cloud_client::Driver;
+use futures::channel::mpsc::UnboundedReceiver;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{
+    clients,
+    cluster::{Cluster, GatedPod, Index, ObjectKey, PodRef, request},
+    signal::Signal,
+};
+
+pub struct GatedPods {
+    cluster: Arc<Cluster>,
+    drivers: &'static [Driver],
+    scans: Mutex<BTreeMap<ObjectKey, Scan>>,
+    backend_changes: Signal<ObjectKey>,
+}
+
+/// What the last scan found of one Service.
+#[derive(Clone, Default)]
+struct Scan {
+    pods: BTreeMap<PodRef, Sighting>,
+    /// The Pods to register although they are not ready: their containers are, and their gate must be able to open.
+    backends: Arc<BTreeSet<PodRef>>,
+}
+
+#[derive(Clone)]
+struct Sighting {
+    state: PodState,
+    since: Instant,
+    read_at: Instant,
+}
+
+#[derive(Clone)]
+enum PodState {
+    /// No read has succeeded yet.
+    Unread,
+    /// The Pod has no gate of this Service, or is gone. A Pod's gates never change, so it is not read again.
+    Ungated,
+    /// `shut` has the condition types that are yet to be set. An open gate never closes again.
+    Gated { pod: Arc<GatedPod>, shut: Vec<String> },
+}
+
+/// A Pod with a gate that is still shut.
+pub struct WaitingPod {
+    pub pod: Arc<GatedPod>,
+    pub shut_gates: Vec<String>,
+    /// An EndpointSlice of the Service lists the Pod.
+    pub is_an_endpoint: bool,
+}
+
+impl Sighting {
+    /// A Pod is polled every second during a rollout, and less often once it seems stuck.
+    fn poll_interval(&self) -> Duration {
+        (self.since.elapsed() / 10).clamp(Duration::from_secs(1), Duration::from_secs(15))
+    }
+
+    fn is_shut(&self) -> bool {
+        matches!(&self.state, PodState::Gated { shut, .. } if !shut.is_empty())
+    }
+}
+
+impl GatedPods {
+    pub fn new(cluster: Arc<Cluster>, drivers: &'static [Driver]) -> Self {
+        Self { cluster, drivers, scans: Mutex::default(), backend_changes: Signal::default() }
+    }
+
+    /// Returns the Service's Pods that are to be registered although they are not ready.
+    pub fn backends(&self, service: &ObjectKey) -> Arc<BTreeSet<PodRef>> {
+        self.scans.lock().get(service).map(|scan| scan.backends.clone()).unwrap_or_default()
+    }
+
+    /// Yields each Service whose [`Self::backends`] have changed.
+    pub fn backend_changes(&self) -> UnboundedReceiver<ObjectKey> {
+        self.backend_changes.subscribe()
+    }
+
+    /// Whether a scan of the Service could find anything, or has anything to forget.
+    pub fn needs_a_scan(&self, service: &ObjectKey) -> bool {
+        let has_bindings = !self.cluster.bindings_of(service).is_empty();
+        self.scans.lock().get(service).is_some_and(|scan| !scan.pods.is_empty() || !has_bindings)
+            || !self.cluster.gated_pods.indexed(&Index::Service(service.clone())).is_empty()
+            || (has_bindings && !self.unready_endpoints(service).is_empty())
+    }
+
+    /// Whether an endpoint of the Service has a gate that is shut, or has not been read yet.
+    pub fn may_have_shut_gates(&self, service: &ObjectKey) -> bool {
+        let (unready, scans) = (self.unready_endpoints(service), self.scans.lock());
+        unready.iter().any(|pod| {
+            let sighting = scans.get(service).and_then(|scan| scan.pods.get(pod));
+            sighting.is_none_or(|it| it.is_shut() || matches!(it.state, PodState::Unread))
+        })
+    }
+
+    /// Returns when the Service is to be scanned again, if any of its Pods can change with no event.
+    pub fn next_scan(&self, service: &ObjectKey) -> Option<Duration> {
+        let scans = self.scans.lock();
+        let polled = scans.get(service)?.pods.values().filter(|it| !matches!(it.state, PodState::Ungated));
+        polled.map(Sighting::poll_interval).min()
+    }
+
+    pub fn note_opened(&self, service: &ObjectKey, pod: &PodRef) {
+        let mut scans = self.scans.lock();
+        if let Some(Sighting { state: PodState::Gated { shut, .. }, .. }) =
+            scans.get_mut(service).and_then(|scan| scan.pods.get_mut(pod))
+        {
+            shut.clear();
+        }
+    }
+
+    pub async fn scan_unless_known(&self, service: &ObjectKey) {
+        if !self.scans.lock().contains_key(service) {
+            Box::pin(self.scan(service)).await;
+        }
+    }
+
+    /// Brings the Service's Pods up to date, and returns those with a shut gate. A Pod that cannot be read stays as it
+    /// was last seen.
+    pub async fn scan(&self, service: &ObjectKey) -> Vec<WaitingPod> {
+        let (last, bindings) = (self.scans.lock().get(service).cloned(), self.cluster.bindings_of(service));
+        let gate_names = self.gate_names(service, &bindings);
+        let endpoints = if bindings.is_empty() { BTreeSet::new() } else { self.unready_endpoints(service) };
+        let injected = self.cluster.gated_pods.indexed(&Index::Service(service.clone()));
+        // A Pod that has left the EndpointSlices with its gate shut must not be forgotten.
+        let shut = last.iter().flat_map(|scan| &scan.pods).filter(|(_, sighting)| sighting.is_shut());
+        let candidates =
+            endpoints.iter().chain(injected.iter().map(|pod| &pod.id)).chain(shut.map(|(id, _)| id));
+
+        let (mut pods, mut backends, mut waiting) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+        for id in candidates.collect::<BTreeSet<_>>() {
+            let earlier = last.as_ref().and_then(|scan| scan.pods.get(id));
+            let sighting = self.sight(&service.namespace, id, earlier, &gate_names).await;
+            if let PodState::Gated { pod, shut } = &sighting.state {
+                let is_an_endpoint = endpoints.contains(id);
+                // If the Pod is ready, either its endpoint is about to follow or the Pod has failed since it was read.
+                let may_be_added =
+                    !pod.has_condition("Ready") || last.as_ref().is_none_or(|it| it.backends.contains(id));
+                if is_an_endpoint && pod.has_condition("ContainersReady") && may_be_added {
+                    backends.insert(id.clone());
+                }
+                if !shut.is_empty() {
+                    waiting.push(WaitingPod { pod: pod.clone(), shut_gates: shut.clone(), is_an_endpoint });
+                }
+            }
+            pods.insert(id.clone(), sighting);
+        }
+        self.store(service, Scan { pods, backends: Arc::new(backends) }, !bindings.is_empty());
+        waiting
+    }
+
+    fn store(&self, service: &ObjectKey, scan: Scan, has_bindings: bool) {
+        let has_changed = scan.backends != self.backends(service);
+        if has_bindings || !scan.pods.is_empty() {
+            self.scans.lock().insert(service.clone(), scan);
+        } else {
+            self.scans.lock().remove(service);
+        }
+        if has_changed {
+            self.backend_changes.send(service);
+        }
+    }
+
+    async fn sight(
+        &self,
+        namespace: &str,
+        id: &PodRef,
+        earlier: Option<&Sighting>,
+        gate_names: &[String],
+    ) -> Sighting {
+        let now = Instant::now();
+        let mut sighting =
+            earlier.cloned().unwrap_or(Sighting { state: PodState::Unread, since: now, read_at: now });
+        let is_due =
+            |it: &Sighting| !matches!(it.state, PodState::Ungated) && it.read_at + it.poll_interval() <= now;
+        let mut pod =
+            self.cluster.gated_pods.get(&ObjectKey::new(namespace, &id.name)).filter(|pod| pod.id == *id);
+        if pod.is_none() {
+            if !earlier.is_none_or(is_due) {
+                return sighting;
+            }
+            let api = Api::<Pod>::namespaced(self.cluster.client.clone(), namespace);
+            sighting.read_at = now;
+            match request("read a Pod", api.get_opt(&id.name)).await {
+                Ok(found) => pod = found.and_then(GatedPod::of).filter(|pod| pod.id == *id).map(Arc::new),
+                Err(error) => {
+                    tracing::warn!(namespace, pod = id.name, %error, "will retry");
+                    return sighting;
+                }
+            }
+        }
+        let was_opened = matches!(&sighting.state, PodState::Gated { shut, .. } if shut.is_empty());
+        sighting.state = match pod {
+            Some(pod) if pod.gates.iter().any(|gate| gate_names.contains(gate)) => {
+                let is_shut =
+                    |gate: &&String| gate_names.contains(gate) && !was_opened && !pod.has_condition(gate);
+                PodState::Gated { shut: pod.gates.iter().filter(is_shut).cloned().collect(), pod }
+            }
+            _ => PodState::Ungated,
+        };
+        sighting
+    }
+
+    /// Returns the condition types that stand for the Service: ours, and that of each vendor whose cloud serves it.
+    fn gate_names(&self, service: &ObjectKey, bindings: &[Arc<LoadBalancerBinding>]) -> Vec<String> {
+        let providers =
+            bindings.iter().filter_map(|binding| self.cluster.providers.named(&binding.spec.provider));
+        let drivers = providers.filter_map(|provider| clients::driver(self.drivers, &provider.spec).ok());
+        let vendors = drivers.filter_map(|driver| driver.capabilities.predecessor.readiness_gate);
+        let prefixes: BTreeSet<_> = vendors.chain([names::GATE_PREFIX]).collect();
+        prefixes.into_iter().map(|prefix| format!("{prefix}{}", service.name)).collect()
+    }
+
+    fn unready_endpoints(&self, service: &ObjectKey) -> BTreeSet<PodRef> {
+        let slices = self.cluster.slices_of(service);
+        let unready =
+            slices.iter().flat_map(|slice| &slice.endpoints).filter(|endpoint| endpoint.pod_is_unready);
+        unready.filter_map(|endpoint| endpoint.pod.clone()).collect()
+    }
+}

@@ -1,0 +1,134 @@
+//! Which bindings a Pod's gate waits for.
+
+use std::sync::Arc;
+
+use fairlead_api::{LoadBalancerBinding, names};
+use fairlead_model::Digest;
+use k8s_openapi::api::core::v1::Service;
+
+use crate::{
+    binding::{Life, provider_of},
+    clients::Clients,
+    cluster::{Cluster, ObjectKey, ServiceView},
+    gates::WaitingPod,
+};
+
+pub enum Need<'a> {
+    /// No load balancer will send the Pod traffic.
+    Nobody,
+    /// A binding may be missing, so the gate stays shut.
+    Unknown,
+    /// At least one of these must reach the Pod, and so must each that has clients.
+    By(Vec<&'a LoadBalancerBinding>),
+}
+
+/// A Service and its bindings, at one moment.
+pub struct Demand<'a> {
+    cluster: &'a Cluster,
+    clients: &'a Clients,
+    service: Option<Arc<Service>>,
+    /// The bindings whose load balancer stays.
+    staying: Vec<Arc<LoadBalancerBinding>>,
+    is_held_by_vendor: bool,
+    may_have_lost_a_binding: bool,
+}
+
+impl<'a> Demand<'a> {
+    pub fn of(key: &ObjectKey, cluster: &'a Cluster, clients: &'a Clients) -> Self {
+        let (service, all) = (cluster.services.get(key), cluster.bindings_of(key));
+        let stays = |binding: &&Arc<LoadBalancerBinding>| match Life::of(binding, cluster) {
+            Life::Finished | Life::Abandoned => false,
+            // A pause holds the teardown back, and the load balancer keeps its old backends until the pause ends.
+            life => !life.is_leaving() || is_paused(binding, cluster),
+        };
+        let may_have_lost_a_binding =
+            service.as_ref().is_some_and(|service| may_have_lost_a_binding(service, &all, cluster, clients));
+        Self {
+            cluster,
+            clients,
+            service,
+            staying: all.iter().filter(stays).cloned().collect(),
+            is_held_by_vendor: all
+                .iter()
+                .filter_map(|it| it.spec.projection.as_ref())
+                .any(|it| it.held_by_vendor),
+            may_have_lost_a_binding,
+        }
+    }
+
+    pub fn service(&self) -> Option<&Service> {
+        self.service.as_deref()
+    }
+
+    pub fn need(&self, waiting: &WaitingPod) -> Need<'_> {
+        // The vendor's controller opens its own gates.
+        if self.is_held_by_vendor
+            && !waiting.shut_gates.iter().all(|gate| gate.starts_with(names::GATE_PREFIX))
+        {
+            return Need::Unknown;
+        }
+        let is_wanted = |service: &&Service| waiting.is_an_endpoint || service.selects(&waiting.pod.labels);
+        let Some(service) = self.service().filter(is_wanted) else { return Need::Nobody };
+        if self.may_have_lost_a_binding {
+            return Need::Unknown;
+        }
+        let node = waiting.pod.node.as_ref().and_then(|name| self.cluster.nodes.named(name));
+        // Until its node is known, the Pod may be in any pool.
+        let is_in_pool = |pool: &str, binding: &LoadBalancerBinding| {
+            let product = provider_of(binding, self.cluster, self.clients.drivers).ok();
+            node.as_ref()
+                .zip(product)
+                .is_none_or(|(node, (_, capabilities))| node.is_in_pool(pool, capabilities))
+        };
+        let covers = |binding: &&LoadBalancerBinding| {
+            binding.spec.pool.as_ref().is_none_or(|it| is_in_pool(it, binding))
+        };
+        let bindings: Vec<_> = self.staying.iter().map(Arc::as_ref).filter(covers).collect();
+        if !bindings.is_empty() {
+            return Need::By(bindings);
+        }
+        // The binding of a pool that the Service selects may be lost, or not made yet.
+        let selected = self.cluster.pools().and_then(|pools| pools.selected_by(service)).unwrap_or_default();
+        let mut projected = self.staying.iter().filter(|binding| binding.is_projected());
+        if projected.any(|binding| selected.iter().any(|pool| is_in_pool(&pool.name, binding))) {
+            Need::Unknown
+        } else {
+            Need::Nobody
+        }
+    }
+}
+
+/// Whether clients may be using the binding's address.
+pub fn has_clients(binding: &LoadBalancerBinding) -> bool {
+    (binding.is_bound() && binding.has_an_address())
+        || (binding.is_being_recovered() && binding.own_status().is_none())
+}
+
+pub fn is_paused(binding: &LoadBalancerBinding, cluster: &Cluster) -> bool {
+    binding.spec.load_balancer.paused
+        || cluster.providers.named(&binding.spec.provider).is_some_and(|it| it.spec.paused)
+}
+
+/// An address whose binding is lost still gets requests, and does not follow the Pods until the binding is made again.
+fn may_have_lost_a_binding(
+    service: &Service,
+    bindings: &[Arc<LoadBalancerBinding>],
+    cluster: &Cluster,
+    clients: &Clients,
+) -> bool {
+    if !service.is_live() || bindings.iter().any(|it| it.spec.load_balancer.release) {
+        return false;
+    }
+    if cluster.has_lost_its_bindings(service) {
+        return true;
+    }
+    // A Service that moves has several addresses, and only the inventory knows of one whose binding is lost.
+    let may_move = service.annotation(names::MOVE).is_some()
+        || bindings.iter().any(|it| !it.spec.service.move_number.is_none());
+    if !may_move || bindings.iter().any(|it| it.spec.pool.is_some()) {
+        return false;
+    }
+    let owner = Digest::of(&[service.metadata.uid.as_deref().unwrap_or_default()]);
+    let bound = bindings.iter().map(|it| cluster.owner_of(it).owner_tag.subject).collect();
+    clients.awaits_a_first_sweep() || clients.has_unbound_listeners(owner, &bound)
+}

@@ -1,0 +1,147 @@
+//! A readiness gate is shut only while a binding needs the Pod and cannot yet send it traffic.
+
+use std::time::Duration;
+
+use fairlead_emulator::{Cloud, Effect, Fault};
+use fairlead_sim::{ApiFault, Kind, Mishap, Pod, Report, World, on_clouds};
+use serde_json::{Value, json};
+
+use super::with_web;
+
+on_clouds! {
+    all:
+    an_injected_gate_opens_once_the_service_no_longer_wants_a_pod_without_an_address,
+    a_written_gate_waits_for_its_service_to_exist,
+    a_release_opens_the_gates_before_it_ends,
+}
+on_clouds! {
+    [slb, clb, blb, nlb]:
+    a_gate_waits_until_the_cloud_has_the_pods_node,
+    a_new_leader_keeps_a_pod_whose_gate_has_just_opened,
+    a_pod_that_waits_for_another_gate_is_dropped_when_its_containers_fail,
+}
+
+const GATE: &str = "readiness.fairlead.dev/web";
+
+/// Gives the Pod the gate of `web`, as a person would have written it.
+pub fn gate(world: &World, pod: &str, containers_ready: bool) {
+    let status = if containers_ready { "True" } else { "False" };
+    let patch = json!({
+        "spec": {"readinessGates": [{"conditionType": GATE}]},
+        "status": {"conditions": [{"type": "ContainersReady", "status": status}]},
+    });
+    world.patch(Kind::Pod, pod, patch);
+}
+
+pub fn is_open(world: &World, pod: &str) -> bool {
+    Report::condition(&world.object(Kind::Pod, pod), GATE).is_some_and(|condition| condition.ok)
+}
+
+/// A Pod that has no address yet, with the gates of `web` and `api`. The webhook added the first.
+fn unscheduled_pod() -> Value {
+    json!({
+        "metadata": {
+            "labels": {"app": "web", "fairlead.dev/gated": "true"},
+            "annotations": {"fairlead.dev/injected-gates": GATE},
+        },
+        "spec": {
+            "containers": [],
+            "readinessGates": [{"conditionType": GATE}, {"conditionType": "readiness.fairlead.dev/api"}],
+        },
+    })
+}
+
+/// `web` sends traffic only to the nodes that run its Pods, and has a ready Pod on `node-1`.
+async fn with_local_web(cloud: Cloud) -> World {
+    let world = World::new(cloud);
+    world.apply(world.service("web").tcp(80).local());
+    world.set_pods("web", ["node-1"]);
+    world.settle().await;
+    world.set_pods("web", [Pod::on("node-1"), Pod::on("node-2").unready()]);
+    world
+}
+
+async fn an_injected_gate_opens_once_the_service_no_longer_wants_a_pod_without_an_address(cloud: Cloud) {
+    let edits: [fn(&World); 3] = [
+        |world| world.edit("web", json!({"spec": {"selector": {"app": "other"}}})),
+        |world| world.edit("web", json!({"spec": {"type": "ClusterIP", "loadBalancerClass": null}})),
+        |world| world.delete("web"),
+    ];
+    for (case, edit) in edits.into_iter().enumerate() {
+        let world = with_web(cloud).await;
+        world.edit("web", json!({"spec": {"selector": {"app": "web"}}}));
+        world.create(Kind::Pod, "new", unscheduled_pod());
+        world.wait(Duration::from_mins(1)).await;
+        assert!(!is_open(&world, "new"), "case {case}");
+
+        // No operator sees the edit happen.
+        world.stop();
+        edit(&world);
+        world.start_operator();
+        world.settle().await;
+        assert!(is_open(&world, "new"), "case {case}");
+    }
+}
+
+async fn a_written_gate_waits_for_its_service_to_exist(cloud: Cloud) {
+    let world = World::new(cloud);
+    world.create(Kind::Pod, "new", unscheduled_pod());
+    world.settle().await;
+    assert!(is_open(&world, "new"));
+    assert!(Report::condition(&world.object(Kind::Pod, "new"), "readiness.fairlead.dev/api").is_none());
+}
+
+async fn a_release_opens_the_gates_before_it_ends(cloud: Cloud) {
+    let world = with_web(cloud).await;
+    world.set_pods("web", [Pod::on("node-1"), Pod::on("node-2").unready()]);
+    gate(&world, "web-node-2-0", false);
+    world.settle().await;
+    world.cluster.inject(ApiFault::new(Mishap::Fail).on(Kind::Pod).writes());
+    world.annotate("web", "fairlead.dev/release", "true");
+    world.wait(Duration::from_mins(3)).await;
+    world.ready("web").assert("Deleting", &["readiness gates"]);
+
+    world.cluster.clear_faults();
+    world.wait(Duration::from_mins(2)).await;
+    assert!(is_open(&world, "web-node-2-0"));
+    assert_eq!(
+        world.object(Kind::Service, "web")["metadata"]["finalizers"].as_array().map_or(0, Vec::len),
+        0
+    );
+}
+
+async fn a_gate_waits_until_the_cloud_has_the_pods_node(cloud: Cloud) {
+    let world = with_local_web(cloud).await;
+    let outage = world.emulator.inject(Fault::new(Effect::Unavailable));
+    gate(&world, "web-node-2-0", true);
+    world.wait(Duration::from_mins(1)).await;
+    assert!(!is_open(&world, "web-node-2-0"));
+
+    world.emulator.clear_fault(outage);
+    world.wait(Duration::from_mins(2)).await;
+    assert!(is_open(&world, "web-node-2-0"));
+    assert_eq!(world.backends("web", 80), ["node-1", "node-2"]);
+}
+
+/// The EndpointSlice shows the Pod as ready only a moment after its gate has opened.
+async fn a_new_leader_keeps_a_pod_whose_gate_has_just_opened(cloud: Cloud) {
+    let world = with_local_web(cloud).await;
+    gate(&world, "web-node-2-0", true);
+    world.settle().await;
+    assert!(is_open(&world, "web-node-2-0"));
+    let slow = Mishap::Delay(Duration::from_secs(10));
+    world.cluster.inject(ApiFault::new(slow).on(Kind::Pod));
+    let before = world.bookmark();
+    world.restart().await;
+    world.assert_no_writes_since(before);
+}
+
+async fn a_pod_that_waits_for_another_gate_is_dropped_when_its_containers_fail(cloud: Cloud) {
+    let world = with_local_web(cloud).await;
+    gate(&world, "web-node-2-0", true);
+    world.settle().await;
+    assert_eq!(world.backends("web", 80), ["node-1", "node-2"]);
+    gate(&world, "web-node-2-0", false);
+    world.wait(Duration::from_secs(20)).await;
+    assert_eq!(world.backends("web", 80), ["node-1"]);
+}
