@@ -83,7 +83,7 @@ pub fn set(conditions: &mut Vec<Condition>, kind: &str, state: &State, generatio
 
 /// Whether a change of `Serving` is worth an Event. While `Ready` is false, its Event has the cause, and a
 /// Service that serves from the start needs no second one.
-pub fn is_serving_news(before: &[Condition], kind: &str, serving: &State, is_ready: bool) -> bool {
+pub fn serving_needs_an_event(before: &[Condition], kind: &str, serving: &State, is_ready: bool) -> bool {
     let was_warned = find(before, kind)
         .is_some_and(|old| old.status == "False" && old.reason != Reason::Provisioning.name());
     if serving.is_true { was_warned } else { is_ready }

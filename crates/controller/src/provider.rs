@@ -157,9 +157,9 @@ impl Controller {
         let mut new = LoadBalancerProvider::clone(&old);
         let (status, state) = (new.status.get_or_insert_default(), self.state(&old));
         status.tag_keys.extend(old.spec.tags.keys().cloned());
-        let mut news = Vec::new();
+        let mut events = Vec::new();
         if conditions::set(&mut status.conditions, names::READY, &state, old.metadata.generation) {
-            news.push(state);
+            events.push(state);
         }
         if let Ok(client) = self.clients.get(name) {
             status.account = Some(client.account.clone());
@@ -167,13 +167,13 @@ impl Controller {
             if !self.orphans.is_sweeping(name) {
                 let orphans = self.orphans.of(name);
                 self.orphan_counts.lock().insert(name.to_owned(), orphans.len());
-                news.extend(list_orphans(status, orphans));
+                events.extend(list_orphans(status, orphans));
             }
         }
         if new.status != old.status {
             self.cluster.replace_status(&new).await?;
         }
-        for state in &news {
+        for state in &events {
             self.cluster.announce(&new, state).await;
         }
         Ok(())

@@ -264,6 +264,16 @@ impl<'a> BackendSelector<'a> {
             && (!rule.local || endpoints.any(|endpoint| self.has_lost_its_node(endpoint)))
     }
 
+    /// Whether the pod gets traffic only once it, or its node, is a backend. A node that is excluded by its labels never
+    /// will be, but one that is not Ready or not known yet may.
+    pub fn needs_a_backend(&self, endpoint: &Endpoint) -> bool {
+        let rule = &self.spec.backends;
+        rule.mode == BackendMode::Pods
+            || (rule.local
+                && rule.max_nodes.is_none()
+                && self.node_of(endpoint).is_none_or(|it| self.is_chosen(it)))
+    }
+
     fn has_lost_its_node(&self, endpoint: &Endpoint) -> bool {
         endpoint.node.is_some() && self.node_of(endpoint).is_none()
     }

@@ -7,11 +7,11 @@ use std::{
 };
 
 use fairlead_cloud_client::Driver;
-use fairlead_model::{ListenerSpec, Problem};
+use fairlead_model::{Host, ListenerSpec, Problem};
 
 use super::admitted::AdmittedBinding;
 use crate::{
-    backends::BackendSelector,
+    backends::{BackendSelector, NodeHealth},
     cluster::{Cluster, Node, PodRef, Slice},
     instance::{Hosts, PortHosts},
 };
@@ -45,13 +45,27 @@ impl<'a> Endpoints<'a> {
         self.selector(&BTreeSet::new()).lack_of_pods()
     }
 
-    /// Returns those of the `gated` Pods that are in the binding's pool, each with its address in the binding's family.
-    pub fn addresses_of(&self, gated: &BTreeSet<PodRef>) -> BTreeMap<PodRef, IpAddr> {
+    /// Returns those of the `gated` Pods that `hosts` lead to, or that need no backend of their own. Each comes with its
+    /// address in the binding's IP family.
+    pub fn routed_pods(&self, gated: &BTreeSet<PodRef>, hosts: &Hosts) -> BTreeMap<PodRef, IpAddr> {
+        let (mut pods, mut nodes) = (BTreeSet::new(), BTreeSet::new());
+        for wanted in
+            hosts.ports.values().flat_map(|port| &port.hosts).filter(|it| it.health == NodeHealth::Ready)
+        {
+            match &wanted.host {
+                Host::Pod(pod) => pods.insert(pod.ip),
+                Host::Node(node) => nodes.insert(&node.name),
+            };
+        }
         let selector = self.selector(gated);
-        let pods = selector
-            .endpoints()
-            .filter_map(|endpoint| Some((gated.get(endpoint.pod.as_ref()?)?, endpoint.ip)));
-        pods.map(|(pod, ip)| (pod.clone(), ip)).collect()
+        let routed = selector.endpoints().filter(|endpoint| {
+            pods.contains(&endpoint.ip)
+                || endpoint.node.as_ref().is_some_and(|node| nodes.contains(node))
+                || !selector.needs_a_backend(endpoint)
+        });
+        routed
+            .filter_map(|endpoint| Some((gated.get(endpoint.pod.as_ref()?)?.clone(), endpoint.ip)))
+            .collect()
     }
 
     /// `gated` are the Pods to register although they are not ready.

@@ -66,11 +66,13 @@ impl<'a> Members<'a> {
 #[async_trait]
 impl Requester for Members<'_> {
     fn hosts(&self, request: RequestId) -> Hosts {
-        let endpoints = self.endpoints(request);
-        let gated = self.shared.gated_pods.backends(&self.bindings[request.0].service());
-        let addresses = if gated.is_empty() { BTreeMap::new() } else { endpoints.addresses_of(&gated) };
-        self.gated.lock().insert(request, addresses);
-        endpoints.hosts(&gated)
+        let (binding, endpoints) = (&self.bindings[request.0], self.endpoints(request));
+        let gated = self.shared.gated_pods.backends(&binding.service());
+        let hosts = endpoints.hosts(&gated);
+        let routed = if gated.is_empty() { BTreeMap::new() } else { endpoints.routed_pods(&gated, &hosts) };
+        self.shared.routes.retain_pods(&binding.object, |pod| routed.contains_key(pod));
+        self.gated.lock().insert(request, routed);
+        hosts
     }
 
     fn nodes(&self) -> Vec<Host> {
@@ -135,7 +137,7 @@ impl Requester for Members<'_> {
             client: self.account.client.clone(),
             spec: binding.spec.clone(),
             pods: self.gated.lock().get(&request).cloned().unwrap_or_default(),
-            registration,
+            registration: Arc::new(registration),
         };
         self.shared.routes.publish(&binding.object, route);
     }

@@ -199,7 +199,8 @@ impl StatusWriter {
         let is_new = |state: &State| before.iter().all(|old| State::from(old) != *state);
         let is_ready = conditions::find(&status.conditions, READY).is_some_and(|it| it.status == "True");
         let told = status.conditions.iter().filter(|it| {
-            it.type_ != SERVING || conditions::is_serving_news(&before, SERVING, &State::from(*it), is_ready)
+            it.type_ != SERVING
+                || conditions::serving_needs_an_event(&before, SERVING, &State::from(*it), is_ready)
         });
         let mut events: Vec<_> = told.map(State::from).filter(is_new).collect();
         let written = self

@@ -70,11 +70,11 @@ struct Entry {
     client: Option<Arc<CloudClient>>,
     problem: Option<Problem>,
     /// When a call last failed in a way that may affect the whole provider: bad credentials, or no answer.
-    doubted: Option<Instant>,
+    failed_at: Option<Instant>,
 }
 
 /// The least time between two checks that failing calls ask for.
-const DOUBT_PAUSE: Duration = Duration::from_secs(5);
+const RECHECK_PAUSE: Duration = Duration::from_secs(5);
 
 impl Clients {
     pub fn new(
@@ -160,7 +160,7 @@ impl Clients {
     /// until the provider recovers.
     pub fn suspect(&self, provider: &str) {
         if let Some(entry) = self.entries.lock().get_mut(provider) {
-            entry.doubted = Some(Instant::now());
+            entry.failed_at = Some(Instant::now());
         }
         self.want_check(provider);
     }
@@ -179,8 +179,8 @@ impl Clients {
 
     pub fn next_check(&self, provider: &LoadBalancerProvider, client: &CloudClient) -> Option<Instant> {
         let listed = client.inventory.listed().unwrap_or_else(Instant::now);
-        let is_doubted = self.edit(provider, |entry| entry.doubted.is_some_and(|at| at > listed));
-        let pause = if is_doubted { Some(DOUBT_PAUSE) } else { self.cluster.config.resync };
+        let is_failed_at = self.edit(provider, |entry| entry.failed_at.is_some_and(|at| at > listed));
+        let pause = if is_failed_at { Some(RECHECK_PAUSE) } else { self.cluster.config.resync };
         pause.map(|pause| listed + pause)
     }
 

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use fairlead_api::{LoadBalancerBinding, names};
+use fairlead_api::names;
 use fairlead_cloud_client::Driver;
 use futures::channel::mpsc::UnboundedReceiver;
 use k8s_openapi::api::core::v1::Pod;
@@ -18,14 +18,14 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::{
-    clients,
-    cluster::{Cluster, GatedPod, Index, ObjectKey, PodRef, request},
+    cluster::{Cluster, GatedPod, Index, ObjectKey, PodRef, ServiceView, request},
     signal::Signal,
 };
 
 pub struct GatedPods {
     cluster: Arc<Cluster>,
-    drivers: &'static [Driver],
+    /// The prefixes of the condition types that stand for a Service: ours, and each vendor's.
+    gate_prefixes: BTreeSet<&'static str>,
     scans: Mutex<BTreeMap<ObjectKey, Scan>>,
     backend_changes: Signal<ObjectKey>,
 }
@@ -76,7 +76,9 @@ impl Sighting {
 
 impl GatedPods {
     pub fn new(cluster: Arc<Cluster>, drivers: &'static [Driver]) -> Self {
-        Self { cluster, drivers, scans: Mutex::default(), backend_changes: Signal::default() }
+        let vendors = drivers.iter().filter_map(|driver| driver.capabilities.predecessor.readiness_gate);
+        let gate_prefixes = vendors.chain([names::GATE_PREFIX]).collect();
+        Self { cluster, gate_prefixes, scans: Mutex::default(), backend_changes: Signal::default() }
     }
 
     /// Returns the Service's Pods that are to be registered although they are not ready.
@@ -91,10 +93,10 @@ impl GatedPods {
 
     /// Whether a scan of the Service could find anything, or has anything to forget.
     pub fn needs_a_scan(&self, service: &ObjectKey) -> bool {
-        let has_bindings = !self.cluster.bindings_of(service).is_empty();
-        self.scans.lock().get(service).is_some_and(|scan| !scan.pods.is_empty() || !has_bindings)
+        let is_served = self.is_served(service);
+        self.scans.lock().get(service).is_some_and(|scan| !scan.pods.is_empty() || !is_served)
             || !self.cluster.gated_pods.indexed(&Index::Service(service.clone())).is_empty()
-            || (has_bindings && !self.unready_endpoints(service).is_empty())
+            || (is_served && !self.unready_endpoints(service).is_empty())
     }
 
     /// Whether an endpoint of the Service has a gate that is shut, or has not been read yet.
@@ -131,9 +133,13 @@ impl GatedPods {
     /// Brings the Service's Pods up to date, and returns those with a shut gate. A Pod that cannot be read stays as it
     /// was last seen.
     pub async fn scan(&self, service: &ObjectKey) -> Vec<WaitingPod> {
-        let (last, bindings) = (self.scans.lock().get(service).cloned(), self.cluster.bindings_of(service));
-        let gate_names = self.gate_names(service, &bindings);
-        let endpoints = if bindings.is_empty() { BTreeSet::new() } else { self.unready_endpoints(service) };
+        let (last, is_served) = (self.scans.lock().get(service).cloned(), self.is_served(service));
+        let gate_names: Vec<_> =
+            self.gate_prefixes.iter().map(|prefix| format!("{prefix}{}", service.name)).collect();
+        let mut endpoints = self.unready_endpoints(service);
+        if !is_served {
+            endpoints.retain(|pod| last.iter().any(|scan| scan.pods.get(pod).is_some_and(Sighting::is_shut)));
+        }
         let injected = self.cluster.gated_pods.indexed(&Index::Service(service.clone()));
         // A Pod that has left the EndpointSlices with its gate shut must not be forgotten.
         let shut = last.iter().flat_map(|scan| &scan.pods).filter(|(_, sighting)| sighting.is_shut());
@@ -158,13 +164,13 @@ impl GatedPods {
             }
             pods.insert(id.clone(), sighting);
         }
-        self.store(service, Scan { pods, backends: Arc::new(backends) }, !bindings.is_empty());
+        self.store(service, Scan { pods, backends: Arc::new(backends) }, is_served);
         waiting
     }
 
-    fn store(&self, service: &ObjectKey, scan: Scan, has_bindings: bool) {
+    fn store(&self, service: &ObjectKey, scan: Scan, is_served: bool) {
         let has_changed = scan.backends != self.backends(service);
-        if has_bindings || !scan.pods.is_empty() {
+        if is_served || !scan.pods.is_empty() {
             self.scans.lock().insert(service.clone(), scan);
         } else {
             self.scans.lock().remove(service);
@@ -214,14 +220,10 @@ impl GatedPods {
         sighting
     }
 
-    /// Returns the condition types that stand for the Service: ours, and that of each vendor whose cloud serves it.
-    fn gate_names(&self, service: &ObjectKey, bindings: &[Arc<LoadBalancerBinding>]) -> Vec<String> {
-        let providers =
-            bindings.iter().filter_map(|binding| self.cluster.providers.named(&binding.spec.provider));
-        let drivers = providers.filter_map(|provider| clients::driver(self.drivers, &provider.spec).ok());
-        let vendors = drivers.filter_map(|driver| driver.capabilities.predecessor.readiness_gate);
-        let prefixes: BTreeSet<_> = vendors.chain([names::GATE_PREFIX]).collect();
-        prefixes.into_iter().map(|prefix| format!("{prefix}{}", service.name)).collect()
+    /// The endpoints of any other Service are none of our business, and are not read.
+    fn is_served(&self, service: &ObjectKey) -> bool {
+        !self.cluster.bindings_of(service).is_empty()
+            || self.cluster.services.get(service).is_some_and(|it| it.has_finalizer(names::FINALIZER))
     }
 
     fn unready_endpoints(&self, service: &ObjectKey) -> BTreeSet<PodRef> {

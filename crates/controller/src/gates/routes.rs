@@ -15,14 +15,15 @@ use crate::{
     signal::Signal,
 };
 
+#[derive(Clone)]
 pub struct Route {
     /// The generation of the binding that the pass worked on.
     pub generation: Option<i64>,
     pub client: Arc<CloudClient>,
     pub spec: Arc<Spec>,
-    /// The gated Pods that the pass knew of. The route says nothing about any other.
+    /// The gated Pods that the pass wanted to send traffic to. No other Pod gets any.
     pub pods: BTreeMap<PodRef, IpAddr>,
-    pub registration: Registration,
+    pub registration: Arc<Registration>,
 }
 
 #[derive(Default)]
@@ -44,6 +45,15 @@ impl Routes {
         let routes = self.routes.lock();
         let route = routes.get(&ObjectKey::service_of(binding))?.get(binding.metadata.uid.as_ref()?)?;
         (route.generation == binding.metadata.generation).then(|| route.clone())
+    }
+
+    /// A pass is about to remove the Pods that are no longer wanted, and may never publish a new route.
+    pub fn retain_pods(&self, binding: &LoadBalancerBinding, is_wanted: impl Fn(&PodRef) -> bool) {
+        let mut routes = self.routes.lock();
+        let of_service = routes.get_mut(&ObjectKey::service_of(binding));
+        if let Some(route) = of_service.and_then(|routes| routes.get_mut(binding.metadata.uid.as_ref()?)) {
+            Arc::make_mut(route).pods.retain(|pod, _| is_wanted(pod));
+        }
     }
 
     pub fn forget(&self, service: &ObjectKey) {

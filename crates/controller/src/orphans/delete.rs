@@ -24,9 +24,9 @@ impl Orphans {
             || Reason::InstanceNotFound.because(format!("{id} is not an orphan of provider {provider}"));
         let orphans = self.of(provider);
         let orphan = orphans.iter().find(|orphan| orphan.id() == id).ok_or_else(not_one)?;
-        if let Some(heir) = &orphan.heir {
+        if let Some(namesake) = &orphan.namesake {
             let advice = "set fairlead.dev/take-over on it, or delete it first";
-            let message = format!("{id} may carry the traffic of Service {heir}; {advice}");
+            let message = format!("{id} may carry the traffic of Service {namesake}; {advice}");
             return Err(Reason::PreviousOwner.because(message).into());
         }
         if self.cluster.providers.named(provider).is_some_and(|provider| provider.spec.paused) {

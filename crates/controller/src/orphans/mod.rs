@@ -37,7 +37,7 @@ pub struct Orphan {
     /// name in the cloud, or a live Service's name, matches the hash.
     pub service: Option<ServiceName>,
     /// A live Service with that name, as after a restore from backup.
-    pub heir: Option<ServiceName>,
+    pub namesake: Option<ServiceName>,
 }
 
 impl Orphan {
@@ -114,19 +114,20 @@ impl Orphans {
         let mut live = self.cluster.services.all();
         live.retain(|service| service.is_live());
         let name_of = |ObjectKey { namespace, name }| ServiceName::new(&namespace, &name);
-        let mut heirs = self.by_subject(live.iter().map(|service| name_of(ObjectKey::of(&service.metadata))));
+        let mut namesakes =
+            self.by_subject(live.iter().map(|service| name_of(ObjectKey::of(&service.metadata))));
         // A restored Service has no binding until its take-over, and may have moved before.
         for key in live.iter().map(|service| ObjectKey::of(&service.metadata)) {
             if self.cluster.bindings_of(&key).is_empty() {
                 let moved = MoveNumber::all()
                     .map(|number| ServiceName::new(&key.namespace, &number.name_of(&key.name)));
-                heirs.extend(moved.map(|moved| (moved.subject(None), name_of(key.clone()))));
+                namesakes.extend(moved.map(|moved| (moved.subject(None), name_of(key.clone()))));
             }
         }
         for binding in self.cluster.bindings.all().iter().filter(|binding| !binding.is_finished()) {
             let (owner, service) = (self.cluster.owner_of(binding), name_of(ObjectKey::service_of(binding)));
             let group = binding.assignment().share_group_subject(&owner.namespace);
-            heirs.extend(
+            namesakes.extend(
                 group.into_iter().chain([owner.owner_tag.subject]).map(|subject| (subject, service.clone())),
             );
         }
@@ -138,12 +139,12 @@ impl Orphans {
             };
             let mut subjects =
                 [owner_tag.subject].into_iter().chain(record.iter().flat_map(|it| it.subjects()));
-            let heir = subjects.find_map(|subject| heirs.get(&subject).cloned());
+            let namesake = subjects.find_map(|subject| namesakes.get(&subject).cloned());
             Orphan {
                 resource,
                 owner_tag,
-                service: names.get(&owner_tag.subject).cloned().or(heir.clone()),
-                heir,
+                service: names.get(&owner_tag.subject).cloned().or(namesake.clone()),
+                namesake,
             }
         };
         orphans.into_iter().map(describe).collect()

@@ -82,7 +82,7 @@ pub(super) fn names_a_provider(class: &str) -> bool {
     class.starts_with(names::CLASS_PREFIX) && class != names::POOLS_CLASS
 }
 
-fn is_true(value: &str) -> bool {
+pub fn is_true(value: &str) -> bool {
     value.trim().eq_ignore_ascii_case("true")
 }
 

@@ -27,7 +27,7 @@ mod write;
 
 use std::sync::Arc;
 
-pub use choice::{Choice, choose, choose_for_new};
+pub use choice::{Choice, choose, choose_for_new, is_true};
 use fairlead_api::{BindingSpec, LoadBalancerBinding, LoadBalancerProvider, Phase, PoolService, names};
 use fairlead_cloud_client::Driver;
 use fairlead_model::{Capabilities, Digest, Problem};
@@ -161,7 +161,7 @@ struct Past {
 }
 
 pub fn project(service: &Service, around: &Surroundings) -> Projection {
-    let targets::Targets { all, problem, advice, unknown } = targets::targets(service, around);
+    let targets::Targets { all, problem, advice, unknown } = targets::targets(service, around, |_| true);
     let bindings = all.into_iter().map(|target| spec::desired_binding(service, around, target)).collect();
     Projection { bindings, problem, advice: advice.or_else(|| terraform::warning(service)), unknown }
 }
@@ -207,7 +207,7 @@ impl Projection {
 
 /// As [`project`], for only the chosen target.
 pub fn project_one(service: &Service, around: &Surroundings, chosen: impl Fn(&Target) -> bool) -> Projection {
-    let targets::Targets { all, unknown, .. } = targets::targets(service, around);
+    let targets::Targets { all, unknown, .. } = targets::targets(service, around, &chosen);
     let binding = all.into_iter().find(chosen).map(|target| spec::desired_binding(service, around, target));
     Projection { bindings: Vec::from_iter(binding), unknown, ..Projection::default() }
 }

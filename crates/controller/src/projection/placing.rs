@@ -134,10 +134,10 @@ impl View<'_> {
         }
         let new_number = |number: u16| {
             let olds = earlier.listeners.iter().filter(|old| old.port == number);
-            let news: Vec<_> =
+            let new_numbers: Vec<_> =
                 olds.filter_map(|old| Some(earlier.counterpart(old, &self.reading.spec)?.port)).collect();
             // Of a TCP and a UDP port with one number, the one that keeps the number keeps the picked port.
-            news.first().copied().filter(|_| !news.contains(&number)).unwrap_or(number)
+            new_numbers.first().copied().filter(|_| !new_numbers.contains(&number)).unwrap_or(number)
         };
         let mut followed = assignment.auto_ports.clone();
         for picked in &mut followed {

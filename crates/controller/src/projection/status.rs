@@ -359,26 +359,26 @@ impl Status {
         old_ingress: &[LoadBalancerIngress],
         metadata: impl FnOnce() -> Option<Value>,
     ) -> Result<(Option<K>, Vec<&State>), Error> {
-        let (mut conditions, mut news) = (old_conditions.to_vec(), Vec::new());
+        let (mut conditions, mut events) = (old_conditions.to_vec(), Vec::new());
         for (kind, state) in [(ACCEPTED, &self.accepted), (READY, &self.ready)] {
             let Some(state) = state else { continue };
             if conditions::set(&mut conditions, &qualified(kind), state, object.meta().generation) {
-                news.push(state);
+                events.push(state);
             }
         }
         if let Some(serving) = &self.serving
             && conditions::set(&mut conditions, &qualified(SERVING), serving, object.meta().generation)
         {
             let is_ready = self.ready.as_ref().is_some_and(|ready| ready.is_true);
-            news.extend(
-                conditions::is_serving_news(old_conditions, &qualified(SERVING), serving, is_ready)
+            events.extend(
+                conditions::serving_needs_an_event(old_conditions, &qualified(SERVING), serving, is_ready)
                     .then_some(serving),
             );
         }
-        news.dedup();
+        events.dedup();
         let ingress = self.ingress.as_ref().filter(|new| !is_the_same_ingress(new, old_ingress));
         if conditions == old_conditions && ingress.is_none() {
-            return Ok((None, news));
+            return Ok((None, events));
         }
         let mut patch = json!({"status": {"conditions": conditions}});
         if let Some(ingress) = ingress {
@@ -387,7 +387,7 @@ impl Status {
         if let Some(metadata) = metadata() {
             patch["metadata"] = metadata;
         }
-        Ok((Some(cluster.patch(object, patch).await?), news))
+        Ok((Some(cluster.patch(object, patch).await?), events))
     }
 }
 

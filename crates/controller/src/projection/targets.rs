@@ -95,7 +95,8 @@ impl Unknown {
     }
 }
 
-pub(super) fn targets(service: &Service, around: &Surroundings) -> Targets {
+/// Only the `chosen` targets are complete. The others are listed, since a target can depend on them.
+pub(super) fn targets(service: &Service, around: &Surroundings, chosen: impl Fn(&Target) -> bool) -> Targets {
     let (recovery, choice) =
         (Recovery::new(service, around), choose(around.drivers, around.providers.clone(), service));
     let mut targets = Targets { all: bound(service, around), ..Targets::default() };
@@ -109,7 +110,7 @@ pub(super) fn targets(service: &Service, around: &Surroundings) -> Targets {
         target.find_pool_service(service, around);
         target.end_preview(service, around);
     }
-    targets.recover(&recovery);
+    targets.recover(&recovery, chosen);
     if targets.all.iter().all(|target| target.pool.is_none()) {
         targets.arrange_move(service, around, &recovery);
     }
@@ -223,7 +224,7 @@ impl Targets {
     }
 
     /// Completes the targets that have no binding, from what the cloud has under their names.
-    fn recover(&mut self, recovery: &Recovery<'_>) {
+    fn recover(&mut self, recovery: &Recovery<'_>, chosen: impl Fn(&Target) -> bool) {
         recovery.trace_doubtful(&mut self.all);
         self.all.iter_mut().for_each(|target| recovery.name_share_group(target));
         // A pool that went with its CRD may come back, and its binding must then bear its name.
@@ -238,6 +239,10 @@ impl Targets {
         recovery.assign(&mut self.all);
         let is_alone = self.all.len() == 1;
         for mut target in std::mem::take(&mut self.all) {
+            if !chosen(&target) {
+                self.all.push(target);
+                continue;
+            }
             let has_nothing = target.binding.as_ref().is_some_and(|it| it.phase() == Some(Phase::Unbound));
             if target.binding.is_none() && target.trace.is_none() && target.problem.is_none() {
                 match self.unknown.wait() {

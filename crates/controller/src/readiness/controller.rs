@@ -33,6 +33,8 @@ use crate::{
 
 /// A binding's health is read at most this often, however many events come.
 const HEALTH_PAUSE: Duration = Duration::from_secs(1);
+/// After a longer gap between two reads, a Pod does not count as having been healthy throughout.
+const HEALTH_VALIDITY: Duration = Duration::from_secs(20);
 
 pub struct Controller {
     cluster: Arc<Cluster>,
@@ -143,7 +145,9 @@ impl Controller {
     ) -> BTreeMap<ObjectKey, BTreeSet<PodRef>> {
         let mut needed = BTreeMap::new();
         for (waiting, need) in needs {
-            let Need::By(bindings) = need else { continue };
+            let (Need::By(bindings), true) = (need, waiting.pod.has_condition("ContainersReady")) else {
+                continue;
+            };
             for binding in bindings {
                 let entry = needed.entry(ObjectKey::of(&binding.metadata));
                 entry.or_insert_with(|| (*binding, Vec::new())).1.push(&*waiting.pod);
@@ -181,6 +185,7 @@ impl Controller {
             last => match reach::retain_healthy(route, &mut pods).await {
                 Ok(false) => return Ok(pods),
                 Ok(true) => {
+                    let last = last.filter(|it| it.began.elapsed() < HEALTH_VALIDITY);
                     let since =
                         |pod| last.as_ref().and_then(|it| it.healthy_since.get(pod)).unwrap_or(&read.began);
                     read.healthy_since = pods.iter().map(|pod| (pod.clone(), *since(pod))).collect();

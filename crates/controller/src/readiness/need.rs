@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use fairlead_api::{LoadBalancerBinding, names};
-use fairlead_model::Digest;
+use fairlead_model::{Digest, Reason};
 use k8s_openapi::api::core::v1::Service;
 
 use crate::{
     binding::{Life, provider_of},
     clients::Clients,
     cluster::{Cluster, ObjectKey, ServiceView},
+    conditions,
     gates::WaitingPod,
+    projection::{Choice, choose, is_true},
 };
 
 pub enum Need<'a> {
@@ -26,15 +28,17 @@ pub enum Need<'a> {
 pub struct Demand<'a> {
     cluster: &'a Cluster,
     clients: &'a Clients,
+    key: &'a ObjectKey,
     service: Option<Arc<Service>>,
     /// The bindings whose load balancer stays.
     staying: Vec<Arc<LoadBalancerBinding>>,
-    is_held_by_vendor: bool,
+    /// The vendor's controller holds the Service, or may.
+    may_be_the_vendors: bool,
     may_have_lost_a_binding: bool,
 }
 
 impl<'a> Demand<'a> {
-    pub fn of(key: &ObjectKey, cluster: &'a Cluster, clients: &'a Clients) -> Self {
+    pub fn of(key: &'a ObjectKey, cluster: &'a Cluster, clients: &'a Clients) -> Self {
         let (service, all) = (cluster.services.get(key), cluster.bindings_of(key));
         let stays = |binding: &&Arc<LoadBalancerBinding>| match Life::of(binding, cluster) {
             Life::Finished | Life::Abandoned => false,
@@ -43,15 +47,16 @@ impl<'a> Demand<'a> {
         };
         let may_have_lost_a_binding =
             service.as_ref().is_some_and(|service| may_have_lost_a_binding(service, &all, cluster, clients));
+        let may_be_the_vendors =
+            all.iter().filter_map(|it| it.spec.projection.as_ref()).any(|it| it.held_by_vendor)
+                || (all.is_empty() && service.as_ref().is_some_and(|it| it.is_live()));
         Self {
             cluster,
             clients,
+            key,
             service,
             staying: all.iter().filter(stays).cloned().collect(),
-            is_held_by_vendor: all
-                .iter()
-                .filter_map(|it| it.spec.projection.as_ref())
-                .any(|it| it.held_by_vendor),
+            may_be_the_vendors,
             may_have_lost_a_binding,
         }
     }
@@ -62,7 +67,7 @@ impl<'a> Demand<'a> {
 
     pub fn need(&self, waiting: &WaitingPod) -> Need<'_> {
         // The vendor's controller opens its own gates.
-        if self.is_held_by_vendor
+        if self.may_be_the_vendors
             && !waiting.shut_gates.iter().all(|gate| gate.starts_with(names::GATE_PREFIX))
         {
             return Need::Unknown;
@@ -71,6 +76,12 @@ impl<'a> Demand<'a> {
         let Some(service) = self.service().filter(is_wanted) else { return Need::Nobody };
         if self.may_have_lost_a_binding {
             return Need::Unknown;
+        }
+        // The Pod's owner never asked for the gate, and the webhook would not add it now.
+        if waiting.pod.injected_for.contains(self.key)
+            && self.staying.iter().all(|it| has_failed_from_the_start(it))
+        {
+            return Need::Nobody;
         }
         let node = waiting.pod.node.as_ref().and_then(|name| self.cluster.nodes.named(name));
         // Until its node is known, the Pod may be in any pool.
@@ -104,6 +115,15 @@ pub fn has_clients(binding: &LoadBalancerBinding) -> bool {
         || (binding.is_being_recovered() && binding.own_status().is_none())
 }
 
+/// Whether the binding reports a problem, and no client can be using a load balancer of its name.
+fn has_failed_from_the_start(binding: &LoadBalancerBinding) -> bool {
+    let status = binding.known_status();
+    let may_have_an_instance = [Reason::Provisioning, Reason::PreviousOwner].map(Reason::name);
+    let ready = conditions::find(&status.conditions, names::READY);
+    ready.is_some_and(|it| it.status != "True" && !may_have_an_instance.contains(&it.reason.as_str()))
+        && !(status.has_had_an_address() || binding.is_recovered() || binding.spec.load_balancer.take_over)
+}
+
 pub fn is_paused(binding: &LoadBalancerBinding, cluster: &Cluster) -> bool {
     binding.spec.load_balancer.paused
         || cluster.providers.named(&binding.spec.provider).is_some_and(|it| it.spec.paused)
@@ -116,10 +136,18 @@ fn may_have_lost_a_binding(
     cluster: &Cluster,
     clients: &Clients,
 ) -> bool {
-    if !service.is_live() || bindings.iter().any(|it| it.spec.load_balancer.release) {
+    let asks_for_release = service.annotation(names::RELEASE).is_some_and(is_true);
+    if !service.is_live() || asks_for_release || bindings.iter().any(|it| it.spec.load_balancer.release) {
         return false;
     }
-    if cluster.has_lost_its_bindings(service) {
+    // A Service that was just restored has neither our finalizer nor a binding, and its old instance still serves.
+    let is_ours = || {
+        service.has_finalizer(names::FINALIZER)
+            || !matches!(choose(clients.drivers, cluster.providers.all(), service), Choice::NotOurs(_))
+    };
+    let is_current =
+        |it: &Arc<LoadBalancerBinding>| !matches!(Life::of(it, cluster), Life::Finished | Life::Abandoned);
+    if !bindings.iter().any(is_current) && is_ours() {
         return true;
     }
     // A Service that moves has several addresses, and only the inventory knows of one whose binding is lost.

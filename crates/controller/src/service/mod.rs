@@ -165,12 +165,12 @@ impl Controller {
         {
             self.cluster.confirm_unchanged(binding).await?;
         }
-        let (patched, changed_conditions) = status
+        let (patched, events) = status
             .send(&self.cluster, service, service.conditions(), service.ingress(), || {
                 edits.take_for_status(service)
             })
             .await?;
-        for state in changed_conditions {
+        for state in events {
             self.cluster.announce(service, state).await;
         }
         let service = patched.as_ref().unwrap_or(service);

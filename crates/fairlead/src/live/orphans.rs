@@ -59,10 +59,12 @@ fn orphans(report: &Report) -> impl Iterator<Item = (&str, &Orphan)> {
 }
 
 fn line(provider: &str, orphan: &Orphan, addresses: &[IpAddr]) -> String {
-    let heir =
-        orphan.heir.as_ref().map(|heir| format!("\tmade for an earlier Service {heir}; take-over adopts it"));
+    let namesake = orphan
+        .namesake
+        .as_ref()
+        .map(|namesake| format!("\tmade for an earlier Service {namesake}; take-over adopts it"));
     let addresses = addresses.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(",");
     let service = orphan.service.as_ref().map_or_else(|| "-".to_owned(), ToString::to_string);
     let (id, owner_tag, kind) = (orphan.id(), orphan.owner_tag, orphan.resource.kind());
-    format!("{id}\t{provider}\t{addresses}\t{owner_tag}\t{kind}\t{service}{}\n", heir.unwrap_or_default())
+    format!("{id}\t{provider}\t{addresses}\t{owner_tag}\t{kind}\t{service}{}\n", namesake.unwrap_or_default())
 }

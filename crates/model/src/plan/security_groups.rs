@@ -340,10 +340,13 @@ impl Planner<'_> {
         }
         // Other ports still need it. On an instance that we made it stays with the instance. On an existing one it
         // passes to one of their Services, or if they were released, to nobody.
-        let heir =
+        let next_owner =
             holders.into_iter().max_by_key(|ownership| ownership.owner_tag().is_some()).unwrap_or_default();
-        if !instance_stays_ours && heir != group.ownership {
-            self.change(binding, SecurityGroupChange::SetOwner { id: group.id.clone(), ownership: heir });
+        if !instance_stays_ours && next_owner != group.ownership {
+            self.change(
+                binding,
+                SecurityGroupChange::SetOwner { id: group.id.clone(), ownership: next_owner },
+            );
         }
     }
 

@@ -8,6 +8,7 @@ mod isolation;
 mod objects;
 mod peer;
 mod phases;
+mod scale;
 mod take_over;
 mod upgrade;
 mod usage;
@@ -56,6 +57,10 @@ struct Args {
     #[arg(conflicts_with_all = ["dead_backend", "workload", "webhook", "product", "peer"])]
     #[arg(value_parser = clap::value_parser!(u16).range(2..=2500))]
     growing_group: Option<Vec<u16>>,
+    /// Measure only these loads, or else all, each at two sizes
+    #[arg(long, value_enum, value_name = "LOADS", value_delimiter = ',', num_args = 0..)]
+    #[arg(conflicts_with_all = ["dead_backend", "workload", "webhook", "growing_group", "product", "peer"])]
+    scale: Option<Vec<scale::Load>>,
     /// Instead of measuring, install the chart beside the peer, and check that each keeps to its own Services
     #[arg(long, requires = "peer")]
     beside: bool,
@@ -91,6 +96,9 @@ async fn main() -> Result<()> {
     }
     if let Some(sizes) = &args.growing_group {
         return growing_group::run(sizes).await;
+    }
+    if let Some(loads) = &args.scale {
+        return scale::run(if loads.is_empty() { ValueEnum::value_variants() } else { loads }).await;
     }
     let scene = match args.product {
         Product::Slb => &SLB,

@@ -17,7 +17,12 @@ on_clouds! {
 on_clouds! {
     [slb, clb, blb, nlb]:
     a_gate_waits_until_the_cloud_has_the_pods_node,
+    a_gate_waits_for_a_node_that_is_not_ready_yet,
+    a_gate_waits_for_the_take_over_of_a_restored_service,
+    a_vendors_gate_outlasts_a_lost_binding,
+    an_injected_gate_opens_when_a_new_service_fails,
     a_new_leader_keeps_a_pod_whose_gate_has_just_opened,
+    a_gate_waits_again_for_a_pod_that_was_removed,
     a_pod_that_waits_for_another_gate_is_dropped_when_its_containers_fail,
 }
 
@@ -144,4 +149,72 @@ async fn a_pod_that_waits_for_another_gate_is_dropped_when_its_containers_fail(c
     gate(&world, "web-node-2-0", false);
     world.wait(Duration::from_secs(20)).await;
     assert_eq!(world.backends("web", 80), ["node-1"]);
+}
+
+async fn a_gate_waits_for_a_node_that_is_not_ready_yet(cloud: Cloud) {
+    let world = with_local_web(cloud).await;
+    world.set_node_ready("node-2", false);
+    gate(&world, "web-node-2-0", true);
+    world.settle().await;
+    assert!(!is_open(&world, "web-node-2-0"));
+    world.set_node_ready("node-2", true);
+    world.settle().await;
+    assert!(is_open(&world, "web-node-2-0"));
+}
+
+/// The old instance still carries the traffic, and does not have the Pod.
+async fn a_gate_waits_for_the_take_over_of_a_restored_service(cloud: Cloud) {
+    let world = with_web(cloud).await;
+    world.stop();
+    world.erase("web");
+    world.create(Kind::Pod, "new", unscheduled_pod());
+    world.apply(world.service("web").tcp(80).spec("selector", json!({"app": "web"})));
+    world.start_operator();
+    world.settle().await;
+    world.ready("web").assert("PreviousOwner", &[]);
+    assert!(!is_open(&world, "new"));
+}
+
+async fn a_vendors_gate_outlasts_a_lost_binding(cloud: Cloud) {
+    const VENDORS: &str = "service.readiness.alibabacloud.com/web";
+    let world = with_local_web(cloud).await;
+    let pod = |status: &str| {
+        let conditions = json!([{"type": "ContainersReady", "status": status}]);
+        json!({"spec": {"readinessGates": [{"conditionType": VENDORS}]}, "status": {"conditions": conditions}})
+    };
+    world.patch(Kind::Pod, "web-node-2-0", pod("False"));
+    world.settle().await;
+    world.lose_binding("web");
+    world.settle().await;
+    assert!(Report::condition(&world.object(Kind::Pod, "web-node-2-0"), VENDORS).is_none());
+    world.patch(Kind::Pod, "web-node-2-0", pod("True"));
+    world.settle().await;
+    assert!(Report::condition(&world.object(Kind::Pod, "web-node-2-0"), VENDORS).is_some_and(|it| it.ok));
+}
+
+async fn an_injected_gate_opens_when_a_new_service_fails(cloud: Cloud) {
+    let world = World::new(cloud);
+    world.apply(world.service("holder").tcp(80).portable("share-group", "shop"));
+    world.settle().await;
+    let web = world.service("web").tcp(80).portable("share-group", "shop");
+    world.apply(web.spec("selector", json!({"app": "web"})));
+    world.create(Kind::Pod, "new", unscheduled_pod());
+    world.settle().await;
+    world.ready("web").assert("PortConflict", &["holder"]);
+    assert!(is_open(&world, "new"));
+}
+
+async fn a_gate_waits_again_for_a_pod_that_was_removed(cloud: Cloud) {
+    let world = with_local_web(cloud).await;
+    world.cluster.inject(ApiFault::new(Mishap::Fail).on(Kind::Pod).writes());
+    for (containers_ready, backends) in [(true, 2), (false, 1)] {
+        gate(&world, "web-node-2-0", containers_ready);
+        world.wait(Duration::from_mins(1)).await;
+        assert_eq!(world.backends("web", 80).len(), backends);
+    }
+    world.emulator.inject(Fault::new(Effect::Unavailable));
+    world.cluster.clear_faults();
+    gate(&world, "web-node-2-0", true);
+    world.wait(Duration::from_mins(1)).await;
+    assert!(!is_open(&world, "web-node-2-0"));
 }
