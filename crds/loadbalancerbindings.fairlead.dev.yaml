@@ -293,7 +293,7 @@ spec:
                   x-kubernetes-validations:
                   - message: set servicePort, and not targetPort
                     rule: has(self.servicePort) != has(self.targetPort)
-                maxItems: 200
+                maxItems: 1000
                 type: array
               makesListeners:
                 description: >-
@@ -854,7 +854,7 @@ spec:
                           - protocol
                           - targetPort
                           type: object
-                        maxItems: 200
+                        maxItems: 1000
                         type: array
                       makesListeners:
                         description: >-

@@ -36,7 +36,7 @@ pub struct Spec<L = ListenerSpec> {
     pub requested_address: Option<IpAddr>,
     /// The ports to open.
     #[serde(default = "Vec::<L>::new")]
-    #[schemars(length(max = 200))]
+    #[schemars(length(max = crate::MAX_PORTS))]
     pub listeners: Vec<L>,
     /// On an existing instance, make the listeners that have no joinGroup. Always so in a person's binding.
     #[serde(default, skip_serializing_if = "Not::not")]

@@ -1,8 +1,8 @@
 //! Mistakes are named, change nothing, and harm no other Service.
 
 use anyhow::Result;
-use fairlead_e2e::{Testbed, traffic};
-use fairlead_emulator::Cloud::AlibabaSlb;
+use fairlead_e2e::{Testbed, eventually, traffic};
+use fairlead_emulator::Cloud::{AlibabaNlb, AlibabaSlb};
 use serde_json::json;
 
 const SCHEDULER: &str = "service.beta.kubernetes.io/alibaba-cloud-loadbalancer-scheduler";
@@ -50,5 +50,18 @@ async fn a_bad_value_is_named_and_the_last_valid_options_stay() -> Result<()> {
     })
     .await?;
     assert_eq!(bed.until_ready("web").await?, address);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_bindings_schema_takes_as_many_ports_as_a_service_may_have() -> Result<()> {
+    let bed = Testbed::on(AlibabaNlb).await?;
+    let service = Testbed::service(AlibabaNlb, "games")
+        .annotate("service.beta.kubernetes.io/backend-type", "eni")
+        .spec("allocateLoadBalancerNodePorts", false);
+    bed.apply_all([(1000..2000).fold(service, fairlead_sim::Service::tcp)]).await?;
+    let _operator = bed.operator(&[]).await?;
+    let binding = eventually("the binding is made", async || bed.object("lbbinding", "games").await).await?;
+    assert_eq!(binding["spec"]["listeners"].as_array().map(Vec::len), Some(1000));
     Ok(())
 }
