@@ -188,7 +188,8 @@ async fn values_are_checked_and_reach_the_pod_which_may_do_little() -> Result<()
     .await?;
     for command in [
         "get secrets --namespace=default",
-        "get pods",
+        "delete pod web",
+        "run web --image=web",
         "delete service kubernetes",
         "delete lbprovider slb",
         "get crds",
