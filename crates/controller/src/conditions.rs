@@ -124,3 +124,9 @@ pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition
 pub fn no_load_balancer() -> State {
     Reason::NoListener.because("there is no load balancer").into()
 }
+
+/// The `Serving` condition of a Service whose binding is being torn down. It must differ from [`no_load_balancer`],
+/// because it shows that the Service has had a binding.
+pub fn being_removed() -> State {
+    Reason::NoListener.because("the load balancer is being removed").into()
+}

@@ -386,7 +386,10 @@ impl Observed {
         let is_anothers_work = |instance: &Instance| {
             matches!(instance.ownership, Ownership::Vendor(_))
                 || is_an_earlier_owners(&instance.ownership)
-                || instance.groups.iter().any(|group| is_an_earlier_owners(&group.ownership))
+                || instance.groups.iter().any(|group| {
+                    is_an_earlier_owners(&group.ownership)
+                        && (group.regional.is_none() || instance.uses(&group.id))
+                })
         };
         if self.instance.as_ref().is_some_and(is_anothers_work) {
             return;

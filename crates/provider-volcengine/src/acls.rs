@@ -28,10 +28,7 @@ impl Clb {
 
     pub(crate) async fn acls_of(&self, owner: &Owner) -> CloudResult<Vec<Acl>> {
         let own = self.all_acls().await?.into_iter().filter_map(|acl| {
-            let ownership = match owner_tags::acl_ownership(&acl) {
-                Ownership::Nobody => owner_tags::read_part(&acl.tags, &acl.name, &[owner]).0,
-                known => known,
-            };
+            let (ownership, _) = owner_tags::read_part(&acl.tags, &acl.name, &acl.description, &[owner]);
             (ownership.is(owner.owner_tag) || ownership.precedes(owner.owner_tag, owner))
                 .then(|| self.acl(acl.id, ownership))
         });

@@ -1,7 +1,7 @@
 //! Hands each step to the module that takes it.
 
 use fairlead_cloud_client::wire::Params;
-use fairlead_model::{Acl, Change, CloudError, CloudResult, Effect, Fault, Observed, Ownership, Step};
+use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Observed, Ownership, Step};
 
 use crate::{
     Clb, api,
@@ -14,6 +14,8 @@ impl Clb {
         let by = &*step.by;
         let instance = || observed.instance.as_ref().ok_or_else(|| unseen("the instance"));
         let group = |id| instance()?.group(id).ok_or_else(|| unseen("the group"));
+        // Only what has a name of ours is described. What VKE's controller made stays as it is, bar the tags.
+        let described = |ownership| Params::new().set("Description", owner_tags::description(ownership, by));
         match &step.change {
             Change::CreateInstance(new) => return self.create_instance(by, new).await,
             Change::UpdateInstance(changes) => return self.update_instance(instance()?, changes).await,
@@ -36,14 +38,7 @@ impl Clb {
             Change::RemoveRanges { acl, ranges } => self.remove_ranges(acl, ranges).await?,
             Change::SetAclOwner { acl, ownership } => {
                 self.set_owner(Tagged::Acl(acl.as_str()), ownership, None).await?;
-                let is_a_namesakes = |it: &&Acl| matches!(it.ownership, Ownership::Untagged(named) if by.owner_tag.succeeds(named));
-                if observed.acls.iter().filter(is_a_namesakes).any(|it| it.id == *acl) {
-                    let params = Params::new()
-                        .set("AclId", acl)
-                        .set("AclName", owner_tags::part_name(by, "sources"))
-                        .set("Description", by.owner_tag);
-                    self.gateway.send(api::MODIFY_ACL, params).await?;
-                }
+                self.gateway.send(api::MODIFY_ACL, described(ownership).set("AclId", acl)).await?;
             }
             Change::DeleteAcl(acl) => {
                 self.gateway.send(api::DELETE_ACL, Params::new().set("AclId", acl)).await?;
@@ -59,14 +54,12 @@ impl Clb {
             Change::RemoveBackends { group: id, backends } => {
                 return self.remove_backends(group(id)?, backends).await;
             }
-            // Where no read shows the new tag, the name must tell the new owner.
             Change::SetGroupOwner { group: id, ownership, label } => {
                 self.set_owner(Tagged::Group(id.as_str()), ownership, Some(label)).await?;
-                if observed.group(id).is_some_and(|it| it.ownership.is_named_for_a_namesake()) {
-                    let params = Params::new()
-                        .set("ServerGroupId", id)
-                        .set("ServerGroupName", owner_tags::part_name(by, label));
-                    self.gateway.send(api::MODIFY_GROUP, params).await?;
+                if observed.group(id).is_some_and(|it| it.subject_in_name.is_some()) {
+                    self.gateway
+                        .send(api::MODIFY_GROUP, described(ownership).set("ServerGroupId", id))
+                        .await?;
                 }
             }
             Change::DeleteGroup(id) => self.delete_group(id).await?,
@@ -80,15 +73,8 @@ impl Clb {
             }
             Change::SetListenerOwner(listener) => {
                 self.set_owner(Tagged::Listener(handle(listener)?), &listener.ownership, None).await?;
-                if instance()?
-                    .listener(listener.key())
-                    .is_some_and(|it| it.ownership.is_named_for_a_namesake())
-                {
-                    self.modify_listener(
-                        listener,
-                        Params::new().set("ListenerName", owner_tags::listener_name(by, listener)),
-                    )
-                    .await?;
+                if instance()?.listener(listener.key()).is_some_and(|it| it.subject_in_name.is_some()) {
+                    self.modify_listener(listener, described(&listener.ownership)).await?;
                 }
             }
             Change::StartListener(listener) => {

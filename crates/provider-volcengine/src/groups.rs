@@ -29,6 +29,7 @@ impl Clb {
             .tagged(by.owner_tag, Some(&new.label), &new.tags)?
             .set("LoadBalancerId", instance)
             .set("ServerGroupName", owner_tags::part_name(by, &new.label))
+            .set("Description", by.owner_tag)
             .set("Type", "instance")
             .objects("Servers", servers(&new.backends, None));
         let created = self.gateway.call::<Created>(api::CREATE_GROUP, params).await;

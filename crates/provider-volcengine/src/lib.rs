@@ -105,7 +105,7 @@ impl Provider for Clb {
 
     async fn sweep(&self) -> CloudResult<Sweep> {
         let acl = |acl: wire::Acl| Acl {
-            ownership: owner_tags::acl_ownership(&acl),
+            ownership: owner_tags::recorded_ownership(&acl.tags, &acl.description),
             id: acl.id,
             ranges: BTreeSet::new(),
         };

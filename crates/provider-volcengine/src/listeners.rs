@@ -35,6 +35,7 @@ impl Clb {
             .set("Protocol", listener.protocol)
             .set("Port", listener.port)
             .set("ListenerName", owner_tags::listener_name(by, listener))
+            .set("Description", by.owner_tag)
             .maybe("ServerGroupId", listener.group.as_ref());
         Ok(Effect::Named(self.gateway.call::<Created>(api::CREATE_LISTENER, params).await?.id))
     }

@@ -83,7 +83,8 @@ impl Clb {
             })?;
         mentions.extend(described.iter().filter_map(|group| owner_tags::mentioned(&group.name)));
         let groups = described.into_iter().map(|group| {
-            let (ownership, label) = owner_tags::read_part(&group.tags, &group.name, owners);
+            let (ownership, label) =
+                owner_tags::read_part(&group.tags, &group.name, &group.description, owners);
             BackendGroup {
                 id: group.id,
                 backends: backends(group.servers, &ownership),
@@ -186,7 +187,8 @@ fn instance_options(fields: &Fields) -> Options {
 fn listener(listed: wire::Listener, owners: &[Arc<Owner>]) -> Option<Listener> {
     let fields = &listed.fields;
     let name = fields.get("ListenerName").unwrap_or_default();
-    let (ownership, _) = owner_tags::read_part(&listed.tags, &name, owners);
+    let (ownership, _) =
+        owner_tags::read_part(&listed.tags, &name, &fields.get("Description").unwrap_or_default(), owners);
     let options = TABLE.observe(Part::Listener(listed.protocol), |field| match field {
         "HealthCheck.UnhealthyThreshold" => fields.get("HealthCheck.UnHealthyThreshold"),
         "HealthCheck.URI" => fields.get("HealthCheck.Uri"),

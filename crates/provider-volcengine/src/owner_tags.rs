@@ -8,12 +8,13 @@ use fairlead_model::{
     Tags, VendorTag,
 };
 
-use crate::{Clb, api, wire};
+use crate::{Clb, api};
 
 const PREFIX: &str = "fairlead.dev/";
 const OWNER: &str = "fairlead.dev/owner";
 const CLUSTER: &str = "fairlead.dev/cluster";
 const LABEL: &str = "fairlead.dev/group";
+const RELEASED: &str = "released-";
 const VKE_PREFIXES: [&str; 2] = ["volc:vke:", "sys:vke:"];
 const RESERVED: [&str; 3] = [PREFIX, "volc:", "sys:"];
 
@@ -47,10 +48,16 @@ pub fn ownership(tags: &Tags) -> Ownership {
 }
 
 /// The owner of a listener, a backend group or an ACL, and a backend group's label.
-pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Owner>]) -> (Ownership, GroupLabel) {
-    let tagged = ownership(tags);
-    if tagged != Ownership::Nobody {
-        return (tagged, tags.get(LABEL).map(|label| label.as_str().into()).unwrap_or_default());
+pub fn read_part(
+    tags: &Tags,
+    name: &str,
+    description: &str,
+    owners: &[impl Borrow<Owner>],
+) -> (Ownership, GroupLabel) {
+    let recorded = recorded_ownership(tags, description);
+    if recorded != Ownership::Nobody {
+        let label = tags.get(LABEL).map(String::as_str).or_else(|| name.split('_').nth(3));
+        return (recorded, label.unwrap_or_default().into());
     }
     // Release 0.1.0 gave its names another prefix.
     let [_, _, _, part, digits] = name.split('_').collect::<Vec<_>>()[..] else { return Default::default() };
@@ -68,13 +75,26 @@ pub fn read_part(tags: &Tags, name: &str, owners: &[impl Borrow<Owner>]) -> (Own
     own.or_else(earlier).map(|named| (Ownership::Untagged(named), part.into())).unwrap_or_default()
 }
 
-/// An ACL is on no instance, and its name does not tell the cluster. So its description repeats the owner tag, in case
-/// the cloud shows no tags. Releases before 0.3.0 wrote no description.
-pub fn acl_ownership(acl: &wire::Acl) -> Ownership {
-    match (ownership(&acl.tags), Ownership::parse(&acl.description)) {
-        (Ownership::Nobody, Some(Ownership::Fairlead(described))) => Ownership::Untagged(described),
-        (tagged, _) => tagged,
+/// The description of a listener, a backend group or an ACL repeats its owner tag, in case the cloud shows no tags on
+/// those. Releases before 0.3.0 wrote no description.
+pub fn recorded_ownership(tags: &Tags, description: &str) -> Ownership {
+    let released = || {
+        let digests: Option<Vec<_>> =
+            description.strip_prefix(RELEASED)?.split('-').map(Digest::parse).collect();
+        let [cluster, subject, owner] = digests?[..] else { return None };
+        Some(Ownership::Untagged(OwnerTag { cluster, subject, owner }))
+    };
+    match ownership(tags) {
+        Ownership::Nobody => Ownership::parse(description).or_else(released).unwrap_or_default(),
+        tagged => tagged,
     }
+}
+
+/// A released ACL is on no instance, and its name does not tell the cluster. So what is released keeps a note of its
+/// last owner, which permits nothing but a take-over.
+pub fn description(ownership: &Ownership, by: &Owner) -> String {
+    let OwnerTag { cluster, subject, owner } = by.owner_tag;
+    ownership.text().unwrap_or_else(|| format!("{RELEASED}{cluster}-{subject}-{owner}"))
 }
 
 /// The Service in the name of a listener or a backend group.
@@ -241,13 +261,24 @@ mod tests {
         assert_eq!(part_name(&web, "30080"), "flb_default_web_30080_5e4dbfc9");
         for name in ["flb_default_web_30080_5e4dbfc9", "k8s_default_web_30080_5e4dbfc9"] {
             assert_eq!(
-                read_part(&Tags::new(), name, &[&web]),
+                read_part(&Tags::new(), name, "", &[&web]),
                 (Ownership::Untagged(web.owner_tag), "30080".into())
             );
         }
         let group =
             OwnerTag::of_share_group(web.owner_tag.cluster, "east", Some("default"), "edge", None, UID);
         assert_eq!(instance_name(&web, group), "fairlead-eca6f46756552d48");
+    }
+
+    #[test]
+    fn a_description_tells_the_owner_until_a_release() {
+        let web = service("web", None);
+        let read = |ownership| {
+            read_part(&Tags::new(), &part_name(&web, 30080), &description(ownership, &web), &[&web])
+        };
+        let owned = Ownership::Fairlead(web.owner_tag);
+        assert_eq!(read(&owned), (owned.clone(), "30080".into()));
+        assert_eq!(read(&Ownership::Nobody), (Ownership::Untagged(web.owner_tag), "30080".into()));
     }
 
     #[test]

@@ -147,6 +147,8 @@ pub struct Group {
     pub id: GroupId,
     #[serde(rename = "ServerGroupName", default, deserialize_with = "nullable")]
     pub name: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub description: String,
     #[serde(default, deserialize_with = "tags")]
     pub tags: Tags,
     #[serde(default, deserialize_with = "nullable")]

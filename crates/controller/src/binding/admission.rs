@@ -405,7 +405,9 @@ impl Admission<'_> {
         let mut earlier = earlier.unwrap_or_default();
         // A binding that was lost, or that joins a share group, does not know which tags its instance was given.
         // Another provider of the same account may have made that instance.
-        if (!self.object.is_bound() || self.object.is_being_recovered()) && !is_the_vendors {
+        let has_no_record =
+            !self.object.is_bound() || self.object.is_being_recovered() || self.last_applied().is_none();
+        if has_no_record && !is_the_vendors {
             let account = |it: &LoadBalancerProvider| it.status.as_ref().and_then(|it| it.account.clone());
             for provider in self.cluster.providers.all() {
                 if provider.spec.kind == self.provider.spec.kind

@@ -1,11 +1,11 @@
 //! Checks that a step is still wanted, just before it is sent. A plan is made from the bindings as they were when the
 //! pass began, and a pass can last for minutes.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use fairlead_api::names;
+use fairlead_api::{LoadBalancerBinding, MoveNumber, names};
 use fairlead_cloud_client::Driver;
-use fairlead_model::{Change, Digest, InstanceId, OwnerTag, Step};
+use fairlead_model::{Change, Digest, InstanceId, OwnerTag, Ownership, ServiceName, Step};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use parking_lot::Mutex;
@@ -17,6 +17,7 @@ use super::{
     live::confirm_live,
 };
 use crate::{
+    clients::InstanceRecord,
     cluster::{Cluster, InstanceKey, ObjectKey, ServiceView, Witness},
     instance::{Abort, Account},
 };
@@ -46,8 +47,11 @@ impl<'a> Confirmer<'a> {
 
     pub async fn confirm(&self, step: &Step, instance: Option<&InstanceId>) -> Result<(), Abort> {
         let is_first_check = self.confirmed.lock().is_empty();
+        let decides_the_instances_fate =
+            matches!(step.change, Change::CreateInstance(_)) || (is_first_check && self.is_being_left());
         if !step.change.is_about_backends()
-            && (self.has_a_returned_member() || (is_first_check && self.has_an_unbound_member(instance)))
+            && (self.has_a_returned_member()
+                || (decides_the_instances_fate && self.may_have_an_unbound_member(instance)))
         {
             return Err(Abort::Superseded);
         }
@@ -78,26 +82,56 @@ impl<'a> Confirmer<'a> {
         })
     }
 
-    /// Whether the last known members of a share group are leaving, while another member has lost its binding. That
-    /// member's listeners would pass for a stranger's where the cloud hides their tags.
-    fn has_an_unbound_member(&self, instance: Option<&InstanceId>) -> bool {
-        let is_last =
-            |it: &&AdmittedBinding| it.life != Life::Serving && it.spec.instance.share_group.is_some();
-        if !self.bindings.iter().all(is_last) || self.bindings.iter().all(|it| it.life.goal().stays()) {
-            return false;
+    /// Whether a binding is leaving, and none that serves would stay.
+    fn is_being_left(&self) -> bool {
+        self.bindings.iter().all(|it| it.life != Life::Serving)
+            && self.bindings.iter().any(|it| !it.life.goal().stays())
+    }
+
+    /// Whether a member of the share group may have lost its binding. Without that member, the plan could take its
+    /// listeners for a stranger's, or create a second instance for the group.
+    fn may_have_an_unbound_member(&self, instance: Option<&InstanceId>) -> bool {
+        let InstanceKey::Shared { subject, .. } = self.key else { return false };
+        let (cluster, client) = (self.cluster, &self.account.client);
+        let is_surveying = client.coverage.wanted().is_some() && client.coverage.problem().is_none();
+        if is_surveying && cluster.services.all().iter().any(|it| cluster.has_lost_its_bindings(it)) {
+            return true;
         }
-        let Some(record) = instance.and_then(|id| self.account.client.tagged_resources.instance(id)) else {
-            return false;
+        let records = match instance {
+            Some(id) => Vec::from_iter(client.tagged_resources.instance(id)),
+            None => client.tagged_resources.instances_with(*subject),
         };
+        let mut in_use = records.iter().filter(|it| !matches!(it.ownership, Ownership::Retained { .. }));
+        in_use.any(|record| self.has_an_unbound_member(record))
+    }
+
+    /// A member is known by its owner tags, by the address in its status or, where the cloud hides tags, by its name.
+    fn has_an_unbound_member(&self, record: &InstanceRecord) -> bool {
+        let (cluster, pool) = (self.cluster, self.bindings.first().and_then(|it| it.owner.pool.as_ref()));
         let is_known = |tag: &OwnerTag| self.bindings.iter().any(|it| it.owner.owner_tag == *tag);
         let absent: Vec<_> = record.parts.iter().map(|(tag, _)| *tag).filter(|tag| !is_known(tag)).collect();
         let is_on_it = |service: &Service| {
+            let key = ObjectKey::of(&service.metadata);
             let owns = |tag: &OwnerTag| tag.owner == Digest::of(&[&service.uid().unwrap_or_default()]);
+            let is_unbound = |named: &ServiceName| {
+                let is_its_name = |binding: &Arc<LoadBalancerBinding>| {
+                    binding.spec.pool.as_ref() == pool && cluster.owner_of(binding).name == named.name
+                };
+                named.namespace == key.namespace
+                    && named.name.starts_with(&key.name)
+                    && MoveNumber::all().any(|number| number.name_of(&key.name) == named.name)
+                    && !cluster.bindings_of(&key).iter().any(is_its_name)
+            };
             let shows_it = Witness::of(service).shows(&record.addresses, record.hostname.as_ref());
-            (shows_it && self.cluster.has_lost_its_bindings(service))
-                || (service.has_finalizer(names::FINALIZER) && absent.iter().any(owns))
+            absent.iter().any(owns)
+                || (shows_it && cluster.has_lost_its_bindings(service))
+                || (service.annotation(names::RELEASE).is_none() && record.mentions.iter().any(is_unbound))
         };
-        self.cluster.services.all().iter().any(|service| is_on_it(service))
+        cluster
+            .services
+            .all()
+            .iter()
+            .any(|service| service.has_finalizer(names::FINALIZER) && is_on_it(service))
     }
 
     /// Whether the binding, as it is cached now, allows a step that was planned from its earlier form.

@@ -27,6 +27,7 @@ use crate::{
     Error,
     clients::Clients,
     cluster::{Cluster, InstanceKey, ObjectKey, ServiceView},
+    conditions,
     gates::{GatedPods, Routes},
     instance::{Account, Instances, Report, Request, RequestId},
     metrics::Metrics,
@@ -168,9 +169,17 @@ impl Controller {
                 _ => {}
             }
         }
-        // The cluster alone can tell that a port has no pod, even while the cloud cannot be read.
+        // The cluster alone can tell that a port has no pod, even while the cloud cannot be read. A closed port is the
+        // graver problem, so that report stays.
         for (binding, report) in bindings.iter().zip(&mut reports) {
-            if report.serving.is_none() && binding.life == Life::Serving && binding.object.is_bound() {
+            let status = binding.object.known_status();
+            let has_a_closed_port = conditions::find(&status.conditions, names::SERVING)
+                .is_some_and(|it| it.reason == Reason::NoListener.name());
+            if report.serving.is_none()
+                && binding.life == Life::Serving
+                && binding.object.is_bound()
+                && !has_a_closed_port
+            {
                 report.serving = Endpoints::of(binding, cluster, drivers).lack_of_pods().map(Into::into);
             }
         }

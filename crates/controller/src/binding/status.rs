@@ -75,18 +75,8 @@ pub fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &P
             let is_bound =
                 matches!(status.phase, Some(Phase::Bound | Phase::Deleting)) || !status.history().is_empty();
             status.phase = Some(if is_bound { Phase::Bound } else { Phase::Unbound });
-            // Owner tags are written before anything is added, so only a refusal can leave any unwritten. Where the
-            // cloud hides them, they would otherwise be written again after each read.
-            let reason = outcome.problem.as_ref().map(|problem| problem.reason);
-            let is_on_it = outcome.instance.is_some()
-                || (outcome.found.is_some() && reason.is_some_and(Reason::is_lack_of_room));
-            let is_refused = !binding.is_restored()
-                && matches!(
-                    reason,
-                    Some(Reason::TakeOverBlocked | Reason::CloudRefused | Reason::InstanceUnusable)
-                );
-            status.taken_over = binding.spec.take_over
-                && (status.taken_over || (is_on_it && !is_refused && !binding.is_read_only()));
+            status.taken_over =
+                binding.spec.take_over && (status.taken_over || has_taken_over(binding, outcome));
             let mut applied = binding.applied.clone();
             if is_done && binding.life == Life::Serving {
                 applied.undo = Undo::default();
@@ -109,6 +99,25 @@ pub fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &P
         | Life::Outdated
         | Life::Finished
         | Life::Abandoned => {}
+    }
+}
+
+/// Whether the pass has written all the owner tags of a take-over. Where the cloud hides tags, they would otherwise be
+/// written again after each read.
+fn has_taken_over(binding: &AdmittedBinding, outcome: &Outcome) -> bool {
+    let reason = outcome.problem.as_ref().map(|problem| problem.reason);
+    if binding.is_read_only() {
+        return false;
+    }
+    if binding.is_restored() {
+        // The planner retags a restored Service's resources before it decides whether the instance admits the Service.
+        let is_changeable = !matches!(reason, Some(Reason::Provisioning | Reason::InstanceUnusable));
+        return outcome.instance.is_some() || (outcome.found.is_some() && is_changeable);
+    }
+    match reason {
+        Some(Reason::TakeOverBlocked | Reason::CloudRefused | Reason::InstanceUnusable) => false,
+        Some(reason) if reason.is_lack_of_room() => outcome.found.is_some(),
+        _ => outcome.instance.is_some(),
     }
 }
 

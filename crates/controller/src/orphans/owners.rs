@@ -1,11 +1,11 @@
 //! The owner tags that Services and bindings account for.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use fairlead_api::LoadBalancerBinding;
 use fairlead_model::{Digest, OwnerTag};
 
-use crate::cluster::Cluster;
+use crate::{binding::Life, cluster::Cluster};
 
 #[derive(Default)]
 pub struct Owners {
@@ -20,10 +20,13 @@ pub struct Owners {
 impl Owners {
     pub fn of_bindings(cluster: &Cluster) -> Self {
         let mut owners = Self::default();
-        // No pass reads the cloud for a recovered binding until its first status says what the inventory has.
-        for binding in
-            cluster.bindings.all().iter().filter(|it| !it.is_recovered() || it.own_status().is_some())
-        {
+        // No pass reads the cloud for an abandoned binding, such as a copy from a backup, nor for a recovered binding
+        // until its first status says what the inventory has.
+        let is_read_by_a_pass = |binding: &&Arc<LoadBalancerBinding>| {
+            (!binding.is_recovered() || binding.own_status().is_some())
+                && Life::of(binding, cluster) != Life::Abandoned
+        };
+        for binding in cluster.bindings.all().iter().filter(is_read_by_a_pass) {
             owners.add_binding(cluster, binding);
         }
         owners

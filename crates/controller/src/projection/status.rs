@@ -24,7 +24,7 @@ use super::{DesiredBinding, Projection, Target, targets::Unknown};
 use crate::{
     Error,
     cluster::{Cluster, ObjectKey, ServiceView, Writable, pool_ingress},
-    conditions::{self, State, no_load_balancer, qualified},
+    conditions::{self, State, being_removed, no_load_balancer, qualified},
 };
 
 /// A field that is `None` leaves that part of the object's status as it is.
@@ -116,7 +116,7 @@ impl DesiredBinding {
                 None
             }
             None if has_no_binding && ready.is_some() && !self.is_held_by_vendor => Some(no_load_balancer()),
-            None if self.target.is_leaving && ready.is_some() => Some(no_load_balancer()),
+            None if self.target.is_leaving && ready.is_some() => Some(being_removed()),
             // A binding that is yet to confirm its address shows none, and so cannot be said to serve.
             Some(State { is_true: true, .. }) if ingress.is_none() && self.past.is_new => None,
             serving => serving.filter(|_| ready.is_some()),
@@ -133,7 +133,7 @@ impl DesiredBinding {
         Status {
             accepted: None,
             ready: self.reported(READY).filter(is_a_failure).or(refusal.map(State::from)),
-            serving: Some(no_load_balancer()),
+            serving: Some(being_removed()),
             ingress: Some(Vec::new()),
         }
     }
@@ -273,10 +273,12 @@ impl Projection {
         let staying = each.iter().filter(|(target, _)| !target.is_leaving);
         let serving: Vec<_> =
             staying.map(|(target, status)| (target.pool.as_deref(), status.serving.as_ref())).collect();
-        let serving = if serving.is_empty() {
-            (!each.is_empty() || self.problem.is_some()).then(no_load_balancer)
-        } else {
+        let serving = if !serving.is_empty() {
             worst(&serving)
+        } else if each.iter().any(|(target, _)| target.assignment.is_some()) {
+            Some(being_removed())
+        } else {
+            (!each.is_empty() || self.problem.is_some()).then(no_load_balancer)
         };
         let each: Vec<_> = each.iter().map(|(target, status)| (target.pool.as_deref(), status)).collect();
         let combined = |part: fn(&Status) -> Option<&State>| {

@@ -75,6 +75,8 @@ impl Ledger {
         for client in clients().filter(|it| answers(new, *it) && !old.is_some_and(|old| answers(old, *it))) {
             let is_allowed = forms.iter().any(|form| self.allows(form, client))
                 || self.has_consented_to(claim, client)
+                || (forms.iter().any(|form| self.restricts_only_its_next_address(claim, form, instance))
+                    && self.was_allowed_at(claim, instance, client))
                 || (old.is_none_or(|old| !old.running) && self.may_be_left_open_to(instance, client));
             require!(is_allowed, OwnTrafficOnly, "{place} now admits {client}, which {claim} does not allow");
             let is_widened =
@@ -101,6 +103,11 @@ impl Ledger {
             || forms.iter().any(|form| is_meant_for_it(form) && self.allows(form, client))
     }
 
+    /// A security group that is named for a move to NLB is meant for the new address alone.
+    fn restricts_only_its_next_address(&self, claim: &Claim, form: &Value, instance: &Instance) -> bool {
+        instance.cloud != Cloud::AlibabaNlb && self.is_mobile(claim) && source_ranges(form).is_empty()
+    }
+
     /// G10 at rest, whatever state the Service is in.
     pub(super) fn check_own_traffic(
         &self,
@@ -114,12 +121,10 @@ impl Ledger {
             let is_own = self.leads_to(service, target, view);
             require!(is_own, OwnTrafficOnly, "{place}, of {claim}, leads to {}", self.answerer(target, view));
         }
-        // A security group that is named for a move to NLB is meant for the new address alone.
-        let is_for_another = instance.cloud != Cloud::AlibabaNlb && self.is_mobile(claim);
         for client in clients().filter(|client| answers(listener, *client)) {
             let is_allowed = self.allows(service, client)
                 || self.keeps_its_last_ranges_for(claim, instance, client)
-                || (is_for_another && source_ranges(service).is_empty())
+                || self.restricts_only_its_next_address(claim, service, instance)
                 || (instance.cloud == Cloud::AlibabaNlb && self.has_consented_to(claim, client))
                 || self.may_be_left_open_to(instance, client);
             require!(is_allowed, OwnTrafficOnly, "{place} admits {client}, which {claim} does not allow");

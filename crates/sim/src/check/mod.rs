@@ -179,6 +179,8 @@ struct Window {
     /// The UIDs of the Services that have shown `InstanceLost`.
     reported_lost: BTreeSet<String>,
     passing_quotas: BTreeSet<Quota>,
+    /// The addresses that a Service had when it lost a binding, each with its UID.
+    recovered_addresses: BTreeSet<(IpAddr, String)>,
     /// In the cluster.
     changes: usize,
 }
@@ -244,6 +246,7 @@ impl Checker {
         let view = ledger.view_of(world);
         ledger.note_arrivals();
         ledger.note_wishes(&view);
+        ledger.note_possible_drains(&view);
         let takes_over = |uid: &str| {
             let is_wiped = ledger.identities.wiped.iter().any(|it| it.uid() == uid);
             !is_wiped
@@ -345,8 +348,12 @@ impl Checker {
             claim.is_invalid
                 && forms.any(|form| ledger.is_cause("CloudRefused", &claim.with_service(form), rest))
         };
-        rest.claims.iter().any(|it| is_refused(it) || keeps_too_many_ranges(it) || keeps_clashing_ports(it))
+        // Backends go on following their Service on an instance that has lost its owner tag.
+        let mut unmarked = ledger.unmarked.iter().filter_map(|(left, _)| ledger.cloud.instance(&left.id));
+        let mut claims = rest.claims.iter().chain(ledger.stranded_claims(rest));
+        claims.any(|it| is_refused(it) || keeps_too_many_ranges(it) || keeps_clashing_ports(it))
             || drains_at_a_quota
+            || unmarked.any(|instance| ledger.has_no_room_for_backends(instance))
             || rest.services.iter().any(|service| ledger.is_held_by_its_acl(service))
     }
 

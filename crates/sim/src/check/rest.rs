@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use fairlead_emulator::snapshot::{Instance, Listener, Protocol};
+use fairlead_emulator::{
+    Cloud,
+    snapshot::{Instance, Listener, Protocol},
+};
 use serde_json::Value;
 
 use super::{
@@ -250,8 +253,17 @@ impl Ledger {
             form.uid() == claim.service.uid()
                 || (is_retained && (form.name() == claim.service.name() || !claim.owns(instance)))
         };
+        // A Service that has lost its binding cannot tell an instance that is yet to get its EIP from a private one.
+        let may_have_retained_it_unfinished = |form: &Value| {
+            form.uid() != claim.service.uid()
+                && self.recovered.contains(form.uid())
+                && retains(form)
+                && matches!(instance.cloud, Cloud::BaiduBlb | Cloud::AlibabaElb)
+        };
         let may_stay_private = claim.service.annotation("fairlead.dev/exposure").is_none()
-            && self.past_forms.values().flatten().any(|form| is_a_namesake(form) && is_private(form));
+            && self.past_forms.values().flatten().any(|form| {
+                is_a_namesake(form) && (is_private(form) || may_have_retained_it_unfinished(form))
+            });
         let is_right = is_private(&claim.service) == instance.public_address.is_none() || may_stay_private;
         require!(is_right || !is_ready, Converges, "{claim} has the wrong exposure");
         let asks_for_the_second = matches!(claim.home, Home::Own { of_second_provider: true, .. });

@@ -17,6 +17,7 @@ use super::{
     marks::{Mark, Marked, digest},
     require,
     seats::{Promise, front_address},
+    view::View,
 };
 use crate::{Json, Object, World};
 
@@ -155,13 +156,13 @@ impl Checker {
             ledger.window.all_claims().filter(|claim| claim.service.uid() == uid && claim.pool.is_some());
         let subjects: Vec<_> = pooled.flat_map(Claim::subjects_of_home).collect();
         ledger.retainable.extend(subjects);
-        let mut promises = Vec::new();
-        for claim in ledger.window.all_claims().filter(|claim| claim.service.uid() == uid) {
-            let until = drain_time(&claim.service).map(|time| Instant::now() + time);
-            let addresses = ledger.seats_of(claim).filter_map(front_address).filter(|_| until.is_some());
-            promises.extend(addresses.map(|address| Promise { service_uid: uid.clone(), address, until }));
+        let claims = ledger.window.all_claims().filter(|claim| claim.service.uid() == uid);
+        let addresses: Vec<_> =
+            claims.flat_map(|claim| ledger.seats_of(claim)).filter_map(front_address).collect();
+        ledger.window.recovered_addresses.extend(addresses.into_iter().map(|address| (address, uid.clone())));
+        if let Some(view) = ledger.window.views.last().cloned() {
+            ledger.note_possible_drains(&view);
         }
-        ledger.near_promises.extend(promises);
     }
 
     /// Whether the Service has never moved, and no instance is retained under its name.
@@ -174,6 +175,17 @@ impl Checker {
 }
 
 impl Ledger {
+    /// A recovered address may drain for the stated time, even if the Service allows a move only after the loss.
+    pub(super) fn note_possible_drains(&mut self, view: &View) {
+        for (address, uid) in &self.window.recovered_addresses {
+            if let Some(time) = view.services.iter().find(|it| it.uid() == uid).and_then(|it| drain_time(it))
+            {
+                let until = Some(Instant::now() + time);
+                self.near_promises.push(Promise { service_uid: uid.clone(), address: *address, until });
+            }
+        }
+    }
+
     /// G4: until a restored Service asks for the take-over, it gets nothing, and what it had stays as it is.
     pub(super) fn check_what_awaits_a_take_over(&self, before: &Snapshot) -> Verdict {
         for claim in &self.awaiting_take_over {

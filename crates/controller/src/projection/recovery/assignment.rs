@@ -23,7 +23,11 @@ impl Recovery<'_> {
     pub(super) fn assignment(&self, target: &Target, trace: &Trace, is_alone: bool) -> Option<Assignment> {
         let candidates = trace.providers.iter().filter_map(|provider| {
             let view = View::new(self.service, self.around, target, Some(provider)).ok()?;
-            let assignment = view.assignment_for(trace);
+            let mut assignment = view.assignment_for(trace);
+            if trace.instance.is_none() {
+                assignment.instance.ordinal =
+                    self.ordinal_with_leftovers(&view, &assignment).unwrap_or_default();
+            }
             let is_asked = target.provider.as_ref() == Some(provider);
             let is_usable = trace.instance_id().is_none_or(|id| self.inventories.is_usable(provider, id));
             let has_tag =
@@ -49,6 +53,30 @@ impl Recovery<'_> {
             ))
         });
         candidates.max_by_key(|(likelihood, _)| *likelihood).map(|(_, assignment)| assignment)
+    }
+
+    /// Finds an instance of the assignment's share group that is gone and has left something, such as its address, which
+    /// no binding accounts for.
+    fn ordinal_with_leftovers(&self, view: &View<'_>, assignment: &Assignment) -> Option<Ordinal> {
+        let (cluster, namespace) = (&self.around.clients.as_ref()?.cluster, self.service.namespace()?);
+        let is_its_group = |it: &Assignment| {
+            (&it.instance.share_group, it.spans_namespaces)
+                == (&assignment.instance.share_group, assignment.spans_namespaces)
+        };
+        let has_leftovers = |subject| {
+            let (key, traces) = (
+                InstanceKey::Shared { provider: assignment.provider.clone(), subject },
+                self.inventories.traces(subject),
+            );
+            cluster.bindings_on(&key).is_empty() && traces.iter().any(|it| it.instance.is_none())
+        };
+        let mut instances = view.known_groups(assignment).filter(is_its_group);
+        Some(
+            instances
+                .find(|it| it.share_group_subject(&namespace).is_some_and(has_leftovers))?
+                .instance
+                .ordinal,
+        )
     }
 
     /// A share group that the Service did not name when it was recovered has a placeholder for its name. If the

@@ -1,6 +1,6 @@
 //! What a Service that has nothing yet makes of what other Services of its name have left.
 
-use fairlead_api::{Assignment, MoveNumber, names};
+use fairlead_api::{Assignment, MoveNumber, MovePhase, names};
 use fairlead_model::{DeletionPolicy, Digest, Exposure, Ownership, Problem, Reason, some_of};
 use kube::ResourceExt;
 
@@ -145,6 +145,13 @@ impl Recovery<'_> {
         });
         let best = self.strongest(&candidates.iter().collect::<Vec<_>>())?;
         let unassigned = |mut target: Target| {
+            // A binding of the provider that the Service asks for would never find what only another provider has.
+            let is_out_of_reach =
+                |it: &Trace| it.instance.is_none() && !it.providers.contains(&view.provider.name_any());
+            if target.trace.as_ref().is_some_and(is_out_of_reach) {
+                (target.moving.phase, target.is_leaving) = (MovePhase::Leaving, true);
+                return target;
+            }
             target.found = target
                 .assignment
                 .take()

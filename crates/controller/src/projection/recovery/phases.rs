@@ -20,6 +20,8 @@ pub(super) struct Claim {
     is_singled_out: bool,
     may_have_clients: bool,
     fit: Fit,
+    /// No owner tag names the provider, so an instance may only seem to be of the one that the Service asks for.
+    has_its_providers_tags: bool,
 }
 
 impl Claim {
@@ -47,7 +49,12 @@ impl Recovery<'_> {
             Some(trace) => self.is_singled_out(target, trace),
             None => target.is_in_the_status_of(self.service),
         };
+        let provider = target.assignment.as_ref().and_then(|it| self.around.provider(&it.provider));
+        let record = target.trace.as_ref().and_then(|trace| trace.instance.as_ref());
         Claim {
+            has_its_providers_tags: provider.zip(record).is_none_or(|(provider, record)| {
+                provider.spec.tags.iter().all(|(key, value)| record.tags.get(key) == Some(value))
+            }),
             is_singled_out,
             may_have_clients: target.may_have_clients(),
             fit: moves::fit(self.service, self.around, target),
