@@ -123,15 +123,18 @@ impl BindingStatus {
         }
     }
 
+    fn has_an_address(&self) -> bool {
+        !self.addresses.is_empty() || self.hostname.is_some()
+    }
+
     /// Whether clients can be sent anywhere.
     pub fn has_an_open_address(&self) -> bool {
-        (!self.addresses.is_empty() || self.hostname.is_some())
-            && self.open_ports.as_ref().is_none_or(|it| !it.is_empty())
+        self.has_an_address() && self.open_ports.as_ref().is_none_or(|it| !it.is_empty())
     }
 
     /// Whether users have been shown an address, now or earlier.
     pub fn has_had_an_address(&self) -> bool {
-        !(self.addresses.is_empty() && self.former_addresses.is_empty() && self.hostname.is_none())
+        self.has_an_address() || !self.former_addresses.is_empty()
     }
 
     /// The part that a binding passes on to the one that replaces it.
@@ -184,7 +187,7 @@ impl LoadBalancerBinding {
     }
 
     pub fn has_an_address(&self) -> bool {
-        !self.known_status().addresses.is_empty() && !self.is_finished()
+        self.known_status().has_an_address() && !self.is_finished()
     }
 
     /// Whether it is the operator's, and no client has been told of it.

@@ -50,5 +50,5 @@ pub use operator::Operator;
 pub use orphans::{Orphan, Orphans};
 pub use policy::{PolicyFlaw, policy_flaws};
 pub use projection::{Choice, choose, choose_for_new};
-pub use release::Unreleased;
+pub use release::{Unreleased, unreleased_objects};
 pub use webhook::Webhook;

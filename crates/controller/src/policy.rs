@@ -128,7 +128,10 @@ pub fn prohibition(spec: &ProviderSpec, assignment: &Assignment, namespace: &Lab
     if !admits(spec.namespace_selector.as_ref(), namespace) {
         return forbid("use it: see its namespaceSelector".into());
     }
-    let group = assignment.instance.share_group.as_ref().filter(|_| assignment.spans_namespaces)?;
+    if !assignment.spans_namespaces {
+        return None;
+    }
+    let group = assignment.instance.share_group.as_ref()?;
     let mut declared = spec.share_groups.iter().filter(|declared| declared.name == *group);
     if declared.any(|declared| admits(declared.namespace_selector.as_ref(), namespace)) {
         return None;

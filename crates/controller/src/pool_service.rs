@@ -17,7 +17,8 @@ use crate::{
     cluster::{Cluster, ObjectKey, ServiceView, pool_ingress},
     metrics::Metrics,
     projection::{
-        DesiredBinding, StatusDelay, Surroundings, Target, Write, changed_pool_services, project_one,
+        DesiredBinding, StatusDelay, Surroundings, Target, Write, changed_pool_services, next_write,
+        project_one, target_status,
     },
     queue::{Queue, Requeue, requeue_after},
 };
@@ -58,7 +59,7 @@ impl Controller {
         let status_delay = self.status_delay.left(&key, binding.is_in_progress());
 
         let conditions = pool_service.status.as_ref().map_or(&[][..], |status| &status.conditions);
-        let status = binding.status(status_delay == Some(Duration::ZERO));
+        let status = target_status(binding, status_delay == Some(Duration::ZERO));
         let (patched, _) = status
             .send(&self.cluster, &*pool_service, conditions, pool_ingress(&pool_service), || None)
             .await?;
@@ -67,7 +68,7 @@ impl Controller {
         }
         // A finished binding is removed by `service/`, after the Service's finalizer.
         if let Some(write) =
-            binding.next_write(&service, &around).filter(|it| !matches!(it, Write::Remove(_)))
+            next_write(binding, &service, &around).filter(|it| !matches!(it, Write::Remove(_)))
         {
             Box::pin(write.send(&self.cluster, &service)).await?;
         }
@@ -80,7 +81,7 @@ impl Controller {
         pool_service: &PoolService,
         binding: &DesiredBinding,
     ) -> Result<(), Error> {
-        let Some(capabilities) = binding.capabilities.filter(|_| binding.may_take_over()) else {
+        let (Some(capabilities), true) = (binding.capabilities, binding.may_take_over()) else {
             return Ok(());
         };
         let mut finalizers = pool_service.finalizers().to_vec();

@@ -13,7 +13,7 @@ use crate::{
     cluster::{Change, Cluster},
     conditions::{self, State},
     metrics::Metrics,
-    orphans::{Orphan, Orphans},
+    orphans::{Orphan, Orphans, Sweeper},
     policy::policy_problem,
     queue::{Priority, Queue, Requeue},
 };
@@ -26,6 +26,7 @@ pub struct Controller {
     cluster: Arc<Cluster>,
     clients: Arc<Clients>,
     orphans: Arc<Orphans>,
+    pub sweeper: Sweeper,
     pub queue: Queue<String>,
     /// From each provider's last pass, since finding orphans is too much work for every scrape.
     pub orphan_counts: parking_lot::Mutex<std::collections::BTreeMap<String, usize>>,
@@ -39,6 +40,7 @@ impl Controller {
         metrics: &Metrics,
     ) -> Arc<Self> {
         Arc::new(Self {
+            sweeper: Sweeper::new(cluster.clone(), clients.clone()),
             cluster,
             clients,
             orphans,
@@ -124,7 +126,7 @@ impl Controller {
         let name = provider.name_any();
         match (checked, self.clients.get(&name)) {
             (Ok(()), Ok(client)) => {
-                let next_sweep = self.orphans.sweep(&name, &client).await;
+                let next_sweep = self.sweeper.sweep(&name, &client).await;
                 let next = self.clients.next_check(provider, &client).into_iter().chain(next_sweep).min();
                 Ok(next.map(|at| (at, Priority::Change)))
             }
@@ -164,7 +166,7 @@ impl Controller {
         if let Ok(client) = self.clients.get(name) {
             status.account = Some(client.account.clone());
             status.cluster_id = Some(self.cluster.identity().id.clone());
-            if !self.orphans.is_sweeping(name) {
+            if !self.sweeper.is_sweeping(name) {
                 let orphans = self.orphans.of(name);
                 self.orphan_counts.lock().insert(name.to_owned(), orphans.len());
                 events.extend(list_orphans(status, orphans));

@@ -1,28 +1,29 @@
 //! Takes one step in the cloud. Every write goes through here, and so does the one check before a delete.
 
+use std::sync::Arc;
+
 use fairlead_model::{
-    Address, AddressId, Change, CloudError, CloudResult, Fault, InstanceId, Observed, OwnerTag, Ownership,
-    Provider, SecurityGroupChange, Step,
+    Address, AddressId, Change, CloudError, CloudResult, Effect, Fault, InstanceId, Observed, OwnerTag,
+    Ownership, Provider, SecurityGroupChange, Step,
 };
 
-/// Writes the step through to `observed` if it succeeds.
-pub async fn take(cloud: &dyn Provider, step: &Step, observed: &mut Observed) -> CloudResult<()> {
+/// The caller must record the effect in `observed`. A check before a delete may bring `observed` up to date, which
+/// copies it if it is shared.
+pub async fn take(cloud: &dyn Provider, step: &Step, observed: &mut Arc<Observed>) -> CloudResult<Effect> {
     check_ownership(cloud, step, observed).await?;
-    let effect = cloud.apply(step, observed).await?;
-    observed.record(step, effect);
-    Ok(())
+    cloud.apply(step, observed).await
 }
 
 /// A deleted instance or address cannot be restored, so its owner tag is read again just before the delete. A
 /// listener, a backend group, an ACL or a security group is checked against `observed`, which this pass has read.
-async fn check_ownership(cloud: &dyn Provider, step: &Step, observed: &mut Observed) -> CloudResult<()> {
+async fn check_ownership(cloud: &dyn Provider, step: &Step, observed: &mut Arc<Observed>) -> CloudResult<()> {
     let instance = observed.instance.as_ref();
     let ownership = match &step.change {
         Change::DeleteInstance { id, owner_tag, .. } => {
-            return check_instance(cloud, id, *owner_tag, observed).await;
+            return check_instance(cloud, id, *owner_tag, Arc::make_mut(observed)).await;
         }
         Change::DeleteAddress { id, owner_tag } => {
-            let address = reread_address(cloud, id, observed).await?;
+            let address = reread_address(cloud, id, Arc::make_mut(observed)).await?;
             require(address.ownership.is(*owner_tag) && address.bound_to.is_none(), || {
                 format!("EIP {id} is in use, or no longer bears its owner tag")
             })?;
@@ -32,7 +33,7 @@ async fn check_ownership(cloud: &dyn Provider, step: &Step, observed: &mut Obser
         // new instance.
         Change::UnbindAddress(id) => {
             let from = instance.map(|instance| instance.id.clone());
-            let address = reread_address(cloud, id, observed).await?;
+            let address = reread_address(cloud, id, Arc::make_mut(observed)).await?;
             return require(address.bound_to == from, || {
                 format!("EIP {id} is no longer bound to the instance")
             });

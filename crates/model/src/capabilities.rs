@@ -205,7 +205,7 @@ impl Layout {
 
     /// The port that the node backends of this listener have.
     pub fn port_of_nodes(self, listener: &ListenerSpec) -> Option<u16> {
-        listener.node_port.filter(|_| self.backends_have_node_port)
+        if self.backends_have_node_port { listener.node_port } else { None }
     }
 }
 

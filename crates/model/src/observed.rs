@@ -77,14 +77,6 @@ impl Instance {
         options
     }
 
-    /// The nodePort or the pods' port that a listener forwards to, if the cloud shows one.
-    pub fn target_of(&self, listener: &Listener) -> Option<u16> {
-        let group = listener.group.as_ref().and_then(|id| self.group(id));
-        let of_backends = || group?.backends.keys().find_map(|backend| backend.port);
-        let in_label = || group?.label.as_str().split('-').next()?.parse().ok();
-        listener.backend_port.or_else(of_backends).or_else(in_label)
-    }
-
     pub fn listener(&self, port: Port) -> Option<&Listener> {
         self.listeners.iter().find(|listener| listener.key() == port)
     }
@@ -117,7 +109,7 @@ impl Instance {
         self.groups.iter().map(|group| group.backends.len()).sum()
     }
 
-    pub(crate) fn uses(&self, group: &GroupId) -> bool {
+    pub fn uses(&self, group: &GroupId) -> bool {
         self.listeners.iter().any(|listener| listener.group.as_ref() == Some(group))
     }
 }
@@ -209,6 +201,13 @@ impl Listener {
     /// Reads the Service's number from what [`Self::ports_in_name`] wrote.
     pub fn service_port_in(ports: &str) -> Option<u16> {
         ports.split_once("-for-")?.1.parse().ok()
+    }
+
+    /// The nodePort or the pods' port that a listener forwards to, if the cloud shows one.
+    pub fn target(&self, group: Option<&BackendGroup>) -> Option<u16> {
+        let of_backends = || group?.backends.keys().find_map(|backend| backend.port);
+        let in_label = || group?.label.as_str().split('-').next()?.parse().ok();
+        self.backend_port.or_else(of_backends).or_else(in_label)
     }
 
     pub fn options_mut(&mut self) -> &mut Options {

@@ -113,13 +113,13 @@ impl Reason {
         matches!(self, Self::NoEndpoints | Self::ZeroWeight)
     }
 
-    pub fn is_lack_of_room(self) -> bool {
+    pub fn is_about_capacity(self) -> bool {
         matches!(self, Self::PortConflict | Self::QuotaExceeded)
     }
 
     /// Whether another instance of a share group might take a Service that was refused for this.
     pub fn is_about_the_instance(self) -> bool {
-        self.is_lack_of_room()
+        self.is_about_capacity()
             || matches!(
                 self,
                 Self::OptionConflict

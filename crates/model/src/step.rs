@@ -195,14 +195,9 @@ pub enum Effect {
 }
 
 impl Change {
-    /// From every binding on the instance, and for good.
+    /// True if the step permanently removes the instance's address.
     pub fn takes_the_address_away(&self) -> bool {
         matches!(self, Self::DeleteInstance { .. } | Self::UnbindAddress(_) | Self::DeleteAddress { .. })
-    }
-
-    /// Whether later steps of the plan may refer to what this makes, and so need planning anew.
-    pub fn creates(&self) -> bool {
-        self.creates_apart() || matches!(self, Self::CreateGroup(_) | Self::CreateListener { .. })
     }
 
     /// Whether it makes an instance, an address, an ACL or a security group. Each exists on its own and may take

@@ -181,7 +181,7 @@ impl Admission<'_> {
         let service = self.cluster.services.get(&ObjectKey::service_of(self.object));
         let users =
             service.iter().flat_map(|service| crate::cluster::users_annotations(self.capabilities, service));
-        let own = self.object.annotations().iter().filter(|_| !self.object.is_projected());
+        let own = (!self.object.is_projected()).then(|| self.object.annotations()).into_iter().flatten();
         let drain_ended = self.object.spec.projection.as_ref().and_then(|it| it.moving.drain_ended.as_ref());
         let drain_ended = drain_ended.map(|time| time.0.to_string());
         let annotations = users.chain(own).flat_map(|(key, value)| [key.as_str(), value]);
@@ -376,9 +376,12 @@ impl Admission<'_> {
             (Some(_), None) => (Spec { listeners: Vec::new(), ..asked.clone() }, Some(Life::Frozen)),
         };
         // A binding that cannot be read asks for no nodePorts, and its open ports must follow the Service's anyway.
-        for listener in in_force.listeners.iter_mut().filter(|_| life.is_some()) {
-            let namesake = service.iter().flat_map(|it| &it.ports).find(|port| port.name == listener.name);
-            listener.node_port = namesake.and_then(|port| port.node_port).or(listener.node_port);
+        if life.is_some() {
+            for listener in &mut in_force.listeners {
+                let namesake =
+                    service.iter().flat_map(|it| &it.ports).find(|port| port.name == listener.name);
+                listener.node_port = namesake.and_then(|port| port.node_port).or(listener.node_port);
+            }
         }
         in_force.instance = spec.load_balancer.instance.clone();
         in_force.instance.inherited &= asked.instance.inherited;
@@ -386,7 +389,7 @@ impl Admission<'_> {
         warnings.extend(policy::late_declaration(&self.provider.spec, &object.assignment()));
         let dead_ports = self.dead_ports(&mut in_force, &service.unwrap_or_default());
         Request {
-            named: in_force.instance.id.clone().filter(|_| !in_force.instance.inherited),
+            named: if in_force.instance.inherited { None } else { in_force.instance.id.clone() },
             dead_ports,
             warning: (!warnings.is_empty()).then(|| warnings.join("; ")),
             spec: in_force,
@@ -432,7 +435,7 @@ impl Admission<'_> {
         // Members stay where they are when the provider narrows their share group.
         let is_new = !self.object.is_bound() && !self.object.known_status().has_had_an_address();
         policy::prohibition(provider, &assignment, labels)
-            .or_else(|| policy::forbidden_place(provider, &assignment).filter(|_| is_new))
+            .or_else(|| if is_new { policy::forbidden_place(provider, &assignment) } else { None })
             .or_else(|| policy::ungranted_address(&self.capabilities.table, provider, spec, name, labels))
             .or_else(|| {
                 is_turned_away.then(|| {

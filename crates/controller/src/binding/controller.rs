@@ -25,7 +25,7 @@ use super::{
 };
 use crate::{
     Error,
-    clients::Clients,
+    clients::{Clients, Waits},
     cluster::{Cluster, InstanceKey, ObjectKey, ServiceView},
     conditions,
     gates::{GatedPods, Routes},
@@ -192,9 +192,9 @@ impl Controller {
         if bindings
             .iter()
             .any(|it| it.provider() == provider && it.is_taking_over() && !it.object.is_projected())
-            && let Some(wait) = self.clients.wait_for_past(provider, Duration::MAX, |_| false)
+            && let Some(wait) = Waits::of(&self.clients).for_past(provider, Duration::MAX, |_| false)
         {
-            self.clients.hasten(&wait);
+            Waits::of(&self.clients).hasten(&wait);
         }
     }
 

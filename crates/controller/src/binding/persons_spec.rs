@@ -109,7 +109,9 @@ fn service_port<'a>(
         IntOrString::String(name) => port.name == *name || name.parse() == Ok(port.number),
     };
     let mut ports: Vec<_> = service.ports.iter().filter(is_named).collect();
-    if let Some(protocol) = listener.protocol.filter(|_| ports.len() > 1) {
+    if let Some(protocol) = listener.protocol
+        && ports.len() > 1
+    {
         ports.retain(|port| port.transport == Some(protocol.transport()));
     }
     match ports[..] {

@@ -116,7 +116,7 @@ fn has_taken_over(binding: &AdmittedBinding, outcome: &Outcome) -> bool {
     }
     match reason {
         Some(Reason::TakeOverBlocked | Reason::CloudRefused | Reason::InstanceUnusable) => false,
-        Some(reason) if reason.is_lack_of_room() => outcome.found.is_some(),
+        Some(reason) if reason.is_about_capacity() => outcome.found.is_some(),
         _ => outcome.instance.is_some(),
     }
 }

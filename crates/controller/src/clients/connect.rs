@@ -3,21 +3,26 @@
 use std::sync::Arc;
 
 use fairlead_api::{LoadBalancerProvider, ProviderSpec};
-use fairlead_cloud_client::{Client, Credentials, Keys, Rates, SettingsError};
+use fairlead_cloud_client::{
+    CallMetrics, Client, Credentials, Driver, Keys, Rates, SettingsError, Transport,
+};
 use fairlead_model::{Problem, Provider, Reason};
 use kube::ResourceExt;
 
-use super::{Clients, CloudClient, settings};
-use crate::cluster::{ObjectKey, Secret};
+use super::{
+    client::{Basis, CloudClient},
+    settings,
+};
+use crate::cluster::{Cluster, ObjectKey};
 
-/// All that a client is built from. While it stays the same, so does the client.
-#[derive(PartialEq)]
-pub struct Basis {
-    spec: ProviderSpec,
-    secret: Option<Arc<Secret>>,
+pub(super) struct Connector {
+    pub cluster: Arc<Cluster>,
+    pub drivers: &'static [Driver],
+    pub transport: Arc<dyn Transport>,
+    pub call_metrics: CallMetrics,
 }
 
-impl Clients {
+impl Connector {
     pub(super) fn basis(&self, spec: &ProviderSpec) -> Basis {
         let secret = spec.credentials.secret_ref.as_ref();
         let secret = secret.and_then(|secret| {

@@ -1,6 +1,9 @@
 //! What is remembered of an instance that has been read whole, so that a Service can be found on it with no call.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use fairlead_model::{
     BackendGroup, Digest, Exposure, InstanceId, Observed, OwnerTag, Ownership, Port, Resource, Reuse,
@@ -57,11 +60,16 @@ impl InstanceRecord {
         read_at: Instant,
     ) -> Option<Self> {
         let instance = observed.instance.as_ref()?;
-        let bound = observed.bound_addresses().filter(|_| has_a_separate_address).map(|address| address.ip);
-        let public: Vec<_> = instance.public.iter().copied().chain(bound).collect();
+        let mut public = instance.public.clone();
+        if has_a_separate_address {
+            public.extend(observed.bound_addresses().map(|address| address.ip));
+        }
+        let groups: BTreeMap<_, _> = instance.groups.iter().map(|group| (&group.id, group)).collect();
         let listeners = instance.listeners.iter().map(|listener| {
-            let (owner_tag, group) =
-                (listener.ownership.owner_tag(), listener.group.as_ref().and_then(|id| instance.group(id)));
+            let (owner_tag, group) = (
+                listener.ownership.owner_tag(),
+                listener.group.as_ref().and_then(|id| groups.get(id).copied()),
+            );
             let subject_of = |tag: Option<OwnerTag>, in_name| match tag {
                 Some(tag) => (tag.cluster == cluster).then_some(tag.subject),
                 None => in_name,
@@ -70,7 +78,7 @@ impl InstanceRecord {
             // A name does not tell the pool, and the owner tag of the listener's backend group does.
             let subject =
                 subject_of(owner_tag, listener.subject_in_name.map(|named| group_subject.unwrap_or(named)));
-            let (service_port, target) = (listener.service_port, instance.target_of(listener));
+            let (service_port, target) = (listener.service_port, listener.target(group));
             let backend_kind = group.and_then(BackendGroup::server_kind);
             ListenerRecord {
                 port: listener.key(),
@@ -90,7 +98,11 @@ impl InstanceRecord {
         Some(Self {
             id: instance.id.clone(),
             ownership: if is_ours { instance.ownership.clone() } else { Ownership::Nobody },
-            subject_in_name: instance.subject_in_name.filter(|_| instance.ownership.cluster().is_none()),
+            subject_in_name: if instance.ownership.cluster().is_none() {
+                instance.subject_in_name
+            } else {
+                None
+            },
             addresses: if public.is_empty() { instance.private.clone() } else { public },
             hostname: instance.hostname.clone(),
             exposure: observed.exposure(has_a_separate_address),

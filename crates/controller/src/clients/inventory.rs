@@ -1,7 +1,7 @@
 //! Which instances of an account bear this cluster's owner tag.
 //!
 //! Only the leader makes such instances, so one listing, written through, answers every look-up
-//! until a create's outcome is in doubt.
+//! until a create's outcome is unknown.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -123,8 +123,10 @@ impl Inventory {
         }
         state.first_listed.get_or_insert(start);
         let first = state.listed.replace(start).is_none();
-        state.summaries =
-            summaries.into_iter().filter(|_| first).map(|summary| (summary.id.clone(), summary)).collect();
+        state.summaries.clear();
+        if first {
+            state.summaries.extend(summaries.into_iter().map(|summary| (summary.id.clone(), summary)));
+        }
         Ok(())
     }
 
@@ -165,10 +167,8 @@ impl Inventory {
 
     pub fn take_summary(&self, id: &InstanceId) -> Option<Instance> {
         let mut state = self.state.lock();
-        state
-            .summaries
-            .remove(id)
-            .filter(|_| state.listed.is_some_and(|listed| listed.elapsed() < SUMMARY_LIFE))
+        let summary = state.summaries.remove(id)?;
+        (state.listed?.elapsed() < SUMMARY_LIFE).then_some(summary)
     }
 
     pub fn count(&self) -> usize {

@@ -9,7 +9,7 @@ use std::{
 use fairlead_model::{Digest, InstanceId, Observed, OwnerTag, Ownership, Resource, ServiceName};
 use parking_lot::Mutex;
 
-use super::InstanceRecord;
+use super::instance_record::InstanceRecord;
 
 #[derive(Default)]
 pub struct TaggedResources(Mutex<State>);

@@ -1,14 +1,12 @@
 //! Whether a Service may conclude from the inventory that the cloud has nothing else of it.
 
-use std::collections::BTreeSet;
-
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use fairlead_model::{Digest, InstanceId, OwnerTag, Problem, Reason};
 use kube::ResourceExt;
 use tokio::time::Instant;
 
-use super::{ClientEvent, Clients, CloudClient, InstanceRecord};
+use super::{client::CloudClient, instance_record::InstanceRecord, registry::Clients};
 use crate::cluster::InstanceKey;
 
 /// In a large account the first sweep takes minutes. A new Service waits only this long for other people's
@@ -46,10 +44,18 @@ impl Wait {
     }
 }
 
-impl Clients {
+/// Asks the providers' inventories whether they are complete enough.
+#[derive(Clone, Copy)]
+pub struct Waits<'a>(&'a Clients);
+
+impl<'a> Waits<'a> {
+    pub fn of(clients: &'a Clients) -> Self {
+        Self(clients)
+    }
+
     /// For a Service that shows no sign of a past. It may still have been restored from Git, so the instances that
     /// bear our tag must have been read, and the `existing` instances that it may be on.
-    pub fn wait_for_new_service(&self, provider: &str, existing: &[InstanceId]) -> Option<Wait> {
+    pub fn for_new_service(self, provider: &str, existing: &[InstanceId]) -> Option<Wait> {
         self.wait(provider, |client| {
             let (coverage, first_listed) = (&client.coverage, client.inventory.first_listed()?);
             let is_unread = |id: &InstanceId| client.tagged_resources.instance(id).is_none();
@@ -60,14 +66,14 @@ impl Clients {
             // A routine sweep leaves an instance that has bindings to their pass, which may not have read it yet.
             let in_use = existing
                 .iter()
-                .filter(|id| !self.cluster.bindings_on(&InstanceKey::Existing((*id).clone())).is_empty());
+                .filter(|id| !self.0.cluster.bindings_on(&InstanceKey::Existing((*id).clone())).is_empty());
             if coverage.surveyed().is_some() {
                 return None;
             }
             let mut unread = client.inventory.tagged_or_retained();
             unread.extend(in_use.cloned());
             unread.retain(is_unread);
-            for binding in if unread.is_empty() { Vec::new() } else { self.cluster.bindings.all() } {
+            for binding in if unread.is_empty() { Vec::new() } else { self.0.cluster.bindings.all() } {
                 if let Some(id) = binding.own_status().and_then(|it| it.instance_id.as_ref())
                     && binding.spec.load_balancer.instance.is_own()
                 {
@@ -81,16 +87,10 @@ impl Clients {
     /// For a Service that may have a past. `age` is for how long that past may have lasted, and `is_lost` tells the
     /// Service's owner tags that no binding accounts for. What this process wrote is in the inventory already,
     /// unless the write got no answer.
-    pub fn wait_for_past(
-        &self,
-        provider: &str,
-        age: Duration,
-        is_lost: impl Fn(OwnerTag) -> bool,
-    ) -> Option<Wait> {
+    pub fn for_past(self, provider: &str, age: Duration, is_lost: impl Fn(OwnerTag) -> bool) -> Option<Wait> {
         self.wait(provider, |client| {
             let first_listed = client.inventory.first_listed()?;
-            let settle_time =
-                self.ignores_settle_time.get().map_or(client.capabilities.settle_time, |()| Duration::ZERO);
+            let settle_time = self.0.settle_time_of(client);
             let mut since = (age > first_listed.elapsed()).then_some(first_listed + settle_time);
             for visible_by in client.coverage.unconfirmed(is_lost) {
                 if visible_by.is_none() {
@@ -103,16 +103,16 @@ impl Clients {
     }
 
     /// Whether a provider that works has yet to find what no binding accounts for.
-    pub fn awaits_a_first_sweep(&self) -> bool {
-        self.cluster.providers.all().iter().any(|provider| match self.get(&provider.name_any()) {
+    pub fn awaits_a_first_sweep(self) -> bool {
+        self.0.cluster.providers.all().iter().any(|provider| match self.0.get(&provider.name_any()) {
             Ok(client) => !client.coverage.has_swept() && client.coverage.problem().is_none(),
             Err(problem) => problem.is_none(),
         })
     }
 
     /// Whether a listener is running for the Service with this hash of a UID, under none of the `bound` subjects.
-    pub fn has_unbound_listeners(&self, owner: Digest, bound: &BTreeSet<Digest>) -> bool {
-        let clients: Vec<_> = self.entries.lock().values().filter_map(|entry| entry.client.clone()).collect();
+    pub fn has_unbound_listeners(self, owner: Digest, bound: &BTreeSet<Digest>) -> bool {
+        let clients = self.0.last_clients();
         let inventories = || clients.iter().map(|client| &client.tagged_resources);
         let is_newest = |record: &InstanceRecord| {
             inventories().filter_map(|it| it.instance(&record.id)).all(|it| it.noted_at <= record.noted_at)
@@ -126,24 +126,20 @@ impl Clients {
         })
     }
 
-    pub fn ignore_settle_time(&self) {
-        self.ignores_settle_time.get_or_init(|| ());
-    }
-
     /// `shortfall` gives `None` if the inventory is complete enough.
-    fn wait(&self, provider: &str, shortfall: impl FnOnce(&CloudClient) -> Option<Awaited>) -> Option<Wait> {
-        let client = self.last_client(provider);
+    fn wait(self, provider: &str, shortfall: impl FnOnce(&CloudClient) -> Option<Awaited>) -> Option<Wait> {
+        let client = self.0.last_client(provider);
         let awaited = client.as_deref().map_or(Some(Awaited::Progress), shortfall)?;
-        let trouble = self.get(provider).err().flatten().or_else(|| client?.coverage.problem());
+        let trouble = self.0.get(provider).err().flatten().or_else(|| client?.coverage.problem());
         Some(Wait { provider: provider.to_owned(), awaited, trouble })
     }
 
     /// Asks for the survey that the wait is for.
-    pub fn hasten(&self, wait: &Wait) {
-        if let (Some(client), Awaited::Survey(since)) = (self.last_client(&wait.provider), wait.awaited)
+    pub fn hasten(self, wait: &Wait) {
+        if let (Some(client), Awaited::Survey(since)) = (self.0.last_client(&wait.provider), wait.awaited)
             && client.coverage.want_survey(since)
         {
-            self.events.send(&(wait.provider.clone(), ClientEvent::CheckWanted));
+            self.0.want_check(&wait.provider);
         }
     }
 }

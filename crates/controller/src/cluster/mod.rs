@@ -205,7 +205,8 @@ impl Cluster {
     /// A projected binding counts as being as old as its Service, so that recreating it keeps its place among
     /// the bindings of an instance.
     pub fn created(&self, binding: &LoadBalancerBinding) -> Option<jiff::Timestamp> {
-        let service = self.services.get(&ObjectKey::service_of(binding)).filter(|_| binding.is_projected());
+        let service =
+            if binding.is_projected() { self.services.get(&ObjectKey::service_of(binding)) } else { None };
         let meta = service.as_ref().map_or(&binding.metadata, |service| &service.metadata);
         meta.creation_timestamp.as_ref().map(|time| time.0)
     }

@@ -31,7 +31,7 @@ impl Pools {
         Ok(self.all.iter().filter(|pool| selector.matches(&pool.labels)).cloned().collect())
     }
 
-    /// Whether the pool was deleted, or the Service no longer selects it. In doubt it returns false, since
+    /// Whether the pool was deleted, or the Service no longer selects it. If that is not certain, it returns false, since
     /// true leads to a teardown. `last_crd` and `last_selector` are the NodePool CRD's UID and the selector
     /// from when the pool was last selected.
     pub fn has_left(
@@ -42,7 +42,7 @@ impl Pools {
         last_selector: Option<&str>,
         phase: Option<Phase>,
     ) -> bool {
-        // Once a teardown has begun there is nothing to save, and a doubt would only buy another instance.
+        // Once a teardown has begun there is nothing to save, and answering false would only buy another instance.
         if phase == Some(Phase::Deleting) {
             return self.selected_by(service).unwrap_or_default().iter().all(|other| other.name != pool);
         }
@@ -62,7 +62,7 @@ impl Cluster {
             let why = "the Service is for node pools, which --pools=off rules out; a command needs the flag that the operator has";
             return Err(Reason::NoPools.because(why));
         }
-        let crd = self.pool_crd.named(yurt::NODE_POOL_CRD).filter(|_| self.node_pools.is_served());
+        let crd = if self.node_pools.is_served() { self.pool_crd.named(yurt::NODE_POOL_CRD) } else { None };
         let crd = crd.ok_or_else(|| Reason::NoPools.because("the NodePool CRD is not installed"))?;
         Ok(Pools { all: self.node_pools.all(), crd_uid: crd.uid.clone(), crd_created: crd.created })
     }

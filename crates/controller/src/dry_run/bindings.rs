@@ -12,11 +12,13 @@ use super::{BindingReport, unread};
 use crate::{
     Error,
     binding::{persons_assignment, provider_of},
-    clients::Clients,
+    clients::{Clients, Waits},
     cluster::{Cluster, ObjectKey, ServiceView},
     conditions::joined,
     placement::Placer,
-    projection::{Choice, DesiredBinding, Surroundings, choose_for_new, project_and_reserve},
+    projection::{
+        Choice, DesiredBinding, Surroundings, as_binding, choose_for_new, move_status, project_and_reserve,
+    },
 };
 
 /// A line of the report, with its binding if it would have one.
@@ -85,23 +87,26 @@ fn of_service(service: &Service, placer: &Arc<Placer>, clients: &Arc<Clients>) -
         }
     }
     let key = ObjectKey::of(&service.metadata);
-    projection.waits().for_each(|wait| clients.hasten(wait));
+    projection.waits().for_each(|wait| Waits::of(clients).hasten(wait));
     let unread = projection.waits().any(|wait| wait.problem().is_none()).then(unread);
 
     let whole = BindingReport {
         title: LoadBalancerBinding::title_for(&key.namespace, &key.name, None),
-        problems: Vec::from_iter(
-            unread
-                .or(projection.problem.filter(|_| projection.bindings.iter().all(|it| it.problem.is_none()))),
-        ),
+        problems: Vec::from_iter(unread.or(if projection.bindings.iter().all(|it| it.problem.is_none()) {
+            projection.problem
+        } else {
+            None
+        })),
         warning: projection.advice.map(|advice| advice.message),
         ..BindingReport::default()
     };
     let mut entries =
         Vec::from_iter((!whole.problems.is_empty() || whole.warning.is_some()).then_some((whole, None)));
     for desired in projection.bindings.iter().filter(|it| it.spec.is_some() || it.problem.is_some()) {
-        let mut binding = desired.as_binding(service, &around);
-        if let Some(binding) = binding.as_mut().filter(|_| desired.target.is_leaving) {
+        let mut binding = as_binding(desired, service, &around);
+        if let Some(binding) = binding.as_mut()
+            && desired.target.is_leaving
+        {
             binding.metadata.deletion_timestamp.get_or_insert_with(|| Time(jiff::Timestamp::now()));
         }
         let advice = "the vendor's controller holds this Service; set fairlead.dev/take-over to adopt it";
@@ -112,9 +117,9 @@ fn of_service(service: &Service, placer: &Arc<Placer>, clients: &Arc<Clients>) -
                 &desired.target.move_number.name_of(&key.name),
                 desired.target.pool.as_deref(),
             ),
-            move_status: desired.target.move_status(around.now),
+            move_status: move_status(&desired.target, around.now),
             takes_over: is_vendors(desired) || desired.is_held_by_vendor,
-            problems: Vec::from_iter(desired.problem.clone().filter(|_| binding.is_none())),
+            problems: Vec::from_iter(if binding.is_none() { desired.problem.clone() } else { None }),
             warning: joined(
                 [&desired.warning, &ip_mode_change(service, desired), &advice].into_iter().flatten(),
             ),

@@ -98,8 +98,13 @@ impl DryRun {
                 .all()
                 .iter()
                 .for_each(|provider| self.providers.queue.add(provider.name_any()));
-            let is_sweeping =
-                || self.cluster.providers.all().iter().any(|it| self.orphans.is_sweeping(&it.name_any()));
+            let is_sweeping = || {
+                self.cluster
+                    .providers
+                    .all()
+                    .iter()
+                    .any(|it| self.providers.sweeper.is_sweeping(&it.name_any()))
+            };
             while !(self.providers.queue.is_running() && self.providers.queue.is_idle()) || is_sweeping() {
                 sleep(Duration::from_millis(20)).await;
             }
@@ -206,7 +211,7 @@ impl DryRun {
         ProviderReport {
             problem: (!state.is_true)
                 .then(|| state.reason.because(state.message))
-                .or_else(|| self.orphans.sweep_problem(&name)),
+                .or_else(|| self.providers.sweeper.sweep_problem(&name)),
             orphans: self.orphans.of(&name),
             vendor_cluster_id: self.cluster.identity().vendor_id(&provider.spec),
             found_cluster_ids: own.flat_map(|binding| binding.vendor_clusters.clone()).collect(),

@@ -33,13 +33,13 @@ pub struct GatedPods {
 /// What the last scan found of one Service.
 #[derive(Clone, Default)]
 struct Scan {
-    pods: BTreeMap<PodRef, Sighting>,
+    pods: BTreeMap<PodRef, PodRead>,
     /// The Pods to register although they are not ready: their containers are, and their gate must be able to open.
     backends: Arc<BTreeSet<PodRef>>,
 }
 
 #[derive(Clone)]
-struct Sighting {
+struct PodRead {
     state: PodState,
     since: Instant,
     read_at: Instant,
@@ -63,7 +63,7 @@ pub struct WaitingPod {
     pub is_an_endpoint: bool,
 }
 
-impl Sighting {
+impl PodRead {
     /// A Pod is polled every second during a rollout, and less often once it seems stuck.
     fn poll_interval(&self) -> Duration {
         (self.since.elapsed() / 10).clamp(Duration::from_secs(1), Duration::from_secs(15))
@@ -103,8 +103,8 @@ impl GatedPods {
     pub fn may_have_shut_gates(&self, service: &ObjectKey) -> bool {
         let (unready, scans) = (self.unready_endpoints(service), self.scans.lock());
         unready.iter().any(|pod| {
-            let sighting = scans.get(service).and_then(|scan| scan.pods.get(pod));
-            sighting.is_none_or(|it| it.is_shut() || matches!(it.state, PodState::Unread))
+            let read = scans.get(service).and_then(|scan| scan.pods.get(pod));
+            read.is_none_or(|it| it.is_shut() || matches!(it.state, PodState::Unread))
         })
     }
 
@@ -112,12 +112,12 @@ impl GatedPods {
     pub fn next_scan(&self, service: &ObjectKey) -> Option<Duration> {
         let scans = self.scans.lock();
         let polled = scans.get(service)?.pods.values().filter(|it| !matches!(it.state, PodState::Ungated));
-        polled.map(Sighting::poll_interval).min()
+        polled.map(PodRead::poll_interval).min()
     }
 
     pub fn note_opened(&self, service: &ObjectKey, pod: &PodRef) {
         let mut scans = self.scans.lock();
-        if let Some(Sighting { state: PodState::Gated { shut, .. }, .. }) =
+        if let Some(PodRead { state: PodState::Gated { shut, .. }, .. }) =
             scans.get_mut(service).and_then(|scan| scan.pods.get_mut(pod))
         {
             shut.clear();
@@ -138,19 +138,19 @@ impl GatedPods {
             self.gate_prefixes.iter().map(|prefix| format!("{prefix}{}", service.name)).collect();
         let mut endpoints = self.unready_endpoints(service);
         if !is_served {
-            endpoints.retain(|pod| last.iter().any(|scan| scan.pods.get(pod).is_some_and(Sighting::is_shut)));
+            endpoints.retain(|pod| last.iter().any(|scan| scan.pods.get(pod).is_some_and(PodRead::is_shut)));
         }
         let injected = self.cluster.gated_pods.indexed(&Index::Service(service.clone()));
         // A Pod that has left the EndpointSlices with its gate shut must not be forgotten.
-        let shut = last.iter().flat_map(|scan| &scan.pods).filter(|(_, sighting)| sighting.is_shut());
+        let shut = last.iter().flat_map(|scan| &scan.pods).filter(|(_, read)| read.is_shut());
         let candidates =
             endpoints.iter().chain(injected.iter().map(|pod| &pod.id)).chain(shut.map(|(id, _)| id));
 
         let (mut pods, mut backends, mut waiting) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
         for id in candidates.collect::<BTreeSet<_>>() {
             let earlier = last.as_ref().and_then(|scan| scan.pods.get(id));
-            let sighting = self.sight(&service.namespace, id, earlier, &gate_names).await;
-            if let PodState::Gated { pod, shut } = &sighting.state {
+            let read = self.read_pod(&service.namespace, id, earlier, &gate_names).await;
+            if let PodState::Gated { pod, shut } = &read.state {
                 let is_an_endpoint = endpoints.contains(id);
                 // If the Pod is ready, either its endpoint is about to follow or the Pod has failed since it was read.
                 let may_be_added =
@@ -162,7 +162,7 @@ impl GatedPods {
                     waiting.push(WaitingPod { pod: pod.clone(), shut_gates: shut.clone(), is_an_endpoint });
                 }
             }
-            pods.insert(id.clone(), sighting);
+            pods.insert(id.clone(), read);
         }
         self.store(service, Scan { pods, backends: Arc::new(backends) }, is_served);
         waiting
@@ -180,36 +180,36 @@ impl GatedPods {
         }
     }
 
-    async fn sight(
+    async fn read_pod(
         &self,
         namespace: &str,
         id: &PodRef,
-        earlier: Option<&Sighting>,
+        earlier: Option<&PodRead>,
         gate_names: &[String],
-    ) -> Sighting {
+    ) -> PodRead {
         let now = Instant::now();
-        let mut sighting =
-            earlier.cloned().unwrap_or(Sighting { state: PodState::Unread, since: now, read_at: now });
+        let mut read =
+            earlier.cloned().unwrap_or(PodRead { state: PodState::Unread, since: now, read_at: now });
         let is_due =
-            |it: &Sighting| !matches!(it.state, PodState::Ungated) && it.read_at + it.poll_interval() <= now;
+            |it: &PodRead| !matches!(it.state, PodState::Ungated) && it.read_at + it.poll_interval() <= now;
         let mut pod =
             self.cluster.gated_pods.get(&ObjectKey::new(namespace, &id.name)).filter(|pod| pod.id == *id);
         if pod.is_none() {
             if !earlier.is_none_or(is_due) {
-                return sighting;
+                return read;
             }
             let api = Api::<Pod>::namespaced(self.cluster.client.clone(), namespace);
-            sighting.read_at = now;
+            read.read_at = now;
             match request("read a Pod", api.get_opt(&id.name)).await {
                 Ok(found) => pod = found.and_then(GatedPod::of).filter(|pod| pod.id == *id).map(Arc::new),
                 Err(error) => {
                     tracing::warn!(namespace, pod = id.name, %error, "will retry");
-                    return sighting;
+                    return read;
                 }
             }
         }
-        let was_opened = matches!(&sighting.state, PodState::Gated { shut, .. } if shut.is_empty());
-        sighting.state = match pod {
+        let was_opened = matches!(&read.state, PodState::Gated { shut, .. } if shut.is_empty());
+        read.state = match pod {
             Some(pod) if pod.gates.iter().any(|gate| gate_names.contains(gate)) => {
                 let is_shut =
                     |gate: &&String| gate_names.contains(gate) && !was_opened && !pod.has_condition(gate);
@@ -217,10 +217,10 @@ impl GatedPods {
             }
             _ => PodState::Ungated,
         };
-        sighting
+        read
     }
 
-    /// The endpoints of any other Service are none of our business, and are not read.
+    /// Pods are read only for the Services that Fairlead serves.
     fn is_served(&self, service: &ObjectKey) -> bool {
         !self.cluster.bindings_of(service).is_empty()
             || self.cluster.services.get(service).is_some_and(|it| it.has_finalizer(names::FINALIZER))

@@ -1,5 +1,7 @@
 //! Sends one step to the cloud.
 
+use std::sync::Arc;
+
 use fairlead_model::{Change, CloudError, CloudResult, Effect, Fault, Observed, Provider, Step};
 
 use crate::steps;
@@ -11,18 +13,18 @@ const FEW_BACKENDS: usize = 4;
 /// If one pass plans the same step more often than this, the cloud is not keeping the change.
 const MOST_TRIES: u8 = 3;
 
-/// An attempt has its own copy of the cached state, so that the pass can change backends while it waits for the cloud.
+/// An attempt holds a snapshot of the cached state, so that the pass can change backends while it waits for the cloud.
 pub struct Attempt<'a> {
     pub step: &'a Step,
     /// How often the pass has tried the step, counting this attempt.
     pub tries: u8,
     /// Someone may have edited the step's backend group since it was cached.
     pub may_be_stale: bool,
-    pub observed: Observed,
+    pub observed: Arc<Observed>,
 }
 
 impl Attempt<'_> {
-    pub async fn send(&mut self, cloud: &dyn Provider) -> CloudResult<()> {
+    pub async fn send(&mut self, cloud: &dyn Provider) -> CloudResult<Effect> {
         if self.tries > MOST_TRIES {
             let message = "the cloud does not keep the change";
             return Err(CloudError::new(Fault::Refused, "reconcile", "NoProgress", message));
@@ -36,7 +38,7 @@ impl Attempt<'_> {
     /// Before a removal that leaves few backends, makes sure that the backend group is as it was cached.
     async fn check_that_a_backend_stays(&mut self, cloud: &dyn Provider) -> CloudResult<()> {
         let (Change::RemoveBackends { group: id, backends }, Some(instance)) =
-            (&self.step.change, &mut self.observed.instance)
+            (&self.step.change, &self.observed.instance)
         else {
             return Ok(());
         };
@@ -50,16 +52,10 @@ impl Attempt<'_> {
             let message = format!("{id} was edited");
             return Err(CloudError::new(Fault::Conflict, "reconcile", "ChangedMeanwhile", message));
         }
-        if let Some(group) = instance.groups.iter_mut().find(|group| group.id == *id) {
+        let mut groups = Arc::make_mut(&mut self.observed).instance.iter_mut().flat_map(|it| &mut it.groups);
+        if let Some(group) = groups.find(|group| group.id == *id) {
             group.backends = actual;
         }
         Ok(())
-    }
-}
-
-/// A slow read or step began from an older state of the cloud, so its result lacks the steps that ran beside it.
-pub fn catch_up(observed: &mut Observed, concurrent_steps: &[Step]) {
-    for step in concurrent_steps {
-        observed.record(step, Effect::AsPlanned);
     }
 }

@@ -116,7 +116,7 @@ impl BackendSync {
     async fn take_step(&mut self, writer: &mut Writer<'_>, step: &Step) -> bool {
         let Some(mut attempt) = writer.begin(step) else { return false };
         let result = attempt.send(&*writer.planning.cx.client.cloud).await;
-        let was_taken = writer.conclude(attempt, &result);
+        let was_taken = writer.conclude(attempt, result, &[]);
         if was_taken {
             self.concurrent_steps.push(step.clone());
             self.last_change = Some(Instant::now());

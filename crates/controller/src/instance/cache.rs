@@ -1,8 +1,8 @@
 //! The last read of an instance, and what that read may still be used for.
 
-use std::{collections::BTreeSet, net::IpAddr, time::Duration};
+use std::{collections::BTreeSet, net::IpAddr, sync::Arc, time::Duration};
 
-use fairlead_model::{Instance, Observed, OwnerTag, Resource, SecurityGroupId};
+use fairlead_model::{Effect, Instance, Observed, OwnerTag, Resource, SecurityGroupId, Step};
 use tokio::time::Instant;
 
 /// What an observation may be used for. Each level allows all that the earlier ones do.
@@ -19,7 +19,8 @@ pub enum Trust {
 }
 
 pub struct Observation {
-    pub observed: Observed,
+    /// A step that is under way shares it, so a change meanwhile makes a copy.
+    pub observed: Arc<Observed>,
     pub scope: Scope,
     /// The read began after everything that we may have created became visible, so what it omits does not exist.
     pub proves_absence: bool,
@@ -83,7 +84,7 @@ impl Cache {
     }
 
     pub fn observed(&self) -> Option<&Observed> {
-        self.observation().map(|observation| &observation.observed)
+        self.observation().map(|observation| &*observation.observed)
     }
 
     pub fn instance(&self) -> Option<&Instance> {
@@ -98,10 +99,16 @@ impl Cache {
         self.observation = Some(observation);
     }
 
-    /// Stores the state that a write has left.
-    pub fn update(&mut self, observed: Observed) {
+    /// Goes back to the snapshot on which a step was taken.
+    pub fn restore(&mut self, observed: Arc<Observed>) {
         if let Some(observation) = &mut self.observation {
             observation.observed = observed;
+        }
+    }
+
+    pub fn record(&mut self, step: &Step, effect: Effect) {
+        if let Some(observation) = &mut self.observation {
+            Arc::make_mut(&mut observation.observed).record(step, effect);
         }
     }
 
@@ -167,7 +174,9 @@ impl Cache {
     }
 
     pub fn shrink_to_fit(&mut self) {
-        if let Some(instance) = self.observation.as_mut().and_then(|it| it.observed.instance.as_mut()) {
+        if let Some(instance) =
+            self.observation.as_mut().and_then(|it| Arc::make_mut(&mut it.observed).instance.as_mut())
+        {
             instance.shrink_to_fit();
         }
     }

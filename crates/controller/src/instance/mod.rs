@@ -12,6 +12,7 @@ mod attempt;
 mod backend_sync;
 mod cache;
 mod context;
+mod created;
 mod desired;
 mod failures;
 mod health;

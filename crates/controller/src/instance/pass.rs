@@ -3,14 +3,14 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use fairlead_model::{Change, CloudResult, Goal, OwnerTag, Plan, Problem, Reason, Step};
+use fairlead_model::{Change, CloudResult, Effect, Goal, OwnerTag, Plan, Problem, Reason, Step};
 use tokio::time::Instant;
 
 use super::{
-    attempt::catch_up,
     backend_sync::BackendSync,
     cache::Trust,
     context::Context,
+    created::Created,
     memory::Memory,
     planning::Planning,
     refresh::{read_health, read_instance},
@@ -205,23 +205,36 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// Takes steps until the plan must be made again: after a create, whose result later steps refer to, after a
-    /// failure, and when backends have changed.
+    /// Takes steps until the plan must be made again: after a failure, when backends have changed, and when a step
+    /// depends on a create in a way that `Created` cannot resolve.
     async fn take_steps(&mut self, plan: &Plan) -> Result<(), Abort> {
-        let version = self.writer.planning.version();
-        for (index, step) in plan.steps.iter().enumerate() {
+        let (version, mut created) = (self.writer.planning.version(), Created::default());
+        for (index, planned) in plan.steps.iter().enumerate() {
+            let Some(step) = created.resolve(planned, self.memory().cache.instance()) else { break };
             // The earlier steps may have made this one urgent. As a slow step it would run beside newer changes to
             // the same backend group, and could undo them.
-            if step.change.is_about_backends()
-                && index > 0
-                && !plan.steps[index - 1].change.is_about_backends()
+            let follows_other_work = index > 0 && !plan.steps[index - 1].change.is_about_backends();
+            if step.change.is_about_backends() && follows_other_work && created.is_empty() {
+                break;
+            }
+            if !(self.writer.prepare(&step).await? && self.take_step(&step).await) {
+                // The retry of a create must have the same token, so the seed stays.
+                return Ok(());
+            }
+            let memory = self.memory();
+            let went_as_planned = created.note(&step, memory.cache.instance());
+            // Only a new plan retries a failed backend change, or asks for the read that a further create needs.
+            let is_plan_due =
+                memory.failures.next_attempt(true).is_some() || memory.cache.trust() != Trust::Fresh;
+            if !went_as_planned
+                || self.writer.planning.version() != version
+                || (is_plan_due && !created.is_empty())
             {
                 break;
             }
-            let was_taken = self.writer.prepare(step).await? && self.take_step(step).await;
-            if !was_taken || step.change.creates() || self.writer.planning.version() != version {
-                break;
-            }
+        }
+        if created.has_a_group() {
+            self.writer.planning.memory.lineage.renew_part_seed();
         }
         Ok(())
     }
@@ -237,12 +250,11 @@ impl<'a> Pass<'a> {
         let Some(mut attempt) = self.writer.begin(step) else { return false };
         let send = attempt.send(&*client.cloud);
         let is_confirmed =
-            |result: &CloudResult<()>| result.as_ref().err().is_none_or(|it| it.fault.is_definite());
+            |result: &CloudResult<Effect>| result.as_ref().err().is_none_or(|it| it.fault.is_definite());
         let send =
             client.coverage.track(step.by.owner_tag, client.capabilities.settle_time, send, is_confirmed);
         let (result, concurrent_steps) = self.backend_sync.run_beside(&mut self.writer, Box::pin(send)).await;
-        catch_up(&mut attempt.observed, &concurrent_steps);
-        let was_taken = self.writer.conclude(attempt, &result);
+        let was_taken = self.writer.conclude(attempt, result, &concurrent_steps);
         // Nothing tells in which order the cloud has applied two concurrent changes to one backend group.
         let group = step.change.backend_group();
         if group.is_some() && concurrent_steps.iter().any(|it| it.change.backend_group() == group) {

@@ -109,7 +109,7 @@ impl Reader<'_> {
         }
         let trust = if summaries.fresh { Trust::Fresh } else { Trust::Cached };
         Ok(Read {
-            observation: Observation { observed, scope, proves_absence, trust, began },
+            observation: Observation { observed: observed.into(), scope, proves_absence, trust, began },
             missing: summaries.missing,
             failures,
         })

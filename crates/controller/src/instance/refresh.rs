@@ -1,14 +1,13 @@
 //! Reads the cloud into the cache.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fairlead_cloud_client::urgently;
-use fairlead_model::{Backend, InstanceId};
+use fairlead_model::{Backend, Effect, InstanceId};
 use tokio::time::Instant;
 
 use super::{
     absence::{note_tagged_resources, omissions},
-    attempt::catch_up,
     backend_sync::BackendSync,
     cache::{Observation, Trust},
     failures::Failed,
@@ -52,7 +51,10 @@ pub async fn read_instance(writer: &mut Writer<'_>, backend_sync: &mut BackendSy
     let planning = &mut writer.planning;
     match result {
         Ok(mut read) if planning.memory.cache.invalidations() == invalidations => {
-            catch_up(&mut read.observation.observed, &concurrent_steps);
+            // The read began before these steps, so it may lack their effects.
+            for step in &concurrent_steps {
+                Arc::make_mut(&mut read.observation.observed).record(step, Effect::AsPlanned);
+            }
             return store(planning, read, began);
         }
         Ok(_) => {}

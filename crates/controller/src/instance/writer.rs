@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use fairlead_model::{
-    Change, CloudError, CloudResult, Fault, Goal, GroupId, Observed, OwnerTag, Ownership, Problem, Refusal,
-    Step,
+    Change, CloudError, CloudResult, Effect, Fault, Goal, GroupId, Observed, OwnerTag, Ownership, Problem,
+    Refusal, Step,
 };
 use tokio::time::Instant;
 
@@ -106,11 +106,20 @@ impl<'a> Writer<'a> {
         })
     }
 
-    /// Returns whether the step was taken.
-    pub fn conclude(&mut self, attempt: Attempt<'_>, result: &CloudResult<()>) -> bool {
+    /// Returns whether the step was taken. The attempt's snapshot lacks the `concurrent_steps`, which ran beside it.
+    pub fn conclude(
+        &mut self,
+        attempt: Attempt<'_>,
+        result: CloudResult<Effect>,
+        concurrent_steps: &[Step],
+    ) -> bool {
         let Attempt { step, tries, observed, .. } = attempt;
         let (cx, memory) = (self.planning.cx, &mut *self.planning.memory);
-        memory.cache.update(observed);
+        memory.cache.restore(observed);
+        let result = result.map(|effect| memory.cache.record(step, effect));
+        for step in concurrent_steps {
+            memory.cache.record(step, Effect::AsPlanned);
+        }
         if step.change.creates_apart() || step.change.creates_a_regional_group() {
             memory.cache.note_create(Instant::now() + cx.capabilities().settle_time);
         }
@@ -124,7 +133,7 @@ impl<'a> Writer<'a> {
             // If the create's job never ends, the same token would only lead to that job again.
             memory.lineage.renew_part_seed();
         }
-        match result {
+        match &result {
             Ok(()) => self.note_success(step),
             Err(error) => self.note_error(step, error, tries),
         }
@@ -161,7 +170,7 @@ impl<'a> Writer<'a> {
         let Some(observation) = memory.cache.observation() else { return };
         note_tagged_resources(cx, observation);
         memory.known_failures.succeed(step);
-        if matches!(step.change, Change::CreateGroup(_) | Change::DeleteGroup(_) | Change::SecurityGroup(_)) {
+        if matches!(step.change, Change::DeleteGroup(_) | Change::SecurityGroup(_)) {
             memory.lineage.renew_part_seed();
         }
         let instance = memory.cache.instance().map(|it| (it.id.clone(), it.ownership.clone()));

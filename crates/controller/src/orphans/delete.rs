@@ -9,70 +9,62 @@ use fairlead_model::{
 };
 use kube::Api;
 
-use super::{Orphan, Orphans, Owners};
+use super::{orphan::Orphan, owners::Owners};
 use crate::{
     Error,
     clients::CloudClient,
-    cluster::{ObjectKey, list},
+    cluster::{Cluster, ObjectKey, list},
     steps,
 };
 
-impl Orphans {
-    /// Deletes an orphan and all else that bears its owner tag. Calls `done` after each step.
-    pub async fn delete(&self, provider: &str, id: &str, mut done: impl FnMut(&Step)) -> Result<(), Error> {
-        let not_one =
-            || Reason::InstanceNotFound.because(format!("{id} is not an orphan of provider {provider}"));
-        let orphans = self.of(provider);
-        let orphan = orphans.iter().find(|orphan| orphan.id() == id).ok_or_else(not_one)?;
-        if let Some(namesake) = &orphan.namesake {
-            let advice = "set fairlead.dev/take-over on it, or delete it first";
-            let message = format!("{id} may carry the traffic of Service {namesake}; {advice}");
-            return Err(Reason::PreviousOwner.because(message).into());
-        }
-        if self.cluster.providers.named(provider).is_some_and(|provider| provider.spec.paused) {
-            return Err(Reason::Paused.because(format!("provider {provider} is paused")).into());
-        }
-        let client = self.clients.get(provider).map_err(|problem| problem.unwrap_or_else(not_one))?;
-        let same_owner = orphans.iter().filter(|other| other.owner_tag == orphan.owner_tag);
-        let place = std::iter::once(orphan).chain(same_owner).find(|it| it.resource.instance().is_some());
-        let read = read(&client, place.unwrap_or(orphan))
-            .await
-            .map_err(|error| client.capabilities.explain(&error))?;
-        let (mut observed, owner_tags) = read;
-        if !is_still_there(orphan, &observed) {
-            return Err(not_one().into());
-        }
-        self.refuse_if_owned(id, &owner_tags).await?;
-
-        let bindings = owner_tags.iter().map(|owner_tag| leaving(*owner_tag, orphan.owner_tag)).collect();
-        let plan = plan(&Desired::new(client.capabilities, bindings), &observed, &KnownFailures::default());
-        if let Some(problem) = plan.outcomes.into_values().find_map(|outcome| outcome.problem) {
-            return Err(problem.into());
-        }
-        for step in &plan.steps {
-            let result = steps::take(&*client.cloud, step, &mut observed).await;
-            result.map_err(|error| client.capabilities.explain_refusal(&step.change, &error))?;
-            done(step);
-        }
-        Ok(())
+/// Deletes the orphan and all else that bears its owner tag. `place` is one of those that names its instance, if
+/// any does.
+pub async fn delete(
+    cluster: &Cluster,
+    client: &CloudClient,
+    orphan: &Orphan,
+    place: Option<&Orphan>,
+    mut done: impl FnMut(&Step),
+) -> Result<(), Error> {
+    let read =
+        read(client, place.unwrap_or(orphan)).await.map_err(|error| client.capabilities.explain(&error))?;
+    let (mut observed, owner_tags) = (Arc::new(read.0), read.1);
+    if !is_still_there(orphan, &observed) {
+        return Err(Reason::InstanceNotFound
+            .because(format!("{} is no longer an orphan", orphan.id()))
+            .into());
     }
+    refuse_if_owned(cluster, &orphan.id(), &owner_tags).await?;
 
-    /// A running operator may have just created this resource for a binding that our cache lacks. A binding
-    /// exists before its resources do, so a live list that begins after the cloud was read would show it.
-    async fn refuse_if_owned(&self, id: &str, owner_tags: &BTreeSet<OwnerTag>) -> Result<(), Error> {
-        let owning = |binding: LoadBalancerBinding| {
-            let mut owners = Owners::default();
-            owners.add_binding(&self.cluster, &binding);
-            owner_tags.iter().any(|owner_tag| owners.has(*owner_tag)).then(|| ObjectKey::service_of(&binding))
-        };
-        let found = match list(&Api::all(self.cluster.client.clone()), owning).await {
-            Err(error) if error.status() == Some(404) => Vec::new(),
-            found => found?,
-        };
-        found.first().map_or(Ok(()), |service| {
-            Err(Reason::NotPermitted.because(format!("{id} is for Service {service}")).into())
-        })
+    let bindings = owner_tags.iter().map(|owner_tag| leaving(*owner_tag, orphan.owner_tag)).collect();
+    let plan = plan(&Desired::new(client.capabilities, bindings), &observed, &KnownFailures::default());
+    if let Some(problem) = plan.outcomes.into_values().find_map(|outcome| outcome.problem) {
+        return Err(problem.into());
     }
+    for step in &plan.steps {
+        let result = steps::take(&*client.cloud, step, &mut observed).await;
+        let effect = result.map_err(|error| client.capabilities.explain_refusal(&step.change, &error))?;
+        Arc::make_mut(&mut observed).record(step, effect);
+        done(step);
+    }
+    Ok(())
+}
+
+/// A running operator may have just created this resource for a binding that our cache lacks. A binding
+/// exists before its resources do, so a live list that begins after the cloud was read would show it.
+async fn refuse_if_owned(cluster: &Cluster, id: &str, owner_tags: &BTreeSet<OwnerTag>) -> Result<(), Error> {
+    let owning = |binding: LoadBalancerBinding| {
+        let mut owners = Owners::default();
+        owners.add_binding(cluster, &binding);
+        owner_tags.iter().any(|owner_tag| owners.has(*owner_tag)).then(|| ObjectKey::service_of(&binding))
+    };
+    let found = match list(&Api::all(cluster.client.clone()), owning).await {
+        Err(error) if error.status() == Some(404) => Vec::new(),
+        found => found?,
+    };
+    found.first().map_or(Ok(()), |service| {
+        Err(Reason::NotPermitted.because(format!("{id} is for Service {service}")).into())
+    })
 }
 
 /// All that is to go, and the owner tags that it bears. An instance goes with all that is on it.

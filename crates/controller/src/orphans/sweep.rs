@@ -2,7 +2,7 @@
 //! and what a Service had before it lost its binding.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
 };
 
@@ -12,16 +12,17 @@ use fairlead_model::{
     Acl, Address, CloudResult, Digest, Instance, Observed, OwnerTag, Ownership, Problem, Reuse,
 };
 use futures::future::join_all;
+use parking_lot::Mutex;
 use tokio::time::{Duration, Instant};
 
-use super::{Orphans, Owners};
+use super::owners::Owners;
 use crate::{
-    clients::{CloudClient, InstanceRecord},
-    cluster::{InstanceKey, ServiceView},
+    clients::{Clients, CloudClient, InstanceRecord},
+    cluster::{Cluster, InstanceKey, ServiceView},
 };
 
 /// A provider's latest sweep.
-pub(super) struct Sweep {
+struct Sweep {
     /// The client that the sweep used. A new client starts a new sweep, since its credentials may see more.
     client: Weak<CloudClient>,
     began: Instant,
@@ -57,21 +58,32 @@ async fn at_its_priority<T>(survey: Option<Instant>, reads: impl Future<Output =
     if survey.is_some() { reads.await } else { in_background(reads).await }
 }
 
-impl Orphans {
+pub struct Sweeper {
+    cluster: Arc<Cluster>,
+    clients: Arc<Clients>,
+    /// By provider.
+    sweeps: Mutex<BTreeMap<String, Sweep>>,
+}
+
+impl Sweeper {
+    pub fn new(cluster: Arc<Cluster>, clients: Arc<Clients>) -> Self {
+        Self { cluster, clients, sweeps: Mutex::default() }
+    }
+
     /// Until a sweep ends, an orphan may be missing, or lack its Service's name.
-    pub(crate) fn is_sweeping(&self, provider: &str) -> bool {
+    pub fn is_sweeping(&self, provider: &str) -> bool {
         self.clients.get(provider).is_ok()
             && self.sweeps.lock().get(provider).is_none_or(|sweep| !sweep.unread.is_empty())
     }
 
-    pub(crate) fn sweep_problem(&self, provider: &str) -> Option<Problem> {
+    pub fn sweep_problem(&self, provider: &str) -> Option<Problem> {
         let Problem { reason, message } = self.sweeps.lock().get(provider)?.problem.clone()?;
         Some(reason.because(format!("cannot look for all orphans: {message}")))
     }
 
     /// Runs the next part of the provider's sweep, or starts a new sweep if one is due. Returns when to call
     /// again.
-    pub(crate) async fn sweep(&self, provider: &str, client: &Arc<CloudClient>) -> Option<Instant> {
+    pub async fn sweep(&self, provider: &str, client: &Arc<CloudClient>) -> Option<Instant> {
         let last = self.sweeps.lock().remove(provider).filter(|last| !self.is_over(last, client));
         let had_ended = last.as_ref().is_some_and(|last| last.unread.is_empty());
         let mut sweep = match last {

@@ -6,9 +6,12 @@ use std::{
 };
 
 use fairlead_api::AutoPort;
-use fairlead_model::{Digest, Ordinal, Port, PortRange, Problem, Quotas, Reason, some_of};
+use fairlead_model::{Ordinal, Port, Problem, Quotas, Reason, some_of};
 
-use super::member::Member;
+use super::{
+    member::Member,
+    need::{Need, Place, Ports},
+};
 use crate::cluster::ShareGroupKey;
 
 #[derive(Clone)]
@@ -17,35 +20,6 @@ pub struct Rules {
     pub max_instances: u16,
     pub quotas: Quotas,
     pub ports_clash_by_number: bool,
-}
-
-#[derive(Clone)]
-pub struct Need {
-    /// Those that the Service lists.
-    pub listeners: Vec<Port>,
-    pub backends: usize,
-    pub ports: Ports,
-    /// For a member that has added a port: the place that it has.
-    pub keeps: Option<Place>,
-    /// The instances that have refused it as it is now.
-    pub refusals: Vec<fairlead_api::Refusal>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Ports {
-    Fixed,
-    /// The search for free ports starts where `seed` says. So even after a restart, when it is no longer known
-    /// which ports were just freed, those are unlikely to be given out.
-    Auto {
-        range: PortRange,
-        seed: Digest,
-    },
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Place {
-    pub ordinal: Ordinal,
-    pub auto_ports: Vec<AutoPort>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,16 +55,6 @@ struct Instance {
     has_an_address: bool,
 }
 
-impl Need {
-    pub fn ports_at(&self, place: &Place) -> Vec<Port> {
-        let public = |port: &Port| match place.auto_ports.iter().find(|it| it.service_port == port.number) {
-            Some(picked) => Port { number: picked.port, last: picked.port, ..*port },
-            None => *port,
-        };
-        self.listeners.iter().map(public).collect()
-    }
-}
-
 impl<'a> Group<'a> {
     pub fn new(rules: &'a Rules, freed: Arc<Vec<(Ordinal, u16)>>) -> Self {
         Self { rules, instances: BTreeMap::new(), freed }
@@ -100,7 +64,7 @@ impl<'a> Group<'a> {
         let instance = self.instances.entry(member.ordinal).or_default();
         instance.ports.extend(&member.ports);
         instance.backends += member.backends;
-        instance.has_members = true;
+        instance.has_members |= member.has_a_say;
         instance.has_an_address |= member.has_an_address;
     }
 
@@ -131,7 +95,9 @@ impl<'a> Group<'a> {
             .refusals
             .iter()
             .any(|it| it.listeners == Some(0) && it.reason == Reason::QuotaExceeded.name());
-        candidates.extend(unused.filter(|_| !is_hopeless).map(|ordinal| (ordinal, &empty)));
+        if !is_hopeless {
+            candidates.extend(unused.map(|ordinal| (ordinal, &empty)));
+        }
 
         let mut limits = BTreeSet::from_iter(is_hopeless.then_some(Limit::Refused));
         for (ordinal, instance) in candidates {
@@ -149,11 +115,11 @@ impl<'a> Group<'a> {
     }
 
     fn offer(&self, need: &Need, ordinal: Ordinal, instance: &Instance) -> Result<Place, Limit> {
-        self.check_room(need, instance)?;
+        self.check_quotas(need, instance)?;
         self.pick_ports(need, Place { ordinal, auto_ports: Vec::new() }, instance)
     }
 
-    fn check_room(&self, need: &Need, instance: &Instance) -> Result<(), Limit> {
+    fn check_quotas(&self, need: &Need, instance: &Instance) -> Result<(), Limit> {
         let quotas = &self.rules.quotas;
         if let Some(most) =
             quotas.listeners.filter(|most| instance.taken().len() + need.listeners.len() > *most)
@@ -169,12 +135,11 @@ impl<'a> Group<'a> {
 
     fn check_ports(&self, ports: &[Port], instance: &Instance) -> Result<(), Limit> {
         let taken = instance.taken();
-        let clash = |port: Port, other: Port| {
-            other.overlaps(port) || (self.rules.ports_clash_by_number && other.shares_a_number_with(port))
-        };
         ports
             .iter()
-            .find(|port| taken.iter().any(|other| clash(**port, *other)))
+            .find(|port| {
+                taken.iter().any(|other| port.clashes_with(*other, self.rules.ports_clash_by_number))
+            })
             .map_or(Ok(()), |port| Err(Limit::Port(*port)))
     }
 

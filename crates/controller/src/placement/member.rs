@@ -3,7 +3,7 @@
 use fairlead_api::{BindingListener, LoadBalancerBinding};
 use fairlead_model::{ListenerSpec, Ordinal, Port, Protocol};
 
-use super::{Need, Place};
+use super::need::{Need, Place};
 use crate::cluster::{Change, ShareGroupKey};
 
 #[derive(PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub struct Member {
     pub ports: Vec<Port>,
     pub backends: usize,
     pub has_an_address: bool,
+    /// False for an invalid Service that has nothing yet, since its instance does not admit it.
+    pub has_a_say: bool,
 }
 
 impl Member {
@@ -35,6 +37,8 @@ impl Member {
             ports,
             backends,
             has_an_address: status.has_had_an_address(),
+            has_a_say: binding.is_bound()
+                || binding.spec.projection.as_ref().is_none_or(|it| it.error.is_none()),
         })
     }
 
@@ -43,6 +47,7 @@ impl Member {
             ordinal: place.ordinal,
             ports: need.ports_at(place),
             backends: need.backends,
+            has_a_say: true,
             has_an_address: false,
         }
     }
@@ -50,7 +55,13 @@ impl Member {
     /// What this takes up that `other` does not.
     pub fn beyond(&self, other: &Self) -> Self {
         let ports: Vec<_> = self.ports.iter().copied().filter(|port| !other.ports.contains(port)).collect();
-        Self { ordinal: self.ordinal, backends: ports.len(), ports, has_an_address: false }
+        Self {
+            ordinal: self.ordinal,
+            backends: ports.len(),
+            ports,
+            has_an_address: false,
+            has_a_say: self.has_a_say,
+        }
     }
 }
 
@@ -64,7 +75,7 @@ fn port_of(listener: &BindingListener) -> Option<Port> {
 }
 
 /// The share group in which the change may have made room.
-pub fn group_with_new_room(change: &Change<LoadBalancerBinding>) -> Option<ShareGroupKey> {
+pub fn group_with_freed_capacity(change: &Change<LoadBalancerBinding>) -> Option<ShareGroupKey> {
     let Change::Object { old: Some(old), new, .. } = change else { return None };
     let group = ShareGroupKey::of(old)?;
     (new.as_deref().and_then(Member::of) != Member::of(old)).then_some(group)

@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use fairlead_model::{Digest, Ordinal, Port, PortRange, Protocol, Quotas, Reason};
 
 use super::{
-    group::{Group, Limit, Need, Ports, Refusal, Rules},
+    Need, Ports,
+    group::{Group, Limit, Refusal, Rules},
     member::Member,
 };
 use crate::cluster::ShareGroupKey;

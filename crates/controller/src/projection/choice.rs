@@ -104,7 +104,8 @@ impl Chooser<'_> {
             return Choice::Provider(name.to_owned());
         }
         // Beside a running vendor's controller, that one serves its own class.
-        let advice = self.advice_on_class(class).filter(|_| providers.iter().all(|it| !it.spec.assign_class));
+        let advice =
+            if providers.iter().all(|it| !it.spec.assign_class) { self.advice_on_class(class) } else { None };
         providers.retain(|provider| provider.spec.classes.iter().any(|served| served == class));
         if providers.is_empty() { Choice::NotOurs(advice) } else { self.one_of(&providers) }
     }

@@ -10,14 +10,20 @@
 //!
 //! Each binding records its own phase, and each write changes one. So between two writes, two are `Current`.
 
-use std::time::Duration;
-
 use fairlead_api::{Move, MoveNumber, MovePhase, names};
 use fairlead_model::{Exposure, Problem, Reason};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::Time};
 
-use super::{Surroundings, Target, choice::names_a_provider, edits::Fit, recovery::Recovery, view::View};
+use super::{
+    choice::names_a_provider,
+    drain::{drain_end, next_second, time_left, until_the_next_tick},
+    edits::{Fit, fit_of},
+    recovery::{search::Recovery, waiting::wait_for_own},
+    surroundings::Surroundings,
+    target::{Standing, Target},
+    view::View,
+};
 use crate::{
     cluster::{ServiceView, source_hash},
     conditions::{self, State},
@@ -26,32 +32,6 @@ use crate::{
 
 /// Of one Service that is in no pool. Each may cost an instance.
 const MOST_BINDINGS: usize = 4;
-
-/// A target's part in its Service's move.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Standing {
-    /// There is no move.
-    #[default]
-    Alone,
-    /// The Service's status shows it, and the Service asks for another.
-    Origin,
-    /// The Service asks for it, and its status shows another.
-    Destination,
-    /// The Service asks for it and shows it, and others are yet to go.
-    Arrived,
-    /// The Service neither asks for it nor shows it.
-    Former,
-}
-
-impl Standing {
-    pub fn is_shown(self) -> bool {
-        matches!(self, Self::Alone | Self::Origin | Self::Arrived)
-    }
-
-    pub fn is_wanted(self) -> bool {
-        matches!(self, Self::Alone | Self::Destination | Self::Arrived)
-    }
-}
 
 /// Gives each of a Service's targets its standing and its next phase, and adds one if a move begins.
 pub(super) fn arrange(
@@ -89,11 +69,6 @@ pub(super) fn hold(targets: &mut [Target]) {
     }
 }
 
-/// When draining begins. The API server keeps whole seconds, and the old address must not lose the fraction.
-pub(super) fn next_second(now: Timestamp) -> Option<Time> {
-    Timestamp::from_second(now.as_second() + 1).ok().map(Time)
-}
-
 /// `None` if the Service allows no move, or says so wrongly. Its reading reports that.
 fn drain_seconds(service: &Service) -> Option<u32> {
     service.annotation(names::MOVE)?.parse::<SignedDuration>().ok()?.as_secs().try_into().ok()
@@ -121,12 +96,12 @@ impl<'a> Plan<'a> {
         targets: &[Target],
         drain_seconds: Option<u32>,
     ) -> Option<Self> {
-        let fits: Vec<_> = targets.iter().map(|target| fit(service, around, target)).collect();
+        let fits: Vec<_> = targets.iter().map(|target| fit_of(service, around, target)).collect();
         let staying = || (0..targets.len()).filter(|index| targets[*index].stays());
         let shown = staying().max_by_key(|&index| {
             let target = &targets[index];
             let is_in_the_status = target.is_in_the_status_of(service);
-            (target.moving.phase, is_in_the_status || !target.is_lost(), fits[index], is_in_the_status)
+            (target.moving.phase, is_in_the_status || !is_lost(target), fits[index], is_in_the_status)
         })?;
         let origin = &targets[shown];
         let request = Target { standing: Standing::Destination, ..Target::default() };
@@ -151,7 +126,7 @@ impl<'a> Plan<'a> {
             let is_forbidden = |key: &str| key == names::MOVE && policy::forbids_moves(&view.provider.spec);
             view.reading.errors.iter().all(|error| is_forbidden(&error.key)) && !view.reading.spec.paused
         });
-        let is_clear = is_valid && service.is_live() && !targets.iter().any(Target::is_lost);
+        let is_clear = is_valid && service.is_live() && !targets.iter().any(is_lost);
         let obstacle = view.and_then(|view| obstacle(&view, targets));
         Some(Self { service, around, drain_seconds, shown, wanted, is_clear, obstacle })
     }
@@ -165,13 +140,13 @@ impl<'a> Plan<'a> {
         // A status from before the time ran out may be about an instance that has been deleted since.
         let ends = targets
             .iter()
-            .filter_map(|it| it.drain_end(self.drain_seconds.unwrap_or(it.moving.drain_seconds)));
+            .filter_map(|it| drain_end(it, self.drain_seconds.unwrap_or(it.moving.drain_seconds)));
         let drain_ended = ends.filter(|end| *end <= self.around.now).max().map(Time);
         let may_end_others = has_taken_over
             && origin.moving.drain_ended == drain_ended
             // A provider that has forbidden moves since must not keep the old instances for good.
-            && origin.reported(names::READY).is_some_and(|it| it.is_true || it.reason == Reason::NotPermitted)
-            && origin.reported(names::SERVING).is_some_and(|it| it.is_true || it.reason.is_idle());
+            && reported(origin, names::READY).is_some_and(|it| it.is_true || it.reason == Reason::NotPermitted)
+            && reported(origin, names::SERVING).is_some_and(|it| it.is_true || it.reason.is_idle());
         let is_alone = targets.len() == 1;
 
         for (index, target) in targets.iter_mut().enumerate().filter(|(_, target)| target.stays()) {
@@ -190,11 +165,11 @@ impl<'a> Plan<'a> {
             if target.standing != Standing::Alone {
                 target.moving.drain_seconds = self.drain_seconds.unwrap_or(target.moving.drain_seconds);
             }
-            target.moving.drain_ended = drain_ended.clone().filter(|_| index == self.shown);
+            target.moving.drain_ended = if index == self.shown { drain_ended.clone() } else { None };
             if self.is_clear {
                 self.advance(target, has_taken_over, may_end_others);
             }
-            let left = target.time_left(self.around.now).filter(|left| !left.is_zero());
+            let left = time_left(target, self.around.now).filter(|left| !left.is_zero());
             target.recheck = left.map(until_the_next_tick).or(target.recheck);
         }
 
@@ -214,7 +189,7 @@ impl<'a> Plan<'a> {
                 provider: provider
                     .or_else(|| Some(targets[self.shown].assignment.as_ref()?.provider.clone())),
                 stays_private,
-                wait: recovery.wait_for_own(targets),
+                wait: wait_for_own(recovery, targets),
                 ..Target::default()
             });
         }
@@ -230,12 +205,12 @@ impl<'a> Plan<'a> {
 
     /// `has_taken_over`: the Service's status shows the address of the target that is to be shown.
     fn advance(&self, target: &mut Target, has_taken_over: bool, may_end_others: bool) {
-        let is_true = |kind| target.reported(kind).is_some_and(|state| state.is_true);
+        let is_true = |kind| reported(target, kind).is_some_and(|state| state.is_true);
         let serves = self.has_seen_the_last_edit(target) && is_true(names::READY) && is_true(names::SERVING);
         let status = target.binding.as_ref().map(|it| it.known_status()).unwrap_or_default();
         let is_yet_to_be_shown = status.has_an_open_address() && self.service.ingress().is_empty();
         let may_have_clients = status.has_had_an_address() && !is_yet_to_be_shown;
-        let is_drained = target.time_left(self.around.now).is_none_or(|left| left.is_zero());
+        let is_drained = time_left(target, self.around.now).is_none_or(|left| left.is_zero());
         let phase = match (target.standing, target.moving.phase) {
             (Standing::Alone | Standing::Origin | Standing::Arrived, _) => MovePhase::Current,
             (Standing::Destination, _) if serves => MovePhase::Current,
@@ -247,18 +222,10 @@ impl<'a> Plan<'a> {
             (_, phase) => phase,
         };
         if phase != target.moving.phase {
-            target.moving.since = next_second(self.around.now).filter(|_| phase == MovePhase::Draining);
+            target.moving.since =
+                if phase == MovePhase::Draining { next_second(self.around.now) } else { None };
             target.moving.phase = phase;
         }
-    }
-}
-
-pub(super) fn fit(service: &Service, around: &Surroundings, target: &Target) -> Fit {
-    let Some(assignment) = &target.assignment else { return Fit::No };
-    match View::new(service, around, target, Some(&assignment.provider)) {
-        Ok(view) => view.fit(assignment),
-        Err(_) if target.provider.as_ref().is_none_or(|name| *name == assignment.provider) => Fit::Tolerable,
-        Err(_) => Fit::No,
     }
 }
 
@@ -280,13 +247,15 @@ fn obstacle(view: &View<'_>, targets: &[Target]) -> Option<Problem> {
         asked.is_some() && bindings.any(|binding| binding.known_status().instance_id.as_ref() == asked);
     let why = if view.capabilities.needs_pool {
         format!("{} serves node pools only, and a Service cannot move into those", view.capabilities.name)
-    } else if let Some(id) = asked.filter(|_| is_on_it) {
+    } else if let Some(id) = asked
+        && is_on_it
+    {
         format!("the Service is on instance {id} already, and a move needs another")
     } else if targets.len() >= MOST_BINDINGS {
         format!(
             "the Service has {MOST_BINDINGS} bindings, which is the most; the move begins when one has gone"
         )
-    } else if targets.iter().any(Target::is_lost) {
+    } else if targets.iter().any(is_lost) {
         return Some(Reason::Provisioning.because("a lost binding is being made again"));
     } else {
         return None;
@@ -294,76 +263,17 @@ fn obstacle(view: &View<'_>, targets: &[Target]) -> Option<Problem> {
     Some(Reason::MoveBlocked.because(why))
 }
 
-/// The unit in which the time left is shown. Each change of it is a write.
-fn tick(left: Duration) -> (u64, char) {
-    if left > Duration::from_hours(2) { (3600, 'h') } else { (60, 'm') }
+/// Its binding is missing, or is yet to learn what it has in the cloud.
+fn is_lost(target: &Target) -> bool {
+    target
+        .binding
+        .as_ref()
+        .is_none_or(|it| it.is_being_recovered() && !it.spec.load_balancer.listeners.is_empty())
 }
 
-fn until_the_next_tick(left: Duration) -> Duration {
-    let (unit, _) = tick(left);
-    let whole = left.saturating_sub(Duration::from_nanos(1)).as_secs() / unit;
-    left.saturating_sub(Duration::from_secs(whole * unit))
-}
-
-impl Target {
-    fn stays(&self) -> bool {
-        self.moving.phase != MovePhase::Leaving
-            && (self.has_given_up_its_place()
-                || !self.binding.as_ref().is_some_and(|binding| binding.is_finished()))
-    }
-
-    pub(super) fn is_arriving(&self) -> bool {
-        self.moving.phase == MovePhase::Arriving
-    }
-
-    /// Its binding is missing, or is yet to learn what it has in the cloud.
-    fn is_lost(&self) -> bool {
-        self.binding
-            .as_ref()
-            .is_none_or(|it| it.is_being_recovered() && !it.spec.load_balancer.listeners.is_empty())
-    }
-
-    pub(super) fn is_in_the_status_of(&self, service: &Service) -> bool {
-        if let Some(record) = self.trace.as_ref().and_then(|trace| trace.instance.as_ref()) {
-            return self.witness(service).shows(&record.addresses, record.hostname.as_ref());
-        }
-        let shown = self.ingress().unwrap_or_default();
-        !shown.is_empty() && super::status::is_the_same_ingress(&shown, service.ingress())
-    }
-
-    /// A condition of its binding, if that is about the binding's present spec.
-    fn reported(&self, kind: &str) -> Option<State> {
-        let binding = self.binding.as_ref()?;
-        let condition = conditions::find(&binding.own_status()?.conditions, kind)?;
-        (condition.observed_generation == binding.metadata.generation).then(|| condition.into())
-    }
-
-    /// `None` unless it is draining.
-    fn drain_end(&self, drain_seconds: u32) -> Option<Timestamp> {
-        let Time(since) = self.moving.since.clone().filter(|_| self.moving.phase == MovePhase::Draining)?;
-        since.checked_add(SignedDuration::from_secs(drain_seconds.into())).ok()
-    }
-
-    /// `None` unless it is draining.
-    fn time_left(&self, now: Timestamp) -> Option<Duration> {
-        Some(self.drain_end(self.moving.drain_seconds)?.duration_since(now).try_into().unwrap_or_default())
-    }
-
-    /// Its phase and the time left, for users. `None` if there is no move.
-    pub fn move_status(&self, now: Timestamp) -> Option<String> {
-        let phase = self.moving.phase;
-        Some(match self.time_left(now) {
-            _ if self.standing == Standing::Alone => return None,
-            Some(left) => {
-                // Draining begins at the next whole second, which should not show as a further minute.
-                let left = left.min(Duration::from_secs(self.moving.drain_seconds.into()));
-                let (unit, letter) = tick(left);
-                format!(
-                    "{phase:?}, {}{letter} left",
-                    left.as_nanos().div_ceil(Duration::from_secs(unit).as_nanos())
-                )
-            }
-            None => format!("{phase:?}"),
-        })
-    }
+/// A condition of its binding, if that is about the binding's present spec.
+fn reported(target: &Target, kind: &str) -> Option<State> {
+    let binding = target.binding.as_ref()?;
+    let condition = conditions::find(&binding.own_status()?.conditions, kind)?;
+    (condition.observed_generation == binding.metadata.generation).then(|| condition.into())
 }

@@ -4,36 +4,42 @@ use fairlead_api::names::SERVING;
 use fairlead_model::Reason;
 use kube::runtime::events::EventType;
 
-use super::{DesiredBinding, Projection, Standing, status::Status};
+use super::{
+    desired::DesiredBinding,
+    project::ServiceProjection,
+    status::{Status, target_status},
+    target::Standing,
+};
 use crate::conditions::State;
 
-impl Projection {
-    /// The address and `Serving` are those of the binding that clients are sent to. `Accepted` and `Ready` are
-    /// about what the Service asks for. `None` if it is not moving.
-    pub(super) fn status_in_a_move(&self, is_overdue: bool) -> Option<Status> {
-        let (shown, others) = self.bindings.split_first()?;
-        let mut status = shown.status(is_overdue);
-        match shown.target.standing {
-            Standing::Alone | Standing::Former => return None,
-            Standing::Arrived => status.ready = others.iter().find_map(failed_teardown).or(status.ready),
-            Standing::Origin | Standing::Destination => {
-                let destination =
-                    others.iter().find(|it| it.target.standing == Standing::Destination)?.status(true);
-                status.serving = shown.reported(SERVING);
-                status.ready = Some(waiting_for(&destination));
-                status.accepted = destination.accepted;
-            }
+/// The address and `Serving` are those of the binding that clients are sent to. `Accepted` and `Ready` are
+/// about what the Service asks for. `None` if it is not moving.
+pub(super) fn status_in_a_move(projection: &ServiceProjection, is_overdue: bool) -> Option<Status> {
+    let (shown, others) = projection.bindings.split_first()?;
+    let mut status = target_status(shown, is_overdue);
+    match shown.target.standing {
+        Standing::Alone | Standing::Former => return None,
+        Standing::Arrived => status.ready = others.iter().find_map(failed_teardown).or(status.ready),
+        Standing::Origin | Standing::Destination => {
+            let destination =
+                target_status(others.iter().find(|it| it.target.standing == Standing::Destination)?, true);
+            status.serving = shown.reported(SERVING);
+            status.ready = Some(waiting_for(&destination));
+            status.accepted = destination.accepted;
         }
-        if let Some(problem) = &self.problem {
-            status.accepted = Some(problem.clone().into());
-            status.ready.clone_from(&status.accepted);
-        }
-        Some(status)
     }
+    if let Some(problem) = &projection.problem {
+        status.accepted = Some(problem.clone().into());
+        status.ready.clone_from(&status.accepted);
+    }
+    Some(status)
 }
 
 fn failed_teardown(binding: &DesiredBinding) -> Option<State> {
-    let ready = binding.status(true).ready.filter(|_| binding.target.is_leaving)?;
+    if !binding.target.is_leaving {
+        return None;
+    }
+    let ready = target_status(binding, true).ready?;
     let message = format!("on the instance that the Service has left: {}", ready.message);
     (ready.event_type() == Some(EventType::Warning)).then_some(State { message, ..ready })
 }

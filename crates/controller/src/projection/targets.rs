@@ -4,66 +4,38 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
 };
 
 use fairlead_api::{
-    Assignment, LoadBalancerBinding, Move, MoveNumber, MovePhase, Phase, PoolService,
+    LoadBalancerBinding, MovePhase, Phase, PoolService,
     names::{self, yurt},
 };
-use fairlead_model::{Digest, InstanceId, Problem, Reason, placeholder_subject};
+use fairlead_model::{Digest, Problem, Reason, placeholder_subject};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::{
-    Choice, Standing, Surroundings, choose, moves, placing,
-    recovery::{Holder, Recovery, Trace},
+    choice::{Choice, choose},
+    moves,
+    recovery::{
+        assignment::name_share_group,
+        by_name::{targets_by_name, targets_for_leftovers},
+        completion::{assign, trace_unverified_bindings},
+        empty_instances::target_on_an_empty_instance,
+        namesakes::{has_overlooked_a_namesake, meet_namesakes, targets_for_namesakes_leftovers},
+        phases::choose_phases,
+        search::Recovery,
+        waiting::{wait_beside, wait_for_instances},
+    },
+    refusals::leave_if_refused,
+    surroundings::Surroundings,
+    target::Target,
     upgrade,
 };
 use crate::{
     clients::Wait,
-    cluster::{Pool, ServiceView, Witness, pool_service_key, serves},
+    cluster::{Pool, ServiceView, Witness, serves},
 };
-
-/// A Service in one pool, or in none.
-#[derive(Clone, Default)]
-pub struct Target {
-    pub pool: Option<String>,
-    pub move_number: MoveNumber,
-    /// What its binding is to record of a move. The assignment has what is recorded now.
-    pub moving: Move,
-    pub standing: Standing,
-    /// The Service has had a private address, so it gets no public one unless it says so.
-    pub stays_private: bool,
-    /// When its binding is due to change although nothing happens.
-    pub recheck: Option<Duration>,
-    /// The NodePool, while the Service selects it.
-    pub node_pool: Option<Arc<Pool>>,
-    pub pool_service: Option<Arc<PoolService>>,
-    pub binding: Option<Arc<LoadBalancerBinding>>,
-    /// The binding's assignment or, if the binding is lost, the one that its trace shows. A take-over preview has none.
-    pub assignment: Option<Assignment>,
-    /// What the cloud has of it, if no binding knows.
-    pub(super) trace: Option<Trace>,
-    /// For a target with no assignment: where the load balancer is that the Service released, and now takes back.
-    pub found: Option<Assignment>,
-    /// The hash of the UID of the earlier Service that it takes over from.
-    pub predecessor: Option<Digest>,
-    /// The retained instance that it gets in place of a new one.
-    pub retained_instance: Option<InstanceId>,
-    /// No binding is made for it until this ends.
-    pub wait: Option<Wait>,
-    /// The last pool selector that matched the pool, and the UID of the NodePool CRD at that time.
-    pub last_selector: Option<String>,
-    pub last_pool_crd: Option<String>,
-    /// The provider that the Service asks for now, which an assignment overrules.
-    pub provider: Option<String>,
-    /// The Service is being deleted, is no LoadBalancer, no longer selects the pool, or has left the instance.
-    pub is_leaving: bool,
-    /// Why the Service cannot be read for this target, or why its instance refused it.
-    pub problem: Option<Problem>,
-    pub advice: Option<Problem>,
-}
 
 #[derive(Default)]
 pub(super) struct Targets {
@@ -108,7 +80,7 @@ pub(super) fn targets(service: &Service, around: &Surroundings, chosen: impl Fn(
     }
     for target in &mut targets.all {
         target.find_pool_service(service, around);
-        target.end_preview(service, around);
+        end_preview(target, service, around);
     }
     targets.recover(&recovery, chosen);
     if targets.all.iter().all(|target| target.pool.is_none()) {
@@ -146,6 +118,7 @@ fn bound(service: &Service, around: &Surroundings) -> Vec<Target> {
             (assignment.moving, assignment.refusals) = Default::default();
         }
         target.moving = assignment.moving.clone();
+        target.is_leaving = target.moving.phase == MovePhase::Leaving;
         let is_preview = projection.is_some_and(|it| it.held_by_vendor) && !binding.is_bound();
         target.assignment = (!is_preview).then_some(assignment);
         targets.entry((pool, move_number)).or_insert(target);
@@ -172,7 +145,7 @@ impl Targets {
         let has_no_instance =
             |it: &mut Target| it.trace.as_ref().is_some_and(|trace| trace.instance.is_none());
         let mut apart: Vec<_> = lost.extract_if(.., has_no_instance).collect();
-        lost.extend(recovery.targets_by_name(&self.all.iter().chain(&lost).collect::<Vec<_>>()));
+        lost.extend(targets_by_name(recovery, &self.all.iter().chain(&lost).collect::<Vec<_>>()));
         apart.retain(|it| {
             lost.iter().all(|other| (&other.pool, other.move_number) != (&it.pool, it.move_number))
         });
@@ -197,9 +170,9 @@ impl Targets {
             || is_about_to_let_go
             || lacks_a_first_status
             || !lost.is_empty())
-            && let Some(wait) = recovery.wait_beside(&self.all, current.and_then(|it| it.trace.as_ref()))
+            && let Some(wait) = wait_beside(recovery, &self.all, current.and_then(|it| it.trace.as_ref()))
         {
-            self.problem = wait.problem().filter(|_| lacks_its_current || is_about_to_let_go);
+            self.problem = if lacks_its_current || is_about_to_let_go { wait.problem() } else { None };
             self.unknown = if lacks_its_current { Unknown::Current(wait) } else { Unknown::Others(wait) };
             return;
         }
@@ -214,19 +187,21 @@ impl Targets {
             }
         }
         let asked = if let Choice::Provider(name) = choice { Some(name) } else { None };
-        self.all.extend(recovery.target_on_an_empty_instance(&self.all, asked));
-        if let Some(provider) = asked.filter(|_| self.all.is_empty()) {
-            self.all = recovery.targets_for_namesakes_leftovers(provider);
+        self.all.extend(target_on_an_empty_instance(recovery, &self.all, asked));
+        if let Some(provider) = asked
+            && self.all.is_empty()
+        {
+            self.all = targets_for_namesakes_leftovers(recovery, provider);
             if self.all.is_empty() {
-                self.all = recovery.targets_for_leftovers(provider);
+                self.all = targets_for_leftovers(recovery, provider);
             }
         }
     }
 
     /// Completes the targets that have no binding, from what the cloud has under their names.
     fn recover(&mut self, recovery: &Recovery<'_>, chosen: impl Fn(&Target) -> bool) {
-        recovery.trace_doubtful(&mut self.all);
-        self.all.iter_mut().for_each(|target| recovery.name_share_group(target));
+        trace_unverified_bindings(recovery, &mut self.all);
+        self.all.iter_mut().for_each(|target| name_share_group(recovery, target));
         // A pool that went with its CRD may come back, and its binding must then bear its name.
         let awaits_its_name = |target: &Target| {
             !target.is_leaving
@@ -236,7 +211,7 @@ impl Targets {
         if self.all.extract_if(.., |target| awaits_its_name(target)).count() > 0 {
             self.unknown = Unknown::Unbound;
         }
-        recovery.assign(&mut self.all);
+        assign(recovery, &mut self.all);
         let is_alone = self.all.len() == 1;
         for mut target in std::mem::take(&mut self.all) {
             if !chosen(&target) {
@@ -247,7 +222,7 @@ impl Targets {
             if target.binding.is_none() && target.trace.is_none() && target.problem.is_none() {
                 match self.unknown.wait() {
                     Some(wait) => self.all.push(Target { wait: Some(wait.clone()), ..target }),
-                    None => self.all.extend(recovery.meet_namesakes(target)),
+                    None => self.all.extend(meet_namesakes(recovery, target)),
                 }
                 continue;
             }
@@ -255,17 +230,17 @@ impl Targets {
             if has_nothing
                 && target.assignment.is_some()
                 && (is_alone || target.pool.is_some())
-                && recovery.has_overlooked_a_namesake(&target)
+                && has_overlooked_a_namesake(recovery, &target)
             {
                 (target.assignment, target.is_leaving) = (None, true);
             }
-            target.wait = self.unknown.wait().filter(|_| target.lacks_a_first_status()).cloned();
+            target.wait = if target.lacks_a_first_status() { self.unknown.wait().cloned() } else { None };
             self.all.push(target);
         }
     }
 
     fn arrange_move(&mut self, service: &Service, around: &Surroundings, recovery: &Recovery<'_>) {
-        if let Err(problem) = recovery.choose_phases(&mut self.all) {
+        if let Err(problem) = choose_phases(recovery, &mut self.all) {
             self.all.retain(|target| target.binding.is_some());
             (self.problem, self.unknown) = (Some(problem), Unknown::Unbound);
             return moves::hold(&mut self.all);
@@ -274,9 +249,11 @@ impl Targets {
             return moves::hold(&mut self.all);
         }
         for target in &mut self.all {
-            placing::leave_if_refused(service, around, recovery, target);
-            if let Some(provider) = target.provider.as_ref().filter(|_| target.awaits_another_place()) {
-                target.wait = recovery.wait_for_instances(provider);
+            leave_if_refused(service, around, recovery, target);
+            if let Some(provider) = target.provider.as_ref()
+                && target.awaits_another_place()
+            {
+                target.wait = wait_for_instances(recovery, provider);
             }
         }
         moves::arrange(service, around, recovery, &mut self.all);
@@ -364,69 +341,14 @@ impl Targets {
     }
 }
 
-impl Target {
-    fn has_a_past(&self) -> bool {
-        self.assignment.is_some() || self.trace.is_some()
-    }
-
-    /// Whether the cloud has something of it under the Service's own UID, and no binding knows.
-    pub(super) fn is_its_own(&self) -> bool {
-        self.trace.as_ref().is_some_and(|trace| trace.holder == Holder::Own)
-    }
-
-    /// Whether someone else has edited its binding. Once the teardown has begun, there is nothing to protect.
-    pub(super) fn is_edited(&self) -> bool {
-        self.binding.as_ref().is_some_and(|binding| {
-            let has_ended = binding.is_finished() || binding.phase() == Some(Phase::Deleting);
-            binding.spec.projection.is_some() && binding.intact_projection().is_none() && !has_ended
-        })
-    }
-
-    pub(super) fn has_lost_its_phase(&self) -> bool {
-        let is_lost = self.binding.is_none() && self.assignment.is_some();
-        (is_lost && self.moving.phase != MovePhase::Leaving) || self.is_edited()
-    }
-
-    pub(super) fn lacks_a_first_status(&self) -> bool {
-        self.binding
-            .as_ref()
-            .is_some_and(|it| it.own_status().is_none() && (it.is_recovered() || upgrade::is_due(it)))
-    }
-
-    /// Once the Service has our finalizer in place of the vendor's, nobody else would clean up after it. So the
-    /// preview's assignment stands from then on, whatever is edited.
-    fn end_preview(&mut self, service: &Service, around: &Surroundings) {
-        let Some(preview) = self.binding.as_ref().filter(|_| self.assignment.is_none()) else { return };
-        let capabilities = around.capabilities_of(&preview.spec.provider);
-        if service.has_finalizer(names::FINALIZER)
-            && capabilities.is_some_and(|it| !self.is_held_by_vendor(service, it))
-        {
-            self.assignment = Some(preview.assignment());
-        }
-    }
-
-    pub(super) fn is_held_by_vendor(
-        &self,
-        service: &Service,
-        capabilities: &fairlead_model::Capabilities,
-    ) -> bool {
-        let of_pool_service = self.pool_service.iter().flat_map(|found| found.finalizers());
-        let mut finalizers = service.finalizers().iter().chain(of_pool_service);
-        finalizers.any(|finalizer| capabilities.predecessor.finalizers.contains(&finalizer.as_str()))
-    }
-
-    pub(super) fn find_pool_service(&mut self, service: &Service, around: &Surroundings) {
-        let Some(name) = self.pool.as_ref().map(|pool| pool_service_key(service, pool).name) else { return };
-        let Some(found) = around.pool_service_named(&name) else { return };
-        let conflict = match found.labels().get(yurt::SERVICE_NAME) {
-            // If it belongs to an earlier Service of this name, it is about to be garbage-collected: no
-            // conflict.
-            Some(owner) if *owner == service.name_any() => {
-                return self.pool_service = serves(found, service).then(|| found.clone());
-            }
-            Some(owner) => format!("the PoolService name {name} is taken by Service {owner}"),
-            None => format!("a PoolService {name} exists, and belongs to no Service"),
-        };
-        self.problem = Some(Reason::PoolNameConflict.because(conflict));
+/// Once the Service has our finalizer in place of the vendor's, nobody else would clean up after it. So the
+/// preview's assignment stands from then on, whatever is edited.
+fn end_preview(target: &mut Target, service: &Service, around: &Surroundings) {
+    let (Some(preview), None) = (&target.binding, &target.assignment) else { return };
+    let capabilities = around.capabilities_of(&preview.spec.provider);
+    if service.has_finalizer(names::FINALIZER)
+        && capabilities.is_some_and(|it| !target.is_held_by_vendor(service, it))
+    {
+        target.assignment = Some(preview.assignment());
     }
 }

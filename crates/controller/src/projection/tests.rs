@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Service;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{Surroundings, project, write::Write};
+use super::{Surroundings, Write, as_binding, next_write, project::project, service_status};
 use crate::{
     PoolMode,
     cluster::{Pool, Pools},
@@ -62,7 +62,7 @@ fn surroundings(bindings: Vec<LoadBalancerBinding>) -> Surroundings {
 }
 
 fn writes(service: &Service, around: &Surroundings) -> Vec<Write> {
-    project(service, around).bindings.iter().filter_map(|it| it.next_write(service, around)).collect()
+    project(service, around).bindings.iter().filter_map(|it| next_write(it, service, around)).collect()
 }
 
 /// The Service's bindings once the cloud has been worked on, each with one of these conditions.
@@ -103,9 +103,13 @@ fn a_new_service_gets_a_binding_for_each_target_unless_something_is_wrong() {
     ] {
         let (service, around) = (service(&edit), surroundings(Vec::new()));
         let projection = project(&service, &around);
-        let bindings = projection.bindings.iter().filter_map(|it| it.as_binding(&service, &around));
+        let bindings = projection.bindings.iter().filter_map(|it| as_binding(it, &service, &around));
         assert_eq!(bindings.filter_map(|it| it.metadata.name).collect::<Vec<_>>(), names, "{edit}");
-        assert_eq!(projection.status(&service, false).ready.map(|state| state.reason), reason, "{edit}");
+        assert_eq!(
+            service_status(&projection, &service, false).ready.map(|state| state.reason),
+            reason,
+            "{edit}"
+        );
     }
 }
 
@@ -147,7 +151,8 @@ fn a_service_shows_every_address_and_the_pool_that_is_worst_off() {
         ([ready(), working()], Reason::Provisioning, "pool west: wait"),
         ([failed(), working()], Reason::QuotaExceeded, "pool east: full"),
     ] {
-        let status = project(&service, &surroundings(served(&service, &states))).status(&service, true);
+        let status =
+            service_status(&project(&service, &surroundings(served(&service, &states))), &service, true);
         let ready = status.ready.unwrap();
         assert!(ready.reason == reason && ready.message.ends_with(message), "{ready:?}");
         assert_eq!(status.ingress.unwrap().len(), 2);

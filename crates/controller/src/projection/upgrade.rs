@@ -7,7 +7,7 @@ use fairlead_model::{Applied, Port, Undo, options::Role};
 use k8s_openapi::api::core::v1::Service;
 use serde::Deserialize;
 
-use super::Surroundings;
+use super::surroundings::Surroundings;
 use crate::cluster::ServiceView;
 
 #[derive(Default, Deserialize)]
@@ -69,7 +69,7 @@ pub(super) fn assignment(
 
 /// The status to carry over: what users were shown, and the pending option resets, which release 0.1.0 kept
 /// in the spec.
-pub(super) fn first_status(binding: &LoadBalancerBinding, service: &Service) -> BindingStatus {
+pub(super) fn carried_over_status(binding: &LoadBalancerBinding, service: &Service) -> BindingStatus {
     let spec = &binding.spec;
     let resets = |listener: &BindingListener| {
         let port = Port::new(listener.port?, listener.protocol?);

@@ -7,13 +7,16 @@ use fairlead_api::{
     names::{self, yurt},
 };
 use fairlead_model::{
-    Annotations, Capabilities, Complaint, Exposure, Policy, Problem, Reading, Reason, creation_defaults,
-    default_to_exposure, read,
+    Annotations, Capabilities, Complaint, Exposure, Policy, Problem, Reading, Reason, ServiceFacts,
+    creation_defaults, default_to_exposure, options::Role, read,
 };
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
-use super::{Standing, Surroundings, Target, edits::drop_noted_ids};
+use super::{
+    surroundings::Surroundings,
+    target::{Standing, Target},
+};
 use crate::{
     PoolMode, clients,
     cluster::{ServiceView, service_facts},
@@ -55,20 +58,20 @@ impl<'a> View<'a> {
             creation_defaults(&capabilities.table, &tables, &provider.spec.defaults, annotations)
         };
         let none = Policy::default();
-        let creation_defaults = match target.assignment.as_ref().or(target.found.as_ref()).filter(|_| {
-            target.may_have_an_instance() || target.is_arriving() || target.retained_instance.is_some()
-        }) {
+        let are_fixed =
+            target.may_have_an_instance() || target.is_arriving() || target.retained_instance.is_some();
+        let creation_defaults = match target.assignment.as_ref().or(target.found.as_ref()) {
             // Release 0.1.0 recorded no creation defaults, and ignored other vendors' annotations when it
             // created an instance. So work them out without the Service's annotations.
-            Some(assignment) => {
+            Some(assignment) if are_fixed => {
                 assignment.creation_defaults.clone().unwrap_or_else(|| current(none.defaults))
             }
-            None if target.stays_private => {
+            _ if target.stays_private => {
                 let mut defaults = current(service.annotations());
                 default_to_exposure(&capabilities.table, &mut defaults, Exposure::Private);
                 defaults
             }
-            None => current(service.annotations()),
+            _ => current(service.annotations()),
         };
         let policy = Policy {
             defaults: &provider.spec.defaults,
@@ -157,7 +160,8 @@ impl<'a> View<'a> {
             return None;
         }
         let mut warnings: Vec<_> = self.reading.warnings.iter().map(ToString::to_string).collect();
-        let assignment = self.target.assignment.as_ref().filter(|_| self.target.may_have_an_instance());
+        let assignment =
+            if self.target.may_have_an_instance() { self.target.assignment.as_ref() } else { None };
         warnings.extend(assignment.and_then(|it| policy::late_declaration(&self.provider.spec, it)));
         if self.target.pool.is_some() && self.service.annotation(names::MOVE).is_some() {
             warnings
@@ -172,5 +176,24 @@ impl<'a> View<'a> {
             warnings.push(format!("{}: {advice}", yurt::TOPOLOGY_KEYS));
         }
         (!warnings.is_empty()).then(|| shortened(&warnings.join("; "), LONGEST_MESSAGE).to_owned())
+    }
+}
+
+/// Takes out the annotations in which a controller noted the instance that it made. For any other instance,
+/// they would read as a request to use that one.
+fn drop_noted_ids(
+    facts: &mut ServiceFacts,
+    service: &Service,
+    around: &Surroundings,
+    capabilities: &Capabilities,
+) {
+    let table = &capabilities.table;
+    for key in table.playing(Role::InheritedId).into_iter().flat_map(|row| table.keys(row)) {
+        facts.annotations.remove(&key);
+    }
+    if let Some(key) = capabilities.predecessor.id_annotation
+        && service.annotation(key).is_some_and(|noted| around.was_made_for(service, noted))
+    {
+        facts.annotations.remove(key);
     }
 }

@@ -9,7 +9,9 @@ use fairlead_model::{Problem, Reason};
 use k8s_openapi::api::core::v1::Service;
 use kube::{Resource, ResourceExt};
 
-use super::{DesiredBinding, Surroundings};
+use super::{
+    desired::DesiredBinding, drain::move_status, first_status::first_status, surroundings::Surroundings,
+};
 use crate::{
     Error,
     cluster::{Cluster, ObjectKey, pool_ingress},
@@ -22,7 +24,7 @@ pub enum Write {
     /// Gives a binding its first status, which its creation was cut short of.
     Seed(LoadBalancerBinding),
     Update(LoadBalancerBinding),
-    /// The binding's finalizer then keeps it until `Remove` or `Replace`, or until `load_balancer/` sees that
+    /// The binding's finalizer then keeps it until `Remove` or `Replace`, or until `binding/` sees that
     /// its Service is gone.
     Delete(Arc<LoadBalancerBinding>),
     /// Takes the finalizer off a binding that has nothing in the cloud, or no longer.
@@ -32,122 +34,130 @@ pub enum Write {
     Replace(Arc<LoadBalancerBinding>, Option<LoadBalancerBinding>),
 }
 
-impl DesiredBinding {
-    pub fn next_write(&self, service: &Service, around: &Surroundings) -> Option<Write> {
-        let target = &self.target;
-        let Some(binding) = target.binding.clone() else {
-            return Some(Write::Create(self.new_binding(service, around)?));
-        };
-        if target.awaits_another_place() && !self.is_finished() && around.takes_bindings {
-            return Some(Write::Replace(binding, Some(self.new_binding(service, around)?)));
-        }
-        let is_unwanted_preview = self.spec.is_none() && target.assignment.is_none();
-        if binding.is_finished() || is_unwanted_preview {
-            // If an address were still shown after its binding is removed, the next binding would take it for
-            // the address of a lost instance.
-            let is_still_shown = binding.phase() == Some(Phase::Deleted)
-                && target.pool_service.as_deref().is_some_and(|it| !pool_ingress(it).is_empty());
-            return if binding.is_terminating() {
-                (!is_still_shown).then_some(Write::Remove(binding))
-            } else {
-                Some(Write::Delete(binding))
-            };
-        }
-        if target.lacks_a_first_status() {
-            let seeded =
-                LoadBalancerBinding { status: Some(target.first_status(service)), ..(*binding).clone() };
-            return (target.wait.is_none() || !binding.is_recovered()).then_some(Write::Seed(seeded));
-        }
-        let is_reassigned = self.spec.as_ref().is_some_and(|spec| !has_the_assignment_of(spec, &binding));
-        if !is_reassigned
-            && let Some(updated) = self.updated_binding(service, around).filter(|new| *new != *binding)
-        {
-            return Some(Write::Update(updated));
-        }
-        if !binding.is_terminating() {
-            return (target.is_leaving || is_reassigned).then_some(Write::Delete(binding));
-        }
-        // A replacement removes the old binding and then creates the new one. A crash between the two would lose
-        // the last valid options of an invalid Service, so that keeps its old binding for now.
-        let is_recoverable = target.assignment.is_none() || self.problem.is_none();
-        let is_needed_for_a_teardown = target.is_leaving || around.namespace.is_terminating;
-        if is_needed_for_a_teardown {
-            None
-        } else if around.takes_bindings {
-            let successor = self.new_binding(service, around).filter(|_| is_recoverable)?;
-            Some(Write::Replace(binding, Some(successor)))
+pub fn next_write(desired: &DesiredBinding, service: &Service, around: &Surroundings) -> Option<Write> {
+    let target = &desired.target;
+    let Some(binding) = target.binding.clone() else {
+        return Some(Write::Create(new_binding(desired, service, around)?));
+    };
+    if target.awaits_another_place() && !desired.is_finished() && around.takes_bindings {
+        return Some(Write::Replace(binding, Some(new_binding(desired, service, around)?)));
+    }
+    let is_unwanted_preview = desired.spec.is_none() && target.assignment.is_none();
+    if binding.is_finished() || is_unwanted_preview {
+        // If an address were still shown after its binding is removed, the next binding would take it for
+        // the address of a lost instance.
+        let is_still_shown = binding.phase() == Some(Phase::Deleted)
+            && target.pool_service.as_deref().is_some_and(|it| !pool_ingress(it).is_empty());
+        return if binding.is_terminating() {
+            (!is_still_shown).then_some(Write::Remove(binding))
         } else {
-            Some(Write::Replace(binding, None))
-        }
-    }
-
-    /// The binding as it will be when all writes are done.
-    pub fn as_binding(&self, service: &Service, around: &Surroundings) -> Option<LoadBalancerBinding> {
-        let is_kept =
-            |binding: &Arc<_>| self.spec.as_ref().is_some_and(|spec| has_the_assignment_of(spec, binding));
-        let mut binding =
-            if self.target.binding.as_ref().is_some_and(is_kept) && !self.target.awaits_another_place() {
-                self.updated_binding(service, around)?
-            } else {
-                self.new_binding(service, around)?
-            };
-        if binding.is_recovered() && binding.own_status().is_none() {
-            let binding_uid = Some(binding.metadata.uid.get_or_insert_default().clone());
-            binding.status = Some(BindingStatus { binding_uid, ..self.target.first_status(service) });
-        }
-        Some(binding)
-    }
-
-    fn new_binding(&self, service: &Service, around: &Surroundings) -> Option<LoadBalancerBinding> {
-        let mut spec = self.spec.clone()?.sealed(1);
-        let status = Some(self.target.first_status(service)).filter(|it| *it != BindingStatus::default());
-        spec.projection.get_or_insert_default().recovered = status.is_some();
-        let (namespace, stem) = match spec.service.namespace {
-            Some(_) => (Some(around.operator_namespace.clone()), service.uid()?),
-            None => (service.namespace(), service.name_any()),
+            Some(Write::Delete(binding))
         };
-        let mut binding = LoadBalancerBinding::new(&self.target.binding_name(&stem), spec);
-        binding.status = status;
-        binding.metadata.namespace = namespace;
-        binding.metadata.generation = Some(1);
-        self.set_metadata(&mut binding, service, around);
-        Some(binding)
     }
-
-    fn updated_binding(&self, service: &Service, around: &Surroundings) -> Option<LoadBalancerBinding> {
-        let mut binding = LoadBalancerBinding::clone(self.target.binding.as_ref()?);
-        if !self.has_its_spec(&binding) {
-            let generation = binding.metadata.generation.unwrap_or_default() + 1;
-            binding.spec = self.spec.clone()?.sealed(generation);
-            binding.metadata.generation = Some(generation);
-        }
-        self.set_metadata(&mut binding, service, around);
-        Some(binding)
+    if target.lacks_a_first_status() {
+        let seeded =
+            LoadBalancerBinding { status: Some(first_status(target, service)), ..(*binding).clone() };
+        return (target.wait.is_none() || !binding.is_recovered()).then_some(Write::Seed(seeded));
     }
-
-    pub(super) fn has_its_spec(&self, binding: &LoadBalancerBinding) -> bool {
-        let (Some(spec), Some(projection)) = (&self.spec, binding.intact_projection()) else { return false };
-        let mut spec = spec.clone();
-        spec.projection.get_or_insert_default().checksum.clone_from(&projection.checksum);
-        spec == binding.spec
+    let is_reassigned = desired.spec.as_ref().is_some_and(|spec| !has_the_assignment_of(spec, &binding));
+    if !is_reassigned
+        && let Some(updated) = updated_binding(desired, service, around).filter(|new| *new != *binding)
+    {
+        return Some(Write::Update(updated));
     }
+    if !binding.is_terminating() {
+        return (target.is_leaving || is_reassigned).then_some(Write::Delete(binding));
+    }
+    // A replacement removes the old binding and then creates the new one. A crash between the two would lose
+    // the last valid options of an invalid Service, so that keeps its old binding for now.
+    let is_recoverable = target.assignment.is_none() || desired.problem.is_none();
+    let is_needed_for_a_teardown = target.is_leaving || around.namespace.is_terminating;
+    if is_needed_for_a_teardown {
+        None
+    } else if around.takes_bindings {
+        let successor = new_binding(desired, service, around)?;
+        is_recoverable.then_some(Write::Replace(binding, Some(successor)))
+    } else {
+        Some(Write::Replace(binding, None))
+    }
+}
 
-    fn set_metadata(&self, binding: &mut LoadBalancerBinding, service: &Service, around: &Surroundings) {
-        if let Some(text) = self.target.move_status(around.now) {
-            binding.annotations_mut().insert(names::MOVE_STATUS.into(), text);
-        } else if let Some(annotations) = &mut binding.metadata.annotations {
-            annotations.remove(names::MOVE_STATUS);
-        }
-        if !binding.is_terminating() && !binding.finalizers().iter().any(|name| name == names::FINALIZER) {
-            binding.finalizers_mut().push(names::FINALIZER.into());
-        }
-        let is_beside_it = binding.spec.service.namespace.is_none();
-        if is_beside_it && service.metadata.deletion_timestamp.is_none() {
-            binding.metadata.owner_references = Some(Vec::from_iter(service.controller_owner_ref(&())));
-        }
-        if let Some(annotations) = &mut binding.metadata.annotations {
-            annotations.remove(names::OLD_PREVIOUS_STATUS);
-        }
+/// The binding as it will be when all writes are done.
+pub fn as_binding(
+    desired: &DesiredBinding,
+    service: &Service,
+    around: &Surroundings,
+) -> Option<LoadBalancerBinding> {
+    let is_kept =
+        |binding: &Arc<_>| desired.spec.as_ref().is_some_and(|spec| has_the_assignment_of(spec, binding));
+    let mut binding =
+        if desired.target.binding.as_ref().is_some_and(is_kept) && !desired.target.awaits_another_place() {
+            updated_binding(desired, service, around)?
+        } else {
+            new_binding(desired, service, around)?
+        };
+    if binding.is_recovered() && binding.own_status().is_none() {
+        let binding_uid = Some(binding.metadata.uid.get_or_insert_default().clone());
+        binding.status = Some(BindingStatus { binding_uid, ..first_status(&desired.target, service) });
+    }
+    Some(binding)
+}
+
+fn new_binding(
+    desired: &DesiredBinding,
+    service: &Service,
+    around: &Surroundings,
+) -> Option<LoadBalancerBinding> {
+    let mut spec = desired.spec.clone()?.sealed(1);
+    let status = Some(first_status(&desired.target, service)).filter(|it| *it != BindingStatus::default());
+    spec.projection.get_or_insert_default().recovered = status.is_some();
+    let (namespace, stem) = match spec.service.namespace {
+        Some(_) => (Some(around.operator_namespace.clone()), service.uid()?),
+        None => (service.namespace(), service.name_any()),
+    };
+    let mut binding = LoadBalancerBinding::new(&desired.target.binding_name(&stem), spec);
+    binding.status = status;
+    binding.metadata.namespace = namespace;
+    binding.metadata.generation = Some(1);
+    set_metadata(desired, &mut binding, service, around);
+    Some(binding)
+}
+
+fn updated_binding(
+    desired: &DesiredBinding,
+    service: &Service,
+    around: &Surroundings,
+) -> Option<LoadBalancerBinding> {
+    let mut binding = LoadBalancerBinding::clone(desired.target.binding.as_ref()?);
+    if !desired.has_its_spec(&binding) {
+        let generation = binding.metadata.generation.unwrap_or_default() + 1;
+        binding.spec = desired.spec.clone()?.sealed(generation);
+        binding.metadata.generation = Some(generation);
+    }
+    set_metadata(desired, &mut binding, service, around);
+    Some(binding)
+}
+
+fn set_metadata(
+    desired: &DesiredBinding,
+    binding: &mut LoadBalancerBinding,
+    service: &Service,
+    around: &Surroundings,
+) {
+    if let Some(text) = move_status(&desired.target, around.now) {
+        binding.annotations_mut().insert(names::MOVE_STATUS.into(), text);
+    } else if let Some(annotations) = &mut binding.metadata.annotations {
+        annotations.remove(names::MOVE_STATUS);
+    }
+    if !binding.is_terminating() && !binding.finalizers().iter().any(|name| name == names::FINALIZER) {
+        binding.finalizers_mut().push(names::FINALIZER.into());
+    }
+    let is_beside_it = binding.spec.service.namespace.is_none();
+    if is_beside_it && service.metadata.deletion_timestamp.is_none() {
+        binding.metadata.owner_references = Some(Vec::from_iter(service.controller_owner_ref(&())));
+    }
+    if let Some(annotations) = &mut binding.metadata.annotations {
+        annotations.remove(names::OLD_PREVIOUS_STATUS);
     }
 }
 

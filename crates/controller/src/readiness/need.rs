@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::Service;
 
 use crate::{
     binding::{Life, provider_of},
-    clients::Clients,
+    clients::{Clients, Waits},
     cluster::{Cluster, ObjectKey, ServiceView},
     conditions,
     gates::WaitingPod,
@@ -158,5 +158,5 @@ fn may_have_lost_a_binding(
     }
     let owner = Digest::of(&[service.metadata.uid.as_deref().unwrap_or_default()]);
     let bound = bindings.iter().map(|it| cluster.owner_of(it).owner_tag.subject).collect();
-    clients.awaits_a_first_sweep() || clients.has_unbound_listeners(owner, &bound)
+    Waits::of(clients).awaits_a_first_sweep() || Waits::of(clients).has_unbound_listeners(owner, &bound)
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use crate::projection::{DesiredBinding, Projection, Standing, Surroundings};
+use crate::projection::{DesiredBinding, ServiceProjection, Standing, Surroundings};
 
 type Entries = BTreeMap<&'static str, Option<String>>;
 
@@ -62,7 +62,7 @@ impl Edits {
     }
 }
 
-pub(super) fn edits(service: &Service, around: &Surroundings, projection: &Projection) -> Edits {
+pub(super) fn edits(service: &Service, around: &Surroundings, projection: &ServiceProjection) -> Edits {
     let is_ours = projection.needs_finalizer(service);
     let mut finalizers = service.finalizers().to_vec();
     let (mut annotations, mut labels) = (Entries::new(), Entries::new());

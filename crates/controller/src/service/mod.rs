@@ -19,14 +19,14 @@ use serde_json::json;
 
 use crate::{
     Error,
-    clients::{Clients, Wait},
+    clients::{Clients, Wait, Waits},
     cluster::{Cluster, ObjectKey, ServiceView},
     conditions::{self, State},
     metrics::Metrics,
     placement::Placer,
     projection::{
-        DesiredBinding, LOOK_FOR_ROOM, Projection, StatusDelay, Surroundings, Write, changed_services,
-        is_the_same_ingress, project_and_reserve,
+        DesiredBinding, PLACEMENT_RETRY, ServiceProjection, StatusDelay, Surroundings, Write,
+        changed_services, is_the_same_ingress, next_write, project_and_reserve, service_status,
     },
     queue::{Queue, Requeue, requeue_after},
 };
@@ -82,7 +82,7 @@ impl Controller {
         let Some(service) = self.cluster.services.get(&key) else { return Ok(None) };
         let around = Surroundings::of(&service, &self.cluster, &self.clients)?.with_placer(&self.placer);
         let projection = project_and_reserve(&service, &around, &self.placer);
-        projection.waits().for_each(|wait| self.clients.hasten(wait));
+        projection.waits().for_each(|wait| Waits::of(&self.clients).hasten(wait));
         let status_delay =
             self.status_delay.left(&key, projection.bindings.iter().any(DesiredBinding::is_in_progress));
 
@@ -90,7 +90,7 @@ impl Controller {
         let mut results = vec![pool_services::sync(&self.cluster, &service, &around, &projection).await];
         let mut removals = Vec::new();
         for binding in &projection.bindings {
-            match binding.next_write(&service, &around) {
+            match next_write(binding, &service, &around) {
                 Some(removal @ Write::Remove(_)) => removals.push((binding, removal)),
                 Some(write) if binding.target.pool_service.is_none() => {
                     results.push(Box::pin(write.send(&self.cluster, &service)).await);
@@ -134,7 +134,7 @@ impl Controller {
         let rechecks = projection.bindings.iter().filter_map(|binding| binding.target.recheck);
         let waits = [
             status_delay.filter(|left| !left.is_zero()),
-            self.placer.is_waiting(&key).then_some(LOOK_FOR_ROOM),
+            self.placer.is_waiting(&key).then_some(PLACEMENT_RETRY),
             projection.waits().map(Wait::recheck).min(),
             pause,
         ];
@@ -149,18 +149,19 @@ impl Controller {
         &self,
         service: &Service,
         around: &Surroundings,
-        projection: &Projection,
+        projection: &ServiceProjection,
         is_overdue: bool,
         edits: &mut metadata::Edits,
     ) -> Result<Option<Service>, Error> {
-        let mut status = projection.status(service, is_overdue);
+        let mut status = service_status(projection, service, is_overdue);
         let is_pooled = projection.bindings.iter().any(|binding| binding.target.pool.is_some());
         if !service.is_live() || (is_pooled && !pool_services::are_ours(service, around)) {
             status.ingress = None;
         }
         // A new leader's cache may still have a move's earlier phases, and an address that is about to go.
         if let [shown, _, ..] = &projection.bindings[..]
-            && let Some(binding) = shown.target.binding.as_deref().filter(|_| !is_pooled)
+            && let Some(binding) = shown.target.binding.as_deref()
+            && !is_pooled
             && status.ingress.as_ref().is_some_and(|new| !is_the_same_ingress(new, service.ingress()))
         {
             self.cluster.confirm_unchanged(binding).await?;
@@ -183,9 +184,10 @@ impl Controller {
     }
 
     async fn announce_deletion(&self, service: &Service, desired: &DesiredBinding) {
-        let status =
-            desired.target.binding.as_ref().filter(|_| desired.is_finished()).and_then(|it| it.own_status());
-        if let Some(last_word) = status.and_then(|status| conditions::find(&status.conditions, names::READY))
+        let status = desired.target.binding.as_ref().and_then(|it| it.own_status());
+        if desired.is_finished()
+            && let Some(last_word) =
+                status.and_then(|status| conditions::find(&status.conditions, names::READY))
         {
             self.cluster.announce(service, &State::from(last_word)).await;
         }

@@ -10,7 +10,7 @@ use kube::{Resource, ResourceExt};
 use crate::{
     Error, PoolMode,
     cluster::{Cluster, ServiceView, pool_service_key, serves},
-    projection::{Projection, Surroundings, Target},
+    projection::{ServiceProjection, Surroundings, Target},
 };
 
 /// Whether PoolServices, and so the Service's addresses, are ours to write rather than yurt-manager's.
@@ -22,7 +22,7 @@ pub(super) async fn sync(
     cluster: &Cluster,
     service: &Service,
     around: &Surroundings,
-    projection: &Projection,
+    projection: &ServiceProjection,
 ) -> Result<(), Error> {
     if !(around.awaits_pool_services && are_ours(service, around)) {
         return Ok(());

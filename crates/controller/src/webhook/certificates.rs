@@ -3,30 +3,15 @@
 //! No key is stored, so there is no Secret for Helm or Argo CD to overwrite, and no leader to wait for. If the
 //! bundle is lost, every replica puts its certificates back.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use fairlead_api::names::WEBHOOK_CONFIGURATION;
-use futures::StreamExt;
 use jiff::Timestamp;
-use k8s_openapi::{ByteString, api::admissionregistration::v1::MutatingWebhookConfiguration};
-use kube::{
-    Api, ResourceExt,
-    api::Patch,
-    runtime::{WatchStreamExt, watcher::watch_object},
-};
 use rustls::ServerConfig;
-use serde_json::json;
-use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
-use super::{
-    Webhook,
-    bundle::{Bundle, Entry},
-};
-use crate::{
-    Error,
-    cluster::{patch_params, request},
-};
+use super::bundle::{Bundle, Entry};
+use crate::Error;
 
 /// How long a replica that starts waits for all API servers to have seen its certificate.
 const PROPAGATION: Duration = Duration::from_secs(2);
@@ -83,6 +68,11 @@ impl Certificates {
         Some((&certificate.entry, &certificate.tls))
     }
 
+    /// Whether the API server has had the time to learn of one of this replica's certificates.
+    pub fn is_any_propagated(&self, now: Timestamp) -> bool {
+        self.own.iter().any(|it| it.has_been_listed_for(PROPAGATION, now))
+    }
+
     fn is_trusted(&self, certificate: &Certificate, now: Timestamp) -> bool {
         certificate.has_been_listed_for(self.life / 6, now)
     }
@@ -106,68 +96,4 @@ impl Certificates {
         let entry = Entry { replica: self.replica.clone(), expires, pem: certificate.pem() };
         Ok(Certificate { entry, tls: Arc::new(tls).into(), listed: None })
     }
-}
-
-impl Webhook {
-    pub(super) async fn keep_trusted(&self, mut certificates: Certificates) -> Error {
-        let api = Api::<MutatingWebhookConfiguration>::all(self.cluster.client.clone());
-        let mut changes = pin!(watch_object(api.clone(), WEBHOOK_CONFIGURATION).default_backoff());
-        let mut configuration = None;
-        loop {
-            match timeout(Duration::from_secs(1), changes.next()).await {
-                Ok(Some(Ok(None))) => {
-                    configuration = None;
-                    self.ready.get_or_init(|| tracing::warn!("there is no MutatingWebhookConfiguration yet"));
-                }
-                Ok(Some(Ok(current))) => configuration = current,
-                Ok(Some(Err(error))) => {
-                    tracing::warn!(%error, "cannot watch the MutatingWebhookConfiguration");
-                }
-                Ok(None) | Err(_) => {}
-            }
-            let Some(configuration) = &configuration else { continue };
-            let (listed, now) = (bundles(configuration), Timestamp::now());
-            let wanted = match certificates.advance(listed.first().unwrap_or(&Bundle::default()), now) {
-                Ok(wanted) => wanted,
-                Err(error) => return error,
-            };
-            *self.tls.lock() = certificates.in_use(now).map(|(_, tls)| tls.clone());
-            if listed.is_empty() || certificates.own.iter().any(|it| it.has_been_listed_for(PROPAGATION, now))
-            {
-                self.ready.get_or_init(|| ());
-            }
-            if listed.iter().any(|bundle| *bundle != wanted)
-                && let Err(error) = publish(&api, configuration, &wanted).await
-                && !error.is_race()
-            {
-                tracing::warn!(%error, "will retry");
-                sleep(Duration::from_secs(5)).await;
-            }
-        }
-    }
-}
-
-/// One for each webhook.
-fn bundles(configuration: &MutatingWebhookConfiguration) -> Vec<Bundle> {
-    let webhooks = configuration.webhooks.iter().flatten();
-    let bytes = webhooks.map(|webhook| webhook.client_config.ca_bundle.clone().unwrap_or_default());
-    bytes.map(|bytes| Bundle::parse(&String::from_utf8_lossy(&bytes.0))).collect()
-}
-
-/// Fails if another replica has written since the configuration was read.
-async fn publish(
-    api: &Api<MutatingWebhookConfiguration>,
-    configuration: &MutatingWebhookConfiguration,
-    bundle: &Bundle,
-) -> Result<(), Error> {
-    let bundle = ByteString(bundle.to_string().into_bytes());
-    let webhooks = configuration.webhooks.iter().flatten();
-    let webhooks: Vec<_> =
-        webhooks.map(|it| json!({"name": it.name, "clientConfig": {"caBundle": bundle}})).collect();
-    let patch =
-        json!({"metadata": {"resourceVersion": configuration.resource_version()}, "webhooks": webhooks});
-    let (params, patch) = (patch_params(), Patch::Strategic(patch));
-    request("publish the webhook's certificate", api.patch(WEBHOOK_CONFIGURATION, &params, &patch))
-        .await
-        .map(drop)
 }

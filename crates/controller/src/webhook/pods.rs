@@ -1,35 +1,29 @@
 //! Gives a new Pod the readiness gates of the Services that select it.
 
-use fairlead_api::{LoadBalancerBinding, Phase, names};
+use fairlead_api::{LoadBalancerBinding, names};
 use fairlead_model::Reason;
 use json_patch::PatchOperation;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{ResourceExt, core::admission::AdmissionRequest};
 use serde_json::json;
 
-use super::{Answer, Webhook, add};
+use super::answer::{Answer, add};
 use crate::{
-    cluster::{ObjectKey, ServiceView},
+    cluster::{Cluster, ObjectKey, ServiceView},
     conditions,
 };
 
-impl Webhook {
-    /// The chart sends only the Pods of namespaces that are labelled for it.
-    pub(super) fn review_pod(&self, request: &AdmissionRequest<Pod>) -> Answer {
-        let (Some(pod), Some(namespace)) = (&request.object, &request.namespace) else {
-            return Answer::UNCHANGED;
-        };
-        let mut services = self.cluster.services.starting_with(namespace, "");
-        services.retain(|service| {
-            service.selects(pod.labels())
-                && self
-                    .cluster
-                    .bindings_of(&ObjectKey::of(&service.metadata))
-                    .iter()
-                    .any(|it| will_open_gates(it))
-        });
-        Answer::Patch(add_gates(pod, services.iter().map(|service| service.name_any())))
-    }
+/// The chart sends only the Pods of namespaces that are labelled for it.
+pub(super) fn review_pod(cluster: &Cluster, request: &AdmissionRequest<Pod>) -> Answer {
+    let (Some(pod), Some(namespace)) = (&request.object, &request.namespace) else {
+        return Answer::UNCHANGED;
+    };
+    let mut services = cluster.services.starting_with(namespace, "");
+    services.retain(|service| {
+        service.selects(pod.labels())
+            && cluster.bindings_of(&ObjectKey::of(&service.metadata)).iter().any(|it| will_open_gates(it))
+    });
+    Answer::Patch(add_gates(pod, services.iter().map(|service| service.name_any())))
 }
 
 /// A gate that nothing opens keeps its Pod from every Service, inside the cluster too. So a binding that has
@@ -40,8 +34,7 @@ pub(super) fn will_open_gates(binding: &LoadBalancerBinding) -> bool {
         .is_none_or(|it| it.reason == Reason::Provisioning.name());
     let is_leaving = binding.is_terminating() || binding.spec.load_balancer.release;
     let is_vendors = binding.spec.projection.as_ref().is_some_and(|it| it.held_by_vendor);
-    let has_address = status.phase == Some(Phase::Bound) && !status.addresses.is_empty();
-    (has_address || is_being_provisioned) && !is_leaving && !is_vendors
+    (binding.has_an_address() || is_being_provisioned) && !is_leaving && !is_vendors
 }
 
 pub(super) fn add_gates(pod: &Pod, services: impl Iterator<Item = String>) -> Vec<PatchOperation> {

@@ -1,7 +1,9 @@
 //! HTTPS, and the AdmissionReview around each answer.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
+use fairlead_api::names;
+use fairlead_cloud_client::Driver;
 use http_body_util::{BodyExt, Limited};
 use hyper::{
     Request, Response, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn,
@@ -11,21 +13,63 @@ use kube::{
     Resource,
     core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
 };
+use prometheus::IntCounterVec;
 use serde::de::DeserializeOwned;
 use tokio::{
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
 };
 
-use super::{Answer, Webhook};
-use crate::Error;
+use super::{
+    answer::Answer, certificates::Certificates, pods::review_pod, services::review_service, trust::Trust,
+};
+use crate::{Error, cluster::Cluster, metrics::Metrics};
 
 /// The API server takes objects of up to 3 MiB, and a review has the old one and the new one.
 const LARGEST_REVIEW: usize = 7 << 20;
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 
+pub struct Webhook {
+    cluster: Arc<Cluster>,
+    drivers: &'static [Driver],
+    admissions: IntCounterVec,
+    trust: Trust,
+}
+
 impl Webhook {
-    pub(super) async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
+    pub(crate) fn new(cluster: Arc<Cluster>, drivers: &'static [Driver], metrics: &Metrics) -> Arc<Self> {
+        let admissions = metrics.admissions.clone();
+        Arc::new(Self { cluster, drivers, admissions, trust: Trust::default() })
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.trust.is_established()
+    }
+
+    /// Ends only if no certificate can be made. `host` is the name of this replica's Pod.
+    pub async fn run(
+        self: Arc<Self>,
+        listener: TcpListener,
+        host: String,
+        certificate_life: Duration,
+    ) -> Error {
+        let address: SocketAddr = match listener.local_addr() {
+            Ok(address) => address,
+            Err(error) => return Error::Webhook(error.into()),
+        };
+        let mut names = vec![format!("{}.{}.svc", names::WEBHOOK_SERVICE, self.cluster.config.namespace)];
+        // Outside a cluster there is no Service, and the API server is given this address.
+        if !address.ip().is_unspecified() {
+            names.push(address.ip().to_string());
+        }
+        let certificates = Certificates::new(format!("{host}:{}", address.port()), names, certificate_life);
+        tokio::select! {
+            error = self.trust.maintain(self.cluster.client.clone(), certificates) => error,
+            never = self.clone().serve(listener) => match never {},
+        }
+    }
+
+    async fn serve(self: Arc<Self>, listener: TcpListener) -> Infallible {
         for resource in ["services", "pods"] {
             self.admissions.with_label_values(&[resource, "error"]);
         }
@@ -42,7 +86,7 @@ impl Webhook {
 
     /// The API server logs a connection that fails, so nothing is logged here.
     async fn converse(self: Arc<Self>, stream: TcpStream) -> Option<()> {
-        let tls = self.tls.lock().clone()?;
+        let tls = self.trust.acceptor()?;
         stream.set_nodelay(true).ok()?;
         let stream = timeout(HANDSHAKE_DEADLINE, tls.accept(stream)).await.ok()?.ok()?;
         let service = service_fn(|request| self.respond(request));
@@ -53,10 +97,16 @@ impl Webhook {
         let result = match request.uri().path() {
             _ if !self.cluster.is_ready() => Err(StatusCode::SERVICE_UNAVAILABLE),
             "/services" => match read(request).await {
-                Ok(request) => self.reply("services", &request, self.review_service(&request).await),
+                Ok(request) => self.reply(
+                    "services",
+                    &request,
+                    review_service(&self.cluster, self.drivers, &request).await,
+                ),
                 Err(status) => Err(status),
             },
-            "/pods" => read(request).await.and_then(|it| self.reply("pods", &it, Ok(self.review_pod(&it)))),
+            "/pods" => {
+                read(request).await.and_then(|it| self.reply("pods", &it, Ok(review_pod(&self.cluster, &it))))
+            }
             _ => Err(StatusCode::NOT_FOUND),
         };
         match result {

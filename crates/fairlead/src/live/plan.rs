@@ -110,7 +110,8 @@ pub(super) fn is_routine(reason: Reason) -> bool {
 impl Action {
     fn of(change: &Change) -> Self {
         match change {
-            _ if change.creates() => Self::Create,
+            _ if change.creates_apart() => Self::Create,
+            Change::CreateGroup(_) | Change::CreateListener { .. } => Self::Create,
             Change::SetInstanceOwner(Ownership::Fairlead(_))
             | Change::SetAddressOwner { ownership: Ownership::Fairlead(_), .. }
             | Change::SetAclOwner { ownership: Ownership::Fairlead(_), .. }

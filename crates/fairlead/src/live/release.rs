@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, process::ExitCode, time::Duration};
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use fairlead_api::{LoadBalancerProvider, names};
-use fairlead_controller::{Config, Election, Operator, Unreleased};
+use fairlead_controller::{Config, Election, Operator, Unreleased, unreleased_objects};
 use fairlead_model::Reason;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
@@ -43,7 +43,7 @@ impl ReleaseArgs {
             while !cluster.is_ready() {
                 sleep(Duration::from_millis(10)).await;
             }
-            before = cluster.unreleased_objects();
+            before = unreleased_objects(cluster);
             if !before.is_empty() {
                 eprintln!(
                     "Releasing. This can wait up to 30 s, for the operator's last writes to show in the cloud."
@@ -56,7 +56,7 @@ impl ReleaseArgs {
         operator.release(Box::pin(done)).await?;
 
         ensure!(cluster.is_ready(), "the cluster could not be read in time");
-        let unreleased = cluster.unreleased_objects();
+        let unreleased = unreleased_objects(cluster);
         let (before, after) = (names_of(&before), names_of(&unreleased));
         for object in before.difference(&after) {
             print(&format!("released {object}\n"))?;
@@ -123,7 +123,7 @@ async fn until_done_or_stuck(operator: &Operator) {
     let mut quiet_looks = 0;
     while quiet_looks < 2 {
         sleep(Duration::from_millis(50)).await;
-        let is_quiet = operator.is_idle() && operator.cluster().unreleased_objects().iter().all(is_stuck);
+        let is_quiet = operator.is_idle() && unreleased_objects(operator.cluster()).iter().all(is_stuck);
         quiet_looks = if is_quiet { quiet_looks + 1 } else { 0 };
     }
 }

@@ -34,7 +34,7 @@ impl Table {
 
     /// The whole annotation key for an option's name.
     pub fn key(&self, name: &str) -> String {
-        let prefix = self.prefixes.first().filter(|_| !name.contains('/'));
+        let prefix = if name.contains('/') { None } else { self.prefixes.first() };
         format!("{}{name}", prefix.unwrap_or(&""))
     }
 
@@ -208,7 +208,7 @@ impl Table {
             let revived =
                 revived(row) && prerequisite_is_wanted(row) && row.mutability != Mutability::Immutable;
             let resets = revived || (reset.contains(row.name) && !row.keep_on_removal);
-            let value = wanted.get(row.name).map(String::as_str).or(row.default.filter(|_| resets));
+            let value = wanted.get(row.name).map(String::as_str).or(if resets { row.default } else { None });
             let now = actual.get(row.name).map_or("", String::as_str);
             let differs =
                 |value: &&str| row.is_met_by.map_or(*value != now, |is_met_by| !is_met_by(value, now));

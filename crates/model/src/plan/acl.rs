@@ -110,8 +110,8 @@ impl Planner<'_> {
             self.known_failures.rule_limits(self.capabilities.acl_entries, self.capabilities.batch);
         // Some clouds read an empty allow list as "everyone", so it is never left empty.
         while let Some(Acl { id, ranges, .. }) = self.own_acl(binding).cloned() {
-            let room = capacity.saturating_sub(ranges.len()).min(batch);
-            let add: BTreeSet<_> = wanted.difference(&ranges).take(room).copied().collect();
+            let spare = capacity.saturating_sub(ranges.len()).min(batch);
+            let add: BTreeSet<_> = wanted.difference(&ranges).take(spare).copied().collect();
             let most = self.capabilities.batch.min(ranges.len().saturating_sub(1));
             let remove: BTreeSet<_> = ranges.difference(&wanted).take(most).copied().collect();
             let added =
@@ -120,7 +120,7 @@ impl Planner<'_> {
                 && (remove.is_empty()
                     || !self.push(binding, Change::RemoveRanges { acl: id, ranges: remove }, true))
             {
-                if room == 0 && !wanted.is_subset(&ranges) {
+                if spare == 0 && !wanted.is_subset(&ranges) {
                     self.report(binding, self.known_failures.full_rule_quota(self.capabilities));
                 }
                 return;
@@ -145,7 +145,9 @@ impl Planner<'_> {
             self.instance().listeners.iter().filter(|listener| !listener.ownership.is(owner_tag));
         let in_use =
             others.find_map(|listener| Some((listener.acl.clone().filter(is_ours)?, listener.key())));
-        if let Some((acl, port)) = in_use.filter(|_| !self.problems.contains_key(&owner_tag)) {
+        if let Some((acl, port)) = in_use
+            && !self.problems.contains_key(&owner_tag)
+        {
             let message = format!(
                 "ACL {acl} cannot be deleted while listener {port} of instance {} uses it",
                 self.instance().id
@@ -155,8 +157,8 @@ impl Planner<'_> {
     }
 
     pub(super) fn drop_acls(&mut self, binding: &Binding) {
-        let needed = self.needs_acl(binding);
-        let keep = self.own_acl(binding).filter(|_| needed).map(|acl| acl.id.clone());
+        let keep =
+            if self.needs_acl(binding) { self.own_acl(binding).map(|acl| acl.id.clone()) } else { None };
         let mut spare = self.cloud.acls.clone();
         spare.retain(|acl| {
             acl.ownership.is(binding.owner.owner_tag)

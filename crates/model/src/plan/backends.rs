@@ -18,10 +18,11 @@ impl Planner<'_> {
         self.report_missing(binding, listener, id, wanted);
         let Some(group) = self.instance().group(id) else { return };
         let outdated = |(backend, weight): &(&Backend, &u8)| {
-            group
-                .backends
-                .get(backend)
-                .is_some_and(|now| now.weight != **weight && self.may_edit(binding, group, backend, now))
+            !binding.spec.backends.weights.frozen
+                && group
+                    .backends
+                    .get(backend)
+                    .is_some_and(|now| now.weight != **weight && self.may_edit(binding, group, backend, now))
         };
         let weights: Vec<_> =
             wanted.backends.iter().filter(outdated).map(|(m, weight)| (m.clone(), *weight)).collect();
@@ -31,8 +32,7 @@ impl Planner<'_> {
             || wanted.backends.keys().any(|backend| group.backends.contains_key(backend))
             || (wanted.backends.is_empty() && group.backends.keys().any(|it| wanted.is_served_by(it)));
         let surplus = if replaced { self.surplus(binding, group, wanted) } else { Vec::new() };
-        for batch in weights.chunks(self.capabilities.batch).filter(|_| !binding.spec.backends.weights.frozen)
-        {
+        for batch in weights.chunks(self.capabilities.batch) {
             self.take(
                 binding,
                 Change::WeighBackends { group: id.clone(), backends: batch.iter().cloned().collect() },
@@ -56,14 +56,14 @@ impl Planner<'_> {
             .partition(|(m, _)| self.known_failures.suspects.contains(m));
         for (mut queue, batch) in [(&trusted[..], self.capabilities.batch), (&suspects[..], 1)] {
             while !queue.is_empty() {
-                let has_room = self.room() > 0
-                    || self.make_room(binding, listener.key(), id, wanted, queue.len())
+                let has_capacity = self.spare_capacity() > 0
+                    || self.free_capacity(binding, listener.key(), id, wanted, queue.len())
                     || (self.is_open(binding, listener)
                         && (self.take_back_excess(queue.len()) || self.borrow_a_place(binding, listener)));
-                if !has_room {
+                if !has_capacity {
                     return;
                 }
-                let (backends, rest) = queue.split_at(queue.len().min(batch).min(self.room()));
+                let (backends, rest) = queue.split_at(queue.len().min(batch).min(self.spare_capacity()));
                 queue = rest;
                 let backends = backends.iter().cloned().collect();
                 if !self.take(binding, Change::AddBackends { group: id.clone(), backends }) {
@@ -96,7 +96,7 @@ impl Planner<'_> {
     }
 
     /// On a full instance, frees a few places by removing backends that are on their way out anyway.
-    fn make_room(
+    fn free_capacity(
         &mut self,
         binding: &Binding,
         port: Port,
@@ -123,7 +123,10 @@ impl Planner<'_> {
         let over_quota = self.capacity().is_some_and(|most| instance.backend_count() >= most + leaving.len());
         let cuts_traffic = self.starves_a_listener(&from, &leaving)
             && leaving.iter().any(|backend| self.still_works(binding, port, backend));
-        !over_quota && !cuts_traffic && self.remove_backends(binding, &from, &leaving) && self.room() > 0
+        !over_quota
+            && !cuts_traffic
+            && self.remove_backends(binding, &from, &leaving)
+            && self.spare_capacity() > 0
     }
 
     /// Whether a backend that is on its way out may yet bring traffic to a pod.
@@ -154,7 +157,7 @@ impl Planner<'_> {
         let refused: Vec<_> = absent
             .filter_map(|backend| self.known_failures.refused_backends.get_key_value(backend))
             .collect();
-        let is_full = self.room() == 0 || self.rest_of_share(binding, listener) == 0;
+        let is_full = self.spare_capacity() == 0 || self.rest_of_share(binding, listener) == 0;
         let problem = if is_full && !self.missing(binding, group, wanted).is_empty() {
             self.full_backend_quota()
         } else if let Some((_, first)) = refused.first() {
@@ -239,12 +242,14 @@ impl Planner<'_> {
     /// Takes those that pass to another binding out of `backends`.
     fn hand_over_backends(&mut self, binding: &Binding, id: &GroupId, backends: &mut Vec<Backend>) -> bool {
         let mut is_done = true;
-        for other in self.desired.bindings.iter().filter(|it| it.goal.stays() && it.access >= Access::Granted)
+        for other in self
+            .desired
+            .bindings
+            .iter()
+            .filter(|it| it.owner != binding.owner && it.goal.stays() && it.access >= Access::Granted)
         {
             let joined = other.spec.listeners.iter().filter(|it| it.join_group.as_ref() == Some(id));
-            for wanted in
-                joined.filter_map(|it| other.backends.get(&it.key())).filter(|_| other.owner != binding.owner)
-            {
+            for wanted in joined.filter_map(|it| other.backends.get(&it.key())) {
                 let shared: Vec<_> =
                     backends.extract_if(.., |backend| wanted.backends.contains_key(backend)).collect();
                 for batch in shared.chunks(self.capabilities.batch) {

@@ -70,7 +70,9 @@ impl Planner<'_> {
             group == id && (*owner_tag == binding.owner.owner_tag || fills_for_all(*owner_tag))
         });
         self.groups.insert((binding.owner.owner_tag, listener.key()), id.clone());
-        if let Some(wanted) = self.wanted_in_group_of(binding, listener).filter(|_| !filled) {
+        if let Some(wanted) = self.wanted_in_group_of(binding, listener)
+            && !filled
+        {
             // A port that shared the backend group keeps its backends there until it has switched to its own.
             let (mut wanted, instance) = (wanted.clone(), self.instance());
             let sharers = self
@@ -197,7 +199,7 @@ impl Planner<'_> {
         let mut groups = self.instance().groups.iter();
         let earlier = groups
             .find(|it| it.ownership == Ownership::Nobody && it.has_backends_of(binding.owner.owner_tag));
-        earlier.filter(|_| binding.spec.listeners.len() == 1).map(|group| group.id.clone())
+        if binding.spec.listeners.len() == 1 { earlier.map(|group| group.id.clone()) } else { None }
     }
 
     fn group_in_use(&self, binding: &Binding, listener: &ListenerSpec) -> Option<GroupId> {
@@ -222,7 +224,9 @@ impl Planner<'_> {
         // We may not point a user's listener at another backend group, so keep the one that it uses and
         // update the backends in it.
         let stays = !self.manages(binding, listener) || self.reaches_node_port(binding, listener);
-        if let Some(id) = self.group_in_use(binding, listener).filter(|_| stays) {
+        if let Some(id) = self.group_in_use(binding, listener)
+            && stays
+        {
             return Some(id);
         }
         let (label, instance) = (self.label(binding, listener), self.instance());
@@ -276,7 +280,8 @@ impl Planner<'_> {
             .into_iter()
             .flatten()
             .filter(|(backend, _)| !self.known_failures.suspects.contains(backend));
-        let most = self.capabilities.batch.min(self.room()).min(self.rest_of_share(binding, listener));
+        let most =
+            self.capabilities.batch.min(self.spare_capacity()).min(self.rest_of_share(binding, listener));
         let (label, kind) = (self.label(binding, listener), self.kind(binding, listener));
         let options =
             self.capabilities.table.with_defaults(Part::Group(listener.protocol), &listener.options);

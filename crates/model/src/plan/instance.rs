@@ -59,7 +59,9 @@ impl Planner<'_> {
             );
         }
         let lost = staying.iter().find(|binding| !binding.history.is_empty());
-        if let Some(lost) = lost.filter(|_| !staying.iter().any(|binding| binding.spec.recreate_if_lost)) {
+        if let Some(lost) = lost
+            && !staying.iter().any(|binding| binding.spec.recreate_if_lost)
+        {
             let which = lost.history.instance.as_ref().map(|id| format!("instance {id}"));
             let which = which.unwrap_or_else(|| {
                 let at = lost.history.hostname.clone().unwrap_or_else(|| some_of(&lost.history.addresses));
@@ -259,7 +261,10 @@ impl Planner<'_> {
         let mut remove: BTreeSet<_> = dropped.cloned().collect();
         let fixed =
             self.capabilities.table.playing(Role::Tags).filter(|row| row.mutability == Mutability::Immutable);
-        if let Some(row) = fixed.filter(|_| !binding.spec.tags.is_empty() && set.len() + remove.len() > 0) {
+        if let Some(row) = fixed
+            && !binding.spec.tags.is_empty()
+            && set.len() + remove.len() > 0
+        {
             let key = self.capabilities.table.key(row.name);
             let message = format!(
                 "{key}: the edit is ignored, since tags are fixed at creation; an empty value removes them"

@@ -27,9 +27,10 @@ fn label_apart(binding: &Binding, listener: &ListenerSpec) -> String {
 /// one that has left it stays apart, so that slices which are edited one by one do not make it go back and forth.
 pub(super) fn ports_apart(desired: &Desired, instance: Option<&Instance>) -> BTreeSet<(OwnerTag, Port)> {
     let mut apart = BTreeSet::new();
-    for binding in
-        desired.bindings.iter().filter(|_| desired.capabilities.layout.group_per == GroupPer::Target)
-    {
+    if desired.capabilities.layout.group_per != GroupPer::Target {
+        return apart;
+    }
+    for binding in &desired.bindings {
         let mut by_target = BTreeMap::<String, Vec<(&ListenerSpec, &WantedBackends)>>::new();
         for listener in binding.spec.listeners.iter().filter(|listener| listener.join_group.is_none()) {
             let wanted = binding.backends.get(&listener.key()).map(|wanted| (listener, wanted));

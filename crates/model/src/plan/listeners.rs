@@ -18,7 +18,11 @@ impl Planner<'_> {
 
     pub(super) fn backend_port(&self, binding: &Binding, listener: &ListenerSpec) -> Option<u16> {
         let on_listener = !self.capabilities.layout.backends_have_node_port;
-        listener.node_port.filter(|_| on_listener && binding.spec.backends.mode == BackendMode::Nodes)
+        if on_listener && binding.spec.backends.mode == BackendMode::Nodes {
+            listener.node_port
+        } else {
+            None
+        }
     }
 
     pub(super) fn adopt_listener(&mut self, binding: &Binding, wanted: &ListenerSpec) {
@@ -123,7 +127,10 @@ impl Planner<'_> {
     /// The listener that the port had before we deleted it. After a restart, only its spec is known.
     fn replaced(&self, binding: &Binding, fresh: &Listener) -> Option<Listener> {
         self.known_failures.replaced(binding.owner.owner_tag, fresh.key()).cloned().or_else(|| {
-            let old = binding.undo.replaced_listener(fresh.key()).filter(|_| self.owns_anything(binding))?;
+            let old = binding.undo.replaced_listener(fresh.key())?;
+            if !self.owns_anything(binding) {
+                return None;
+            }
             let options = self.capabilities.table.with_defaults(Part::Listener(old.protocol), &old.options);
             Some(Listener {
                 protocol: old.protocol,
@@ -159,7 +166,7 @@ impl Planner<'_> {
         learnt.map(|(_, problem)| problem.clone())
     }
 
-    pub(super) fn lack_of_room_for(&self, binding: &Binding, wanted: &ListenerSpec) -> Option<Problem> {
+    pub(super) fn listener_quota_problem(&self, binding: &Binding, wanted: &ListenerSpec) -> Option<Problem> {
         if self.manages(binding, wanted) && self.instance().listener(wanted.key()).is_none() {
             self.full_listener_quota()
         } else {

@@ -193,7 +193,7 @@ impl<'a> Planner<'a> {
             }
             self.make_way_for(binding, listener);
             let spare_group = self.spare_group(binding, listener);
-            if let Some(problem) = self.lack_of_room_for(binding, listener) {
+            if let Some(problem) = self.listener_quota_problem(binding, listener) {
                 self.report(binding, problem);
                 // Backend groups with no listener only use up quota. One that was made before the cloud refused
                 // its listener stays, so that trying that listener again takes no other write.
@@ -201,15 +201,18 @@ impl<'a> Planner<'a> {
                 let key = (binding.owner.owner_tag, listener.key());
                 let is_refused = self.known_failures.refuses_listener(key.0, key.1)
                     || self.source_filter(binding, listener) == acl::SourceFilter::Missing;
-                if let Some(id) = spare_group.filter(|_| is_refused || !has_one_to_retry) {
-                    if self.room() == 0 {
+                if let Some(id) = spare_group
+                    && (is_refused || !has_one_to_retry)
+                {
+                    if self.spare_capacity() == 0 {
                         self.empty(binding, &id);
                     }
                     kept_groups.push((key, id));
                     has_one_to_retry |= !is_refused;
                 }
-            } else if let Some(id) =
-                spare_group.filter(|_| self.known_failures.was_out_of_listeners && !binding.must_fit)
+            } else if let Some(id) = spare_group
+                && self.known_failures.was_out_of_listeners
+                && !binding.must_fit
             {
                 // The group is worth filling only if there is room for the listener now.
                 self.ensure_listener(binding, listener, &id);

@@ -17,7 +17,8 @@ pub(super) fn keep_registered<'a>(desired: &'a Desired, observed: &Observed) -> 
     let Some(instance) = &observed.instance else { return result };
     for (index, binding) in desired.bindings.iter().enumerate() {
         for listener in &binding.spec.listeners {
-            let Some(wanted) = binding.backends.get(&listener.key()).filter(|wanted| has_doubtful(wanted))
+            let Some(wanted) =
+                binding.backends.get(&listener.key()).filter(|wanted| has_optional_backends(wanted))
             else {
                 continue;
             };
@@ -36,7 +37,7 @@ pub(super) fn keep_registered<'a>(desired: &'a Desired, observed: &Observed) -> 
     result
 }
 
-fn has_doubtful(wanted: &WantedBackends) -> bool {
+fn has_optional_backends(wanted: &WantedBackends) -> bool {
     !(wanted.tolerated.is_empty() && wanted.held.is_empty() && wanted.last_resort.is_empty())
         || wanted.known_nodes.is_some()
 }

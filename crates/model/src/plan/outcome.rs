@@ -48,6 +48,7 @@ impl Planner<'_> {
         // would later report its instance as lost.
         let is_pending = self.instance().state == InstanceState::Pending;
         let on_it = !is_pending && (self.admitted.contains(&owner_tag) || self.owns_anything(binding));
+        let found = self.cloud.instance.as_ref().map(|instance| instance.id.clone());
         let own_groups = self.groups.iter().filter(|((owner, _), _)| *owner == owner_tag);
         let groups: BTreeMap<_, _> = own_groups.map(|((_, port), id)| (*port, id.clone())).collect();
         let counts = binding.backends.iter().map(|(port, wanted)| {
@@ -57,7 +58,7 @@ impl Planner<'_> {
         });
         // An address would fix its place for good, on an instance that has no room for it.
         let is_shut_out = binding.must_fit
-            && self.problems.get(&owner_tag).is_some_and(|problem| problem.reason.is_lack_of_room())
+            && self.problems.get(&owner_tag).is_some_and(|problem| problem.reason.is_about_capacity())
             && counts.clone().any(|(wanted, registered)| wanted > 0 && registered == 0);
         let (wanted, registered) =
             counts.max_by_key(|(wanted, registered)| (wanted - registered, *wanted)).unwrap_or_default();
@@ -66,7 +67,7 @@ impl Planner<'_> {
         Outcome {
             problem: self.problems.get(&owner_tag).map(|problem| with_kept_listeners(problem, binding)),
             warnings: self.warnings.get(&owner_tag).cloned().unwrap_or_default(),
-            instance: self.cloud.instance.as_ref().filter(|_| on_it).map(|instance| instance.id.clone()),
+            instance: if on_it { found.clone() } else { None },
             addresses: if binding.goal.stays() && !is_shut_out && self.carries_traffic(binding) {
                 self.addresses(binding)
             } else {
@@ -76,7 +77,7 @@ impl Planner<'_> {
             hostname: self.instance().hostname.clone(),
             zones: self.instance().zones.clone(),
             exposure: on_it.then(|| self.cloud.exposure(self.capabilities.separate_address)),
-            found: self.cloud.instance.as_ref().map(|instance| instance.id.clone()),
+            found,
             vendor_cluster: self.instance().vendor_cluster.clone(),
             groups: in_use.chain(groups.clone()).collect(),
             wanted,
@@ -89,7 +90,7 @@ impl Planner<'_> {
                 .spec
                 .listeners
                 .iter()
-                .any(|it| self.lack_of_room_for(binding, it).is_some()),
+                .any(|it| self.listener_quota_problem(binding, it).is_some()),
         }
     }
 

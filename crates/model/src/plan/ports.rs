@@ -64,10 +64,7 @@ impl Planner<'_> {
         {
             return None;
         }
-        let clashes = |other: Port| {
-            other.overlaps(port)
-                || (self.capabilities.ports_clash_by_number && other.shares_a_number_with(port))
-        };
+        let clashes = |other: Port| other.clashes_with(port, self.capabilities.ports_clash_by_number);
         let mut others =
             self.instance().listeners.iter().filter(|l| clashes(l.key()) && !l.ownership.is(owner_tag));
         if let Some(listener) = others.find(|listener| !self.may_take(binding, listener)) {

@@ -21,7 +21,7 @@ impl<'a> Planner<'a> {
     }
 
     /// How many more backends the instance takes.
-    pub(super) fn room(&self) -> usize {
+    pub(super) fn spare_capacity(&self) -> usize {
         self.capacity().map_or(usize::MAX, |most| most.saturating_sub(self.instance().backend_count()))
     }
 
@@ -88,9 +88,10 @@ impl<'a> Planner<'a> {
         serving: &[&'a Binding],
         allotted: &[Option<BTreeSet<Port>>],
     ) {
-        let Some(capacity) = self.capacity().filter(|_| !self.capabilities.layout.has_one_list()) else {
+        if self.capabilities.layout.has_one_list() {
             return;
-        };
+        }
+        let Some(capacity) = self.capacity() else { return };
         let mut ports = Vec::new();
         for &binding in kept {
             let open = binding.spec.listeners.iter().filter(|it| self.current_group(binding, it).is_some());
@@ -212,7 +213,7 @@ impl<'a> Planner<'a> {
 
     /// `kept` says how many of its wanted backends a backend group keeps. That of an open port keeps one in any case.
     fn free_places(&mut self, needed: usize, kept: impl Fn(&Share<'_>) -> usize) -> bool {
-        while self.room() == 0 {
+        while self.spare_capacity() == 0 {
             let excess = |share: &Share<'a>| {
                 let present = self.present(share.binding, share.listener);
                 let group = self.current_group(share.binding, share.listener)?.id.clone();

@@ -46,7 +46,7 @@ fn renumbered_listeners(
     let is_served = |port: &&ListenerSpec| listeners.iter().any(|it| it.key() == port.key() && it.running);
     let unserved: Vec<_> = spec.listeners.iter().filter(|port| !is_served(port)).collect();
     let old_form = |listener: &Listener| {
-        let target = instance.target_of(listener);
+        let target = listener.target(listener.group.as_ref().and_then(|id| instance.group(id)));
         // A restore from Git changes the nodePorts, so the target tells nothing. Where the new port cannot be opened,
         // as on an address that drains, the only listener that is left over is taken to be the port's.
         let is_the_only_pair = binding.is_restored

@@ -51,10 +51,7 @@ impl Kept<'_> {
     fn waits_for_itself(&self, all: &[Self], capabilities: &Capabilities) -> bool {
         let in_the_way_of = |waiter: &&Self| {
             let wanted = waiter.new.key();
-            all.iter().find(|it| {
-                it.old.key().overlaps(wanted)
-                    || (capabilities.ports_clash_by_number && it.old.key().shares_a_number_with(wanted))
-            })
+            all.iter().find(|it| it.old.key().clashes_with(wanted, capabilities.ports_clash_by_number))
         };
         let chain = std::iter::successors(in_the_way_of(&self), in_the_way_of);
         chain.take(all.len()).any(|it| it.old.key() == self.old.key())
@@ -106,7 +103,7 @@ impl Planner<'_> {
             && !self.is_overexposed(binding)
             && self.source_filter(binding, wanted) != SourceFilter::Missing
             && self.desired.quotas.listeners.is_none_or(|most| self.instance().listeners.len() <= most);
-        if would_open && self.lack_of_room_for(binding, wanted).is_some() {
+        if would_open && self.listener_quota_problem(binding, wanted).is_some() {
             self.delete_listeners(binding, |_, it| {
                 it.key() == old.key() && it.ownership.is(binding.owner.owner_tag)
             });

@@ -114,7 +114,9 @@ impl Planner<'_> {
         };
         let is_alone =
             binding.spec.instance.is_own() && foreign.is_empty() && others.iter().all(may_be_covered);
-        foreign.extend(others.iter().filter(|_| !is_alone).map(|listener| listener.key()));
+        if !is_alone {
+            foreign.extend(others.iter().map(|listener| listener.key()));
+        }
         Filter {
             ranges: &binding.spec.source_ranges,
             ports,
@@ -143,9 +145,9 @@ impl Planner<'_> {
         let present = own_rules(self);
         let target = filter.target(&present, most.max(count(self)) - (count(self) - present.len()));
         loop {
-            let (present, room) = (own_rules(self), most.saturating_sub(count(self)));
+            let (present, spare) = (own_rules(self), most.saturating_sub(count(self)));
             let (missing, leaving, kept) = (&target - &present, &present - &target, &present & &target);
-            let rules = filter.next_to_add(&missing, &present, room, batch);
+            let rules = filter.next_to_add(&missing, &present, spare, batch);
             if !rules.is_empty() {
                 let narrows = |rule: &SecurityRule| {
                     let is_new = |port: &Port| {
@@ -163,7 +165,7 @@ impl Planner<'_> {
             let mut rules = if missing.is_empty() {
                 Vec::from_iter(leaving)
             } else {
-                filter.removable(&leaving, &kept, room == 0)
+                filter.removable(&leaving, &kept, spare == 0)
             };
             rules.retain(|rule| !filter.depends_on(rule, &kept) && !self.guards_a_neighbour(binding, rule));
             let turns_away = |rule: &SecurityRule| {
@@ -293,7 +295,7 @@ impl Planner<'_> {
     }
 
     fn tidy_security_groups(&mut self, binding: &Binding, instance_stays_ours: bool) {
-        let in_use = self.security_group(binding).filter(|_| self.cloud.instance.is_some()).cloned();
+        let in_use = if self.cloud.instance.is_some() { self.security_group(binding).cloned() } else { None };
         if let Some(group) = &in_use {
             let is_idle = |rule: &&SecurityRule| {
                 self.listeners_under(**rule).next().is_none() && self.filterer_under(rule).is_none()

@@ -60,10 +60,10 @@ impl Filter<'_> {
         &self,
         missing: &Rules,
         present: &Rules,
-        room: usize,
+        spare: usize,
         batch: usize,
     ) -> Vec<SecurityRule> {
-        let count = room.min(batch);
+        let count = spare.min(batch);
         let is_for_a_closed_port = |rule: &SecurityRule| !self.open.iter().any(|port| rule.touches(*port));
         let is_first = |rule: &SecurityRule| {
             is_for_a_closed_port(rule) && present.iter().all(|it| it.ports != rule.ports)
@@ -77,7 +77,7 @@ impl Filter<'_> {
         let (ports, least) = (first[0].ports, ClientFilter::drops().count() + 1);
         first.retain(|rule| rule.ports == ports);
         first.sort_by_key(|rule| !rule.filter.is_a_drop());
-        first.truncate(if room < least { 0 } else { count.max(least) });
+        first.truncate(if spare < least { 0 } else { count.max(least) });
         first
     }
 
@@ -126,7 +126,7 @@ impl Filter<'_> {
     }
 
     fn filters(&self) -> impl Iterator<Item = ClientFilter> {
-        let drops = ClientFilter::drops().filter(|_| !self.ranges.is_empty());
+        let drops = (!self.ranges.is_empty()).then(ClientFilter::drops).into_iter().flatten();
         drops.chain(self.ranges.iter().copied().map(ClientFilter::Accept))
     }
 

@@ -22,10 +22,10 @@ impl Planner<'_> {
     /// Says whether the backend group is free of the binding's strays.
     pub(super) fn drop_strays(&mut self, binding: &Binding, id: &GroupId) -> bool {
         // The one backend list of an instance has no ports, and its nodes are every sharer's.
-        let Some(group) = self.instance().group(id).filter(|_| !self.capabilities.layout.has_one_list())
-        else {
+        if self.capabilities.layout.has_one_list() {
             return true;
-        };
+        }
+        let Some(group) = self.instance().group(id) else { return true };
         let own = group.backends.iter().filter(|(backend, now)| self.may_edit(binding, group, backend, now));
         let strays: Vec<_> =
             own.map(|(backend, _)| backend).filter(|it| self.is_stray(binding, id, it)).cloned().collect();

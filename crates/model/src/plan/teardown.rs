@@ -79,8 +79,8 @@ impl Planner<'_> {
                 .iter()
                 .find_map(|other| self.problems.get(&other.owner.owner_tag))
                 .cloned();
-            if let Some(problem) =
-                failure.filter(|_| self.co_owners(binding).iter().all(|other| !other.goal.stays()))
+            if let Some(problem) = failure
+                && self.co_owners(binding).iter().all(|other| !other.goal.stays())
             {
                 self.report(binding, problem);
             }
@@ -180,7 +180,9 @@ impl Planner<'_> {
     }
 
     fn remove_own_parts(&mut self, binding: &Binding) {
-        if let Some(problem) = self.unchangeable().filter(|_| self.owns_anything(binding)) {
+        if let Some(problem) = self.unchangeable()
+            && self.owns_anything(binding)
+        {
             return self.report(binding, problem);
         }
         self.close_removed_ports(binding);
@@ -188,9 +190,11 @@ impl Planner<'_> {
         let idle = self.instance().listeners.is_empty()
             && !self.desired.bindings.iter().any(|other| other.goal.stays());
         let list = self.instance().groups.first().map(|group| group.id.clone());
-        if let Some(list) = list.filter(|_| {
-            self.capabilities.layout.has_one_list() && idle && self.may_use_instance(binding).is_ok()
-        }) {
+        if let Some(list) = list
+            && self.capabilities.layout.has_one_list()
+            && idle
+            && self.may_use_instance(binding).is_ok()
+        {
             self.empty(binding, &list);
         }
     }

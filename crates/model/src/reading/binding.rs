@@ -175,11 +175,11 @@ fn roles(capabilities: &Capabilities, spec: &Spec) -> Vec<(Role, &'static str, O
     let groups = spec.listeners.iter().filter_map(|it| Some(format!("{}:{}", it.join_group.as_ref()?, it.port)));
     // Some vendors give the weight of each backend as an entry in the list of nodes.
     let (each, has_weight_role) = (weights.each.map(|it| it.to_string()), capabilities.table.playing(Role::Weight).is_some());
-    let base = each.as_ref().filter(|_| !has_weight_role).map(|weight| format!("base={weight}"));
+    let (each, base) = if has_weight_role { (each, None) } else { (None, each.map(|weight| format!("base={weight}"))) };
     let by_node = weights.by_node.iter().map(|(node, weight)| format!("{node}={weight}")).chain(base);
     vec![
-        (Role::InstanceId, "instance.id", id.clone().filter(|_| !(instance.inherited && spec.take_over))),
-        (Role::InheritedId, "instance.inherited", id.filter(|_| instance.inherited)),
+        (Role::InstanceId, "instance.id", if instance.inherited && spec.take_over { None } else { id.clone() }),
+        (Role::InheritedId, "instance.inherited", if instance.inherited { id } else { None }),
         (Role::ShareGroup, "instance.shareGroup", instance.share_group.clone()),
         (Role::Exposure, "exposure", spec.exposure.map(|exposure| exposure.name().to_owned())),
         (Role::Tags, "tags", list(spec.tags.iter().map(pair))),
@@ -194,7 +194,7 @@ fn roles(capabilities: &Capabilities, spec: &Spec) -> Vec<(Role, &'static str, O
         (Role::NodeLabels, "backends.nodeLabels", list(backends.node_labels.iter().map(pair))),
         (Role::RemoveCordoned, "backends.removeCordoned", word(backends.remove_cordoned, "true")),
         (Role::MaxNodes, "backends.maxNodes", backends.max_nodes.map(|most| most.to_string())),
-        (Role::Weight, "backends.weights.each", each.filter(|_| has_weight_role)),
+        (Role::Weight, "backends.weights.each", each),
         (Role::TotalWeight, "backends.weights.total", weights.total.map(|weight| weight.to_string())),
         (Role::NodeWeights, "backends.weights.byNode", list(by_node)),
         (Role::FreezeWeights, "backends.weights.frozen", word(weights.frozen, "true")),

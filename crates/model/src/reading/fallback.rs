@@ -8,10 +8,16 @@ impl Spec {
     /// The last valid spec, moved along with the parts of `broken` that are safe to follow: where its ports lead,
     /// and whatever keeps more clients out.
     pub fn following(&self, broken: &Self, capabilities: &Capabilities) -> Self {
+        // If the Service allows none of its former clients, its port stays open to the new ones. The exception is a
+        // Service that also turns private, since its new source ranges are not meant for a public address.
+        let turns_private = broken.exposure == Some(Exposure::Private) && self.exposure != broken.exposure;
+        let new_clients = if turns_private && !capabilities.exposure_is_editable {
+            vec![IpFamily::IPv4.nobody()]
+        } else {
+            broken.source_ranges.clone()
+        };
         let mut spec = Self {
-            // If the Service allows none of its former clients, its port stays open to the new ones.
-            source_ranges: common_ranges(&self.source_ranges, &broken.source_ranges)
-                .unwrap_or_else(|| broken.source_ranges.clone()),
+            source_ranges: common_ranges(&self.source_ranges, &broken.source_ranges).unwrap_or(new_clients),
             deletion_policy: broken.deletion_policy,
             paused: broken.paused,
             release: broken.release,

@@ -283,8 +283,11 @@ impl Reader<'_> {
             pairs(value, '=').find(|(name, _)| Some(name.trim()) == pool).map(|(_, id)| id.trim())
         });
         let share_group = settings.value(Role::ShareGroup);
-        let inherited =
-            settings.value(Role::InheritedId).filter(|_| self.reading.spec.take_over && id.is_none());
+        let inherited = if self.reading.spec.take_over && id.is_none() {
+            settings.value(Role::InheritedId)
+        } else {
+            None
+        };
         if share_group.is_some() {
             let key = settings.key(Role::ShareGroup);
             if self.capabilities.layout.has_one_list() {
@@ -299,7 +302,7 @@ impl Reader<'_> {
         }
         self.reading.awaits_id = id.is_none() && settings.value(Role::UserManaged) == Some("true");
         let is_note = self.capabilities.predecessor.id_annotation == Some(&id_key);
-        self.reading.named_instance = id.filter(|_| !is_note).map(Into::into);
+        self.reading.named_instance = if is_note { None } else { id.map(Into::into) };
         self.reading.spec.instance = Placement {
             id: id.or(inherited).map(Into::into),
             share_group: share_group.map(str::to_owned),
@@ -321,7 +324,9 @@ impl Reader<'_> {
         // only uses an existing instance must not give it such a name, or it could then take it over.
         let spec = &self.reading.spec;
         let planted = spec.options.iter().find(|(_, value)| Ownership::parse(value).is_some());
-        if let Some((name, value)) = planted.filter(|_| spec.instance.id.is_some()) {
+        if let Some((name, value)) = planted
+            && spec.instance.id.is_some()
+        {
             let message = format!("{value:?} would tag an existing instance as Fairlead's; use another name");
             self.reading.refuse(Reason::InvalidAnnotation, &self.capabilities.table.key(name), message);
         }

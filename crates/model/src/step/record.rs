@@ -7,7 +7,8 @@ use std::{
 
 use crate::{
     Acl, AclId, Address, AddressId, BackendGroup, Backends, Change, Effect, Exposure, GroupId, Instance,
-    InstanceState, Listener, NewInstance, Observed, OwnerTag, Ownership, RegionalGroup, Reuse, Step,
+    InstanceState, Listener, NewBackendGroup, NewInstance, Observed, Owner, OwnerTag, Ownership,
+    RegionalGroup, Reuse, Step,
 };
 
 impl Observed {
@@ -123,6 +124,14 @@ impl Observed {
 const NEW: &str = "(new)";
 const UNKNOWN_IP: IpAddr = IpAddr::V4(Ipv4Addr::UNSPECIFIED);
 
+impl NewBackendGroup {
+    /// The ID under which later steps of the same plan name the backend group.
+    pub fn placeholder(&self, by: &Owner) -> GroupId {
+        let protocol = self.kind.map(|kind| format!("/{}", kind.protocol)).unwrap_or_default();
+        format!("{NEW} {}{protocol} for {by}", self.label).into()
+    }
+}
+
 impl NewInstance {
     fn stand_in(&self) -> Instance {
         Instance {
@@ -161,12 +170,8 @@ impl Instance {
             }
             Change::FlagReuse(on) => self.reuse = if *on { Reuse::Flagged } else { Reuse::Open },
             Change::CreateGroup(new) => {
-                let placeholder = || {
-                    let protocol = new.kind.map(|kind| format!("/{}", kind.protocol)).unwrap_or_default();
-                    format!("{NEW} {}{protocol} for {}", new.label, step.by)
-                };
                 let mut group = BackendGroup {
-                    id: name.unwrap_or_else(placeholder).into(),
+                    id: name.map_or_else(|| new.placeholder(&step.by), Into::into),
                     ownership: own,
                     label: new.label.clone(),
                     options: new.options.clone(),

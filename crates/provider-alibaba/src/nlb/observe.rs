@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use async_trait::async_trait;
 use fairlead_cloud_client::wire::{Params, unreadable};
 use fairlead_model::{
-    CloudResult, Exposure, Instance, InstanceId, InstanceState, Owner, Reuse, options::Part,
+    BackendGroup, CloudResult, Exposure, Instance, InstanceId, InstanceState, Listener, Owner, Ownership,
+    Reuse, options::Part,
 };
 use futures::future::try_join_all;
 
@@ -106,10 +107,25 @@ impl Nlb {
         let used: BTreeSet<_> = instance.listeners.iter().filter_map(|it| it.group.as_ref()).collect();
         let groups =
             try_join_all(used.into_iter().map(|id| self.used_group(id, &instance.id, owners))).await?;
+        for listener in &mut instance.listeners {
+            inherit_owner(listener, &groups);
+        }
         instance.groups = groups;
         let users = self.users_security_groups(&instance).await?;
         instance.options.insert(SECURITY_GROUPS.to_owned(), users);
         Ok(instance)
+    }
+}
+
+/// The cloud may show no tags on listeners. One that has a Service's name and leads to that Service's backend group has
+/// the group's owner.
+fn inherit_owner(listener: &mut Listener, groups: &[BackendGroup]) {
+    let group = groups.iter().find(|group| listener.group.as_ref() == Some(&group.id));
+    if listener.ownership.cluster().is_none()
+        && let Some(owner_tag) = group.and_then(|it| it.ownership.owner_tag())
+        && listener.subject_in_name == Some(owner_tag.subject)
+    {
+        listener.ownership = Ownership::Fairlead(owner_tag);
     }
 }
 

@@ -287,6 +287,9 @@ impl Checker {
         let earlier = known.map(|index| ledger.unmarked.remove(index).1);
         let Some(mark) = instance.mark().or(earlier) else { return };
         ledger.lost.insert(instance.id.clone());
+        for listener in &instance.listeners {
+            ledger.window.settled.retain(|mark| listener.mark().as_ref() != Some(mark));
+        }
         if survivor.is_none() {
             ledger.note_fallbacks(instance);
         }

@@ -1,0 +1,70 @@
+//! Completes a Service's targets from their traces.
+
+use fairlead_api::MovePhase;
+
+use super::{
+    assignment::assignment, by_name::settle_holder, empty_instances::locate_member, phases::is_singled_out,
+    search::Recovery,
+};
+use crate::projection::{target::Target, trace::Holder, view::View};
+
+/// Finds the trace of each binding that cannot speak for itself: one that is yet to read the cloud, or that
+/// someone else has edited.
+pub fn trace_unverified_bindings(recovery: &Recovery<'_>, bound: &mut [Target]) {
+    for target in bound {
+        let Some(binding) =
+            target.binding.as_ref().filter(|it| it.is_being_recovered() || target.is_edited())
+        else {
+            continue;
+        };
+        let mut traces = recovery.inventories.traces(recovery.subject_of(target));
+        traces.retain(|trace| {
+            trace.providers.contains(&binding.spec.provider) && trace.holder > Holder::Retained
+        });
+        target.trace = traces
+            .into_iter()
+            .max_by_key(|it| (it.holder, is_singled_out(recovery, target, it), it.may_have_clients()));
+        target.trace = target.trace.take().map(|trace| settle_holder(recovery, target, trace));
+        if target.is_edited()
+            && let Some(trace) = &target.trace
+            && let Some(recorded) = assignment(recovery, target, trace, true)
+            && let Some(assignment) = &mut target.assignment
+        {
+            assignment.auto_ports = recorded.auto_ports;
+        }
+    }
+}
+
+/// Gives an assignment to each target that has a trace and no binding.
+pub fn assign(recovery: &Recovery<'_>, targets: &mut [Target]) {
+    let is_alone = targets.len() == 1;
+    for target in targets.iter_mut().filter(|target| target.binding.is_none()) {
+        if is_alone
+            && let Some(trace) = &target.trace
+            && trace.instance.is_none()
+            && let Some(located) = locate_member(recovery, target, trace)
+        {
+            target.trace = Some(located);
+        }
+        let (Some(trace), is_alone) = (&target.trace, is_alone || target.pool.is_some()) else {
+            continue;
+        };
+        if trace.instance.is_none() && !target.is_leaving {
+            // An address or an ACL was made first, or has outlived its instance. The binding that the Service
+            // asks for will find it. Any other is of no use.
+            let provider =
+                target.provider.as_deref().filter(|name| trace.providers.iter().any(|it| it == name));
+            let view = View::new(recovery.service, recovery.around, target, provider);
+            let was_served = target.witness(recovery.service).was_served_by_us();
+            let gets_a_binding = |view: View<'_>| {
+                !view.asks_for_its_release && (was_served || view.reading.problem().is_none())
+            };
+            if is_alone && view.is_ok_and(gets_a_binding) {
+                continue;
+            }
+            target.moving.phase = MovePhase::Leaving;
+            target.is_leaving = true;
+        }
+        target.assignment = assignment(recovery, target, trace, is_alone);
+    }
+}
