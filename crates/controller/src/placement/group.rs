@@ -68,8 +68,8 @@ impl<'a> Group<'a> {
         instance.has_an_address |= member.has_an_address;
     }
 
-    pub fn has(&self, ordinal: Ordinal) -> bool {
-        self.instances.contains_key(&ordinal)
+    pub fn last_ordinal(&self) -> Option<Ordinal> {
+        self.instances.keys().next_back().copied()
     }
 
     pub fn note_listeners(&mut self, ordinal: Ordinal, listeners: Vec<Port>) {
@@ -90,11 +90,13 @@ impl<'a> Group<'a> {
         let mut candidates: Vec<_> = allowed.map(|(ordinal, instance)| (*ordinal, instance)).collect();
         candidates.sort_by_key(|(_, instance)| !instance.has_an_address);
         let unused = (0..self.rules.max_instances).map(Ordinal).find(|it| !self.instances.contains_key(it));
-        // If an empty instance was too small for the Service, a new one would be too.
-        let is_hopeless = need
-            .refusals
-            .iter()
-            .any(|it| it.listeners == Some(0) && it.reason == Reason::QuotaExceeded.name());
+        // If an empty instance was too small for the Service, a new one would be too. One with no listener is not empty
+        // if it has a member, whose backends may be there already.
+        let is_hopeless = need.refusals.iter().any(|it| {
+            it.listeners == Some(0)
+                && it.reason == Reason::QuotaExceeded.name()
+                && self.instances.get(&it.ordinal).is_none_or(|instance| !instance.has_members)
+        });
         if !is_hopeless {
             candidates.extend(unused.map(|ordinal| (ordinal, &empty)));
         }

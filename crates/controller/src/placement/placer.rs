@@ -207,7 +207,7 @@ impl Placer {
         for ordinal in (0..rules.max_instances).map(Ordinal) {
             match self.listeners_on(&rules.group, ordinal, without) {
                 Some(listeners) => group.note_listeners(ordinal, listeners),
-                None if group.has(ordinal) || group.has(Ordinal(ordinal.0 + 1)) => {}
+                None if group.last_ordinal() >= Some(ordinal) => {}
                 None => break,
             }
         }

@@ -149,7 +149,11 @@ fn later_spec(view: &View<'_>, assignment: &Assignment, obstacle: Option<Problem
     let invalid = invalid.or_else(|| update_auto_ports(view, assignment).err());
     let asked = &on_its_ports(&view.reading.spec, assignment);
     let spec = match (&invalid, view.target.last_valid_spec()) {
-        (None, _) => asked.clone(),
+        (None, _) => {
+            let has_dropped_the_id = assignment.instance.id.is_some() && asked.instance.id.is_none();
+            let makes_listeners = asked.makes_listeners || (has_dropped_the_id && has_made_listeners(view));
+            Spec { makes_listeners, ..asked.clone() }
+        }
         (Some(_), Some(last_valid)) => {
             last_valid.following(asked, view.capabilities).narrowed_by(&view.reading, view.capabilities)
         }
@@ -169,14 +173,7 @@ fn later_spec(view: &View<'_>, assignment: &Assignment, obstacle: Option<Problem
 /// For a binding whose last valid spec is unknown. It says where the Service's ports lead, and the planner
 /// takes the rest from the cloud.
 fn spec_for_the_clouds_options(view: &View<'_>, mut asked: Spec) -> Spec {
-    // The Service may no longer say that the listeners on an existing instance are ours to manage.
-    asked.makes_listeners |= match (&view.target.trace, &view.target.binding) {
-        (_, Some(binding)) => binding.spec.load_balancer.makes_listeners,
-        (trace, None) => trace.as_ref().is_some_and(|trace| {
-            !trace.listeners().is_empty()
-                || !(view.target.standing.is_wanted() || trace.is_behind_a_users_listener())
-        }),
-    };
+    asked.makes_listeners |= has_made_listeners(view);
     // A Service that has given up its nodePorts for pod backends can be reached at its pods alone.
     if asked.backends.mode == BackendMode::Nodes || asked.listeners.iter().all(|it| it.node_port.is_some()) {
         let recorded = view.target.binding.as_ref().map(|it| it.spec.load_balancer.backends.mode);
@@ -191,6 +188,20 @@ fn spec_for_the_clouds_options(view: &View<'_>, mut asked: Spec) -> Spec {
     // Asking for a public address could give a private instance one.
     asked.exposure = view.target.exposure().or(Some(Exposure::Private));
     asked
+}
+
+/// Whether the listeners on an existing instance have been ours to manage, for a Service that may no longer say so.
+fn has_made_listeners(view: &View<'_>) -> bool {
+    let target = view.target;
+    if let Some(binding) = &target.binding {
+        return binding.spec.load_balancer.makes_listeners;
+    }
+    target.trace.as_ref().is_some_and(|trace| {
+        // The instance is still there, so it was the Service's own and has lost its owner tag.
+        let was_its_own = target.witness(view.service).has_lost_its_instance();
+        !trace.listeners().is_empty()
+            || (!trace.is_behind_a_users_listener() && (was_its_own || !target.standing.is_wanted()))
+    })
 }
 
 /// For a binding that the Service is moving away from. Its options are meant for the new instance now, so

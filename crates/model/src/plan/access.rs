@@ -36,6 +36,20 @@ impl Planner<'_> {
         changes
     }
 
+    /// Those of these options that a share group's instance has, and that a newcomer to it leaves unset.
+    fn inherited_access(&self, binding: &Binding) -> Options {
+        if !self.is_new_to_its_share_group(binding) {
+            return Options::new();
+        }
+        let names = self.access_rows().map(|row| row.name.to_owned()).collect();
+        self.capabilities.table.changes(
+            Part::Instance,
+            &binding.spec.options,
+            &names,
+            &self.instance().options,
+        )
+    }
+
     /// The exposure that the binding would change the instance to, where it can be edited.
     fn exposure_change(&self, binding: &Binding) -> Option<Exposure> {
         let is_editable = self.capabilities.exposure_is_editable
@@ -73,7 +87,8 @@ impl Planner<'_> {
                 return refuse(&other.owner, super::instance::EXPOSURE);
             }
         }
-        // A Service whose binding is missing cannot say what it asks for.
+        // A Service whose binding is missing cannot say what it asks for, so the instance's present values stand for it.
+        let inherited = self.inherited_access(binding);
         let mut owners =
             self.instance().listeners.iter().filter_map(|listener| listener.ownership.owner_tag());
         let is_known = |tag| {
@@ -83,7 +98,7 @@ impl Planner<'_> {
                 .any(|it| it.owner.owner_tag == tag || it.owner.owner_tag.succeeds(tag))
         };
         let absent = owners.find(|tag| tag.cluster == binding.instance_tag.cluster && !is_known(*tag));
-        match (absent, self.access_rows().find(|row| is_changed(row))) {
+        match (absent, self.access_rows().find(|row| is_changed(row) || inherited.contains_key(row.name))) {
             (Some(tag), Some(row)) => {
                 refuse(&Ownership::Fairlead(tag), &self.capabilities.table.key(row.name))
             }

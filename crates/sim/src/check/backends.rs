@@ -6,7 +6,10 @@ use fairlead_emulator::snapshot::Listener;
 use serde_json::Value;
 
 use super::claims::{Backends, Claim};
-use crate::{Json, Object, POOL_LABEL, world::NAMED_PORT};
+use crate::{
+    Json, Object, POOL_LABEL,
+    world::{IS_GATED, NAMED_PORT},
+};
 
 pub type Target = (IpAddr, u16);
 
@@ -100,9 +103,36 @@ impl Claim {
         if !wanted.required.is_empty() {
             wanted.last_resort.clear();
         }
+        wanted.allowed.extend(self.ways_to_gated_pods(entry, mode, hosts));
         wanted.working = self.ways_to_a_ready_pod(entry, mode, &endpoints, hosts);
         wanted.allowed.extend(wanted.required.union(&wanted.last_resort));
         wanted
+    }
+
+    /// A Pod that waits only for its readiness gate may be a backend already, or its node may.
+    fn ways_to_gated_pods(&self, entry: &Value, mode: Backends, hosts: Hosts<'_>) -> BTreeSet<Target> {
+        let gated = hosts.endpoints.pods.iter().filter(|pod| pod[IS_GATED] == true);
+        let node_of = |pod| hosts.node_of(pod).filter(|node| self.is_chosen(node));
+        gated
+            .filter_map(|pod| match mode {
+                Backends::Pods => self.way_to(pod, entry, mode, hosts),
+                Backends::Nodes => node_target(node_of(pod)?, entry),
+            })
+            .collect()
+    }
+
+    /// The backend without which a request cannot reach the Pod. `None` if the Pod needs none, or is to get no traffic.
+    pub fn way_to(&self, pod: &Value, entry: &Value, mode: Backends, hosts: Hosts<'_>) -> Option<Target> {
+        let node = hosts.node_of(pod);
+        match mode {
+            Backends::Pods if self.pool.is_none() || node.is_some_and(|node| self.is_in_pool(node)) => Some(
+                (pod["addresses"][0].text().parse().ok()?, entry["targetPort"].port().unwrap_or(NAMED_PORT)),
+            ),
+            Backends::Nodes if self.is_local() => {
+                node_target(node.filter(|node| self.is_chosen(node))?, entry)
+            }
+            Backends::Pods | Backends::Nodes => None,
+        }
     }
 
     fn ways_to_a_ready_pod(
@@ -227,11 +257,11 @@ fn serving<'a>(endpoints: &[Endpoint<'a>], chosen: impl Fn(&Value) -> bool) -> V
     endpoints
 }
 
-fn is_ready(node: &Value) -> bool {
+pub fn is_ready(node: &Value) -> bool {
     node["status"]["conditions"][0]["status"] == "True"
 }
 
-fn is_scaled_down(node: &Value) -> bool {
+pub fn is_scaled_down(node: &Value) -> bool {
     node["spec"]["taints"].items().iter().any(|taint| taint["key"] == "ToBeDeletedByClusterAutoscaler")
 }
 

@@ -189,7 +189,9 @@ impl Ledger {
         let has_no_other_instance = match &claim.home {
             Home::ShareGroup(_) => true,
             Home::GrowingGroup(marks) => {
-                marks.iter().all(|mark| exists(mark) || self.missed.contains(mark))
+                // A member whose instance and binding are both lost holds a place, which need not have the old number.
+                let lost = marks.iter().filter(|mark| self.missed.contains(mark)).count();
+                marks.iter().filter(|mark| !exists(mark)).count() <= lost
                     || self
                         .quota(Quota::ListenersPerInstance)
                         .is_some_and(|most| claim.ports().count() > most)

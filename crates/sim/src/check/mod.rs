@@ -9,6 +9,7 @@ mod backends;
 mod causes;
 mod claims;
 mod client;
+mod gates;
 mod leaks;
 mod listeners;
 mod marks;
@@ -34,6 +35,7 @@ use fairlead_emulator::{
     Emulator, Quota, Snapshot, Switch,
     snapshot::{Instance, Protocol, resolve},
 };
+use gates::GatedPod;
 use marks::{Mark, Marked};
 use parking_lot::Mutex;
 use restores::Identities;
@@ -58,6 +60,7 @@ pub enum Guarantee {
     NoBlindWrites,
     HonestStatus,
     OwnTrafficOnly,
+    Gates,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -152,6 +155,8 @@ struct Ledger {
     awaiting_take_over: Vec<Claim>,
     /// The UIDs of the Services that have lost a binding, and with it the record of what was applied.
     recovered: BTreeSet<String>,
+    /// By UID, the Pods whose readiness gate is shut.
+    gated_pods: BTreeMap<String, GatedPod>,
     first_violation: Option<(Instant, Violation)>,
 }
 
@@ -217,6 +222,7 @@ impl Checker {
             identities,
             awaiting_take_over: Vec::new(),
             recovered: BTreeSet::new(),
+            gated_pods: BTreeMap::new(),
             first_violation: None,
         };
         let checker = Self(Arc::new(Mutex::new(ledger)));
@@ -234,9 +240,15 @@ impl Checker {
             });
         });
         let (on_status, emulator) = (checker.clone(), world.emulator.clone());
-        world
-            .cluster
-            .on_change(move |revision| on_status.judge(|ledger| ledger.check_status(revision, &emulator)));
+        world.cluster.on_change(move |revision| {
+            on_status.judge(|ledger| {
+                if revision.key.kind == Kind::Pod {
+                    ledger.check_gate(revision, &emulator)
+                } else {
+                    ledger.check_status(revision, &emulator)
+                }
+            })
+        });
         checker
     }
 
@@ -262,6 +274,7 @@ impl Checker {
             .cloned()
             .collect();
         ledger.awaiting_take_over = awaiting;
+        ledger.note_gated_pods(&view);
         ledger.window.views.push(view);
     }
 
@@ -272,6 +285,7 @@ impl Checker {
         let mut ledger = self.0.lock();
         ledger.window.tampered.insert(instance.to_owned());
         ledger.cloud = cloud_of(emulator, &ledger.identities);
+        ledger.note_reached_pods();
     }
 
     /// A person has deleted this instance, or removed its owner tag.
@@ -370,6 +384,7 @@ impl Checker {
             ledger.look(&world.emulator)?;
             let view = ledger.view_of(world);
             let settled = ledger.check_rest(&view)?;
+            ledger.check_shut_gates(&view, &settled)?;
             let shown = view.services.iter().flat_map(|service| status::shown(service)).collect();
             let held = ledger.cloud.instances.iter().flat_map(|instance| &instance.listeners);
             let held = held.filter_map(Marked::mark).collect();
@@ -413,6 +428,7 @@ impl Ledger {
             return Ok(());
         }
         self.note_served();
+        self.note_reached_pods();
         self.check_change(&before)
     }
 

@@ -130,6 +130,12 @@ impl Checker {
             for promise in ledger.promises.iter_mut().filter(|it| it.service_uid == service.uid()) {
                 promise.until = promise.until.or(until);
             }
+            // A gate rightly opens if the operator finds its Service gone.
+            ledger
+                .gated_pods
+                .values_mut()
+                .filter(|pod| pod.service_uid == service.uid())
+                .for_each(|pod| pod.unreached.clear());
             ledger.identities.wiped.push(service.clone());
         }
         let awaiting = view.claims.iter().filter(|claim| uids.iter().any(|uid| uid == claim.service.uid()));

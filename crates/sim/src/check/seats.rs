@@ -135,7 +135,7 @@ impl Ledger {
             return vec![port];
         }
         let others = claim.ports().map(|(other, _)| other).filter(|other| other.0 == port.0);
-        // The cloud records no port's name. So once the binding is lost, only its target tells a port that was
+        // The cloud records no port's name. So once the binding is lost or released, only its target tells a port that was
         // renumbered from one that was replaced. A restore may change the nodePorts, and pods may keep their port.
         let is_indistinguishable = || {
             let (uid, forms) = (claim.service.uid(), self.forms_of(&claim.service));
@@ -144,7 +144,8 @@ impl Ledger {
             let has_its_target = forms.iter().any(|form| Backends::of(form) == Backends::Pods)
                 && earlier
                     .any(|(_, old)| claim.ports().any(|(_, new)| new["targetPort"] == old["targetPort"]));
-            (self.recovered.contains(uid) && has_its_target)
+            ((self.recovered.contains(uid) || claim.service.annotation("fairlead.dev/take-over").is_some())
+                && has_its_target)
                 || (self.identities.was_restored(uid) && is_frozen && unlisted.count() == 1)
         };
         if is_picked || was_renumbered() || is_indistinguishable() { others.collect() } else { Vec::new() }

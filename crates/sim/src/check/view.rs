@@ -14,7 +14,10 @@ use super::{
     persons::{backing_service, stand_in},
     restores::Identities,
 };
-use crate::{Json, Key, Kind, Object, POOL_SELECTOR, Site, World};
+use crate::{
+    Json, Key, Kind, Object, POOL_SELECTOR, Site, World,
+    world::{IS_GATED, selects_its_pods},
+};
 
 /// The forger's. Nothing is promised to its Service, so it has no claim. It must harm no other, and leak nothing.
 pub const HOSTILE_NAMESPACE: &str = "hostile";
@@ -106,7 +109,22 @@ impl View {
     }
 
     pub fn endpoints_of(&self, service: &Value) -> Endpoints {
-        self.endpoints.get(&backing_service(service)).cloned().unwrap_or_default()
+        let key = backing_service(service);
+        let endpoints = self.endpoints.get(&key).cloned().unwrap_or_default();
+        if selects_its_pods(service, &key.name) { endpoints } else { Endpoints::default() }
+    }
+
+    /// Each Pod that is unready only because of its readiness gate, with the key of the Service that the gate stands for.
+    pub fn gated_pods(&self) -> impl Iterator<Item = (&Key, &Value)> {
+        let all = self
+            .endpoints
+            .iter()
+            .flat_map(|(key, endpoints)| endpoints.pods.iter().map(move |pod| (key, pod)));
+        all.filter(|(_, pod)| pod[IS_GATED] == true)
+    }
+
+    pub fn service(&self, key: &Key) -> Option<&Object> {
+        self.services.iter().find(|it| it.name() == key.name && it["metadata"]["namespace"] == key.namespace)
     }
 
     /// Whether the provider has a reuse list that does not name the claim's instance.

@@ -40,6 +40,8 @@ pub enum Act {
     Delete(Name),
     DeleteInForeground(Name),
     SetPods(Name, Vec<Pod>),
+    /// Starts a Pod with a readiness gate on each of these nodes. The older Pods go when all the new ones are ready.
+    RollOut(Name, Vec<Name>),
     /// The only pod goes from the first node to the second, or back, and the cloud's following is timed. The first
     /// move after a rest sets the measure for the later ones.
     TimePodMove(Name),

@@ -27,7 +27,7 @@ macro_rules! features {
 features! {
     changes: ShareGroups, GrowingGroup, ExistingInstance, NoListeners, PersonsBinding, Pools, Selectorless, Moves,
         Exposure, Retain, Release, SourceRanges, SecurityGroups, PodBackends, RenamedPorts, FreedNodePorts,
-        NodeChurn, Taints, Invalid, Pause, TypeChange, Replace, Grants, ProviderEdits, HostileTenant, Restores;
+        NodeChurn, Taints, Invalid, Pause, TypeChange, Replace, Grants, ProviderEdits, HostileTenant, Restores, Gates;
     faults: Crashes, CloudFaults, ApiFaults, LaggingSlices, LostBindings, Console, Quotas;
 }
 
@@ -56,6 +56,7 @@ impl Act {
             Self::SwapNumbers(..) => Feature::RenamedPorts,
             Self::Replace(_) | Self::ResetMetadata(_) => Feature::Replace,
             Self::Restore(_) => Feature::Restores,
+            Self::RollOut(..) => Feature::Gates,
             Self::Release(_) => Feature::Release,
             Self::Forge(..) => Feature::HostileTenant,
             Self::MarkNode(_, NodeState::ScalingDown) => Feature::Taints,

@@ -33,7 +33,11 @@ impl Spec {
             }))
         };
         let service = self.ports.iter().fold(world.service(name), with_port);
-        let service = if self.selectorless { service.spec("selector", ()) } else { service };
+        let service = match (self.selectorless, self.selects_others) {
+            (true, _) => service.spec("selector", ()),
+            (false, true) => service.spec("selector", json!({"app": "other"})),
+            (false, false) => service,
+        };
         service.spec("externalTrafficPolicy", if self.local { "Local" } else { "Cluster" })
     }
 

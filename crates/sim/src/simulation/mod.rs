@@ -6,6 +6,7 @@ mod feature;
 mod generate;
 mod manifests;
 mod restores;
+mod rollouts;
 mod spec;
 mod stage;
 mod users;

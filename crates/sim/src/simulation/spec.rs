@@ -21,6 +21,8 @@ pub struct Spec {
     pub no_node_ports: bool,
     /// It has no selector, and a person writes an EndpointSlice for each port.
     pub selectorless: bool,
+    /// Its selector matches none of its Pods.
+    pub selects_others: bool,
     pub retain: bool,
     pub invalid: bool,
     pub cluster_ip: bool,
@@ -127,6 +129,7 @@ pub enum Edit {
     TogglePodBackends,
     /// Changes to pod backends and gives up the nodePorts, or gets nodePorts again.
     ToggleNodePorts,
+    ToggleSelector,
     ToggleRetain,
     ToggleInvalid,
     ToggleType,
@@ -180,6 +183,7 @@ impl Spec {
                 self.no_node_ports ^= true;
                 self.pod_backends |= !one_list;
             }
+            Edit::ToggleSelector => self.selects_others ^= true,
             Edit::ToggleRetain => self.retain ^= true,
             Edit::ToggleInvalid => self.invalid ^= true,
             Edit::ToggleType => self.cluster_ip ^= true,

@@ -17,7 +17,7 @@ use super::{
     faults,
 };
 use crate::{
-    Console, FIRST_AUTO_PORT, GROWING_GROUP, POOL, Setup, Site, World,
+    Console, FIRST_AUTO_PORT, GROWING_GROUP, POOL, Pod, Setup, Site, World,
     check::{Checker, violated},
 };
 
@@ -30,6 +30,9 @@ pub(super) struct Stage {
     pub world: World,
     pub checker: Checker,
     pub specs: BTreeMap<Name, Spec>,
+    pub pods: BTreeMap<Name, Vec<Pod>>,
+    /// The number of the last rollout.
+    pub revision: u32,
     pub hand_made: HandMade,
     /// Those of the acts that have applied.
     pub features: BTreeSet<Feature>,
@@ -74,6 +77,8 @@ impl Stage {
             world,
             checker,
             specs: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            revision: 0,
             hand_made,
             features: BTreeSet::new(),
             node_ports: Vec::new(),
@@ -88,6 +93,7 @@ impl Stage {
     }
 
     pub async fn play(&mut self, act: &Act) {
+        self.is_quiet &= !self.advance_rollouts();
         if let Act::Quota(quota, _) = *act {
             self.checker.note_quota(quota);
         }
@@ -191,6 +197,9 @@ impl Stage {
         }
         if self.checker.needs_resync() {
             self.world.skip_to_resync().await;
+            settled = settled.and(self.world.try_settle().await);
+        }
+        while self.advance_rollouts() {
             settled = settled.and(self.world.try_settle().await);
         }
         if let Err(unrest) = settled {

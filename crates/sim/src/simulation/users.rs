@@ -65,7 +65,10 @@ impl Stage {
             Act::Forge(victim, forgery) => self.forge(victim, forgery),
             Act::SetPods(name, ref pods) => {
                 let has_a_node = |pod: &&crate::Pod| world.get(Kind::Node, &pod.node).is_some();
-                world.set_pods(name, pods.iter().filter(has_a_node).cloned());
+                self.set_pods(name, pods.iter().filter(has_a_node).cloned().collect());
+            }
+            Act::RollOut(name, ref nodes) if self.is_served(name) && name != PERSONS => {
+                self.roll_out(name, nodes)
             }
             Act::ToggleNode(name) if world.get(Kind::Node, name).is_some() => world.remove(Kind::Node, name),
             Act::ToggleNode(name) => {
@@ -206,8 +209,8 @@ impl Stage {
         let mut present = self.specs.keys().filter(|other| self.exists(other));
         self.is_quiet
             && name != PERSONS
-            && self.exists(name)
-            // A release would wait for the drain to end.
+            && self.exists(name) && !self.is_rolling_out(name)
+// A release would wait for the drain to end.
             && !self.checker.is_draining(self.world.object(Kind::Service, name).uid())
             && present.all(|other| !may_drain_beside(other) && (!shares(other) || is_ready(other)))
     }
@@ -215,7 +218,8 @@ impl Stage {
     fn edit(&mut self, name: Name, edit: Edit) {
         let is_for_services = matches!(
             edit,
-            Edit::ToggleInvalid
+            Edit::ToggleSelector
+                | Edit::ToggleInvalid
                 | Edit::ToggleType
                 | Edit::ToggleHttp
                 | Edit::ToggleNodePorts

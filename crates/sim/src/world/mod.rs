@@ -20,11 +20,11 @@ use fairlead_emulator::{ACCESS_KEY_ID, Cloud, Emulator, SECRET_ACCESS_KEY, Setti
 use futures::FutureExt;
 use nodes::Network;
 use parking_lot::Mutex;
-pub use pods::Pod;
+pub use pods::{Pod, gate_of};
 pub use reads::{Bookmark, Report, addresses, endpoint};
 use serde_json::{Value, json};
-pub(crate) use slices::NAMED_PORT;
 use slices::SliceWriter;
+pub(crate) use slices::{IS_GATED, NAMED_PORT, selects_its_pods};
 use tokio::{
     task::JoinHandle,
     time::{Instant, sleep, sleep_until},

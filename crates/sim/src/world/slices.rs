@@ -12,6 +12,14 @@ const ENDPOINTS_PER_SLICE: usize = 100;
 /// What a named `targetPort` stands for.
 pub(crate) const NAMED_PORT: u16 = 8080;
 
+/// Marks the entry of a Pod that is unready only because of its readiness gate. No EndpointSlice has this field.
+pub(crate) const IS_GATED: &str = "isGated";
+
+/// A Pod has the label `app`, with the name of its Service.
+pub(crate) fn selects_its_pods(service: &Value, name: &str) -> bool {
+    service["spec"]["selector"]["app"].as_str().is_none_or(|app| app == name)
+}
+
 /// By Service: each of its Pods, as an entry of an EndpointSlice.
 pub(crate) type Pods = BTreeMap<Key, Arc<[Value]>>;
 
@@ -60,6 +68,10 @@ impl SliceWriter {
     fn write(&self, key: &Key) {
         let pods = self.pods.lock().get(key).cloned();
         let (Some(service), Some(pods)) = (self.cluster.get(key), pods) else { return };
+        let mut pods = if selects_its_pods(&service, &key.name) { pods.to_vec() } else { Vec::new() };
+        for pod in &mut pods {
+            pod.put(IS_GATED, Value::Null);
+        }
         let has_selector = !service["spec"]["selector"].is_null();
         let ports = service["spec"]["ports"].items();
         let mut slices =

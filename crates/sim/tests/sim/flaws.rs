@@ -35,6 +35,7 @@ enum Flaw {
     MakesNoListener,
     LeadsToAnotherNodePort,
     ForgetsSourceRanges,
+    PretendsToRegister,
 }
 
 thread_local! {
@@ -66,6 +67,7 @@ caught! {
     an_address_with_no_listener_is_caught: MakesNoListener breaks HonestStatus;
     a_backend_on_another_node_port_is_caught: LeadsToAnotherNodePort breaks OwnTrafficOnly "leads to";
     a_port_that_opens_to_everyone_is_caught: ForgetsSourceRanges breaks OwnTrafficOnly "admits";
+    a_gate_that_opens_too_soon_is_caught: PretendsToRegister breaks Gates "never led";
 }
 
 /// Some seed that has these features breaks the guarantee with the flaw, and passes without it.
@@ -116,6 +118,7 @@ impl Flaw {
             count(|act| matches!(act, Act::Create(_, spec) if spec.placement == Placement::Existing));
         match self {
             Self::ForgetsSourceRanges => scenario.has(Feature::SourceRanges),
+            Self::PretendsToRegister => scenario.has(Feature::Gates),
             Self::LeadsToAnotherNodePort => scenario.has(Feature::FreedNodePorts),
             Self::IgnoresEdits => count(|act| matches!(act, Act::Edit(_, Edit::Scheduler(Some(_))))) > 0,
             Self::TakesUntaggedListeners => reusers > 0,
@@ -238,6 +241,12 @@ impl Provider for Flawed {
                     tokio::time::sleep(std::time::Duration::from_secs(5)).await;
                 }
                 return self.real.apply(&step, &observed).await;
+            }
+            Change::AddBackends { group, .. }
+                if self.flaw == Flaw::PretendsToRegister
+                    && observed.instance.as_ref().is_some_and(|it| it.uses(group)) =>
+            {
+                return Ok(Effect::AsPlanned);
             }
             Change::AddBackends { group, backends } if self.flaw == Flaw::RemovesBeforeAdding => {
                 let present = observed.instance.as_ref().and_then(|instance| instance.group(group));

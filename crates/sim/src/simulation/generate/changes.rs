@@ -108,9 +108,22 @@ impl Dice {
                 Act::Grant { names_existing: self.rng.bool() && self.users_port != Some(CONTESTED_PORT) }
             }
             Feature::ProviderEdits => Act::EditProvider(self.provider_edit()),
+            Feature::Gates => return self.rollout(name),
             Feature::HostileTenant => Act::Forge(name, self.forgery()),
             _ => return self.edit_by(feature).map(|edit| Act::Edit(name, edit)).into_iter().collect(),
         }]
+    }
+
+    fn rollout(&mut self, name: Name) -> Vec<Act> {
+        let mut acts = Vec::from_iter(self.one_in(3).then_some(Act::Edit(name, Edit::ToggleLocal)));
+        acts.extend(self.pause());
+        let count = self.rng.usize(1..=2);
+        acts.push(Act::RollOut(name, self.rng.choose_multiple(NODES.map(|(node, _)| node), count)));
+        if self.one_in(4) {
+            acts.extend(self.pause());
+            acts.push(Act::Edit(name, Edit::ToggleSelector));
+        }
+        acts
     }
 
     /// A new Service, which has `feature` and perhaps others that are switched on.
@@ -235,6 +248,8 @@ impl Dice {
             Feature::PodBackends => Edit::TogglePodBackends,
             Feature::RenamedPorts if self.rng.bool() => Edit::Rename(self.rng.u16(1..=3)),
             Feature::RenamedPorts => Edit::Renumber(self.port().number),
+            // A gate waits longest where the backends follow the Pods.
+            Feature::Gates => Edit::ToggleLocal,
             Feature::Invalid => Edit::ToggleInvalid,
             Feature::Pause => Edit::TogglePause,
             Feature::TypeChange => Edit::ToggleType,
