@@ -8,17 +8,18 @@ use fairlead_api::{
     names::{self, yurt},
 };
 use futures::StreamExt;
+use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use serde_json::json;
 
 use crate::{
     Error,
     clients::{Clients, Wait},
-    cluster::{Cluster, ObjectKey, ServiceView, pool_ingress},
+    cluster::{Cluster, ObjectKey, ServiceView, pool_ingress, pool_service_key},
     metrics::Metrics,
     projection::{
-        DesiredBinding, StatusDelay, Surroundings, Target, Write, changed_pool_services, next_write,
-        project_one, target_status,
+        DesiredBinding, ServiceProjection, StatusDelay, Surroundings, Target, Write, changed_pool_services,
+        next_write, project_one, project_settled_pool, target_status,
     },
     queue::{Queue, Requeue, requeue_after},
 };
@@ -50,10 +51,7 @@ impl Controller {
         let service =
             pool_service.labels().get(yurt::SERVICE_NAME).map(|name| ObjectKey::new(&key.namespace, name));
         let Some(service) = service.and_then(|key| self.cluster.services.get(&key)) else { return Ok(None) };
-        let around = Surroundings::of(&service, &self.cluster, &self.clients)?;
-        let is_its =
-            |target: &Target| target.pool_service.as_ref().is_some_and(|it| it.uid() == pool_service.uid());
-        let projection = project_one(&service, &around, is_its);
+        let (around, projection) = self.project(&service, &pool_service)?;
         let recheck = projection.waits().map(Wait::recheck).min();
         let Some(binding) = projection.bindings.first() else { return Ok(requeue_after(recheck)) };
         let status_delay = self.status_delay.left(&key, binding.is_in_progress());
@@ -73,6 +71,28 @@ impl Controller {
             Box::pin(write.send(&self.cluster, &service)).await?;
         }
         Ok(requeue_after(status_delay.filter(|left| !left.is_zero()).or(recheck)))
+    }
+
+    fn project(
+        &self,
+        service: &Service,
+        pool_service: &PoolService,
+    ) -> Result<(Surroundings, ServiceProjection), Error> {
+        let pool = pool_service
+            .labels()
+            .get(yurt::POOL_NAME)
+            .filter(|pool| pool_service_key(service, pool).name == pool_service.name_any());
+        if let Some(around) =
+            pool.and_then(|pool| Surroundings::of_settled_pool(service, pool, &self.cluster, &self.clients))
+        {
+            let projection = project_settled_pool(service, &around);
+            return Ok((around, projection));
+        }
+        let around = Surroundings::of(service, &self.cluster, &self.clients)?;
+        let is_its =
+            |target: &Target| target.pool_service.as_ref().is_some_and(|it| it.uid() == pool_service.uid());
+        let projection = project_one(service, &around, is_its);
+        Ok((around, projection))
     }
 
     /// Removes the vendor's finalizer from the PoolService, once the Service has ours.

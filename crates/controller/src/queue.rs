@@ -131,6 +131,12 @@ impl<K: Key> Queue<K> {
         self.wake.notify_one();
     }
 
+    /// Adds the key once `delay` has passed, unless it gets a pass before. Changes that come meanwhile share that pass.
+    pub fn add_within(&self, key: K, delay: Duration) {
+        self.state.lock().set_timer(key, requeue_after(Some(delay)));
+        self.wake.notify_one();
+    }
+
     pub fn is_idle(&self) -> bool {
         let state = self.state.lock();
         state.tickets.is_empty() && state.lanes.values().all(|lane| lane.running.is_empty())
@@ -211,6 +217,9 @@ impl<K: Key> Queue<K> {
             }
         }
         self.metrics.depth.set(tickets.len().try_into().unwrap_or(i64::MAX));
+        for (key, ..) in &started {
+            state.cancel_timer(key);
+        }
         started
     }
 
@@ -228,11 +237,7 @@ impl<K: Key> Queue<K> {
                 earliest(requeue_after(Some(pause)), error.requeue())
             }
         };
-        state.cancel_timer(&key);
-        if let Some((at, priority)) = again {
-            state.alarms.insert((at, key.clone()));
-            state.timers.insert(key.clone(), (at, priority));
-        }
+        state.set_timer(key.clone(), again);
         let ticket = state.tickets.get(&key).copied();
         let lane = state.lane(&key);
         lane.running.remove(&key);
@@ -272,6 +277,15 @@ impl<K: Key> State<K> {
         }
         if !lane.running.contains_key(&key) {
             lane.line(priority).insert((new.1, key));
+        }
+    }
+
+    /// A timer that is set already stays, if it is the earlier one.
+    fn set_timer(&mut self, key: K, requeue: Requeue) {
+        if let Some((at, priority)) = earliest(self.timers.get(&key).copied(), requeue) {
+            self.cancel_timer(&key);
+            self.alarms.insert((at, key.clone()));
+            self.timers.insert(key, (at, priority));
         }
     }
 

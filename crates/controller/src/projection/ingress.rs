@@ -21,7 +21,8 @@ pub fn ingress_of(binding: &LoadBalancerBinding) -> Option<Vec<LoadBalancerIngre
         return None;
     }
     // A pass that began before the binding was given up may still report an address, which will not be retained.
-    let is_never_shown = binding.spec.projection.as_ref().is_some_and(|it| it.never_shown);
+    let is_never_shown = binding.spec.projection.as_ref().is_some_and(|it| it.never_shown)
+        || binding.assignment().is_given_up();
     let ready = conditions::find(&status.conditions, READY).and_then(|it| Reason::named(&it.reason));
     let is_refused =
         matches!(ready, Some(Reason::NotPermitted | Reason::PortConflict | Reason::OptionConflict));

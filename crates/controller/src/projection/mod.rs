@@ -40,7 +40,7 @@ pub use desired::DesiredBinding;
 pub use drain::move_status;
 pub use ingress::is_the_same_ingress;
 pub use placing::PLACEMENT_RETRY;
-pub use project::{ServiceProjection, project_and_reserve, project_one};
+pub use project::{ServiceProjection, project_and_reserve, project_one, project_settled_pool};
 pub use service_status::service_status;
 pub use status::target_status;
 pub use status_delay::StatusDelay;

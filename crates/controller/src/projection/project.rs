@@ -9,7 +9,7 @@ use super::{
     spec::desired_binding,
     surroundings::Surroundings,
     target::Target,
-    targets::{Targets, Unknown, targets},
+    targets::{Targets, Unknown, settled_pool, targets},
 };
 use crate::{
     clients::Wait,
@@ -57,6 +57,12 @@ pub fn project_one(
     let Targets { all, unknown, .. } = targets(service, around, &chosen);
     let binding = all.into_iter().find(chosen).map(|target| desired_binding(service, around, target));
     ServiceProjection { bindings: Vec::from_iter(binding), unknown, ..ServiceProjection::default() }
+}
+
+/// As [`project_one`], in [`Surroundings::of_settled_pool`]. Its cost does not depend on the number of pools.
+pub fn project_settled_pool(service: &Service, around: &Surroundings) -> ServiceProjection {
+    let binding = settled_pool(service, around).map(|target| desired_binding(service, around, target));
+    ServiceProjection { bindings: Vec::from_iter(binding), ..ServiceProjection::default() }
 }
 
 impl ServiceProjection {

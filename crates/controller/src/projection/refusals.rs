@@ -104,6 +104,8 @@ fn judge_refusal(
     // It has added a port since it was placed and there is none to give it, or another member has got its number.
     let lacks_an_auto_port = reason == Reason::ShareGroupFull
         || (reason == Reason::PortConflict && !assignment.auto_ports.is_empty());
-    let should_leave = is_in_the_way || lacks_an_auto_port || placer.find(&request).is_ok();
+    let should_leave = is_in_the_way
+        || lacks_an_auto_port
+        || placer.find(&request).is_ok_and(|place| place.ordinal != ordinal);
     Some((refusal, reason.because(message), should_leave && !awaits_capacity))
 }

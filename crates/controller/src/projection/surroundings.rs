@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PoolService};
+use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, Phase, PoolService};
 use fairlead_cloud_client::Driver;
 use fairlead_model::{Capabilities, Digest, Placement, Problem};
 use jiff::Timestamp;
@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use crate::{
     Error, PoolMode,
     clients::Clients,
-    cluster::{Cluster, Namespace, ObjectKey, Pools},
+    cluster::{Cluster, Namespace, ObjectKey, Pools, ServiceView},
     placement::Placer,
 };
 
@@ -56,16 +56,55 @@ impl Surroundings {
         let mut bindings = cluster.bindings_of(&key);
         bindings.extend(cluster.bindings.get(&key));
         bindings.extend(cluster.bindings.starting_with(&key.namespace, &format!("{}.", key.name)));
+        let pool_services = cluster.pool_services.starting_with(&key.namespace, &format!("{}-", key.name));
+        Self::with(service, cluster, clients, bindings, pool_services)
+    }
+
+    /// For one pool alone. It returns `None` unless the Service selects the pool, and the pool has a binding that knows
+    /// what is in the cloud. Any other pool can depend on the rest.
+    pub fn of_settled_pool(
+        service: &Service,
+        pool: &str,
+        cluster: &Cluster,
+        clients: &Arc<Clients>,
+    ) -> Option<Self> {
+        let ObjectKey { namespace, name } = ObjectKey::of(&service.metadata);
+        let binding = cluster
+            .bindings
+            .get(&ObjectKey { namespace, name: LoadBalancerBinding::name_for(&name, Some(pool)) })?;
+        let is_settled = binding.spec.service.uid == service.metadata.uid
+            && binding.intact_projection().is_some()
+            && !binding.is_being_recovered()
+            && !binding.spec.load_balancer.instance.is_unnamed()
+            && matches!(binding.phase(), None | Some(Phase::Bound));
+        if !is_settled || !service.is_live() {
+            return None;
+        }
+        let pool_service = cluster.pool_service(service, Some(pool))?;
+        let mut around = Self::with(service, cluster, clients, vec![binding], vec![pool_service]).ok()?;
+        let pools = around.pools.as_mut().ok()?;
+        pools.all.retain(|it| it.name == pool);
+        (!pools.selected_by(service).ok()?.is_empty()).then_some(around)
+    }
+
+    fn with(
+        service: &Service,
+        cluster: &Cluster,
+        clients: &Arc<Clients>,
+        bindings: Vec<Arc<LoadBalancerBinding>>,
+        pool_services: Vec<Arc<PoolService>>,
+    ) -> Result<Self, Error> {
+        let namespace = cluster.namespaces.named(&service.namespace().unwrap_or_default());
         Ok(Self {
             drivers: clients.drivers,
             providers: cluster.providers.all(),
-            namespace: cluster.namespaces.named(&key.namespace).ok_or(Error::Outdated)?,
+            namespace: namespace.ok_or(Error::Outdated)?,
             operator_namespace: cluster.config.namespace.clone(),
             cluster: cluster.identity().digest,
             clients: Some(clients.clone()),
             pool_mode: cluster.config.pools,
             pools: cluster.pools(),
-            pool_services: cluster.pool_services.starting_with(&key.namespace, &format!("{}-", key.name)),
+            pool_services,
             awaits_pool_services: cluster.pool_services.is_served(),
             bindings,
             takes_bindings: cluster.takes_bindings(),

@@ -91,6 +91,16 @@ pub(super) fn targets(service: &Service, around: &Surroundings, chosen: impl Fn(
     targets
 }
 
+/// The only target in [`Surroundings::of_settled_pool`]. Nothing of it is lost, so the inventory has no say.
+pub(super) fn settled_pool(service: &Service, around: &Surroundings) -> Option<Target> {
+    let mut targets = Targets { all: bound(service, around), ..Targets::default() };
+    targets.add_wanted(service, around, &choose(around.drivers, around.providers.clone(), service));
+    let mut target = targets.all.pop()?;
+    target.find_pool_service(service, around);
+    end_preview(&mut target, service, around);
+    Some(target)
+}
+
 /// The targets that have a binding.
 fn bound(service: &Service, around: &Surroundings) -> Vec<Target> {
     let mut targets = BTreeMap::new();

@@ -54,13 +54,11 @@ impl Trace {
     /// Whether its listeners lead to nodes or to pods, if their backends tell. `spec` has the Service's ports.
     pub fn backend_mode(&self, spec: &Spec) -> Option<BackendMode> {
         let is_a_pods_port = |port| spec.listeners.iter().any(|it| it.target_port.parse().ok() == Some(port));
-        // Under the Cluster policy, a group of nodes is never empty.
-        let is_no_node_port =
-            |port| !spec.backends.local && spec.listeners.iter().all(|it| it.node_port != Some(port));
+
         self.listeners().iter().find_map(|listener| match listener.backend_kind {
             Some(ServerKind::Node) => Some(BackendMode::Nodes),
             Some(ServerKind::Pod) => Some(BackendMode::Pods),
-            None if listener.target.is_some_and(is_no_node_port) => Some(BackendMode::Pods),
+
             Some(ServerKind::Address) | None => is_a_pods_port(listener.target?).then_some(BackendMode::Pods),
         })
     }

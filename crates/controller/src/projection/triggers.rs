@@ -1,6 +1,6 @@
 //! Which changes alter the projection of which Services and PoolServices.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, names};
 use fairlead_model::placeholder_subject;
@@ -13,11 +13,16 @@ use crate::{
     cluster::{Change, Cluster, ObjectKey, ServiceView},
 };
 
-/// The Services that need a pass, as the caches change. Call it before they fill.
+/// A Service's pass takes time for each of its pools, and each pool reports progress several times. With this delay for
+/// each pool, the number of passes does not grow with the number of pools.
+const DELAY_PER_POOL: Duration = Duration::from_millis(10);
+
+/// The Services that need a pass as the caches change, each with the time for which that pass may wait. Call it before
+/// the caches fill.
 pub fn changed_services<'a>(
     cluster: &'a Cluster,
     clients: &Clients,
-) -> impl Stream<Item = ObjectKey> + Send + use<'a> {
+) -> impl Stream<Item = (ObjectKey, Duration)> + Send + use<'a> {
     let all = move || ours(cluster.services.all());
     let services = cluster.services.changes().map(|change| Vec::from_iter(change.key().cloned()));
     let bindings = cluster
@@ -29,13 +34,13 @@ pub fn changed_services<'a>(
         let Some(ObjectKey { namespace, name }) = change.key() else { return all() };
         name.match_indices('-').map(|(at, _)| ObjectKey::new(namespace, &name[..at])).collect()
     });
-    let sources = [
-        services.boxed(),
-        bindings.boxed(),
-        pool_services.boxed(),
-        changed_surroundings(cluster, clients).boxed(),
-    ];
-    stream::select_all(sources).flat_map(stream::iter)
+    let progress = stream::select(bindings, pool_services).flat_map(stream::iter).map(|key| {
+        let other_pools =
+            cluster.bindings_of(&key).iter().filter(|it| it.spec.pool.is_some()).skip(1).count();
+        (key, DELAY_PER_POOL * u32::try_from(other_pools).unwrap_or(u32::MAX))
+    });
+    let edits = stream::select(services, changed_surroundings(cluster, clients)).flat_map(stream::iter);
+    stream::select(edits.map(|key| (key, Duration::ZERO)), progress)
 }
 
 /// The PoolServices that need a pass. A Service can have hundreds, and each one's progress changes its own binding and

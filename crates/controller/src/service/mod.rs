@@ -63,15 +63,18 @@ impl Controller {
     pub fn watch(&self) -> impl Future<Output = ()> {
         let woken =
             self.cluster.bindings.changes().flat_map(|change| stream::iter(self.placer.woken_by(&change)));
-        stream::select(changed_services(&self.cluster, &self.clients), woken).for_each(async |key| {
-            if self.cluster.services.get(&key).is_none() {
-                self.placer.forget(&key);
-                self.rewrites.forget(&key);
-                self.status_delay.left(&key, false);
-                self.advice_given.lock().remove(&key);
-            }
-            self.queue.add(key);
-        })
+        let woken = woken.map(|key| (key, Duration::ZERO));
+        stream::select(changed_services(&self.cluster, &self.clients), woken).for_each(
+            async |(key, delay)| {
+                if self.cluster.services.get(&key).is_none() {
+                    self.placer.forget(&key);
+                    self.rewrites.forget(&key);
+                    self.status_delay.left(&key, false);
+                    self.advice_given.lock().remove(&key);
+                }
+                if delay.is_zero() { self.queue.add(key) } else { self.queue.add_within(key, delay) }
+            },
+        )
     }
 
     pub async fn run(self: &Arc<Self>) {

@@ -214,7 +214,9 @@ impl Ledger {
         node_lists.dedup();
         let mut wishes = Vec::new();
         for (claim, entry) in &history.forms {
-            let mut states: Vec<_> = views.iter().map(|view| view.endpoints_of(&claim.service)).collect();
+            // The slices follow the newest selector, and the operator may see them before it sees that edit.
+            let seen_in = |form| views.iter().map(move |view| view.endpoints_of(form));
+            let mut states: Vec<_> = history.forms.iter().flat_map(|(it, _)| seen_in(&it.service)).collect();
             states.dedup();
             // A new Service has no slice at first, even if its pods are older.
             let is_new = views[0].services.iter().all(|it| it.uid() != claim.service.uid());

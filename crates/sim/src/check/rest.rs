@@ -255,7 +255,7 @@ impl Ledger {
         };
         // A Service that has lost its binding cannot tell an instance that is yet to get its EIP from a private one.
         let may_have_retained_it_unfinished = |form: &Value| {
-            form.uid() != claim.service.uid()
+            (form.uid() != claim.service.uid() || !is_balanced(form))
                 && self.recovered.contains(form.uid())
                 && retains(form)
                 && matches!(instance.cloud, Cloud::BaiduBlb | Cloud::AlibabaElb)

@@ -163,7 +163,17 @@ impl Ledger {
             // An invalid Service may have had to change to pods, as above.
             let forms = self.forms_of(&claim.service).iter();
             let forced = forms.filter(|form| ports_of(form).any(|(_, it)| it["nodePort"].is_null()));
-            forced.map(|form| Backends::of(form)).chain(claim.modes.clone()).collect()
+            // Once the binding is lost, only the target port in its name tells that an empty group was for pods.
+            let has_another_target =
+                |form: &Object| ports_of(form).all(|(_, it)| it["targetPort"] != entry["targetPort"]);
+            let is_unknown = (self.recovered.contains(claim.service.uid())
+                || self.identities.was_restored(claim.service.uid()))
+                && self.forms_of(&claim.service).iter().any(has_another_target);
+            forced
+                .map(|form| Backends::of(form))
+                .chain(claim.modes.clone())
+                .chain(is_unknown.then_some(asked))
+                .collect()
         } else {
             claim.modes.clone()
         }
