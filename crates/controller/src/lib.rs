@@ -41,7 +41,7 @@ mod webhook;
 
 pub use binding::read_persons_spec;
 pub use clients::settings_flaws;
-pub use cluster::{Cluster, ServiceView, service_facts};
+pub use cluster::{Cluster, ServiceView, probe, service_facts};
 pub use config::{Clock, Config, Election, PoolMode};
 pub use dry_run::{BindingReport, DryRun, ProviderReport, Report};
 pub use error::Error;

@@ -161,7 +161,7 @@ impl Operator {
         };
         tokio::select! {
             biased;
-            _ = join3(self.cluster.watch(), self.cluster.watch_gated_pods(), triggers) => Ok(()),
+            _ = join3(self.cluster.watches().run(), self.cluster.watches().run_for_gated_pods(), triggers) => Ok(()),
             result = Box::pin(self.stand_by_and_lead(controllers, shutdown)) => result,
         }
     }

@@ -107,7 +107,10 @@ impl Controller {
         let mut finalizers = pool_service.finalizers().to_vec();
         finalizers.retain(|name| !capabilities.predecessor.finalizers.contains(&name.as_str()));
         if finalizers != pool_service.finalizers() {
-            self.cluster.patch(pool_service, json!({"metadata": {"finalizers": finalizers}})).await?;
+            self.cluster
+                .requests()
+                .patch(pool_service, json!({"metadata": {"finalizers": finalizers}}))
+                .await?;
         }
         Ok(())
     }

@@ -107,7 +107,8 @@ impl Controller {
         };
         // Set the finalizer first, since the check can take long. Its error is returned only after the check,
         // so that it cannot keep the provider from connecting.
-        let finalized = self.cluster.set_finalizer(&*provider, self.cluster.uses_provider(&name)).await;
+        let finalized =
+            self.cluster.requests().set_finalizer(&*provider, self.cluster.uses_provider(&name)).await;
         let Some(provider) = self.cluster.providers.named(&name) else { return Ok(None) };
         let checked = self.clients.check(&provider).await.map(drop);
         self.write_status(&name).await?;
@@ -173,10 +174,10 @@ impl Controller {
             }
         }
         if new.status != old.status {
-            self.cluster.replace_status(&new).await?;
+            self.cluster.requests().replace_status(&new).await?;
         }
         for state in &events {
-            self.cluster.announce(&new, state).await;
+            self.cluster.events.announce(&new, state).await;
         }
         Ok(())
     }

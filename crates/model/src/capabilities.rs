@@ -60,8 +60,7 @@ pub struct Capabilities {
     pub needs_pool: bool,
     /// On an existing instance, listeners are the user's unless the Service forces an override.
     pub reuse_needs_override: bool,
-    /// An existing instance is flagged for as long as this cluster uses it.
-    pub flags_reuse: bool,
+
     /// An owner tag is an object of its own, which takes a further call to delete after its instance.
     pub separate_owner_tags: bool,
 
@@ -107,7 +106,7 @@ impl Capabilities {
         weighs_local_nodes: false,
         needs_pool: false,
         reuse_needs_override: false,
-        flags_reuse: false,
+
         separate_owner_tags: false,
         is_own_node: |_| false,
         exclusion_labels: &[],

@@ -140,6 +140,8 @@ pub enum InstanceState {
 pub enum Reuse {
     #[default]
     Open,
+    /// Open, once it has been flagged as used by this cluster.
+    Unflagged,
     /// Open, and flagged as used by this cluster.
     Flagged,
     /// Open to one Service only.

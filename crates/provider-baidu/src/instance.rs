@@ -90,7 +90,7 @@ impl Baidu {
     pub async fn flag_reuse(&self, id: &InstanceId, on: bool) -> CloudResult<()> {
         let before = self.tags(Resource::Blb(id)).await?;
         let taken = matches!(self.cluster.ownership(&before), Ownership::Fairlead(_) | Ownership::Vendor(_));
-        if taken || !matches!(self.cluster.reuse(&before), Reuse::Open | Reuse::Flagged) {
+        if taken || !matches!(self.cluster.reuse(&before), Reuse::Unflagged | Reuse::Flagged) {
             return Err(outdated(ATTACH_TAG.action, format!("another has claimed {id}")));
         }
         let mut after = before.clone();

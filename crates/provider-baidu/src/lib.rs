@@ -64,7 +64,7 @@ const CAPABILITIES: Capabilities = Capabilities {
     requested_address: true,
     tags: true,
     pod_backends: true,
-    flags_reuse: true,
+
     separate_owner_tags: true,
     is_own_node: |node| node.provider_id.as_ref().is_some_and(|id| id.starts_with("cce://")),
     predecessor: Predecessor {

@@ -66,7 +66,7 @@ impl Baidu {
     pub async fn released_summaries(&self, instance_tag: OwnerTag) -> CloudResult<Vec<Instance>> {
         let mut summaries = self.summaries(|ownership| *ownership == Ownership::Nobody).await?;
         summaries.retain(|summary| {
-            summary.reuse == Reuse::Open && summary.options.get(NAME) == Some(&instance_tag.to_string())
+            summary.reuse == Reuse::Unflagged && summary.options.get(NAME) == Some(&instance_tag.to_string())
         });
         Ok(summaries
             .into_iter()

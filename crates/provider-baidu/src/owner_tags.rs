@@ -35,7 +35,7 @@ impl Cluster {
 
     pub fn reuse(&self, tags: &Tags) -> Reuse {
         match tags.get(CCE_USER) {
-            None => Reuse::Open,
+            None => Reuse::Unflagged,
             Some(user) if *user == self.0 => Reuse::Flagged,
             Some(user) => self.service(user).map_or_else(
                 || Reuse::Refused(format!("its {CCE_USER} tag, {user:?}, names another cluster")),

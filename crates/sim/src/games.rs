@@ -21,7 +21,7 @@ impl Games {
 
     /// What the provider needs. It states no quota.
     pub fn provider_spec() -> Value {
-        json!({"shareGroups": [{"name": "games", "maxInstances": 60, "autoPorts": "20000-29999"}]})
+        json!({"shareGroups": [{"name": "games", "maxInstances": 250, "autoPorts": "20000-29999"}]})
     }
 
     pub fn member(site: &'static Site, name: &str, port: u16) -> Service {

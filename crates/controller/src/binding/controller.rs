@@ -253,7 +253,7 @@ fn service_lacks_its_finalizer(cluster: &Cluster, object: &LoadBalancerBinding) 
 /// projects it: the Service's status must drop the address first, or the instance would seem to be lost.
 async fn retire(cluster: &Cluster, object: &LoadBalancerBinding) -> Result<(), Error> {
     if !object.is_projected() {
-        return cluster.set_finalizer(object, false).await.map(drop);
+        return cluster.requests().set_finalizer(object, false).await.map(drop);
     }
     let service = cluster.services.get(&ObjectKey::service_of(object));
     if service.is_some_and(|service| service.uid() == object.spec.service.uid) {
@@ -270,10 +270,10 @@ async fn abandon(cluster: &Cluster, object: &LoadBalancerBinding) -> Result<(), 
 }
 
 async fn remove(cluster: &Cluster, object: &LoadBalancerBinding) -> Result<(), Error> {
-    let freed = cluster.set_finalizer(object, false).await?;
+    let freed = cluster.requests().set_finalizer(object, false).await?;
     if freed.is_terminating() && object.finalizers() != freed.finalizers() {
         Ok(())
     } else {
-        cluster.delete(&freed).await
+        cluster.requests().delete(&freed).await
     }
 }

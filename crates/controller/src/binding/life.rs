@@ -30,7 +30,7 @@ impl Life {
     pub fn of(binding: &LoadBalancerBinding, cluster: &Cluster) -> Self {
         if binding.is_projected() {
             let service = cluster.services.get(&ObjectKey::service_of(binding));
-            Self::of_projected(binding, service.as_deref(), || cluster.pools().ok())
+            Self::of_projected(binding, service.as_deref(), || Pools::cached(cluster).ok())
         } else {
             Self::of_persons(binding, cluster.takes_bindings())
         }

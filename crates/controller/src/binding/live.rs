@@ -7,14 +7,14 @@ use k8s_openapi::api::core::v1::Service;
 use super::{admitted::AdmittedBinding, life::Life};
 use crate::{
     Error,
-    cluster::{Cluster, ObjectKey, ServiceView, pool_service_key, serves, source_hash},
+    cluster::{Cluster, ObjectKey, Pools, ServiceView, pool_service_key, serves, source_hash},
 };
 
 /// Fails unless the API server still has what the binding was admitted from.
 pub async fn confirm_live(cluster: &Cluster, binding: &AdmittedBinding) -> Result<(), Error> {
     let object = &binding.object;
     let is_confirmed = if object.is_projected() {
-        let service = cluster.reread::<Service>(&binding.service()).await?;
+        let service = cluster.requests().reread::<Service>(&binding.service()).await?;
         let own = service.as_ref().filter(|service| service.metadata.uid == object.spec.service.uid);
         match (binding.life, own) {
             (Life::Deleting, Some(_)) if binding.spec.paused => false,
@@ -23,7 +23,7 @@ pub async fn confirm_live(cluster: &Cluster, binding: &AdmittedBinding) -> Resul
             (_, own) => own.is_some_and(ServiceView::is_live),
         }
     } else {
-        let live = cluster.reread::<LoadBalancerBinding>(&ObjectKey::of(&object.metadata)).await?;
+        let live = cluster.requests().reread::<LoadBalancerBinding>(&ObjectKey::of(&object.metadata)).await?;
         let is_unedited = live.is_some_and(|live| {
             (live.metadata.uid, live.metadata.generation)
                 == (object.metadata.uid.clone(), object.metadata.generation)
@@ -45,7 +45,7 @@ async fn is_projected_from(
     if let Some(pool) = binding.object.spec.pool.as_ref().filter(has_a_name)
         && cluster.pool_services.is_served()
     {
-        pool_service = cluster.reread::<PoolService>(&pool_service_key(service, pool)).await?;
+        pool_service = cluster.requests().reread::<PoolService>(&pool_service_key(service, pool)).await?;
     }
     let hash = source_hash(
         binding.capabilities,
@@ -58,10 +58,10 @@ async fn is_projected_from(
 /// As [`Life::of`], by live reads.
 pub async fn live_life(cluster: &Cluster, object: &LoadBalancerBinding) -> Result<Life, Error> {
     if object.is_projected() {
-        let service = cluster.reread(&ObjectKey::service_of(object)).await?;
+        let service = cluster.requests().reread(&ObjectKey::service_of(object)).await?;
         life_beside(cluster, object, service.as_ref()).await
     } else {
-        Ok(Life::of_persons(object, cluster.read_crd(names::BINDING_CRD).await?.is_some()))
+        Ok(Life::of_persons(object, cluster.requests().read_crd(names::BINDING_CRD).await?.is_some()))
     }
 }
 
@@ -73,6 +73,6 @@ async fn life_beside(
     let depends_on_pools = object.spec.pool.is_some()
         && service
             .is_some_and(|service| service.is_live() && service.metadata.uid == object.spec.service.uid);
-    let pools = if depends_on_pools { cluster.read_pools().await? } else { None };
+    let pools = if depends_on_pools { Pools::read(cluster).await? } else { None };
     Ok(Life::of_projected(object, service, || pools))
 }

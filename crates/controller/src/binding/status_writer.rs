@@ -70,7 +70,7 @@ impl StatusWriter {
         let Ok((provider, capabilities)) = provider_of(&object, &self.cluster, self.drivers) else {
             return Ok(object);
         };
-        let object = self.cluster.set_finalizer(&*object, true).await?;
+        let object = self.cluster.requests().set_finalizer(&*object, true).await?;
         let assignment = persons_assignment(&object, &provider, capabilities);
         self.edit_status(&object, |status| status.assignment = Some(assignment)).await
     }
@@ -205,17 +205,18 @@ impl StatusWriter {
         let mut events: Vec<_> = told.map(State::from).filter(is_new).collect();
         let written = self
             .cluster
+            .requests()
             .replace_status(&LoadBalancerBinding { status: Some(status), ..(*old).clone() })
             .await;
         if written.as_ref().is_err_and(Error::is_race) {
-            self.cluster.reread::<LoadBalancerBinding>(&key).await?;
+            self.cluster.requests().reread::<LoadBalancerBinding>(&key).await?;
         }
         let written = written?;
         // The Events of a projected binding go on its Service.
         events.dedup();
         if !written.is_projected() {
             for state in &events {
-                self.cluster.announce(&written, state).await;
+                self.cluster.events.announce(&written, state).await;
             }
         }
         Ok(Arc::new(written))

@@ -1,12 +1,15 @@
 //! Kubernetes Events. One that repeats is counted on the first, so that a flapping failure floods nothing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque, btree_map::Entry},
+    time::Duration,
+};
 
 use fairlead_api::names;
 use fairlead_model::Reason;
 use k8s_openapi::{api::events::v1::Event, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{
-    Api, ResourceExt,
+    Api, Client, ResourceExt,
     api::{ObjectMeta, Patch, PatchParams, PostParams},
     runtime::events::EventType,
 };
@@ -14,30 +17,46 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{Cluster, Writable, request};
+use super::{Writable, request};
 use crate::conditions::{self, State};
 
-/// Each object's Events of the last few minutes, by its UID.
+pub struct Events {
+    client: Client,
+    recent: Mutex<Recent>,
+}
+
+/// The Events of the last few minutes.
 #[derive(Default)]
-pub struct RecentEvents(Mutex<BTreeMap<String, Vec<Series>>>);
+struct Recent {
+    /// By their object's UID, each object's oldest first.
+    series: BTreeMap<String, VecDeque<Series>>,
+    /// When each series began, and its object's UID, oldest first.
+    beginnings: VecDeque<(Instant, String)>,
+}
 
 struct Series {
     name: String,
     state: State,
     count: i32,
-    began: Instant,
 }
 
 const SERIES_TIME: Duration = Duration::from_mins(5);
 
-impl RecentEvents {
+impl Recent {
+    fn forget_old(&mut self) {
+        while let Some((_, uid)) = self.beginnings.pop_front_if(|(began, _)| began.elapsed() >= SERIES_TIME) {
+            if let Entry::Occupied(mut series) = self.series.entry(uid) {
+                series.get_mut().pop_front();
+                if series.get().is_empty() {
+                    series.remove();
+                }
+            }
+        }
+    }
+
     /// Returns the name of the Event, and how often it has now happened.
-    fn count(&self, uid: String, state: &State, new_name: String) -> (String, i32) {
-        let mut all = self.0.lock();
-        all.retain(|_, recent| {
-            recent.retain(|series| series.began.elapsed() < SERIES_TIME);
-            !recent.is_empty()
-        });
+    fn count(&mut self, uid: String, state: &State, new_name: String) -> (String, i32) {
+        self.forget_old();
         // A cloud words one failure differently each time, with a trace ID for instance.
         let varies = matches!(
             state.reason,
@@ -45,23 +64,28 @@ impl RecentEvents {
         );
         let is_the_same =
             |old: &State| old.reason == state.reason && (varies || old.message == state.message);
-        let recent = all.entry(uid).or_default();
+        let recent = self.series.entry(uid.clone()).or_default();
         if let Some(series) = recent.iter_mut().find(|series| is_the_same(&series.state)) {
             series.count = series.count.saturating_add(1);
             return (series.name.clone(), series.count);
         }
-        recent.push(Series { name: new_name.clone(), state: state.clone(), count: 1, began: Instant::now() });
+        recent.push_back(Series { name: new_name.clone(), state: state.clone(), count: 1 });
+        self.beginnings.push_back((Instant::now(), uid));
         (new_name, 1)
     }
 }
 
-impl Cluster {
+impl Events {
+    pub fn new(client: Client) -> Self {
+        Self { client, recent: Mutex::default() }
+    }
+
     /// Logs the state, and records an Event if users should hear of it. A lost Event is not retried.
     pub async fn announce<K: Writable>(&self, object: &K, state: &State) {
         let Some(event_type) = state.event_type() else { return };
         tracing::info!(reason = %state.reason, detail = state.message, "status changed");
         let new_name = format!("{}.{:016x}", object.name_any(), fastrand::u64(..));
-        let (name, count) = self.recent_events.count(object.uid().unwrap_or_default(), state, new_name);
+        let (name, count) = self.recent.lock().count(object.uid().unwrap_or_default(), state, new_name);
         let api =
             Api::namespaced(self.client.clone(), &object.namespace().unwrap_or_else(|| "default".into()));
         let now = MicroTime(jiff::Timestamp::now());

@@ -18,6 +18,7 @@ use std::{
     time::Duration,
 };
 
+pub use events::Events;
 pub use facts::{Crd, Endpoint, Labels, Namespace, Node, PodPhase, PodRef, Pool, Secret, Slice};
 use fairlead_api::{LoadBalancerBinding, LoadBalancerProvider, PoolService, ProviderSpec, names};
 use fairlead_cloud_client::Concurrency;
@@ -27,11 +28,14 @@ use k8s_openapi::api::core::v1::Service;
 pub use keys::{Index, InstanceKey, ObjectKey, ShareGroupKey};
 use kube::{Client, ResourceExt};
 pub use pools::{Pools, pool_ingress, pool_resource, pool_service_key, serves};
+pub use probe::probe;
+pub use requests::Requests;
 pub use requests::{Writable, list, patch_params, request};
 pub use salvage::{Salvaged, unreadable_fields};
 pub use service::{ServiceView, service_facts, source_hash, users_annotations};
 pub use store::{Cached, Change, Store};
 use tokio::time::sleep;
+pub use watch::Watches;
 pub use witness::Witness;
 
 use crate::Config;
@@ -52,11 +56,11 @@ pub struct Cluster {
     pub node_pools: Store<Pool>,
     pub pool_crd: Store<Crd>,
     pub pool_services: Store<PoolService>,
+    pub events: Events,
     identity: OnceLock<Identity>,
     /// Set in `fairlead release`.
     releases_everything: OnceLock<()>,
     live_reads: Concurrency,
-    recent_events: events::RecentEvents,
 }
 
 /// Tells this cluster's owner tags from those of others.
@@ -79,6 +83,7 @@ impl Identity {
 impl Cluster {
     pub fn new(client: Client, config: Config) -> Self {
         Self {
+            events: Events::new(client.clone()),
             client,
             config,
             services: Store::default(),
@@ -96,13 +101,12 @@ impl Cluster {
             identity: OnceLock::new(),
             releases_everything: OnceLock::new(),
             live_reads: Concurrency::new(8),
-            recent_events: events::RecentEvents::default(),
         }
     }
 
     /// Resolves when every cache is full and the cluster's ID is known. No pass may start before.
     pub async fn ready(&self) {
-        self.caches_filled().await;
+        self.watches().caches_filled().await;
         let derived = || Some(Digest::of(&[&self.namespaces.named("kube-system")?.uid]).to_string());
         let id = loop {
             if let Some(id) = self.config.cluster_id.clone().or_else(derived) {
@@ -113,6 +117,14 @@ impl Cluster {
         };
         tracing::info!(cluster_id = id, "the caches are full");
         self.identity.get_or_init(|| Identity::new(id));
+    }
+
+    pub fn requests(&self) -> Requests<'_> {
+        Requests(self)
+    }
+
+    pub fn watches(&self) -> Watches<'_> {
+        Watches(self)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -155,6 +167,10 @@ impl Cluster {
             && self.bindings_of(&ObjectKey::of(&service.metadata)).is_empty()
     }
 
+    pub fn pool_service(&self, service: &Service, pool: Option<&str>) -> Option<Arc<PoolService>> {
+        self.pool_services.get(&pool_service_key(service, pool?)).filter(|found| serves(found, service))
+    }
+
     /// Oldest first.
     pub fn bindings_on(&self, instance: &InstanceKey) -> Vec<Arc<LoadBalancerBinding>> {
         let mut bindings = self.bindings.indexed(&Index::Instance(instance.clone()));
@@ -167,12 +183,8 @@ impl Cluster {
     pub fn uses_provider(&self, name: &str) -> bool {
         let has_finalizer =
             |binding: &LoadBalancerBinding| binding.finalizers().iter().any(|it| it == names::FINALIZER);
-        let has_lost_its_binding = |service: &Service| {
-            service.has_finalizer(names::FINALIZER)
-                && self.bindings_of(&ObjectKey::of(&service.metadata)).is_empty()
-        };
         self.bindings.all().iter().any(|binding| binding.spec.provider == name && has_finalizer(binding))
-            || self.services.all().iter().any(|service| has_lost_its_binding(service))
+            || self.services.all().iter().any(|service| self.has_lost_its_bindings(service))
     }
 
     /// The owner of the binding's cloud resources: its Service, or the binding itself if a person wrote it.

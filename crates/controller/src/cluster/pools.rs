@@ -19,6 +19,26 @@ pub struct Pools {
 }
 
 impl Pools {
+    pub fn cached(cluster: &Cluster) -> Result<Self, Problem> {
+        if cluster.config.pools == PoolMode::Off {
+            let why = "the Service is for node pools, which --pools=off rules out; a command needs the flag that the operator has";
+            return Err(Reason::NoPools.because(why));
+        }
+        let crd =
+            if cluster.node_pools.is_served() { cluster.pool_crd.named(yurt::NODE_POOL_CRD) } else { None };
+        let crd = crd.ok_or_else(|| Reason::NoPools.because("the NodePool CRD is not installed"))?;
+        Ok(Self { all: cluster.node_pools.all(), crd_uid: crd.uid.clone(), crd_created: crd.created })
+    }
+
+    /// `None` if the CRD is missing, or is being deleted and so takes the pools along.
+    pub async fn read(cluster: &Cluster) -> Result<Option<Self>, Error> {
+        let Some(before) = cluster.requests().read_crd(yurt::NODE_POOL_CRD).await? else { return Ok(None) };
+        let api = Api::all_with(cluster.client.clone(), &pool_resource(&before));
+        let all = list(&api, |pool| Pool::prune(pool).map(Arc::new)).await?;
+        let is_unchanged = cluster.requests().read_crd(yurt::NODE_POOL_CRD).await?.as_ref() == Some(&before);
+        Ok(is_unchanged.then_some(Self { all, crd_uid: before.uid, crd_created: before.created }))
+    }
+
     pub fn named(&self, name: &str) -> Option<&Arc<Pool>> {
         self.all.iter().find(|pool| pool.name == name)
     }
@@ -53,31 +73,6 @@ impl Pools {
         // A selector that was edited and now matches no pool is taken for a typing mistake.
         let is_mistyped = selected.is_empty() && service.pool_selector() != last_selector;
         !is_mistyped && selected.iter().all(|other| other.name != pool)
-    }
-}
-
-impl Cluster {
-    pub fn pools(&self) -> Result<Pools, Problem> {
-        if self.config.pools == PoolMode::Off {
-            let why = "the Service is for node pools, which --pools=off rules out; a command needs the flag that the operator has";
-            return Err(Reason::NoPools.because(why));
-        }
-        let crd = if self.node_pools.is_served() { self.pool_crd.named(yurt::NODE_POOL_CRD) } else { None };
-        let crd = crd.ok_or_else(|| Reason::NoPools.because("the NodePool CRD is not installed"))?;
-        Ok(Pools { all: self.node_pools.all(), crd_uid: crd.uid.clone(), crd_created: crd.created })
-    }
-
-    /// `None` if the CRD is missing, or is being deleted and so takes the pools along.
-    pub async fn read_pools(&self) -> Result<Option<Pools>, Error> {
-        let Some(before) = self.read_crd(yurt::NODE_POOL_CRD).await? else { return Ok(None) };
-        let api = Api::all_with(self.client.clone(), &pool_resource(&before));
-        let all = list(&api, |pool| Pool::prune(pool).map(Arc::new)).await?;
-        let is_unchanged = self.read_crd(yurt::NODE_POOL_CRD).await?.as_ref() == Some(&before);
-        Ok(is_unchanged.then_some(Pools { all, crd_uid: before.uid, crd_created: before.created }))
-    }
-
-    pub fn pool_service(&self, service: &Service, pool: Option<&str>) -> Option<Arc<PoolService>> {
-        self.pool_services.get(&pool_service_key(service, pool?)).filter(|found| serves(found, service))
     }
 }
 

@@ -94,25 +94,29 @@ pub fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(names::MANAGER.into()), ..PatchParams::default() }
 }
 
-impl Cluster {
+/// Reads that pass the caches by, and writes. The API server's answers go into the caches.
+#[derive(Clone, Copy)]
+pub struct Requests<'a>(pub(super) &'a Cluster);
+
+impl Requests<'_> {
     /// Reads from the API server, not the cache. Many passes may do so at once, so concurrency is limited.
     pub async fn read_live<K: Clone + DeserializeOwned + Debug>(
-        &self,
+        self,
         doing: &'static str,
         api: &Api<K>,
         name: &str,
     ) -> Result<Option<K>, Error> {
-        self.live_reads.limit(request(doing, api.get_opt(name))).await
+        self.0.live_reads.limit(request(doing, api.get_opt(name))).await
     }
 
     /// `None` if it is missing, or is being deleted.
-    pub async fn read_crd(&self, name: &str) -> Result<Option<Crd>, Error> {
-        Ok(self.read_live("read a CRD", &Api::all(self.client.clone()), name).await?.and_then(Crd::prune))
+    pub async fn read_crd(self, name: &str) -> Result<Option<Crd>, Error> {
+        Ok(self.read_live("read a CRD", &Api::all(self.0.client.clone()), name).await?.and_then(Crd::prune))
     }
 
     /// Reads the object live and updates the cache. If the cache was behind, controllers get a change event.
-    pub async fn reread<K: Writable>(&self, key: &ObjectKey) -> Result<Option<K>, Error> {
-        let (store, api) = (K::store(self), K::api(self.client.clone(), &key.namespace));
+    pub async fn reread<K: Writable>(self, key: &ObjectKey) -> Result<Option<K>, Error> {
+        let (store, api) = (K::store(self.0), K::api(self.0.client.clone(), &key.namespace));
         let cached = store.get(key);
         let live = self.read_live("read an object", &api, &key.name).await?;
         let live = live.map(Salvaged::into_result).transpose().map_err(unreadable)?;
@@ -125,28 +129,28 @@ impl Cluster {
     }
 
     /// Fails if the cache was behind.
-    pub async fn confirm_unchanged<K: Writable>(&self, cached: &K) -> Result<(), Error> {
+    pub async fn confirm_unchanged<K: Writable>(self, cached: &K) -> Result<(), Error> {
         let live: Option<K> = self.reread(&ObjectKey::of(cached.meta())).await?;
         let is_unchanged = live.is_some_and(|live| live.resource_version() == cached.resource_version());
         if is_unchanged { Ok(()) } else { Err(Error::Outdated) }
     }
 
-    fn api_of<K: Writable>(&self, object: &K) -> Api<Salvaged<K>> {
-        K::api(self.client.clone(), object.meta().namespace.as_deref().unwrap_or_default())
+    fn api_of<K: Writable>(self, object: &K) -> Api<Salvaged<K>> {
+        K::api(self.0.client.clone(), object.meta().namespace.as_deref().unwrap_or_default())
     }
 
-    pub async fn create<K: Writable>(&self, object: &K) -> Result<K, Error> {
+    pub async fn create<K: Writable>(self, object: &K) -> Result<K, Error> {
         let created = request_object(
             "create an object",
             self.api_of(object).create(&post_params(), &Salvaged::of(object)),
         )
         .await?;
-        K::store(self).answered(created.clone(), true);
+        K::store(self.0).answered(created.clone(), true);
         Ok(created)
     }
 
     /// Like all the writes below, it fails if the object has changed since it was read.
-    pub async fn replace<K: Writable>(&self, object: &K) -> Result<K, Error> {
+    pub async fn replace<K: Writable>(self, object: &K) -> Result<K, Error> {
         let (api, name) = (self.api_of(object), object.name_any());
         self.keep(
             object,
@@ -155,7 +159,7 @@ impl Cluster {
         )
     }
 
-    pub async fn replace_status<K: Writable>(&self, object: &K) -> Result<K, Error> {
+    pub async fn replace_status<K: Writable>(self, object: &K) -> Result<K, Error> {
         let (api, name) = (self.api_of(object), object.name_any());
         self.keep(
             object,
@@ -168,7 +172,7 @@ impl Cluster {
     }
 
     /// A merge patch, for objects of which we know only a part.
-    pub async fn patch<K: Writable>(&self, object: &K, mut patch: Value) -> Result<K, Error> {
+    pub async fn patch<K: Writable>(self, object: &K, mut patch: Value) -> Result<K, Error> {
         patch["metadata"]["resourceVersion"] = object.resource_version().into();
         let (api, name, params) = (self.api_of(object), object.name_any(), patch_params());
         let result = if patch.get("status").is_some() {
@@ -180,7 +184,7 @@ impl Cluster {
     }
 
     /// Adds or removes our finalizer, unless that is done. An object that is being deleted takes no new one.
-    pub async fn set_finalizer<K: Writable>(&self, object: &K, is_wanted: bool) -> Result<K, Error> {
+    pub async fn set_finalizer<K: Writable>(self, object: &K, is_wanted: bool) -> Result<K, Error> {
         let mut finalizers = object.finalizers().to_vec();
         if !is_wanted {
             finalizers.retain(|name| name != names::FINALIZER);
@@ -195,21 +199,21 @@ impl Cluster {
         self.patch(object, json!({"metadata": {"finalizers": finalizers}})).await
     }
 
-    fn keep<K: Writable>(&self, old: &K, result: Result<K, Error>) -> Result<K, Error> {
+    fn keep<K: Writable>(self, old: &K, result: Result<K, Error>) -> Result<K, Error> {
         match result {
             Ok(new) => {
-                K::store(self).answered(new.clone(), false);
+                K::store(self.0).answered(new.clone(), false);
                 Ok(new)
             }
             Err(error) if error.status() == Some(404) => {
-                K::store(self).forget(old.meta());
+                K::store(self.0).forget(old.meta());
                 Err(Error::Outdated)
             }
             Err(error) => Err(error),
         }
     }
 
-    pub async fn delete<K: Writable>(&self, object: &K) -> Result<(), Error> {
+    pub async fn delete<K: Writable>(self, object: &K) -> Result<(), Error> {
         let params = DeleteParams::default()
             .preconditions(Preconditions { uid: object.uid(), resource_version: None });
         let answer =
@@ -217,9 +221,11 @@ impl Cluster {
         let waiting = answer.as_ref().ok().and_then(|either| either.as_ref().left()).cloned();
         let waiting = waiting.and_then(|waiting| waiting.into_result().ok());
         match answer.map(|_| waiting) {
-            Ok(Some(waiting)) if !waiting.finalizers().is_empty() => K::store(self).answered(waiting, false),
+            Ok(Some(waiting)) if !waiting.finalizers().is_empty() => {
+                K::store(self.0).answered(waiting, false)
+            }
             Err(error) if error.status() != Some(404) => return Err(error),
-            Ok(_) | Err(_) => K::store(self).forget(object.meta()),
+            Ok(_) | Err(_) => K::store(self.0).forget(object.meta()),
         }
         Ok(())
     }

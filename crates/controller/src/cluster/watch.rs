@@ -25,62 +25,70 @@ const PAGE_DEADLINE: Duration = Duration::from_mins(1);
 const FIRST_PAUSE: Duration = Duration::from_millis(800);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-impl Cluster {
+/// The watches that fill a cluster's caches.
+#[derive(Clone, Copy)]
+pub struct Watches<'a>(pub(super) &'a Cluster);
+
+impl Watches<'_> {
     /// Never returns.
-    pub async fn watch(&self) {
-        let client = || self.client.clone();
+    pub async fn run(self) {
+        let Self(cluster) = self;
+        let client = || cluster.client.clone();
         let mut watches = vec![
-            follow(&self.services, Api::all(client()), all()).boxed(),
-            follow(&self.slices, Api::all(client()), all()).boxed(),
-            follow(&self.nodes, Api::all(client()), all()).boxed(),
-            follow(&self.namespaces, Api::all(client()), all()).boxed(),
-            follow(&self.secrets, Api::namespaced(client(), &self.config.namespace), all()).boxed(),
-            follow(&self.providers, Api::all(client()), all()).boxed(),
-            follow(&self.bindings, Api::all(client()), all()).boxed(),
-            follow(&self.binding_crd, Api::all(client()), named(names::BINDING_CRD)).boxed(),
+            follow(&cluster.services, Api::all(client()), all()).boxed(),
+            follow(&cluster.slices, Api::all(client()), all()).boxed(),
+            follow(&cluster.nodes, Api::all(client()), all()).boxed(),
+            follow(&cluster.namespaces, Api::all(client()), all()).boxed(),
+            follow(&cluster.secrets, Api::namespaced(client(), &cluster.config.namespace), all()).boxed(),
+            follow(&cluster.providers, Api::all(client()), all()).boxed(),
+            follow(&cluster.bindings, Api::all(client()), all()).boxed(),
+            follow(&cluster.binding_crd, Api::all(client()), named(names::BINDING_CRD)).boxed(),
         ];
-        if self.config.pools != PoolMode::Off {
+        if cluster.config.pools != PoolMode::Off {
             watches.push(self.watch_pools().boxed());
-            watches.push(follow(&self.pool_services, Api::all(client()), all()).boxed());
+            watches.push(follow(&cluster.pool_services, Api::all(client()), all()).boxed());
         }
         join_all(watches).await;
     }
 
     /// Never returns. Commands that open no readiness gate leave this watch out.
-    pub async fn watch_gated_pods(&self) {
-        follow(&self.gated_pods, Api::all(self.client.clone()), all().labels(names::GATED)).await;
+    pub async fn run_for_gated_pods(self) {
+        let Self(cluster) = self;
+        follow(&cluster.gated_pods, Api::all(cluster.client.clone()), all().labels(names::GATED)).await;
     }
 
-    pub(super) async fn caches_filled(&self) {
-        self.services.filled().await;
-        self.slices.filled().await;
-        self.nodes.filled().await;
-        self.namespaces.filled().await;
-        self.secrets.filled().await;
-        self.providers.filled().await;
-        self.bindings.filled().await;
-        self.binding_crd.filled().await;
-        if self.config.pools != PoolMode::Off {
-            self.pool_services.filled().await;
-            self.pool_crd.filled().await;
-            if self.pool_crd.named(yurt::NODE_POOL_CRD).is_some() {
-                self.node_pools.filled().await;
+    pub(super) async fn caches_filled(self) {
+        let Self(cluster) = self;
+        cluster.services.filled().await;
+        cluster.slices.filled().await;
+        cluster.nodes.filled().await;
+        cluster.namespaces.filled().await;
+        cluster.secrets.filled().await;
+        cluster.providers.filled().await;
+        cluster.bindings.filled().await;
+        cluster.binding_crd.filled().await;
+        if cluster.config.pools != PoolMode::Off {
+            cluster.pool_services.filled().await;
+            cluster.pool_crd.filled().await;
+            if cluster.pool_crd.named(yurt::NODE_POOL_CRD).is_some() {
+                cluster.node_pools.filled().await;
             }
         }
     }
 
     /// The pools are watched anew whenever their CRD changes, since it decides on the version.
-    async fn watch_pools(&self) {
-        let mut crd_changes = self.pool_crd.changes();
-        let crd = follow(&self.pool_crd, Api::all(self.client.clone()), named(yurt::NODE_POOL_CRD));
+    async fn watch_pools(self) {
+        let Self(cluster) = self;
+        let mut crd_changes = cluster.pool_crd.changes();
+        let crd = follow(&cluster.pool_crd, Api::all(cluster.client.clone()), named(yurt::NODE_POOL_CRD));
         let pools = async {
             loop {
-                let Some(crd) = self.pool_crd.named(yurt::NODE_POOL_CRD) else {
+                let Some(crd) = cluster.pool_crd.named(yurt::NODE_POOL_CRD) else {
                     crd_changes.next().await;
                     continue;
                 };
-                let api = Api::all_with(self.client.clone(), &pool_resource(&crd));
-                select(crd_changes.next(), pin!(follow(&self.node_pools, api, all()))).await;
+                let api = Api::all_with(cluster.client.clone(), &pool_resource(&crd));
+                select(crd_changes.next(), pin!(follow(&cluster.node_pools, api, all()))).await;
             }
         };
         join(crd, pools).await;

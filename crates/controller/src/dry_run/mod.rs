@@ -91,7 +91,7 @@ impl DryRun {
             self.cluster.ready().await;
             self.providers.run_unreported().await;
         };
-        let background = join3(self.providers.watch(), self.cluster.watch(), checks);
+        let background = join3(self.providers.watch(), self.cluster.watches().run(), checks);
         let foreground = async {
             self.cluster
                 .providers

@@ -132,6 +132,6 @@ impl Status {
         if let Some(metadata) = metadata() {
             patch["metadata"] = metadata;
         }
-        Ok((Some(cluster.patch(object, patch).await?), events))
+        Ok((Some(cluster.requests().patch(object, patch).await?), events))
     }
 }

@@ -103,7 +103,7 @@ impl Surroundings {
             cluster: cluster.identity().digest,
             clients: Some(clients.clone()),
             pool_mode: cluster.config.pools,
-            pools: cluster.pools(),
+            pools: Pools::cached(cluster),
             pool_services,
             awaits_pool_services: cluster.pool_services.is_served(),
             bindings,

@@ -178,7 +178,7 @@ impl Write {
                 // If the cache is behind, the old binding may be gone because its Service is, and an edit that asks
                 // for a move may have been undone.
                 if new.is_recovered() || new.move_phase() == MovePhase::Arriving {
-                    cluster.confirm_unchanged(service).await?;
+                    cluster.requests().confirm_unchanged(service).await?;
                 }
                 create(cluster, new).await
             }
@@ -190,15 +190,15 @@ impl Write {
                     (old.move_phase(), old.has_left_its_instance())
                         != (new.move_phase(), new.has_left_its_instance())
                 }) {
-                    cluster.confirm_unchanged(service).await?;
+                    cluster.requests().confirm_unchanged(service).await?;
                 }
-                check_schema(&new, &cluster.replace(&new).await?)
+                check_schema(&new, &cluster.requests().replace(&new).await?)
             }
-            Self::Delete(old) => cluster.delete(&*old).await,
-            Self::Remove(old) => cluster.set_finalizer(&*old, false).await.map(drop),
+            Self::Delete(old) => cluster.requests().delete(&*old).await,
+            Self::Remove(old) => cluster.requests().set_finalizer(&*old, false).await.map(drop),
             Self::Replace(old, successor) => {
-                cluster.confirm_unchanged(service).await?;
-                cluster.set_finalizer(&*old, false).await?;
+                cluster.requests().confirm_unchanged(service).await?;
+                cluster.requests().set_finalizer(&*old, false).await?;
                 let Some(new) = successor else { return Ok(()) };
                 create(cluster, new).await
             }
@@ -208,7 +208,7 @@ impl Write {
 
 async fn create(cluster: &Cluster, mut new: LoadBalancerBinding) -> Result<(), Error> {
     let status = new.status.take();
-    let stored = Box::pin(cluster.create(&new)).await?;
+    let stored = Box::pin(cluster.requests().create(&new)).await?;
     check_schema(&new, &stored)?;
     if status.is_some() {
         Box::pin(seed(cluster, LoadBalancerBinding { status, ..stored })).await?;
@@ -220,7 +220,7 @@ async fn create(cluster: &Cluster, mut new: LoadBalancerBinding) -> Result<(), E
 /// a backup must not, and the UID in the status tells the two apart.
 async fn seed(cluster: &Cluster, mut binding: LoadBalancerBinding) -> Result<(), Error> {
     binding.status.get_or_insert_default().binding_uid = binding.uid();
-    let stored = cluster.replace_status(&binding).await?;
+    let stored = cluster.requests().replace_status(&binding).await?;
     stored.own_status().map(drop).ok_or_else(|| outdated_crd().into())
 }
 

@@ -103,7 +103,7 @@ impl Controller {
         let needs: Vec<_> = waiting.iter().map(|it| (it, demand.need(it))).collect();
         // A cache that is behind an edit to the Service could make a wanted Pod look unwanted.
         if needs.iter().any(|(_, need)| matches!(need, Need::Nobody))
-            && self.cluster.reread::<Service>(&key).await?.as_ref() != demand.service()
+            && self.cluster.requests().reread::<Service>(&key).await?.as_ref() != demand.service()
         {
             return Err(Error::Outdated);
         }
@@ -197,6 +197,7 @@ impl Controller {
                         && let Some(service) = self.cluster.services.get(service)
                     {
                         self.cluster
+                            .events
                             .announce(&*service, &route.client.capabilities.explain(&error).into())
                             .await;
                     }

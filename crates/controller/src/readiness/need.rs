@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Service;
 use crate::{
     binding::{Life, provider_of},
     clients::{Clients, Waits},
-    cluster::{Cluster, ObjectKey, ServiceView},
+    cluster::{Cluster, ObjectKey, Pools, ServiceView},
     conditions,
     gates::WaitingPod,
     projection::{Choice, choose, is_true},
@@ -99,7 +99,8 @@ impl<'a> Demand<'a> {
             return Need::By(bindings);
         }
         // The binding of a pool that the Service selects may be lost, or not made yet.
-        let selected = self.cluster.pools().and_then(|pools| pools.selected_by(service)).unwrap_or_default();
+        let selected =
+            Pools::cached(&self.cluster).and_then(|pools| pools.selected_by(service)).unwrap_or_default();
         let mut projected = self.staying.iter().filter(|binding| binding.is_projected());
         if projected.any(|binding| selected.iter().any(|pool| is_in_pool(&pool.name, binding))) {
             Need::Unknown

@@ -112,7 +112,7 @@ impl Controller {
         let patched = self.write_status(&service, &around, &projection, is_overdue, &mut edits).await?;
         let service = patched.as_ref().unwrap_or(&service);
         if !edits.is_empty() {
-            self.cluster.patch(service, edits.patch()).await?;
+            self.cluster.requests().patch(service, edits.patch()).await?;
         }
         if let Some(notes) = notes {
             self.rewrites.note_write(&key, notes);
@@ -167,7 +167,7 @@ impl Controller {
             && !is_pooled
             && status.ingress.as_ref().is_some_and(|new| !is_the_same_ingress(new, service.ingress()))
         {
-            self.cluster.confirm_unchanged(binding).await?;
+            self.cluster.requests().confirm_unchanged(binding).await?;
         }
         let (patched, events) = status
             .send(&self.cluster, service, service.conditions(), service.ingress(), || {
@@ -175,7 +175,7 @@ impl Controller {
             })
             .await?;
         for state in events {
-            self.cluster.announce(service, state).await;
+            self.cluster.events.announce(service, state).await;
         }
         let service = patched.as_ref().unwrap_or(service);
         let (ours, others): (Vec<_>, Vec<_>) =
@@ -183,7 +183,7 @@ impl Controller {
         if projection.has_conditions() || ours.is_empty() || service.metadata.deletion_timestamp.is_some() {
             return Ok(patched);
         }
-        self.cluster.patch(service, json!({"status": {"conditions": others}})).await.map(Some)
+        self.cluster.requests().patch(service, json!({"status": {"conditions": others}})).await.map(Some)
     }
 
     async fn announce_deletion(&self, service: &Service, desired: &DesiredBinding) {
@@ -192,14 +192,14 @@ impl Controller {
             && let Some(last_word) =
                 status.and_then(|status| conditions::find(&status.conditions, names::READY))
         {
-            self.cluster.announce(service, &State::from(last_word)).await;
+            self.cluster.events.announce(service, &State::from(last_word)).await;
         }
     }
 
     async fn advise(&self, key: ObjectKey, service: &Service, advice: Option<Problem>) {
         let Some(advice) = advice else { return };
         if self.advice_given.lock().insert(key, advice.clone()).as_ref() != Some(&advice) {
-            self.cluster.announce(service, &advice.into()).await;
+            self.cluster.events.announce(service, &advice.into()).await;
         }
     }
 }

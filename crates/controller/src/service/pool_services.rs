@@ -38,7 +38,7 @@ pub(super) async fn sync(
             targets().any(|target| target.pool.as_deref() == label(yurt::POOL_NAME) && needs_one(target));
         // A PoolService may ask to retain the instance of a pool whose binding is lost.
         if is_managed && !((is_needed || !projection.knows_all_targets()) && serves(old, service)) {
-            results.push(cluster.delete(&**old).await);
+            results.push(cluster.requests().delete(&**old).await);
         }
     }
     for pool in targets().filter_map(|target| target.node_pool.as_ref()) {
@@ -46,8 +46,8 @@ pub(super) async fn sync(
         if around.pool_service_named(&name).is_none() && !around.namespace.is_terminating {
             // If the cache is behind and the Service is gone, a new PoolService would be garbage-collected at
             // once, and recreated without end.
-            cluster.confirm_unchanged(service).await?;
-            results.push(cluster.create(&new_pool_service(service, &pool.name)).await.map(drop));
+            cluster.requests().confirm_unchanged(service).await?;
+            results.push(cluster.requests().create(&new_pool_service(service, &pool.name)).await.map(drop));
         }
     }
     results.into_iter().collect()

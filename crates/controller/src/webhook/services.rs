@@ -54,7 +54,7 @@ async fn labels_of(cluster: &Cluster, namespace: &str) -> Result<Labels, Error> 
         return Ok(cached.labels.clone());
     }
     let api = Api::<k8s_openapi::api::core::v1::Namespace>::all(cluster.client.clone());
-    let live = cluster.read_live("read a namespace", &api, namespace).await?;
+    let live = cluster.requests().read_live("read a namespace", &api, namespace).await?;
     Ok(live.and_then(|it| it.metadata.labels).unwrap_or_default())
 }
 

@@ -66,7 +66,7 @@ impl LiveArgs {
         }
         let files = Files::read(&self.files, assume)?;
         let operator = operator(config, &Registry::new()).await?;
-        operator.cluster().probe().await?;
+        fairlead_controller::probe(&operator.cluster().client, &operator.cluster().config).await?;
         timeout(self.patience(), files.assume(operator.cluster()))
             .await
             .context("the cluster is too slow")??;

@@ -176,7 +176,7 @@ impl<'a> Planner<'a> {
             Reuse::Reserved(owner_tag) if !owner_tag.names(&binding.owner) => {
                 refuse("it is reserved for another Service")
             }
-            Reuse::Open | Reuse::Flagged | Reuse::Reserved(_) => Ok(()),
+            Reuse::Open | Reuse::Unflagged | Reuse::Flagged | Reuse::Reserved(_) => Ok(()),
         }
     }
 

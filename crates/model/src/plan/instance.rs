@@ -160,9 +160,7 @@ impl Planner<'_> {
     /// Flags an existing instance as used by this cluster, where the cloud has such a flag. Nothing may be
     /// made on the instance before that, so this returns whether the binding may go on.
     pub(super) fn flag_reuse(&mut self, binding: &Binding) -> bool {
-        let due = self.capabilities.flags_reuse
-            && !self.owns_instance(binding)
-            && self.instance().reuse == Reuse::Open;
+        let due = self.instance().reuse == Reuse::Unflagged && !self.owns_instance(binding);
         !due || self.take(binding, Change::FlagReuse(true))
     }
 

@@ -168,7 +168,7 @@ impl Instance {
                     ..listener.clone()
                 });
             }
-            Change::FlagReuse(on) => self.reuse = if *on { Reuse::Flagged } else { Reuse::Open },
+            Change::FlagReuse(on) => self.reuse = if *on { Reuse::Flagged } else { Reuse::Unflagged },
             Change::CreateGroup(new) => {
                 let mut group = BackendGroup {
                     id: name.map_or_else(|| new.placeholder(&step.by), Into::into),

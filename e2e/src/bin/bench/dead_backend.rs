@@ -21,12 +21,11 @@ use tokio::{
 };
 
 use crate::{
-    objects::{node, send},
+    objects::{NODES, nodes, send},
     phases::{Contender, Running},
 };
 
 const MOVES: usize = 20;
-const NODES: usize = 50;
 const OTHERS: usize = 200;
 /// A move that takes longer is given up, and counts as this long.
 pub const LONGEST: Duration = Duration::from_secs(5);
@@ -78,8 +77,7 @@ async fn measure(cloud: Cloud, contender: Contender<'_>, case: Case) -> Result<V
     }
     bed.add_provider(cloud).await?;
     let others = Workload::new(Site::of(cloud), OTHERS, NODES);
-    let nodes = others.node_names().enumerate().map(|(number, name)| node(bed, cloud, &name, number));
-    send(bed, &["create"], &nodes.collect::<Result<Vec<_>>>()?).await?;
+    send(bed, &["create"], &nodes(bed, cloud, 0..NODES)?).await?;
     let is_shared = matches!(case, Case::Sharer | Case::SharerOverQuota);
     let instance = is_shared.then(|| bed.console(cloud).create_instance()).transpose()?;
     let service = |name: &str, ports: std::ops::Range<u16>| {

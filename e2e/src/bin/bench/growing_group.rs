@@ -12,11 +12,10 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     dead_backend::{LONGEST, Pod, slice},
-    objects::{node, send},
+    objects::{NODES, nodes, send},
     usage::Usage,
 };
 
-const NODES: usize = 50;
 const MOVES: usize = 20;
 const LISTENER_QUOTA: usize = 50;
 /// Of backend groups, and of listeners.
@@ -45,8 +44,7 @@ async fn measure(services: usize) -> Result<()> {
     bed.add_provider(AlibabaSlb).await?;
     bed.patch("lbprovider slb", json!({"spec": {"limits": null}})).await?;
     bed.patch("lbprovider slb", json!({"spec": Games::provider_spec()})).await?;
-    let nodes = (0..NODES).map(|number| node(bed, AlibabaSlb, &format!("node-{}", number + 1), number));
-    send(bed, &["create"], &nodes.collect::<Result<Vec<_>>>()?).await?;
+    send(bed, &["create"], &nodes(bed, AlibabaSlb, 0..NODES)?).await?;
     send(bed, &["create"], &[slice("moving", 80..81, 1), Games::member(site, "moving", 80).into()]).await?;
     let replica = async || bed.operator(&["--leader-elect", "--resync=0", "--pools=off"]).await;
     let mut leader = replica().await?;

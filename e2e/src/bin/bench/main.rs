@@ -1,10 +1,12 @@
 //! `cargo xtask bench`: what a workload costs the operator, and Alibaba's controller beside it.
 
 mod beside;
+mod commands;
 mod crowd;
 mod dead_backend;
 mod growing_group;
 mod isolation;
+mod loads;
 mod objects;
 mod peer;
 mod phases;
@@ -16,9 +18,10 @@ mod webhook;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use fairlead_e2e::take_over::{NLB, SLB};
+use fairlead_emulator::Cloud;
 
 use crate::{peer::Tuning, phases::Contender};
 
@@ -60,7 +63,10 @@ struct Args {
     /// Measure only these loads, or else all, each at two sizes
     #[arg(long, value_enum, value_name = "LOADS", value_delimiter = ',', num_args = 0..)]
     #[arg(conflicts_with_all = ["dead_backend", "workload", "webhook", "growing_group", "product", "peer"])]
-    scale: Option<Vec<scale::Load>>,
+    scale: Option<Vec<loads::Load>>,
+    /// Measure only how long check, plan, orphans and release take, with 200 and 2,000 Services
+    #[arg(long, conflicts_with_all = ["dead_backend", "workload", "webhook", "growing_group", "scale", "product", "peer"])]
+    commands: bool,
     /// Instead of measuring, install the chart beside the peer, and check that each keeps to its own Services
     #[arg(long, requires = "peer")]
     beside: bool,
@@ -78,11 +84,14 @@ struct Args {
     record: bool,
 }
 
-/// Those that the peer serves too.
+/// The peer serves only the first two, and only the workload is measured on the others.
 #[derive(Clone, Copy, ValueEnum)]
 enum Product {
     Slb,
     Nlb,
+    Elb,
+    Clb,
+    Blb,
 }
 
 #[tokio::main]
@@ -94,6 +103,9 @@ async fn main() -> Result<()> {
     if args.webhook {
         return webhook::run().await;
     }
+    if args.commands {
+        return commands::run().await;
+    }
     if let Some(sizes) = &args.growing_group {
         return growing_group::run(sizes).await;
     }
@@ -103,6 +115,9 @@ async fn main() -> Result<()> {
     let scene = match args.product {
         Product::Slb => &SLB,
         Product::Nlb => &NLB,
+        Product::Elb => return workload_alone(Cloud::AlibabaElb, &args).await,
+        Product::Clb => return workload_alone(Cloud::VolcengineClb, &args).await,
+        Product::Blb => return workload_alone(Cloud::BaiduBlb, &args).await,
     };
     let find =
         |path: &PathBuf| path.canonicalize().with_context(|| format!("cannot find {}", path.display()));
@@ -129,4 +144,9 @@ async fn main() -> Result<()> {
         webhook::run().await?;
     }
     Ok(())
+}
+
+async fn workload_alone(cloud: Cloud, args: &Args) -> Result<()> {
+    ensure!(args.workload && args.peer.is_none(), "this product needs --workload, and has no peer");
+    phases::run(cloud, Contender::Fairlead, args.services.into(), args.crowd).await
 }

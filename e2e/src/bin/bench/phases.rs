@@ -5,18 +5,17 @@ use std::{collections::BTreeSet, path::Path, time::Duration};
 use anyhow::{Result, ensure};
 use fairlead_e2e::{Operator, Process, Testbed};
 use fairlead_emulator::{Cloud, Outcome, Quotas, Settings};
-use fairlead_sim::{Json, Site, Workload};
+use fairlead_sim::{Json, POOL, Site, Workload};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::{
     crowd::Crowd,
-    objects::{node, send},
+    objects::{NODES, node, nodes, send},
     peer::{Peer, Tuning},
     usage::{Usage, load_average},
 };
 
-const NODES: usize = 50;
 /// A phase ends when the cloud is correct and has had no call for this long.
 const QUIET: Duration = Duration::from_secs(6);
 /// A controller that has made no call for this long will not mend the cloud.
@@ -51,7 +50,8 @@ impl Contender<'_> {
     pub async fn start(self, bed: &Testbed, cloud: Cloud, resync: &str) -> Result<Running> {
         Ok(match self {
             Self::Fairlead => {
-                Running::Fairlead(bed.operator(&[&format!("--resync={resync}"), "--pools=off"]).await?)
+                let pools = if Site::of(cloud).is_edge() { "--pools=own" } else { "--pools=off" };
+                Running::Fairlead(bed.operator(&[&format!("--resync={resync}"), pools]).await?)
             }
             Self::Peer(program, tuning) => Running::Peer(Peer::start(program, tuning, bed, cloud)?),
         })
@@ -84,8 +84,10 @@ pub async fn run(cloud: Cloud, contender: Contender<'_>, services: usize, crowde
     let bed = &Testbed::empty(settings).await?;
     bed.add_provider(cloud).await?;
     let workload = Workload::new(Site::of(cloud), services, NODES);
-    let nodes = workload.node_names().enumerate().map(|(number, name)| node(bed, cloud, &name, number));
-    send(bed, &["create"], &nodes.collect::<Result<Vec<_>>>()?).await?;
+    if Site::of(cloud).is_edge() {
+        bed.add_pool(POOL, cloud, &[]).await?;
+    }
+    send(bed, &["create"], &nodes(bed, cloud, 0..NODES)?).await?;
     send(bed, &["create"], &workload.manifests()).await?;
     let crowd = if crowded { Some(Crowd::gather(bed, cloud).await?) } else { None };
 

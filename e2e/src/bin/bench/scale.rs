@@ -1,65 +1,33 @@
-//! Runs each kind of load at two sizes, to show whether its cost grows faster than the load does.
+//! Runs each kind of load at two sizes, to show whether its cost grows faster than the load does, and whether it
+//! delays the backends of another Service.
 
-use std::{net::Ipv4Addr, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
 use fairlead_e2e::{Operator, Testbed};
-use fairlead_emulator::{Cloud, Quotas, Server, Settings};
-use fairlead_sim::{Json, Service, Site, Workload};
-use serde_json::{Value, json};
+use fairlead_emulator::{Cloud, Quotas, Settings};
+use fairlead_sim::Json;
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    objects::{node, send},
+    dead_backend::{LONGEST, Pod, slice},
+    loads::{Load, objects},
+    objects::{NODES, nodes, send},
     usage::Usage,
 };
 
 /// Gated Pods that are starting cost something for as long as they wait, so they are watched for a fixed time.
 const GATE_WAIT: Duration = Duration::from_secs(20);
-const PATIENCE: Duration = Duration::from_mins(10);
-const FIRST_PORT: u16 = 1000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Load {
-    /// Services on SLB, with 50 nodes
-    Services,
-    /// Nodes behind one Service on SLB
-    Nodes,
-    /// Node pools of one Service on ELB
-    Pools,
-    /// Ports of one Service on NLB, with one Pod
-    Ports,
-    /// Pods behind 120 ports on NLB
-    Endpoints,
-    /// Pods with a hand-written readiness gate, whose containers are starting
-    GatedPods,
-}
-
-impl Load {
-    fn smaller_size(self) -> u16 {
-        match self {
-            Self::Services => 200,
-            Self::Nodes => 500,
-            Self::Pools => 30,
-            Self::Ports => 50,
-            Self::Endpoints => 110,
-            Self::GatedPods => 80,
-        }
-    }
-
-    fn cloud(self) -> Cloud {
-        match self {
-            Self::Services | Self::Nodes => Cloud::AlibabaSlb,
-            Self::Pools => Cloud::AlibabaElb,
-            Self::Ports | Self::Endpoints | Self::GatedPods => Cloud::AlibabaNlb,
-        }
-    }
-}
+const PATIENCE: Duration = Duration::from_mins(20);
+/// A move adds one backend and removes one.
+const WRITES_OF_A_MOVE: usize = 2;
 
 pub async fn run(loads: &[Load]) -> Result<()> {
-    println!("| Load | Size | Ready after | CPU each | Peak memory | Cloud calls each | API writes each |");
-    println!("{}|", "| --- ".repeat(7));
+    println!(
+        "| Load | Size | Ready after | CPU each | Peak memory | Cloud writes each | Cloud reads each | API writes each | A move: median, worst |"
+    );
+    println!("{}|", "| --- ".repeat(9));
     for load in loads {
         for size in [load.smaller_size(), load.smaller_size() * 10] {
             Box::pin(measure(*load, size)).await?;
@@ -74,143 +42,64 @@ async fn measure(load: Load, size: u16) -> Result<()> {
     let bed =
         &Testbed::empty(Settings { latency, quotas: Quotas::Off, data_plane: false, ..Settings::default() })
             .await?;
-    bed.add_provider(load.cloud()).await?;
+    let mut pod = serve_the_moving_pod(bed, load.cloud()).await?;
     send(bed, &["create"], &objects(bed, load, size).await?).await?;
 
+    bed.cloud.clear_calls();
     let (revision, start) = (etcd_revision(bed).await?, Instant::now());
     let mut operator = bed.operator(&["--resync=0"]).await?;
-    let bindings = if matches!(load, Load::Services | Load::Pools) { size.into() } else { 1 };
-    until_ready(bed, &mut operator, bindings).await?;
-    let took = start.elapsed();
-    if load == Load::GatedPods {
-        sleep(GATE_WAIT).await;
+    let least = if load == Load::GatedPods { GATE_WAIT } else { Duration::ZERO };
+    let (mut moves, mut took) = (Vec::new(), None);
+    // The first move also waits for the operator to read the instance.
+    pod.move_within(PATIENCE).await?;
+    while took.is_none() || start.elapsed() < least {
+        sleep(Duration::from_millis(400 + fastrand::u64(..200))).await;
+        moves.push(pod.move_within(LONGEST).await?);
+        if took.is_none() && are_ready(&mut operator, load.bindings(size) + 1).await? {
+            took = Some(start.elapsed());
+        }
+        ensure!(start.elapsed() < PATIENCE, "the bindings are not ready");
     }
-    let (usage, calls) = (Usage::of(operator.pid())?, u32::try_from(bed.cloud.take_calls().len())?);
-    let writes = etcd_revision(bed).await? - revision;
+    moves.sort();
+
+    let (usage, calls) = (Usage::of(operator.pid())?, bed.cloud.take_calls());
+    let writes = calls.iter().filter(|call| call.is_write).count();
+    let api_writes = usize::try_from(etcd_revision(bed).await? - revision)?;
+    let each = |count: usize| Ok::<_, anyhow::Error>(f64::from(u32::try_from(count)?) / f64::from(size));
     println!(
-        "| {load:?} | {size} | {took:.0?} | {:.2?} | {:.1} MiB | {:.2} | {:.2} |",
+        "| {load:?} | {size} | {:.0?} | {:.2?} | {:.1} MiB | {:.2} | {:.2} | {:.2} | {:.2?}, {:.2?} |",
+        took.unwrap_or_default(),
         usage.cpu / u32::from(size),
         f64::from(usage.peak_kib) / 1024.0,
-        f64::from(calls) / f64::from(size),
-        f64::from(writes) / f64::from(size),
+        each(writes.saturating_sub((moves.len() + 1) * WRITES_OF_A_MOVE))?,
+        each(calls.len() - writes)?,
+        each(api_writes.saturating_sub(moves.len() + 1))?,
+        moves[moves.len() / 2],
+        moves[moves.len() - 1],
     );
     Ok(())
 }
 
-async fn objects(bed: &Testbed, load: Load, size: u16) -> Result<Vec<Value>> {
-    let (cloud, count) = (load.cloud(), usize::from(size));
-    let nodes = |count| (0..count).map(|number| node(bed, cloud, &format!("node-{}", number + 1), number));
-    let web = Testbed::service(cloud, "web");
-    let with_pod_backends = |ports: u16| {
-        let service = web
-            .clone()
-            .annotate("service.beta.kubernetes.io/backend-type", "eni")
-            .vendor("server-group-type", "Ip");
-        let service = (FIRST_PORT..FIRST_PORT + ports).fold(service, |service, port| {
-            service.port(json!({"name": format!("tcp-{port}"), "port": port, "targetPort": port}))
-        });
-        Value::from(service.spec("allocateLoadBalancerNodePorts", false))
-    };
-    let ready_pods =
-        |count| (0..count).map(|number| endpoint(number, &format!("uid-{number}"), true)).collect::<Vec<_>>();
-    let (node_count, objects) = match load {
-        Load::Services => (50, Workload::new(Site::of(cloud), count, 50).manifests()),
-        Load::Nodes => (count, vec![web.tcp(80).into()]),
-        Load::Pools => (0, pools(bed, web, size)),
-        Load::Ports => (1, [vec![with_pod_backends(size)], slices(size, &ready_pods(1))].concat()),
-        Load::Endpoints => (1, [vec![with_pod_backends(120)], slices(120, &ready_pods(size))].concat()),
-        Load::GatedPods => {
-            (1, [vec![with_pod_backends(1)], slices(1, &start_gated_pods(bed, size).await?)].concat())
-        }
-    };
-    nodes(node_count).chain(objects.into_iter().map(Ok)).collect()
-}
-
-/// Each pool has a network and one node.
-fn pools(bed: &Testbed, service: Service, count: u16) -> Vec<Value> {
-    let (site, mut objects) = (Site::of(Cloud::AlibabaElb), vec![service.tcp(80).into()]);
-    for number in 0..count {
-        let name = format!("pool-{number}");
-        let ((pool, network), ip) = (site.pool(&name), address(Ipv4Addr::new(10, 1, 0, 1), number).into());
-        bed.cloud.add_server(Server::new(&format!("i-{name}"), ip, &network.id));
-        bed.cloud.add_vpc(network);
-        for (version, kind, mut object) in [
-            ("apps.openyurt.io/v1beta2", "NodePool", pool),
-            ("v1", "Node", site.node(&name, ip, Some(&name))),
-        ] {
-            json_patch::merge(
-                &mut object,
-                &json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}}),
-            );
-            objects.push(object);
-        }
+/// Adds the provider and the nodes, and a `Local` Service that shares them with the load. An ELB needs a pool, which
+/// the load would select too, so there the Service is on SLB.
+async fn serve_the_moving_pod(bed: &Testbed, of_the_load: Cloud) -> Result<Pod> {
+    let cloud = if of_the_load == Cloud::AlibabaElb { Cloud::AlibabaSlb } else { of_the_load };
+    bed.add_provider(cloud).await?;
+    if cloud != of_the_load {
+        bed.add_provider(of_the_load).await?;
     }
-    objects
+    let service = vec![Testbed::service(cloud, "moving").tcp(80).local().into(), slice("moving", 80..81, 1)];
+    send(bed, &["create"], &[nodes(bed, cloud, 0..NODES)?, service].concat()).await?;
+    let mut operator = bed.operator(&["--resync=0"]).await?;
+    let pod = Pod::find(bed).await?;
+    operator.terminate().await?;
+    Ok(pod)
 }
 
-/// Returns the Pods' endpoints.
-async fn start_gated_pods(bed: &Testbed, count: u16) -> Result<Vec<Value>> {
-    let spec = json!({
-        "containers": [{"name": "web", "image": "web"}],
-        "readinessGates": [{"conditionType": "readiness.fairlead.dev/web"}],
-    });
-    let pod = |number| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": pod_name(number)}, "spec": spec});
-    send(bed, &["create"], &(0..count).map(pod).collect::<Vec<_>>()).await?;
-    let pods: Value = bed.plane.admin().get(&["pods"]).await?;
-    let numbered = (0..count).zip(pods["items"].items());
-    Ok(numbered.map(|(number, pod)| endpoint(number, pod["metadata"]["uid"].text(), false)).collect())
-}
-
-/// The names sort by their numbers.
-fn pod_name(number: u16) -> String {
-    format!("web-{number:05}")
-}
-
-fn address(first: Ipv4Addr, number: u16) -> Ipv4Addr {
-    Ipv4Addr::from_bits(first.to_bits() + u32::from(number))
-}
-
-fn endpoint(number: u16, uid: &str, is_ready: bool) -> Value {
-    json!({
-        "addresses": [address(Ipv4Addr::new(10, 200, 0, 1), number)],
-        "nodeName": "node-1",
-        "conditions": {"ready": is_ready},
-        "targetRef": {"kind": "Pod", "name": pod_name(number), "uid": uid},
-    })
-}
-
-/// An EndpointSlice holds 100 endpoints and 100 ports, as those of Kubernetes' own controller do.
-fn slices(ports: u16, endpoints: &[Value]) -> Vec<Value> {
-    let ports: Vec<_> =
-        (FIRST_PORT..FIRST_PORT + ports).map(|it| json!({"name": format!("tcp-{it}"), "port": it})).collect();
-    let parts =
-        ports.chunks(100).flat_map(|ports| endpoints.chunks(100).map(move |endpoints| (ports, endpoints)));
-    let slice = |(number, (ports, endpoints))| {
-        json!({
-            "apiVersion": "discovery.k8s.io/v1",
-            "kind": "EndpointSlice",
-            "metadata": {"name": format!("web-{number}"), "labels": {"kubernetes.io/service-name": "web"}},
-            "addressType": "IPv4",
-            "ports": ports,
-            "endpoints": endpoints,
-        })
-    };
-    parts.enumerate().map(slice).collect()
-}
-
-async fn until_ready(bed: &Testbed, operator: &mut Operator, bindings: usize) -> Result<()> {
-    let start = Instant::now();
-    loop {
-        sleep(Duration::from_secs(2)).await;
-        operator.ensure_running()?;
-        let reasons = bed
-            .kubectl("get lbbindings -o jsonpath={.items[*].status.conditions[?(@.type=='Ready')].reason}")
-            .await?;
-        if reasons.split_whitespace().filter(|reason| *reason == "Ready").count() == bindings {
-            return Ok(());
-        }
-        ensure!(start.elapsed() < PATIENCE, "the bindings are not ready: {reasons:.200}");
-    }
+/// Listing thousands of bindings would take the CPU from the operator, so its metric is read instead.
+async fn are_ready(operator: &mut Operator, bindings: u16) -> Result<bool> {
+    operator.ensure_running()?;
+    Ok(operator.metric("fairlead_bindings", &[r#"reason="Ready""#]).await? >= f64::from(bindings))
 }
 
 /// Every write to the API server raises it by one, whoever writes.

@@ -262,7 +262,7 @@ metadata:
     service.beta.kubernetes.io/cce-load-balancer-id: {id}
 spec:
   selector:
-    app: nginx
+    app: service-example
   type: LoadBalancer
   externalTrafficPolicy: Cluster
   sessionAffinity: None
@@ -278,5 +278,6 @@ spec:
     world.assert_ready("service-example");
     assert_eq!(world.instance("service-example").id, id);
     assert_eq!(world.backends("service-example", 80), NODES);
-    assert!(world.events("service-example").iter().all(|event| event.ok));
+    let events = world.events("service-example");
+    assert!(events.iter().all(|event| event.ok), "{events:?}");
 }
