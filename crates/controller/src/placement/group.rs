@@ -175,8 +175,11 @@ impl<'a> Group<'a> {
 }
 
 impl Instance {
-    fn taken(&self) -> BTreeSet<Port> {
-        self.ports.iter().chain(&self.listeners).copied().collect()
+    fn taken(&self) -> Vec<Port> {
+        let mut taken = [&self.ports[..], &self.listeners].concat();
+        taken.sort_unstable();
+        taken.dedup();
+        taken
     }
 
     /// A refusal stands until a listener has gone. One that is about automatic ports says nothing that the search

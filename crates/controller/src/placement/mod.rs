@@ -8,6 +8,7 @@ mod group;
 mod member;
 mod need;
 mod placer;
+mod roster;
 #[cfg(test)]
 mod tests;
 

@@ -12,6 +12,7 @@ use super::{
     group::{Group, Refusal, Rules},
     member::{self, Member},
     need::{Need, Place},
+    roster::Roster,
 };
 use crate::{
     clients::{Clients, InstanceRecord},
@@ -24,6 +25,7 @@ pub struct Placer {
     turn: Mutex<()>,
     state: Mutex<State>,
     freed: Arc<Mutex<FreedPorts>>,
+    roster: Arc<Mutex<Roster>>,
 }
 
 /// Both are by Service, and last until that Service's next pass.
@@ -63,8 +65,13 @@ pub struct Answer {
 
 impl Placer {
     pub fn new(cluster: Arc<Cluster>, clients: Arc<Clients>) -> Arc<Self> {
+        let roster = Arc::<Mutex<Roster>>::default();
+        let observer = roster.clone();
+        cluster.bindings.observe(move |change| observer.lock().note(change));
+        cluster.bindings.all().iter().for_each(|binding| roster.lock().add(binding));
         Arc::new(Self {
             cluster,
+            roster,
             clients,
             turn: Mutex::default(),
             state: Mutex::default(),
@@ -184,25 +191,21 @@ impl Placer {
 
     fn group<'a>(&self, state: &State, rules: &'a Rules, without: Option<&ObjectKey>) -> Group<'a> {
         let mut group = Group::new(rules, self.freed.lock().of(&rules.group));
-        let promises = state.promised.values().filter(|promise| promise.group == rules.group);
-        let mut promised: BTreeMap<_, _> =
-            promises.map(|promise| (&promise.binding, &promise.member)).collect();
-        promised.retain(|binding, _| Some(*binding) != without);
-        for binding in self.cluster.bindings.indexed(&Index::ShareGroup(rules.group.clone())) {
-            let key = ObjectKey::of(&binding.metadata);
-            if Some(&key) == without {
-                continue;
-            }
-            let Some(member) = Member::of(&binding) else { continue };
-            group.add(&member);
-            // The binding may be there already, and yet lack a port that was promised to it since.
-            if let Some(promise) = promised.remove(&key) {
-                group.add(&promise.beyond(&member));
-            }
-        }
-        for member in promised.into_values() {
+        let roster = self.roster.lock();
+        let members = roster.members_of(&rules.group);
+        for (_, member) in members.into_iter().flatten().filter(|(binding, _)| Some(*binding) != without) {
             group.add(member);
         }
+        for promise in
+            state.promised.values().filter(|it| it.group == rules.group && Some(&it.binding) != without)
+        {
+            match members.and_then(|members| members.get(&promise.binding)) {
+                // The binding may be there already, and yet lack a port that was promised to it since.
+                Some(member) => group.add(&promise.member.beyond(member)),
+                None => group.add(&promise.member),
+            }
+        }
+        drop(roster);
         // The members of an instance may all be waiting for their bindings, as in a restore.
         for ordinal in (0..rules.max_instances).map(Ordinal) {
             match self.listeners_on(&rules.group, ordinal, without) {
