@@ -264,14 +264,9 @@ impl<'a> BackendSelector<'a> {
             && (!rule.local || endpoints.any(|endpoint| self.has_lost_its_node(endpoint)))
     }
 
-    /// Whether the pod gets traffic only once it, or its node, is a backend. A node that is excluded by its labels never
-    /// will be, but one that is not Ready or not known yet may.
-    pub fn needs_a_backend(&self, endpoint: &Endpoint) -> bool {
-        let rule = &self.spec.backends;
-        rule.mode == BackendMode::Pods
-            || (rule.local
-                && rule.max_nodes.is_none()
-                && self.node_of(endpoint).is_none_or(|it| self.is_chosen(it)))
+    /// Whether the pod's node will never be a backend. One that is not Ready, or not known yet, may become one.
+    pub fn is_on_an_excluded_node(&self, endpoint: &Endpoint) -> bool {
+        self.node_of(endpoint).is_some_and(|node| !self.is_chosen(node))
     }
 
     fn has_lost_its_node(&self, endpoint: &Endpoint) -> bool {

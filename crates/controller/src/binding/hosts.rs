@@ -2,17 +2,17 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
     sync::Arc,
 };
 
 use fairlead_cloud_client::Driver;
-use fairlead_model::{Host, ListenerSpec, Problem};
+use fairlead_model::{BackendMode, Host, ListenerSpec, Problem};
 
 use super::admitted::AdmittedBinding;
 use crate::{
     backends::{BackendSelector, NodeHealth},
-    cluster::{Cluster, Node, PodRef, Slice},
+    cluster::{Cluster, Endpoint, Node, PodRef, Slice},
+    gates::Way,
     instance::{Hosts, PortHosts},
 };
 
@@ -45,9 +45,8 @@ impl<'a> Endpoints<'a> {
         self.selector(&BTreeSet::new()).lack_of_pods()
     }
 
-    /// Returns those of the `gated` Pods that `hosts` lead to, or that need no backend of their own. Each comes with its
-    /// address in the binding's IP family.
-    pub fn routed_pods(&self, gated: &BTreeSet<PodRef>, hosts: &Hosts) -> BTreeMap<PodRef, IpAddr> {
+    /// Returns those of the `gated` Pods that `hosts` lead to, or that need no backend of their own.
+    pub fn routed_pods(&self, gated: &BTreeSet<PodRef>, hosts: &Hosts) -> BTreeMap<PodRef, Way> {
         let (mut pods, mut nodes) = (BTreeSet::new(), BTreeSet::new());
         for wanted in
             hosts.ports.values().flat_map(|port| &port.hosts).filter(|it| it.health == NodeHealth::Ready)
@@ -58,13 +57,17 @@ impl<'a> Endpoints<'a> {
             };
         }
         let selector = self.selector(gated);
-        let routed = selector.endpoints().filter(|endpoint| {
-            pods.contains(&endpoint.ip)
-                || endpoint.node.as_ref().is_some_and(|node| nodes.contains(node))
-                || !selector.needs_a_backend(endpoint)
-        });
-        routed
-            .filter_map(|endpoint| Some((gated.get(endpoint.pod.as_ref()?)?.clone(), endpoint.ip)))
+        let rule = &self.binding.spec.backends;
+        let way_to = |endpoint: &Endpoint| match rule.mode {
+            _ if pods.contains(&endpoint.ip) => Some(Way::Direct(endpoint.ip)),
+            BackendMode::Pods => None,
+            BackendMode::Nodes if !rule.local || rule.max_nodes.is_some() => Some(Way::ThroughAnyNode),
+            BackendMode::Nodes if selector.is_on_an_excluded_node(endpoint) => Some(Way::None),
+            BackendMode::Nodes => nodes.contains(endpoint.node.as_ref()?).then_some(Way::ThroughItsNode),
+        };
+        selector
+            .endpoints()
+            .filter_map(|it| Some((gated.get(it.pod.as_ref()?)?.clone(), way_to(it)?)))
             .collect()
     }
 

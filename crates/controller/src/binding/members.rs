@@ -1,6 +1,6 @@
 //! Answers the questions of one pass over an instance, for the bindings on that instance.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use fairlead_cloud_client::Driver;
@@ -16,7 +16,7 @@ use crate::{
     Error,
     clients::InstanceQuota,
     cluster::{Cluster, InstanceKey, PodRef},
-    gates::{GatedPods, Route, Routes},
+    gates::{GatedPods, Route, Routes, Way},
     instance::{Abort, Account, Hosts, Registration, Report, RequestId, Requester},
 };
 
@@ -38,7 +38,7 @@ pub struct Members<'a> {
     bindings: &'a [AdmittedBinding],
     confirmer: Confirmer<'a>,
     /// The gated Pods that were among each binding's last hosts.
-    gated: Mutex<BTreeMap<RequestId, BTreeMap<PodRef, IpAddr>>>,
+    gated: Mutex<BTreeMap<RequestId, BTreeMap<PodRef, Way>>>,
 }
 
 impl<'a> Members<'a> {

@@ -51,6 +51,15 @@ impl<'a> Witness<'a> {
             || serving.is_some_and(|it| !it.message.ends_with(&conditions::no_load_balancer().message))
     }
 
+    /// Whether it reports that nothing was ever made for it, for a reason that only a person can mend.
+    pub fn was_never_accepted(self) -> bool {
+        let may_have_an_instance =
+            [Reason::Accepted, Reason::Provisioning, Reason::PreviousOwner, Reason::ProviderNotReady];
+        self.is_blank()
+            && !self.has_had_a_binding()
+            && self.reason_of(names::ACCEPTED).is_some_and(|it| !may_have_an_instance.contains(&it))
+    }
+
     pub fn has_lost_its_instance(self) -> bool {
         [names::SERVING, names::READY]
             .into_iter()

@@ -5,4 +5,4 @@ mod pods;
 mod routes;
 
 pub use pods::{GatedPods, WaitingPod};
-pub use routes::{Route, Routes};
+pub use routes::{Route, Routes, Way};

@@ -21,9 +21,22 @@ pub struct Route {
     pub generation: Option<i64>,
     pub client: Arc<CloudClient>,
     pub spec: Arc<Spec>,
-    /// The gated Pods that the pass wanted to send traffic to. No other Pod gets any.
-    pub pods: BTreeMap<PodRef, IpAddr>,
+    /// The gated Pods that the pass has dealt with. No other Pod gets traffic.
+    pub pods: BTreeMap<PodRef, Way>,
     pub registration: Arc<Registration>,
+}
+
+/// How a load balancer sends traffic to a Pod.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    /// The Pod is a backend, under this address.
+    Direct(IpAddr),
+    /// Under `Local`, the Pod's node is a backend.
+    ThroughItsNode,
+    /// Which nodes are backends does not depend on the Pod.
+    ThroughAnyNode,
+    /// Under `Local`, the Pod's node is excluded for good, so the Pod gets no traffic.
+    None,
 }
 
 #[derive(Default)]

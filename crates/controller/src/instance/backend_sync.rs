@@ -66,7 +66,7 @@ impl BackendSync {
     async fn follow_backends(&mut self, writer: &mut Writer<'_>) -> Result<(), Abort> {
         let Some(plan) = urgently(Box::pin(self.take_all_steps(writer))).await? else { return Ok(()) };
         self.note_in_sync(writer);
-        publish_registrations(&writer.planning, &plan);
+        publish_registrations(&mut writer.planning, &plan);
         // The pass may last for minutes, so update `Serving` now on the bindings that are not being changed.
         let cx = writer.planning.cx;
         for request in cx.own_requests().filter(|it| it.history.has_an_address() && !writer.has_announced(it))

@@ -70,7 +70,7 @@ impl<'a> Pass<'a> {
         let (cx, converged) = (self.cx, self.converge().await);
         let mut forecast = None;
         if let Ok(plan) = &converged {
-            publish_registrations(&self.writer.planning, plan);
+            publish_registrations(&mut self.writer.planning, plan);
             forecast = self.writer.planning.forecast();
         }
         let mut reports = Vec::new();

@@ -26,6 +26,9 @@ pub struct Planned {
 /// Which of a binding's wanted backends the cloud has, on the ports that are open.
 pub struct Registration {
     pub instance: Arc<Instance>,
+    pub has_an_open_port: bool,
+    /// The servers that some port wants.
+    pub wanted: BTreeSet<Server>,
     /// The servers that some port wants and does not have.
     pub missing: BTreeSet<Server>,
     /// The addresses of the pods that cannot be backends.

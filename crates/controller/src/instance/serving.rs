@@ -8,6 +8,7 @@ use fairlead_model::{
 };
 
 use super::{
+    cache::Trust,
     health::Health,
     planning::Planning,
     report::Registration,
@@ -59,8 +60,8 @@ pub fn listeners_of(planning: &Planning<'_>, request: &Request) -> Vec<Listener>
 }
 
 /// Tells the requester which backends are registered, for each binding that has an address and no step left in `plan`.
-pub fn publish_registrations(planning: &Planning<'_>, plan: &Plan) {
-    let (cx, mut shared) = (planning.cx, None);
+pub fn publish_registrations(planning: &mut Planning<'_>, plan: &Plan) {
+    let (cx, mut shared, mut needs_a_read) = (planning.cx, None, false);
     let Some(instance) = planning.memory.cache.instance() else { return };
     for request in cx.own_requests().filter(|request| cx.requester.awaits_registration(request.id)) {
         if let Some(outcome) = plan.outcomes.get(&request.tag()).filter(|it| !it.addresses.is_empty())
@@ -68,14 +69,27 @@ pub fn publish_registrations(planning: &Planning<'_>, plan: &Plan) {
             && plan.steps.iter().all(|step| step.by.owner_tag != request.tag())
             && let Some(ports) = port_views(planning, request)
         {
+            // The user may have made a listener since the last read, and a Pod must pass its health check.
+            if request.spec.backends.mode == BackendMode::Pods
+                && !ports.iter().all(PortView::is_managed)
+                && planning.memory.cache.trust() < Trust::Fresh
+            {
+                needs_a_read = true;
+                continue;
+            }
             let instance = shared.get_or_insert_with(|| Arc::new(instance.clone())).clone();
             cx.requester.note_registration(request.id, registration(instance, &ports, outcome));
         }
+    }
+    if needs_a_read {
+        planning.memory.schedule.reread_soon();
     }
 }
 
 fn registration(instance: Arc<Instance>, ports: &[PortView<'_>], outcome: &Outcome) -> Registration {
     let (mut missing, mut unknown, mut listeners) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    let wanted =
+        ports.iter().flat_map(|port| port.wanted.backends.keys()).map(|it| it.server.clone()).collect();
     // A port that Fairlead has closed sends no traffic. A port whose listeners are the user's may get one at any time.
     let is_open = |port: &&PortView<'_>| outcome.open_ports.contains(&port.spec.key()) || !port.is_managed();
     for port in ports.iter().filter(|port| port.spec.redirect_to.is_none()).filter(is_open) {
@@ -87,7 +101,14 @@ fn registration(instance: Arc<Instance>, ports: &[PortView<'_>], outcome: &Outco
         unknown.extend(port.wanted.unknown.iter().filter_map(|(ip, _)| *ip));
         listeners.extend(port.listeners().map(|listener| (listener.clone(), registered.clone())));
     }
-    Registration { instance, missing, unknown, listeners }
+    Registration {
+        instance,
+        has_an_open_port: ports.iter().any(|port| is_open(&port)),
+        wanted,
+        missing,
+        unknown,
+        listeners,
+    }
 }
 
 /// Returns `None` unless the instance and the backends of every port are known.

@@ -26,7 +26,7 @@ use crate::{
     Error,
     clients::Clients,
     cluster::{Change, Cluster, GatedPod, ObjectKey, PodRef, request},
-    gates::{GatedPods, Route, Routes, WaitingPod},
+    gates::{GatedPods, Route, Routes, WaitingPod, Way},
     metrics::Metrics,
     queue::{Queue, Requeue, requeue_after},
 };
@@ -36,6 +36,10 @@ const HEALTH_PAUSE: Duration = Duration::from_secs(1);
 /// After a longer gap between two reads, a Pod does not count as having been healthy throughout.
 const HEALTH_VALIDITY: Duration = Duration::from_secs(20);
 
+/// The reasons of an open gate's condition.
+const REGISTERED: &str = "Registered";
+const NOT_NEEDED: &str = "NotNeeded";
+
 pub struct Controller {
     cluster: Arc<Cluster>,
     clients: Arc<Clients>,
@@ -44,6 +48,12 @@ pub struct Controller {
     pub queue: Queue<ObjectKey>,
     /// The last read of each binding's health, by Service and then by the binding's key.
     health_reads: Mutex<BTreeMap<ObjectKey, BTreeMap<ObjectKey, HealthRead>>>,
+}
+
+/// The waiting Pods for which one binding has nothing left to do.
+struct Reached {
+    route: Arc<Route>,
+    pods: BTreeSet<PodRef>,
 }
 
 #[derive(Clone)]
@@ -110,21 +120,14 @@ impl Controller {
         let reached = self.reached_pods(&key, &needs).await;
         let mut errors = Vec::new();
         for (waiting, need) in &needs {
-            let reaches = |binding: &&LoadBalancerBinding| {
-                reached
-                    .get(&ObjectKey::of(&binding.metadata))
-                    .is_some_and(|pods| pods.contains(&waiting.pod.id))
-            };
             let reason = match need {
-                Need::Nobody => "NotNeeded",
-                Need::By(all)
-                    if all.iter().any(reaches) && all.iter().filter(|it| has_clients(it)).all(reaches) =>
-                {
-                    "Registered"
-                }
-                Need::By(_) | Need::Unknown => continue,
+                Need::Nobody => Some(NOT_NEEDED),
+                Need::By(bindings) => reason_to_open(&waiting.pod.id, bindings, &reached),
+                Need::Unknown => None,
             };
-            errors.extend(self.open(&key, waiting, reason).await.err());
+            if let Some(reason) = reason {
+                errors.extend(self.open(&key, waiting, reason).await.err());
+            }
         }
         if waiting.is_empty() {
             self.routes.forget(&key);
@@ -142,7 +145,7 @@ impl Controller {
         &self,
         service: &ObjectKey,
         needs: &[(&WaitingPod, Need<'_>)],
-    ) -> BTreeMap<ObjectKey, BTreeSet<PodRef>> {
+    ) -> BTreeMap<ObjectKey, Reached> {
         let mut needed = BTreeMap::new();
         for (waiting, need) in needs {
             let (Need::By(bindings), true) = (need, waiting.pod.has_condition("ContainersReady")) else {
@@ -159,7 +162,7 @@ impl Controller {
                 continue;
             };
             match self.reached_through(service, &key, &route, pods).await {
-                Ok(pods) => drop(reached.insert(key, pods)),
+                Ok(pods) => drop(reached.insert(key, Reached { route, pods })),
                 Err(error) => tracing::warn!(%service, %error, "cannot tell which Pods get traffic"),
             }
         }
@@ -226,6 +229,26 @@ impl Controller {
         }
         Ok(())
     }
+}
+
+/// Each binding that has clients must be done with the Pod, and one of those that are done must have an open port.
+fn reason_to_open(
+    pod: &PodRef,
+    bindings: &[&LoadBalancerBinding],
+    reached: &BTreeMap<ObjectKey, Reached>,
+) -> Option<&'static str> {
+    let mut ways = Vec::new();
+    for binding in bindings {
+        match reached.get(&ObjectKey::of(&binding.metadata)).filter(|it| it.pods.contains(pod)) {
+            Some(Reached { route, .. }) if route.registration.has_an_open_port => {
+                ways.extend(route.pods.get(pod).copied())
+            }
+            None if has_clients(binding) => return None,
+            Some(_) | None => {}
+        }
+    }
+    let gets_traffic = ways.iter().any(|way| *way != Way::None);
+    (!ways.is_empty()).then_some(if gets_traffic { REGISTERED } else { NOT_NEEDED })
 }
 
 /// Returns the Services that the Pod's gates may stand for.

@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Service;
 use crate::{
     binding::{Life, provider_of},
     clients::{Clients, Waits},
-    cluster::{Cluster, ObjectKey, Pools, ServiceView},
+    cluster::{Cluster, ObjectKey, Pools, ServiceView, Witness},
     conditions,
     gates::WaitingPod,
     projection::{Choice, choose, is_true},
@@ -99,8 +99,16 @@ impl<'a> Demand<'a> {
             return Need::By(bindings);
         }
         // The binding of a pool that the Service selects may be lost, or not made yet.
-        let selected =
-            Pools::cached(&self.cluster).and_then(|pools| pools.selected_by(service)).unwrap_or_default();
+        let mut selected =
+            Pools::cached(self.cluster).and_then(|pools| pools.selected_by(service)).unwrap_or_default();
+        // As above, a gate that the webhook added does not wait for a pool that has failed from the start.
+        if waiting.pod.injected_for.contains(self.key) {
+            selected.retain(|pool| {
+                self.cluster
+                    .pool_service(service, Some(&pool.name))
+                    .is_none_or(|it| !Witness::of_pool(&it).was_never_accepted())
+            });
+        }
         let mut projected = self.staying.iter().filter(|binding| binding.is_projected());
         if projected.any(|binding| selected.iter().any(|pool| is_in_pool(&pool.name, binding))) {
             Need::Unknown

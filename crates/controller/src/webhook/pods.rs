@@ -1,9 +1,11 @@
 //! Gives a new Pod the readiness gates of the Services that select it.
 
+use std::sync::Arc;
+
 use fairlead_api::{LoadBalancerBinding, names};
 use fairlead_model::Reason;
 use json_patch::PatchOperation;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Service};
 use kube::{ResourceExt, core::admission::AdmissionRequest};
 use serde_json::json;
 
@@ -11,6 +13,7 @@ use super::answer::{Answer, add};
 use crate::{
     cluster::{Cluster, ObjectKey, ServiceView},
     conditions,
+    projection::is_true,
 };
 
 /// The chart sends only the Pods of namespaces that are labelled for it.
@@ -21,9 +24,23 @@ pub(super) fn review_pod(cluster: &Cluster, request: &AdmissionRequest<Pod>) -> 
     let mut services = cluster.services.starting_with(namespace, "");
     services.retain(|service| {
         service.selects(pod.labels())
-            && cluster.bindings_of(&ObjectKey::of(&service.metadata)).iter().any(|it| will_open_gates(it))
+            && has_a_gate(service, &cluster.bindings_of(&ObjectKey::of(&service.metadata)))
     });
     Answer::Patch(add_gates(pod, services.iter().map(|service| service.name_any())))
+}
+
+/// While a Service's binding is lost, its address still gets requests and its backends do not follow the Pods. A rollout
+/// needs the gate most then.
+pub(super) fn has_a_gate(service: &Service, bindings: &[Arc<LoadBalancerBinding>]) -> bool {
+    let is_served = service.is_live()
+        && service.has_finalizer(names::FINALIZER)
+        && !service.ingress().is_empty()
+        && !service.annotation(names::RELEASE).is_some_and(is_true);
+    // A binding that is deleted while its Service lives is made again.
+    let is_lost = |binding: &Arc<LoadBalancerBinding>| {
+        (binding.is_terminating() || binding.is_being_recovered()) && !binding.spec.load_balancer.release
+    };
+    (is_served && bindings.iter().all(is_lost)) || bindings.iter().any(|it| will_open_gates(it))
 }
 
 /// A gate that nothing opens keeps its Pod from every Service, inside the cluster too. So a binding that has

@@ -159,6 +159,24 @@ fn only_a_binding_that_will_open_a_gate_adds_one() {
 }
 
 #[test]
+fn a_service_that_has_lost_its_binding_keeps_its_gate() {
+    let served = json!({
+        "metadata": {"finalizers": ["fairlead.dev/cleanup"]},
+        "spec": {"type": "LoadBalancer"},
+        "status": {"loadBalancer": {"ingress": [{"ip": "192.0.2.1"}]}},
+    });
+    for (edit, expected) in [
+        (json!({}), true),
+        (json!({"metadata": {"finalizers": null}}), false),
+        (json!({"metadata": {"annotations": {"fairlead.dev/release": "true"}}}), false),
+        (json!({"spec": {"type": "ClusterIP"}}), false),
+        (json!({"status": null}), false),
+    ] {
+        assert_eq!(pods::has_a_gate(&edited(served.clone(), &edit), &[]), expected, "{edit}");
+    }
+}
+
+#[test]
 fn replicas_show_only_certificates_that_an_api_server_with_a_stale_bundle_trusts() {
     const LIFE: Duration = Duration::from_mins(1);
     const LAG: usize = 5;

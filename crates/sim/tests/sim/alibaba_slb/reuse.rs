@@ -135,6 +135,33 @@ async fn a_joined_group_divides_the_weight_and_keeps_its_other_members() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_gate_asks_a_listener_that_the_user_has_just_made() {
+    use crate::contract::gates::{gate, is_open};
+
+    let world = world();
+    let id = world.console().create_instance().unwrap();
+    serve(&world, &[("id", &id), (super::BACKEND_TYPE, "eni")]).await;
+    let (listener, group) =
+        (format!("LoadBalancerId={id} ListenerPort=80"), &world.instance("web").groups[0].id);
+    edit_in_console(
+        &world,
+        "CreateLoadBalancerTCPListener",
+        &format!("{listener} Bandwidth=-1 VServerGroupId={group}"),
+    );
+    edit_in_console(&world, "StartLoadBalancerListener", &listener);
+
+    let failing = fairlead_emulator::Fault::new(fairlead_emulator::Effect::Unavailable);
+    let failing = world.emulator.inject(failing.action("DescribeHealthStatus"));
+    world.set_pods("web", [fairlead_sim::Pod::on("node-1").unready()]);
+    gate(&world, "web-node-1-0", true);
+    world.settle().await;
+    assert!(!is_open(&world, "web-node-1-0"), "the Pod's health is not known");
+    world.emulator.clear_fault(failing);
+    world.settle().await;
+    assert!(is_open(&world, "web-node-1-0"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_gate_asks_the_listener_that_uses_the_joined_group() {
     use crate::contract::gates::{gate, is_open};
 

@@ -18,6 +18,7 @@ on_clouds! {
     [slb, clb, blb, nlb]:
     a_gate_waits_until_the_cloud_has_the_pods_node,
     a_gate_waits_for_a_node_that_is_not_ready_yet,
+    a_gate_does_not_wait_for_an_excluded_node,
     a_gate_waits_for_the_take_over_of_a_restored_service,
     a_vendors_gate_outlasts_a_lost_binding,
     an_injected_gate_opens_when_a_new_service_fails,
@@ -25,6 +26,9 @@ on_clouds! {
     a_gate_waits_again_for_a_pod_that_was_removed,
     a_pod_that_waits_for_another_gate_is_dropped_when_its_containers_fail,
 }
+
+on_clouds! { [slb, clb]: a_gate_waits_for_a_node_that_the_cloud_does_not_know }
+on_clouds! { [nlb]: a_gate_stays_shut_while_every_port_is_closed }
 
 const GATE: &str = "readiness.fairlead.dev/web";
 
@@ -129,6 +133,37 @@ async fn a_gate_waits_until_the_cloud_has_the_pods_node(cloud: Cloud) {
 }
 
 /// The EndpointSlice shows the Pod as ready only a moment after its gate has opened.
+async fn a_gate_waits_for_a_node_that_the_cloud_does_not_know(cloud: Cloud) {
+    let world = World::new(cloud);
+    let ready = json!({"type": "Ready", "status": "True"});
+    world.create(Kind::Node, "stranger", json!({"status": {"conditions": [ready]}}));
+    world.apply(world.service("web").tcp(80).local());
+    world.set_pods("web", [Pod::on("node-1"), Pod::on("stranger").unready()]);
+    gate(&world, "web-stranger-0", true);
+    world.settle().await;
+    assert_eq!(world.backends("web", 80), ["node-1"]);
+    assert!(!is_open(&world, "web-stranger-0"));
+}
+
+async fn a_gate_does_not_wait_for_an_excluded_node(cloud: Cloud) {
+    let world = with_local_web(cloud).await;
+    world.label_node("node-2", "node.kubernetes.io/exclude-from-external-load-balancers", "true");
+    gate(&world, "web-node-2-0", true);
+    world.settle().await;
+    let gate = Report::condition(&world.object(Kind::Pod, "web-node-2-0"), GATE).unwrap();
+    assert_eq!((gate.ok, gate.reason.as_str()), (true, "NotNeeded"));
+}
+
+async fn a_gate_stays_shut_while_every_port_is_closed(cloud: Cloud) {
+    let world = with_local_web(cloud).await;
+    world.annotate("web", &world.site.key("security-group-ids"), "sg-wrong");
+    world.settle().await;
+    assert!(world.addresses("web").is_empty());
+    gate(&world, "web-node-2-0", true);
+    world.settle().await;
+    assert!(!is_open(&world, "web-node-2-0"));
+}
+
 async fn a_new_leader_keeps_a_pod_whose_gate_has_just_opened(cloud: Cloud) {
     let world = with_local_web(cloud).await;
     gate(&world, "web-node-2-0", true);

@@ -106,3 +106,15 @@ async fn a_pool_must_name_a_provider_and_keeps_the_first() {
     world.ready("web").assert("ImmutableOption", &["provider clb"]);
     world.assert_no_writes_since(before);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_injected_gate_opens_in_a_pool_that_names_no_provider() {
+    let world = four_clouds().await;
+    world.patch(Kind::NodePool, "blb", json!({"metadata": {"annotations": {"fairlead.dev/provider": null}}}));
+    world.settle().await;
+    let pod = fairlead_sim::Pod { revision: Some(1), ..fairlead_sim::Pod::on("blb-1").unready() };
+    world.set_pods("web", [pod]);
+    world.settle().await;
+    super::pool_ready(&world, "web-blb").assert("NoProvider", &[]);
+    assert!(crate::contract::gates::is_open(&world, "web-r1-blb-1-0"));
+}
