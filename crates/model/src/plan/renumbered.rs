@@ -99,7 +99,13 @@ impl Planner<'_> {
             |old: &&ListenerSpec| (old.protocol, &old.options) == (wanted.protocol, &wanted.options);
         let mut old = binding.undo.renumbered_listeners.iter().filter(is_alike);
         let Some(old) = old.find(|old| is_successor(wanted, old)) else { return };
+        let clashes = |it: &Listener| {
+            it.key() != old.key()
+                && it.key().clashes_with(wanted.key(), self.capabilities.ports_clash_by_number)
+        };
         let would_open = self.desired.policy_flaw.is_none()
+            && !self.known_failures.refuses_listener(binding.owner.owner_tag, wanted.key())
+            && !self.instance().listeners.iter().any(clashes)
             && !self.is_overexposed(binding)
             && self.source_filter(binding, wanted) != SourceFilter::Missing
             && self.desired.quotas.listeners.is_none_or(|most| self.instance().listeners.len() <= most);
