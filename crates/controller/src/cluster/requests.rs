@@ -222,7 +222,7 @@ impl Requests<'_> {
         let waiting = waiting.and_then(|waiting| waiting.into_result().ok());
         match answer.map(|_| waiting) {
             Ok(Some(waiting)) if !waiting.finalizers().is_empty() => {
-                K::store(self.0).answered(waiting, false)
+                K::store(self.0).answered(waiting, false);
             }
             Err(error) if error.status() != Some(404) => return Err(error),
             Ok(_) | Err(_) => K::store(self.0).forget(object.meta()),

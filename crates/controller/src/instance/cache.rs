@@ -191,7 +191,13 @@ mod tests {
     fn cache_of(scope: Scope) -> Cache {
         let mut cache = Cache::default();
         let (observed, began) = (Observed::default(), Instant::now());
-        cache.store(Observation { observed, scope, proves_absence: true, trust: Trust::Fresh, began });
+        cache.store(Observation {
+            observed: observed.into(),
+            scope,
+            proves_absence: true,
+            trust: Trust::Fresh,
+            began,
+        });
         cache
     }
 

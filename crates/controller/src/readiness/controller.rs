@@ -241,7 +241,7 @@ fn reason_to_open(
     for binding in bindings {
         match reached.get(&ObjectKey::of(&binding.metadata)).filter(|it| it.pods.contains(pod)) {
             Some(Reached { route, .. }) if route.registration.has_an_open_port => {
-                ways.extend(route.pods.get(pod).copied())
+                ways.extend(route.pods.get(pod).copied());
             }
             None if has_clients(binding) => return None,
             Some(_) | None => {}

@@ -247,7 +247,7 @@ impl Checker {
                 } else {
                     ledger.check_status(revision, &emulator)
                 }
-            })
+            });
         });
         checker
     }

@@ -68,7 +68,7 @@ impl Stage {
                 self.set_pods(name, pods.iter().filter(has_a_node).cloned().collect());
             }
             Act::RollOut(name, ref nodes) if self.is_served(name) && name != PERSONS => {
-                self.roll_out(name, nodes)
+                self.roll_out(name, nodes);
             }
             Act::ToggleNode(name) if world.get(Kind::Node, name).is_some() => world.remove(Kind::Node, name),
             Act::ToggleNode(name) => {
