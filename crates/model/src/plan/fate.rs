@@ -85,8 +85,10 @@ impl<'a> Planner<'a> {
 
     /// Whether the binding stays, and either has something on the instance or may join it.
     pub(super) fn has_a_place(&self, binding: &Binding) -> bool {
+        // An invalid member cannot make its listener again if someone deletes it, and its address is still the instance's.
+        let has_its_address = self.is_member(binding) && binding.history.has_an_address();
         binding.goal.stays()
-            && (self.owns_anything(binding) || binding.goal == Goal::Serve)
+            && (self.owns_anything(binding) || has_its_address || binding.goal == Goal::Serve)
             && self.retaining_leaver(binding).is_none()
     }
 
