@@ -2,7 +2,7 @@
 
 use super::Planner;
 use crate::{
-    Access, Address, Basis, Binding, Change, Exposure, NewAddress, Ownership, Reason, grant_advice,
+    Access, Address, Basis, Binding, Change, Exposure, Goal, NewAddress, Ownership, Reason, grant_advice,
     options::Part, some_of,
 };
 
@@ -151,6 +151,18 @@ impl Planner<'_> {
                 binding,
                 Change::DeleteAddress { id: spare.id.clone(), owner_tag: binding.instance_tag },
             );
+        }
+    }
+
+    /// A Service may ask to retain its instance just after the teardown has unbound its address. Without the address, the
+    /// instance would come back as a private one.
+    pub(super) fn restore_unbound_address(&mut self, binding: &Binding) {
+        let was_public = binding.goal == Goal::Leave
+            && binding.was_shown
+            && self.cloud.bound_addresses().next().is_none()
+            && self.is_to_be_public(binding, &[]);
+        if was_public && let Some(spare) = self.spare_address(binding) {
+            self.take(binding, Change::BindAddress(spare.id.clone()));
         }
     }
 

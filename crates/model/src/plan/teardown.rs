@@ -45,6 +45,7 @@ impl Planner<'_> {
             }
             if is_our_instance && fate != Fate::Stays {
                 self.drop_spare_address(binding, &[binding]);
+                self.restore_unbound_address(binding);
             }
             // Someone has taken the instance by removing its owner tag. Its address goes with it.
             if !is_our_instance && fate != Fate::Stays && self.instance().ownership.cluster().is_none() {
