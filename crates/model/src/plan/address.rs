@@ -2,8 +2,8 @@
 
 use super::Planner;
 use crate::{
-    Access, Address, Basis, Binding, Change, Exposure, Goal, NewAddress, Ownership, Reason, grant_advice,
-    options::Part, some_of,
+    Access, Address, Basis, Binding, Change, Exposure, Goal, InstanceState, NewAddress, Ownership, Reason,
+    grant_advice, options::Part, some_of,
 };
 
 impl Planner<'_> {
@@ -157,7 +157,9 @@ impl Planner<'_> {
     /// A Service may ask to retain its instance just after the teardown has unbound its address. Without the address, the
     /// instance would come back as a private one.
     pub(super) fn restore_unbound_address(&mut self, binding: &Binding) {
-        let was_public = binding.goal == Goal::Leave
+        let is_active = self.cloud.instance.as_ref().is_some_and(|it| it.state == InstanceState::Active);
+        let was_public = is_active
+            && binding.goal == Goal::Leave
             && binding.was_shown
             && self.cloud.bound_addresses().next().is_none()
             && self.is_to_be_public(binding, &[]);
