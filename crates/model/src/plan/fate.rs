@@ -40,7 +40,7 @@ impl<'a> Planner<'a> {
             let has_members =
                 binding.spec.instance.share_group.is_some() && self.serves_other_owners(binding);
             if has_members { Fate::Stays } else { Fate::HandedOver(Ownership::Nobody) }
-        } else if deciders.iter().copied().any(retains)
+        } else if deciders.iter().any(|other| retains(other) && !self.is_unfinished(other))
             || self.sharers(binding).any(is_named)
             || self.instance().listeners.iter().any(|listener| is_unmanaged_traffic(binding, listener))
         {
@@ -54,6 +54,18 @@ impl<'a> Planner<'a> {
         } else {
             retained
         }
+    }
+
+    /// Whether the instance is yet to get its public address, and has never served. It has nothing to retain, and would
+    /// come back as a private one.
+    fn is_unfinished(&self, binding: &Binding) -> bool {
+        self.capabilities.separate_address
+            && self.cloud.instance.as_ref().is_some_and(|it| it.listeners.is_empty())
+            && self.cloud.addresses.is_empty()
+            && !binding.was_shown
+            && binding.history.is_empty()
+            && !binding.spec.take_over
+            && self.is_to_be_public(binding, &[])
     }
 
     /// Where the cloud hides tags, only its name shows that a backend group is that of a member with no binding.
