@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use fairlead_api::names;
 use fairlead_model::{Reason, some_of};
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, Service};
 use kube::runtime::events::EventType;
@@ -64,8 +65,15 @@ fn service_ingress(projection: &ServiceProjection, service: &Service) -> Option<
     if first.target.pool.is_none() {
         return first.target.ingress();
     }
-    // Addresses that were released, or that another controller published, stay.
-    if projection.bindings.iter().all(|binding| binding.target.ingress().is_none()) {
+    // Addresses that were released, or that another controller published, stay. Ours go if a pool has lost both its
+    // binding and its instance, and is no longer selected.
+    let has_nothing = |it: &DesiredBinding| {
+        it.target.binding.is_none() && it.target.trace.is_none() && it.problem.is_some()
+    };
+    let has_lost_all = service.has_finalizer(names::FINALIZER)
+        && projection.knows_all_targets()
+        && projection.bindings.iter().all(has_nothing);
+    if !has_lost_all && projection.bindings.iter().all(|binding| binding.target.ingress().is_none()) {
         return None;
     }
     let parts = projection
