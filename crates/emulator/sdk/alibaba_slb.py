@@ -143,6 +143,16 @@ def domains(lb):
     slb("DeleteDomainExtension", **domain)
 
 
+def rules(lb, group):
+    http = lb | {"ListenerPort": 8080}
+    rule = {"RuleName": "shop", "Url": "/shop"}
+    [made] = slb("CreateRules", **http, RuleList=json.dumps([rule | group]))["Rules"]["Rule"]
+    [read] = slb("DescribeRules", **http, ListenerProtocol="http")["Rules"]["Rule"]
+    expect(read, **rule, **group, RuleId=made["RuleId"])
+    [listed] = slb("DescribeVServerGroups", **lb, IncludeRule=True)["VServerGroups"]["VServerGroup"]
+    expect(listed["AssociatedObjects"]["Rules"]["Rule"][0], **rule)
+
+
 def tags(kind, id):
     resource = {"ResourceType": kind, "ResourceId": [id]}
     slb("TagResources", **resource, Tag=TAG + [{"Key": "empty", "Value": ""}])
@@ -179,6 +189,7 @@ def private_instance():
         listener(protocol, lb, group, whitelist)
     redirect(lb)
     domains(lb)
+    rules(lb, group)
     network(lb)
     tags("instance", lb["LoadBalancerId"])
     tags("listener", lb["LoadBalancerId"] + "_https_8443")

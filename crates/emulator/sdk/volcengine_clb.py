@@ -157,6 +157,15 @@ def listeners(lb, group):
     return made
 
 
+def rules(listener, group):
+    rule = group | {"Domain": "shop.example.com", "Url": "/shop"}
+    ids = clb("CreateRules", **listener, Rules=[rule])["RuleIds"]
+    [read] = clb("DescribeRules", **listener)["Rules"]
+    expect(read, **rule, RuleId=ids[0])
+    clb.refuses(400, "InvalidListenerRule.InUse", "DeleteListener", **listener)
+    clb("DeleteRules", **listener, RuleIds=ids)
+
+
 def access_control(listener):
     acl = {"AclId": clb("CreateAcl", AclName="office", Tags=TAGS)["AclId"]}
     clb("AddAclEntries", **acl, AclEntries=[{"Entry": "10.0.0.0/8", "Description": "all"}, {"Entry": "192.0.2.1/32"}])
@@ -205,6 +214,7 @@ private_instances()
 network(eip)
 group = server_group(lb)
 made = listeners(lb, group)
+rules(made["HTTP"], group)
 access_control(made["TCP"])
 tagging("CLB", "DescribeLoadBalancerAttributes", lb)
 tagging("servergroup", "DescribeServerGroupAttributes", group)

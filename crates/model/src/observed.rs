@@ -110,7 +110,7 @@ impl Instance {
     }
 
     pub fn uses(&self, group: &GroupId) -> bool {
-        self.listeners.iter().any(|listener| listener.group.as_ref() == Some(group))
+        self.listeners.iter().flat_map(Listener::groups).any(|id| id == group)
     }
 }
 
@@ -161,6 +161,8 @@ pub struct Listener {
     pub handle: Option<String>,
     pub running: bool,
     pub group: Option<GroupId>,
+    /// The further groups that the user's forwarding rules send some of its requests to.
+    pub rule_groups: Vec<GroupId>,
     /// The nodePort, on clouds where the listener has it rather than each backend.
     pub backend_port: Option<u16>,
     pub redirect_to: Option<u16>,
@@ -185,6 +187,7 @@ impl Listener {
             handle: None,
             running: true,
             group: None,
+            rule_groups: Vec::new(),
             backend_port: None,
             redirect_to: None,
             acl: None,
@@ -210,6 +213,11 @@ impl Listener {
         let of_backends = || group?.backends.keys().find_map(|backend| backend.port);
         let in_label = || group?.label.as_str().split('-').next()?.parse().ok();
         self.backend_port.or_else(of_backends).or_else(in_label)
+    }
+
+    /// Every backend group that it forwards to.
+    pub fn groups(&self) -> impl Iterator<Item = &GroupId> {
+        self.group.iter().chain(&self.rule_groups)
     }
 
     pub fn options_mut(&mut self) -> &mut Options {

@@ -43,6 +43,7 @@ apis! {
 
     LIST_LISTENERS: Clb Action::read("DescribeListeners");
     LIST_HEALTH: Clb Action::read("DescribeListenerHealth");
+    LIST_RULES: Clb Action::read("DescribeRules");
     CREATE_LISTENER: Clb Action::write("CreateListener");
     MODIFY_LISTENER: Clb Action::write("ModifyListenerAttributes");
     DELETE_LISTENER: Clb Action::write("DeleteListener");

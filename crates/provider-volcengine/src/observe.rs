@@ -57,7 +57,7 @@ impl Clb {
         self.gateway.call(api::DESCRIBE_INSTANCE, Params::new().set("LoadBalancerId", id)).await
     }
 
-    /// Two calls, and one for each backend group.
+    /// Two calls, one for each backend group, and one for each HTTP or HTTPS listener of the user's.
     pub(crate) async fn whole_instance(
         &self,
         id: &InstanceId,
@@ -69,18 +69,13 @@ impl Clb {
                 .await?;
         let names = listed.iter().filter_map(|listener| listener.fields.get("ListenerName"));
         let mut mentions: BTreeSet<_> = names.filter_map(|name| owner_tags::mentioned(&name)).collect();
-        let listeners: Vec<_> = listed.into_iter().filter_map(|listed| listener(listed, owners)).collect();
+        let listeners = listed.into_iter().filter_map(|listed| listener(listed, owners));
+        let listeners =
+            try_join_all(listeners.map(|it| self.with_forwarding_rules(it))).await.map_err(vanished)?;
         let in_use = listeners.iter().filter_map(|listener| listener.group.as_ref());
         let ids: BTreeSet<_> = detail.server_groups.iter().map(|group| &group.id).chain(in_use).collect();
         let described =
-            try_join_all(ids.into_iter().map(|id| self.describe_group(id))).await.map_err(|error| {
-                // A backend group that went in the meantime does not mean that the instance did.
-                if error.fault == Fault::NotFound {
-                    CloudError { fault: Fault::Busy, ..error }
-                } else {
-                    error
-                }
-            })?;
+            try_join_all(ids.into_iter().map(|id| self.describe_group(id))).await.map_err(vanished)?;
         mentions.extend(described.iter().filter_map(|group| owner_tags::mentioned(&group.name)));
         let groups = described.into_iter().map(|group| {
             let (ownership, label) =
@@ -95,6 +90,25 @@ impl Clb {
             }
         });
         Ok(Instance { listeners, groups: groups.collect(), mentions, ..self.summary(detail) })
+    }
+
+    /// Only users make forwarding rules, so a listener that a controller made is not worth the call.
+    async fn with_forwarding_rules(&self, mut listener: Listener) -> CloudResult<Listener> {
+        if listener.protocol.is_l7() && listener.ownership == Ownership::Nobody {
+            let params = Params::new().maybe("ListenerId", listener.handle.as_ref());
+            match self.gateway.call::<wire::Rules>(api::LIST_RULES, params).await {
+                Ok(reply) => {
+                    let groups = reply.rules.into_iter().map(|rule| rule.server_group_id);
+                    listener.rule_groups = groups.filter(|id| !id.is_empty()).map(Into::into).collect();
+                }
+                // Backends must follow their pods even if the account's policy lacks this action.
+                Err(error) if error.fault == Fault::Refused => {
+                    tracing::warn!(%error, "cannot read forwarding rules")
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(listener)
     }
 
     async fn describe_group(&self, id: &GroupId) -> CloudResult<wire::Group> {
@@ -213,6 +227,11 @@ fn listener(listed: wire::Listener, owners: &[Arc<Owner>]) -> Option<Listener> {
         options: options.into(),
         ..Listener::new(listed.port, listed.protocol, ownership)
     })
+}
+
+/// For a part that was listed and then gone: its instance must not be taken for gone too.
+fn vanished(error: CloudError) -> CloudError {
+    if error.fault == Fault::NotFound { CloudError { fault: Fault::Busy, ..error } } else { error }
 }
 
 fn backends(listed: Vec<wire::Backend>, group_ownership: &Ownership) -> BTreeMap<Backend, Registration> {

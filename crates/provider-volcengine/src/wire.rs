@@ -155,6 +155,21 @@ pub struct Group {
     pub servers: Vec<Backend>,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Rules {
+    #[serde(default, deserialize_with = "nullable")]
+    pub rules: Vec<Rule>,
+}
+
+/// A rule that redirects has no group.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Rule {
+    #[serde(default, deserialize_with = "nullable")]
+    pub server_group_id: String,
+}
+
 /// A backend as its backend group lists it, or as a health report does.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

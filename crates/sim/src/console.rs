@@ -79,8 +79,7 @@ impl Console<'_> {
                 self.call("StartLoadBalancerListener", &format!("{listener} ListenerProtocol=tcp"))
             }
             VolcengineClb => {
-                let group =
-                    self.make("CreateServerGroup", &format!("LoadBalancerId={instance}"), "ServerGroupId")?;
+                let group = self.create_empty_group(instance)?;
                 self.call(
                     "CreateListener",
                     &format!("LoadBalancerId={instance} Protocol=TCP Port={port} ServerGroupId={group}"),
@@ -99,6 +98,32 @@ impl Console<'_> {
             ),
         }
         .map(drop)
+    }
+
+    /// On SLB or CLB. Returns its ID.
+    pub fn create_empty_group(&self, instance: &str) -> Done<String> {
+        let kind = if self.site.cloud == AlibabaSlb { "VServerGroup" } else { "ServerGroup" };
+        self.make(&format!("Create{kind}"), &format!("LoadBalancerId={instance}"), &format!("{kind}Id"))
+    }
+
+    /// On SLB or CLB: a running HTTP listener that forwards only the path `/shop` to `group`.
+    pub fn create_listener_with_a_rule(&self, instance: &str, port: u16, group: &str) -> Done {
+        let default = self.create_empty_group(instance)?;
+        let rule = if self.site.cloud == AlibabaSlb {
+            let listener = format!("LoadBalancerId={instance} ListenerPort={port}");
+            self.call(
+                "CreateLoadBalancerHTTPListener",
+                &format!("{listener} HealthCheck=off VServerGroupId={default}"),
+            )?;
+            self.call("StartLoadBalancerListener", &listener)?;
+            format!(r#"{listener} RuleList=[{{"RuleName":"shop","Url":"/shop","VServerGroupId":"{group}"}}]"#)
+        } else {
+            let params =
+                format!("LoadBalancerId={instance} Protocol=HTTP Port={port} ServerGroupId={default}");
+            let listener = self.make("CreateListener", &params, "ListenerId")?;
+            format!("ListenerId={listener} Rules.1.Url=/shop Rules.1.ServerGroupId={group}")
+        };
+        self.call("CreateRules", &rule).map(drop)
     }
 
     /// An empty TCP group of NLB that bears no owner tag. Returns its ID.

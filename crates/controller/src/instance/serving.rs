@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use fairlead_model::{
-    Backend, BackendMode, Capabilities, Instance, InstanceState, Listener, ListenerSpec, Outcome, Plan,
-    Problem, Reason, WantedBackends, Writes,
+    Backend, BackendMode, Capabilities, GroupId, Instance, InstanceState, Listener, ListenerSpec, Outcome,
+    Plan, Problem, Reason, WantedBackends, Writes,
 };
 
 use super::{
@@ -54,9 +54,9 @@ pub fn serving(planning: &Planning<'_>, request: &Request) -> Option<State> {
     })
 }
 
-/// Returns the running listeners that take the binding's traffic.
+/// Returns the running listeners that check the health of the binding's backends.
 pub fn listeners_of(planning: &Planning<'_>, request: &Request) -> Vec<Listener> {
-    port_views(planning, request).iter().flatten().flat_map(PortView::listeners).cloned().collect()
+    port_views(planning, request).iter().flatten().flat_map(PortView::checking_listeners).cloned().collect()
 }
 
 /// Tells the requester which backends are registered, for each binding that has an address and no step left in `plan`.
@@ -99,7 +99,7 @@ fn registration(instance: Arc<Instance>, ports: &[PortView<'_>], outcome: &Outco
             port.wanted.backends.keys().cloned().partition(is_registered);
         missing.extend(others.into_iter().map(|backend| backend.server));
         unknown.extend(port.wanted.unknown.iter().filter_map(|(ip, _)| *ip));
-        listeners.extend(port.listeners().map(|listener| (listener.clone(), registered.clone())));
+        listeners.extend(port.checking_listeners().map(|listener| (listener.clone(), registered.clone())));
     }
     Registration {
         instance,
@@ -132,25 +132,33 @@ impl PortView<'_> {
         let tag = self.binding.tag();
         let own = self.instance.listener(self.spec.key()).filter(|listener| listener.ownership.is(tag));
         let is_users = own.is_none() && !self.is_managed();
-        let leads_here = move |listener: &&Listener| {
-            let Some(group) = listener.group.as_ref().and_then(|id| self.instance.group(id)) else {
-                return false;
-            };
-            match &self.spec.join_group {
-                Some(joined) => group.id == *joined,
-                None if self.capabilities.layout.has_one_list() => {
-                    listener.backend_port == self.spec.node_port
-                }
-                None => {
-                    let is_for_this_port = |backend| self.wanted.backends.contains_key(backend);
-                    group.ownership.is(tag)
-                        && (self.wanted.backends.is_empty() || group.backends.keys().any(is_for_this_port))
-                }
-            }
-        };
+        let leads_here = |listener: &Listener| listener.groups().any(|id| self.leads_here(listener, id));
         let users = self.instance.listeners.iter().filter(move |listener| is_users && leads_here(listener));
         let is_active = self.instance.state == InstanceState::Active;
         own.into_iter().chain(users).filter(move |listener| is_active && listener.running)
+    }
+
+    /// Whether this backend group of a listener has the port's backends.
+    fn leads_here(&self, listener: &Listener, group: &GroupId) -> bool {
+        let Some(group) = self.instance.group(group) else { return false };
+        match &self.spec.join_group {
+            Some(joined) => group.id == *joined,
+            None if self.capabilities.layout.has_one_list() => listener.backend_port == self.spec.node_port,
+            None => {
+                let is_for_this_port = |backend| self.wanted.backends.contains_key(backend);
+                group.ownership.is(self.binding.tag())
+                    && (self.wanted.backends.is_empty() || group.backends.keys().any(is_for_this_port))
+            }
+        }
+    }
+
+    /// Those of the port's listeners whose health check tells of its backends. That check covers only a listener's
+    /// default group: a forwarding rule may have a check of its own.
+    fn checking_listeners(&self) -> impl Iterator<Item = &Listener> {
+        self.listeners().filter(|listener| {
+            listener.ownership.is(self.binding.tag())
+                || listener.group.as_ref().is_some_and(|id| self.leads_here(listener, id))
+        })
     }
 
     fn why_it_is_closed(&self) -> Problem {
@@ -168,11 +176,11 @@ impl PortView<'_> {
         let by_nodes = self.binding.spec.backends.mode == BackendMode::Nodes;
         let mut routes = Vec::new();
         for listener in self.listeners() {
-            let group = listener.group.as_ref().and_then(|id| self.instance.group(id));
+            let groups = listener.groups().filter_map(|id| self.instance.group(id));
             let has_the_port = |backend: &Backend| {
                 backend.port.is_some() || (by_nodes && listener.backend_port == self.spec.node_port)
             };
-            for (backend, registration) in group.iter().flat_map(|group| &group.backends) {
+            for (backend, registration) in groups.flat_map(|group| &group.backends) {
                 if self.wanted.is_served_by(backend) && has_the_port(backend) {
                     routes.push((listener.key(), backend, registration.weight));
                 }

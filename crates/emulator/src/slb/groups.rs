@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::members::{self, Entry};
 use super::state::{Group, Instance, Member, ServerType};
 use super::tags::{self, TagFilter};
-use super::{Region, Slb, done, refused};
+use super::{Region, Slb, done, refused, rules};
 use crate::Switch;
 use crate::kit::wire::{array, merge};
 use crate::kit::{Action, ApiError, Context, Params, Reply, Result};
@@ -91,6 +91,9 @@ fn delete(slb: &mut Slb, params: &Params, cx: &mut Context) -> Reply {
     if instance.listeners.iter().any(|listener| listener.group_id() == Some(&id)) {
         return Err(refused("RspoolVipExist", "A listener still uses the VServer group."));
     }
+    if rules::leading_to(instance, &id).next().is_some() {
+        return Err(refused("RspoolRuleExist", "A forwarding rule still uses the VServer group."));
+    }
     instance.groups.remove(&id);
     instance.reconfigured(cx);
     slb.instances.group_owners.remove(&id);
@@ -139,7 +142,8 @@ fn list(slb: &mut Slb, params: &Params, cx: &mut Context) -> Reply {
             entry["AssociatedObjects"]["Listeners"] = json!({"Listener": array(users)});
         }
         if with_rules {
-            entry["AssociatedObjects"]["Rules"] = json!({"Rule": []});
+            entry["AssociatedObjects"]["Rules"] =
+                json!({"Rule": array(rules::leading_to(instance, &group.id).map(rules::heading))});
         }
         entry
     };

@@ -62,6 +62,7 @@ fn create(protocol: Protocol, slb: &mut Slb, params: &Params, cx: &mut Context) 
         attributes: Attributes::create(params, at_creation(protocol))?,
         tags: tags::of_new_resource(params, cx)?,
         domains: BTreeMap::new(),
+        rules: Vec::new(),
     };
     let id = slb.instances.for_write(params, cx)?.id.clone();
     check(&mut listener, &id, slb, params, cx)?;

@@ -9,6 +9,7 @@ mod listener_tables;
 mod listeners;
 mod members;
 mod network;
+mod rules;
 mod state;
 mod tags;
 
@@ -44,6 +45,7 @@ impl Product for Slb {
         api(instances::ACTIONS),
         api(billing::ACTIONS),
         api(listeners::ACTIONS),
+        api(rules::ACTIONS),
         api(groups::ACTIONS),
         api(tags::ACTIONS),
         api(certificates::ACTIONS),

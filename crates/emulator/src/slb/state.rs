@@ -222,6 +222,17 @@ pub(super) struct Listener {
     pub tags: Fields,
     /// SNI domains, by ID.
     pub domains: BTreeMap<String, Domain>,
+    #[serde(default)]
+    pub rules: Vec<ForwardingRule>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ForwardingRule {
+    pub id: String,
+    pub name: String,
+    pub domain: Option<String>,
+    pub url: Option<String>,
+    pub group_id: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -166,6 +166,9 @@ fn delete(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
     if lb.live_listeners().any(|listener| listener.group_id() == id) {
         return Err(refused("InvalidServerGroupListener.InUse", "A listener uses the server group."));
     }
+    if lb.live_listeners().flat_map(|listener| &listener.rules).any(|rule| rule.group_id == id) {
+        return Err(refused("InvalidServerGroupRule.InUse", "A forwarding rule uses the server group."));
+    }
     lb.groups.remove(id);
     lb.reconfigure(cx);
     Ok(json!({}))

@@ -9,6 +9,7 @@ use super::acls::Acl;
 use super::errors::{check_quota, conflict, not_found, refused};
 use super::instances::Instance;
 use super::members::Member;
+use super::rules::ForwardingRule;
 use super::tags;
 use super::{Clb, Record, Status, check_name_is_free, listener_settings, listing, listing_filter};
 use crate::kit::{Action, Api, Context, Health, Params, Reply, Result, Rule, Staged, View, wire};
@@ -47,6 +48,8 @@ pub(super) struct Listener {
     pub status: Staged<Status>,
     /// Empty while access control is off.
     pub acl_ids: Vec<String>,
+    #[serde(default)]
+    pub rules: Vec<ForwardingRule>,
     protocol: Protocol,
     port: u16,
 }
@@ -54,6 +57,10 @@ pub(super) struct Listener {
 impl Listener {
     pub fn group_id(&self) -> &str {
         self.record.text("ServerGroupId")
+    }
+
+    pub fn is_layer_7(&self) -> bool {
+        matches!(self.protocol, Protocol::Http | Protocol::Https)
     }
 
     pub fn is_shown(&self, cx: &Context) -> bool {
@@ -133,14 +140,14 @@ impl Listener {
 
 impl Clb {
     /// The listener that `ListenerId` names, and its instance.
-    fn listener(&self, params: &Params, cx: &Context) -> Result<(&Instance, &Listener)> {
+    pub(super) fn listener(&self, params: &Params, cx: &Context) -> Result<(&Instance, &Listener)> {
         let id = params.required("ListenerId")?;
         let found = self.visible(cx).find_map(|lb| Some((lb, lb.listeners.get(id)?)));
         found.filter(|(_, listener)| listener.is_shown(cx)).ok_or_else(|| not_found("Listener", id))
     }
 
     /// Its instance's ID and a copy of it to edit, if it takes writes.
-    fn listener_draft(&self, params: &Params, cx: &Context) -> Result<(String, Listener)> {
+    pub(super) fn listener_draft(&self, params: &Params, cx: &Context) -> Result<(String, Listener)> {
         let (lb, listener) = self.listener(params, cx)?;
         let status = listener.status.at(cx.now);
         if status != listener.status.finally() && !cx.is_console() && cx.is_on(Switch::ClbListenerBusyCode) {
@@ -163,8 +170,7 @@ impl Clb {
                 not_found("ServerGroup", group_id)
             });
         };
-        let is_layer_7 = matches!(listener.protocol, Protocol::Http | Protocol::Https);
-        if is_layer_7 && group.record.attributes.is("AddressIpVersion", "ipv6") {
+        if listener.is_layer_7() && group.record.attributes.is("AddressIpVersion", "ipv6") {
             return Err(refused("InvalidServerGroup.UnSupportAction", "Layer 7 forwards to IPv4 only."));
         }
         let siblings = || lb.live_listeners().filter(|other| other.record.id != listener.record.id);
@@ -181,7 +187,7 @@ impl Clb {
         Ok(())
     }
 
-    fn store_listener(&mut self, lb_id: &str, listener: Listener, cx: &mut Context) {
+    pub(super) fn store_listener(&mut self, lb_id: &str, listener: Listener, cx: &mut Context) {
         if let Some(lb) = self.instances.get_mut(lb_id) {
             lb.listeners.insert(listener.record.id.clone(), listener);
             lb.reconfigure(cx);
@@ -200,8 +206,14 @@ fn create(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
     }
     let (lb_id, count) = (lb.record.id.clone(), lb.live_listeners().count());
     let record = Record::new("lsn-", attributes, tags::read(params, cx)?, cx);
-    let mut listener =
-        Listener { record, status: Staged::settled(Status::Creating), acl_ids: Vec::new(), protocol, port };
+    let mut listener = Listener {
+        record,
+        status: Staged::settled(Status::Creating),
+        acl_ids: Vec::new(),
+        rules: Vec::new(),
+        protocol,
+        port,
+    };
     listener.set_acls(params)?;
     clb.check_listener(&lb_id, &listener, params, cx)?;
     check_quota(Quota::ListenersPerInstance, count + 1, cx)?;
@@ -224,6 +236,9 @@ fn modify(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
 
 fn delete(clb: &mut Clb, params: &Params, cx: &mut Context) -> Reply {
     let (lb_id, mut listener) = clb.listener_draft(params, cx)?;
+    if !listener.rules.is_empty() {
+        return Err(refused("InvalidListenerRule.InUse", "The listener has forwarding rules."));
+    }
     listener.status = Staged::new(Status::Deleting, cx.after(cx.settings.busy), Status::Gone);
     clb.store_listener(&lb_id, listener, cx);
     Ok(json!({}))

@@ -10,6 +10,7 @@ mod listener_settings;
 mod listeners;
 mod members;
 mod placement;
+mod rules;
 mod signature;
 mod tags;
 mod vpc;
@@ -58,6 +59,7 @@ impl Product for Clb {
         groups::API,
         members::API,
         listeners::API,
+        rules::API,
         acls::API,
         tags::API,
         vpc::API,

@@ -100,7 +100,8 @@ impl Planner<'_> {
     /// The listener as a create call leaves it. No option applies to a redirect.
     fn to_create(&self, like: Listener) -> Listener {
         let options = if like.redirect_to.is_some() { Options::new().into() } else { like.options };
-        Listener { running: !self.capabilities.listeners_start_stopped, handle: None, options, ..like }
+        let running = !self.capabilities.listeners_start_stopped;
+        Listener { running, handle: None, rule_groups: Vec::new(), options, ..like }
     }
 
     fn open_port(&mut self, binding: &Binding, fresh: Listener) {

@@ -6,14 +6,13 @@
 use std::collections::BTreeSet;
 
 use super::Planner;
-use crate::{Backend, Binding, GroupId, ServerKind};
+use crate::{Backend, Binding, GroupId, Listener, ServerKind};
 
 impl Planner<'_> {
     /// For the end of a binding's turn, when every listener that could be switched to another group has been.
     pub(super) fn drop_all_strays(&mut self, binding: &Binding) {
-        let mut in_use: Vec<_> = self.instance().listeners.iter().filter_map(|it| it.group.clone()).collect();
-        in_use.sort();
-        in_use.dedup();
+        let in_use: BTreeSet<_> =
+            self.instance().listeners.iter().flat_map(Listener::groups).cloned().collect();
         for id in in_use {
             self.drop_strays(binding, &id);
         }

@@ -44,6 +44,8 @@ actions! {
     SET_DOMAIN = Action::write("SetDomainExtensionAttribute");
     DELETE_DOMAIN = Action::write("DeleteDomainExtension");
 
+    DESCRIBE_RULES = Action::read("DescribeRules");
+
     CREATE_GROUP = Action::write("CreateVServerGroup").per_second(SLOW);
     DESCRIBE_GROUPS = Action::read("DescribeVServerGroups");
     DESCRIBE_GROUP = Action::read("DescribeVServerGroupAttribute");

@@ -23,18 +23,24 @@ use super::{
     owner_tags, rules, wire,
 };
 
+/// The backend groups of one instance.
+pub(super) struct Groups {
+    pub all: Vec<BackendGroup>,
+    /// The Service that each group's name mentions.
+    pub mentions: Vec<Option<ServiceName>>,
+    /// A forwarding rule leads to at least one of them.
+    pub have_rules: bool,
+}
+
 impl Slb {
     pub(super) fn about_group(&self, id: &GroupId) -> Params {
         self.params().set("VServerGroupId", id)
     }
 
-    /// Each with the Service that its name mentions.
-    pub(super) async fn groups(
-        &self,
-        instance: &InstanceId,
-        owners: &[Arc<Owner>],
-    ) -> CloudResult<Vec<(BackendGroup, Option<ServiceName>)>> {
-        let reply: wire::Groups = self.api.call(DESCRIBE_GROUPS, &self.about(instance)).await?;
+    pub(super) async fn groups(&self, instance: &InstanceId, owners: &[Arc<Owner>]) -> CloudResult<Groups> {
+        let params = self.about(instance).set("IncludeRule", true);
+        let reply: wire::Groups = self.api.call(DESCRIBE_GROUPS, &params).await?;
+        let have_rules = reply.groups.iter().any(|group| !group.users.rules.is_empty());
         let read = |item: wire::Group| async move {
             let ownership = self.owner_tags.ownership(&wire::tags(&item.tags), &item.name, owners);
             let label = if ownership == Ownership::Nobody { "" } else { owner_tags::group_label(&item.name) };
@@ -48,7 +54,8 @@ impl Slb {
             };
             Ok((BackendGroup { backends: self.backends_of(&group).await?, ..group }, mentioned))
         };
-        try_join_all(reply.groups.into_iter().map(read)).await
+        let (all, mentions) = try_join_all(reply.groups.into_iter().map(read)).await?.into_iter().unzip();
+        Ok(Groups { all, mentions, have_rules })
     }
 
     pub(super) async fn backends_of(

@@ -5,6 +5,7 @@ mod api;
 mod apply;
 mod billing;
 mod certificates;
+mod forwarding_rules;
 mod groups;
 mod instance;
 mod listeners;

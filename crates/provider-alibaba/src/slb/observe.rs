@@ -118,10 +118,12 @@ impl Slb {
         let groups = self.groups(&summary.id, owners).inspect(|_| groups_read.notify_one());
         let (listeners, groups) =
             try_join(self.listeners(&summary.id, owners, groups_read.notified()), groups).await?;
-        let (listeners, by_listeners): (Vec<_>, Vec<_>) = listeners.into_iter().unzip();
-        let (groups, by_groups): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
-        let mentions = by_listeners.into_iter().chain(by_groups).flatten().collect();
-        let instance = Instance { listeners, groups, mentions, ..summary };
+        let (mut listeners, by_listeners): (Vec<_>, Vec<_>) = listeners.into_iter().unzip();
+        if groups.have_rules {
+            self.read_forwarding_rules(&summary.id, &mut listeners).await?;
+        }
+        let mentions = by_listeners.into_iter().chain(groups.mentions).flatten().collect();
+        let instance = Instance { listeners, groups: groups.all, mentions, ..summary };
         // The list of backend groups has no count, so only the listeners can show that it is not whole.
         let mut used = instance.listeners.iter().filter_map(|listener| listener.group.as_ref());
         match used.find(|id| instance.group(id).is_none()) {

@@ -99,6 +99,22 @@ pub struct Group {
     pub name: String,
     #[serde(rename = "Tags", default, deserialize_with = "optional")]
     pub tags: Vec<Tag>,
+    /// The rules that forward to the group. They are listed without their listeners.
+    #[serde(rename = "AssociatedObjects", default, deserialize_with = "nullable")]
+    pub users: Rules,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Rules {
+    #[serde(default, deserialize_with = "optional")]
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Deserialize)]
+pub struct Rule {
+    #[serde(rename = "VServerGroupId", default, deserialize_with = "nullable")]
+    pub group: Option<GroupId>,
 }
 
 /// The backends of a backend group, or their health.

@@ -6,6 +6,7 @@ mod deletes;
 mod edits;
 mod exposure;
 mod failures;
+mod forwarding_rules;
 pub mod gates;
 mod growing_groups;
 mod handover;
