@@ -356,7 +356,7 @@ impl<'a> Planner<'a> {
             return None;
         }
         let members = self.desired.bindings.iter().filter(|other| {
-            other.goal.stays() && (self.owns_anything(other) || self.rejoins_its_share_group(other))
+            other.goal.stays() && (self.is_settled_here(other) || self.rejoins_its_share_group(other))
         });
         let mut others =
             earlier.iter().copied().chain(members).filter(|other| other.instance_tag == binding.instance_tag);

@@ -97,11 +97,15 @@ impl<'a> Planner<'a> {
 
     /// Whether the binding stays, and either has something on the instance or may join it.
     pub(super) fn has_a_place(&self, binding: &Binding) -> bool {
-        // An invalid member cannot make its listener again if someone deletes it, and its address is still the instance's.
-        let has_its_address = self.is_member(binding) && binding.history.has_an_address();
         binding.goal.stays()
-            && (self.owns_anything(binding) || has_its_address || binding.goal == Goal::Serve)
+            && (self.is_settled_here(binding) || binding.goal == Goal::Serve)
             && self.retaining_leaver(binding).is_none()
+    }
+
+    /// Whether the binding has something on the instance, or has been given its address. An invalid member can lose
+    /// its last listener and be unable to make another, and newcomers must still agree with it.
+    pub(super) fn is_settled_here(&self, binding: &Binding) -> bool {
+        self.owns_anything(binding) || (self.is_member(binding) && binding.history.has_an_address())
     }
 
     /// False for a newcomer that has made only backend groups so far, as when a quota keeps its ports closed.

@@ -125,10 +125,11 @@ impl Ledger {
     pub(super) fn meanings(&self, claim: &Claim, instance: &Instance, listener: &Listener) -> Vec<Port> {
         let (port, is_picked) = (port_of(listener), self.has_picked_ports(claim, instance));
         // A renumbered port keeps its old listener until the new one serves, and may be renumbered again meanwhile.
-        let was_renumbered = || {
+        let has_a_successor = |port: Port| {
             let mut ever = self.forms_of(&claim.service).iter().flat_map(|form| ports_of(form));
             ever.any(|(other, _)| other != port && self.may_be_renumbered(&claim.service, port, other))
         };
+        let was_renumbered = || has_a_successor(port);
         // Where edits do not apply, it also stays with that port if the Service gives its number to another.
         let is_frozen = claim.is_invalid || !claim.asks_for(instance);
         if !is_picked && claim.port(port).is_some() && !(is_frozen && was_renumbered()) {
@@ -139,7 +140,8 @@ impl Ledger {
         // renumbered from one that was replaced. A restore may change the nodePorts, and pods may keep their port.
         let is_indistinguishable = || {
             let (uid, forms) = (claim.service.uid(), self.forms_of(&claim.service));
-            let unlisted = claim.listeners_on(instance).filter(|it| claim.port(port_of(it)).is_none());
+            let listened_on = claim.listeners_on(instance).map(port_of);
+            let unlisted = listened_on.filter(|it| claim.port(*it).is_none() && !has_a_successor(*it));
             let mut earlier = forms.iter().flat_map(|form| ports_of(form)).filter(|(key, _)| *key == port);
             let has_its_target = forms.iter().any(|form| Backends::of(form) == Backends::Pods)
                 && earlier
