@@ -41,10 +41,15 @@ impl Failed {
 const LONGEST_URGENT_PAUSE: Duration = Duration::from_secs(10);
 
 impl Failures {
-    pub fn note(&mut self, owner: OwnerTag, failed: Failed, problem: Option<Problem>) {
-        let mut count = self.0.get(&owner).map_or(0, |earlier| earlier.count);
-        let pause = Some(back_off(&mut count));
-        self.0.insert(owner, Failure { problem, failed, count, at: Instant::now(), pause });
+    /// The `owners` all needed the one call, and their pauses end together. Otherwise each would repeat the call, and the
+    /// first to resume would be planned for as if it had the instance to itself.
+    pub fn note(&mut self, owners: &[OwnerTag], failed: Failed, problem: Option<&Problem>) {
+        let counts = owners.iter().map(|owner| self.0.get(owner).map_or(0, |earlier| earlier.count));
+        let mut count = counts.min().unwrap_or_default();
+        let (pause, at) = (Some(back_off(&mut count)), Instant::now());
+        for owner in owners {
+            self.0.insert(*owner, Failure { problem: problem.cloned(), failed, count, at, pause });
+        }
     }
 
     /// The failure for which the binding is pausing.

@@ -112,18 +112,26 @@ impl<'a> Planning<'a> {
 
     /// Pauses one binding after a cloud call has failed. The pass goes on for the others.
     pub fn fail(&mut self, owner: OwnerTag, failed: Failed, error: &CloudError) {
+        self.fail_together(&[owner], failed, error);
+    }
+
+    /// The same for a call that several bindings needed.
+    pub fn fail_together(&mut self, owners: &[OwnerTag], failed: Failed, error: &CloudError) {
+        if owners.is_empty() {
+            return;
+        }
         if matches!(error.fault, Fault::Auth | Fault::ClockSkew | Fault::Unreachable) {
             self.cx.clients.suspect(self.cx.provider_name());
         }
         let problem = self.cx.capabilities().explain(error);
-        self.failure = Some(problem.clone().into());
-        self.memory.failures.note(owner, failed, Some(problem));
+        self.memory.failures.note(owners, failed, Some(&problem));
+        self.failure = Some(problem.into());
     }
 
     /// The same after a request to the API server has failed. The binding's status stays as it is.
     pub fn fail_in_kubernetes(&mut self, owner: OwnerTag, failed: Failed, error: Error) {
         self.failure = Some(error);
-        self.memory.failures.note(owner, failed, None);
+        self.memory.failures.note(&[owner], failed, None);
     }
 
     pub fn take_failure(&mut self) -> Option<Error> {

@@ -13,6 +13,7 @@ use super::{
     failures::Failed,
     planning::Planning,
     read::{Read, Reader},
+    request::Request,
     requester::Abort,
     scope::needed_scope,
     serving::listeners_of,
@@ -59,11 +60,9 @@ pub async fn read_instance(writer: &mut Writer<'_>, backend_sync: &mut BackendSy
         }
         Ok(_) => {}
         Err(error) => {
-            for request in cx.own_requests() {
-                if planning.memory.failures.of(request.tag()).is_none() {
-                    planning.fail(request.tag(), Failed::Other, &error);
-                }
-            }
+            let mut owners: Vec<_> = cx.own_requests().map(Request::tag).collect();
+            owners.retain(|owner| planning.memory.failures.of(*owner).is_none());
+            planning.fail_together(&owners, Failed::Other, &error);
             planning.memory.cache.lower_trust(Trust::BackendsOnly);
         }
     }

@@ -17,8 +17,9 @@ use super::{
     faults,
 };
 use crate::{
-    Console, FIRST_AUTO_PORT, GROWING_GROUP, POOL, Pod, Setup, Site, World,
+    Console, FIRST_AUTO_PORT, GROWING_GROUP, Json, Kind, Object, POOL, Pod, Setup, Site, World,
     check::{Checker, violated},
+    world::addresses,
 };
 
 pub(super) const SECOND_POOL: &str = "west";
@@ -94,6 +95,7 @@ impl Stage {
 
     pub async fn play(&mut self, act: &Act) {
         self.is_quiet &= !self.advance_rollouts();
+        self.note_bindings_lost_in_a_crash();
         if let Act::Quota(quota, _) = *act {
             self.checker.note_quota(quota);
         }
@@ -122,6 +124,26 @@ impl Stage {
         }
         self.is_quiet &=
             matches!(act, Act::CloudFault { .. } | Act::ApiFault { .. } | Act::Watch(..) | Act::Trap(_));
+    }
+
+    /// The operator replaces a binding by removing it and making another. A crash between the two loses a pool's
+    /// binding just as a person can.
+    fn note_bindings_lost_in_a_crash(&self) {
+        let cluster = &self.world.cluster;
+        let bindings = cluster.list(Kind::LoadBalancerBinding);
+        for pool_service in cluster.list(Kind::PoolService).iter().filter(|it| !addresses(it).is_empty()) {
+            let labels = &pool_service["metadata"]["labels"];
+            let namespace = pool_service["metadata"]["namespace"].text();
+            let key = Kind::Service.key_in(namespace, labels["openyurt.io/service-name"].text());
+            let Some(service) = cluster.get(&key).filter(|it| !it.finalizers().is_empty()) else { continue };
+            let is_its = |binding: &Object| {
+                binding["spec"]["service"]["uid"] == service.uid()
+                    && binding["spec"]["pool"] == labels["openyurt.io/pool-name"]
+            };
+            if !bindings.iter().any(is_its) {
+                self.checker.note_lost_binding(service.uid());
+            }
+        }
     }
 
     /// G7 in time.
