@@ -21,7 +21,7 @@ use super::{
         assignment::name_share_group,
         by_name::{targets_by_name, targets_for_leftovers},
         completion::{assign, trace_unverified_bindings},
-        empty_instances::target_on_an_empty_instance,
+        empty_instances::targets_on_empty_instances,
         namesakes::{has_overlooked_a_namesake, meet_namesakes, targets_for_namesakes_leftovers},
         phases::choose_phases,
         search::Recovery,
@@ -197,7 +197,7 @@ impl Targets {
             }
         }
         let asked = if let Choice::Provider(name) = choice { Some(name) } else { None };
-        self.all.extend(target_on_an_empty_instance(recovery, &self.all, asked));
+        self.all.extend(targets_on_empty_instances(recovery, &self.all, asked));
         if let Some(provider) = asked
             && self.all.is_empty()
         {

@@ -34,7 +34,19 @@ impl Filter<'_> {
 
     /// The rules to end up with, if the Service has `present` and may have `budget`.
     pub fn target(&self, present: &Rules, budget: usize) -> Rules {
-        let mut target: Rules = present.iter().copied().filter(|rule| self.is_sound(rule)).collect();
+        let sound = || present.iter().copied().filter(|rule| self.is_sound(rule));
+        // A rule that still covers a removed port would keep the next Service on that port waiting. It is replaced
+        // now, unless the quota has no room for both rules.
+        let exact = self.complete(sound().filter(|rule| !self.covers_a_removed_port(rule)).collect());
+        if exact.union(present).count() <= budget {
+            return exact;
+        }
+        let target = self.complete(sound().collect());
+        if target.len() <= budget { target } else { self.fewest_rules(present, budget) }
+    }
+
+    /// Adds the rules that `target` lacks, and takes out those that others make idle.
+    fn complete(&self, mut target: Rules) -> Rules {
         for filter in self.filters() {
             let uncovered = self.ports.iter().copied().filter(|port| !covers(&target, filter, *port));
             let scopes = self.scopes(uncovered.collect());
@@ -46,7 +58,13 @@ impl Filter<'_> {
                 target.insert(rule);
             }
         }
-        if target.len() <= budget { target } else { self.fewest_rules(present, budget) }
+        target
+    }
+
+    fn covers_a_removed_port(&self, rule: &SecurityRule) -> bool {
+        let (Some(covered), false) = (rule.ports, self.is_alone) else { return false };
+        let own = runs(self.ports.union(&self.open).copied());
+        !own.into_iter().any(|ports| SecurityRule { ports: Some(ports), ..*rule }.covers(covered))
     }
 
     /// Whether these rules admit every range to every port.

@@ -197,7 +197,10 @@ impl Ledger {
 
             // A Service whose selector matches no pool any more keeps the listeners that it had.
             let mut kept = self.past_claims.iter().filter(|claim| claim.service.uid() == new.uid());
-            let keeps_some = mixes.is_empty() && kept.any(|claim| self.window.has_served(claim));
+            let has_no_pool =
+                self.window.views.last().is_some_and(|view| view.claims_of(new).next().is_none());
+            let keeps_some =
+                (mixes.is_empty() || has_no_pool) && kept.any(|claim| self.window.has_served(claim));
             require!(
                 (condition == SERVING && keeps_some)
                     || mixes.iter().any(|claims| claims.iter().all(is_whole)),

@@ -62,9 +62,25 @@ pub(super) fn locate_member(recovery: &Recovery<'_>, target: &Target, trace: &Tr
     shown.map(on).or_else(|| unused_instances(recovery).map(on).find(is_asked_for))
 }
 
-/// A target on such an instance, for a Service that may have lost a binding. Whichever Service of the instance's
+/// Targets on such instances, for a Service that may have lost bindings. Whichever Service of an instance's
 /// namespace or provider finds it first tears it down, unless that Service asks for it.
-pub fn target_on_an_empty_instance(
+pub fn targets_on_empty_instances(
+    recovery: &Recovery<'_>,
+    others: &[Target],
+    asked_provider: Option<&String>,
+) -> Vec<Target> {
+    let mut targets = Vec::from_iter(target_on_an_empty_instance(recovery, others, asked_provider));
+    // All pools must be found at once: one that is no longer selected is known only while it has its PoolService.
+    while targets.last().is_some_and(|target| target.pool.is_some())
+        && let Some(next) =
+            target_on_an_empty_instance(recovery, &[others, &targets].concat(), asked_provider)
+    {
+        targets.push(next);
+    }
+    targets
+}
+
+fn target_on_an_empty_instance(
     recovery: &Recovery<'_>,
     others: &[Target],
     asked_provider: Option<&String>,
@@ -86,7 +102,7 @@ pub fn target_on_an_empty_instance(
     // The deletion policy of the Service that finds the instance applies, so one that has no binding at all goes first.
     let has_lost_all = |service: &Arc<Service>| cluster.has_lost_its_bindings(service);
     unused_instances(recovery).find_map(|(record, providers)| {
-        if !others.is_empty() && cluster.services.all().iter().any(has_lost_all) {
+        if others.iter().any(|it| it.binding.is_some()) && cluster.services.all().iter().any(has_lost_all) {
             return None;
         }
         let move_number = MoveNumber::all().find(is_free)?;
