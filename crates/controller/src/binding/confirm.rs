@@ -82,9 +82,9 @@ impl<'a> Confirmer<'a> {
         })
     }
 
-    /// Whether a binding is leaving, and none that serves would stay.
+    /// Whether a binding is leaving, and none that serves would stay. A newcomer does not count, since it may be refused.
     fn is_being_left(&self) -> bool {
-        self.bindings.iter().all(|it| it.life != Life::Serving)
+        self.bindings.iter().all(|it| it.life != Life::Serving || !it.history.has_an_address())
             && self.bindings.iter().any(|it| !it.life.goal().stays())
     }
 
