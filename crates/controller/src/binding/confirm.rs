@@ -49,11 +49,12 @@ impl<'a> Confirmer<'a> {
         let is_first_check = self.confirmed.lock().is_empty();
         let decides_the_instances_fate =
             matches!(step.change, Change::CreateInstance(_)) || (is_first_check && self.is_being_left());
-        if !step.change.is_about_backends()
-            && (self.has_a_returned_member()
-                || (decides_the_instances_fate && self.may_have_an_unbound_member(instance)))
-        {
-            return Err(Abort::Superseded);
+        if !step.change.is_about_backends() {
+            if self.has_a_returned_member() {
+                return Err(Abort::Superseded);
+            } else if decides_the_instances_fate && self.may_have_an_unbound_member(instance) {
+                return Err(Abort::AwaitsAMember);
+            }
         }
         // Such a step affects every binding on the instance, so all are checked.
         let is_irreversible = step.change.takes_the_address_away();

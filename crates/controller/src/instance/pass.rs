@@ -27,6 +27,9 @@ use crate::{Error, cluster::InstanceKey, policy::assumed_quotas};
 /// The delay before checking again on work that is in progress.
 const SOON: Duration = Duration::from_secs(2);
 
+/// Each look costs a read of the instance. A member whose binding comes back starts a pass at once.
+const MEMBER_POLL: Duration = Duration::from_secs(5);
+
 /// What a pass leaves for a later one.
 #[derive(Default)]
 pub struct Unfinished {
@@ -92,6 +95,7 @@ impl<'a> Pass<'a> {
         match converged {
             Ok(_) | Err(Abort::Failing) => {}
             Err(Abort::Superseded) => unfinished.resume_by(Instant::now() + SOON),
+            Err(Abort::AwaitsAMember) => unfinished.resume_by(Instant::now() + MEMBER_POLL),
             Err(Abort::NotYetVisible(until)) => {
                 unfinished.resume_by(until);
                 unfinished.is_stuck |= self.writer.refusal().is_some();

@@ -22,6 +22,8 @@ pub enum Abort {
     Cluster(Error),
     /// A binding or its Service changed during the pass, or the operator is stopping.
     Superseded,
+    /// The step would decide the instance's fate, and a Service that has lost its binding may be on that instance.
+    AwaitsAMember,
     /// The plan assumes that a resource does not exist, but the cloud may just not show it until this time.
     NotYetVisible(Instant),
 }

@@ -13,7 +13,7 @@ use fairlead_model::{
 };
 use futures::future::join_all;
 use parking_lot::Mutex;
-use tokio::time::{Duration, Instant};
+use tokio::time::{Duration, Instant, sleep};
 
 use super::owners::Owners;
 use crate::{
@@ -53,9 +53,19 @@ impl Sweep {
     }
 }
 
-/// A Service waits for a survey, and nothing waits for a routine sweep.
-async fn at_its_priority<T>(survey: Option<Instant>, reads: impl Future<Output = T>) -> T {
-    if survey.is_some() { reads.await } else { in_background(reads).await }
+/// A routine sweep leaves the rate limits to all other calls, and so may never end. A survey can begin only after it,
+/// so once a Service waits for a survey, the reads start again at the normal priority.
+async fn at_its_priority<F: Future>(client: &CloudClient, reads: impl Fn() -> F) -> F::Output {
+    let until_awaited = async {
+        while client.coverage.wanted().is_none() {
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        () = until_awaited => Box::pin(reads()).await,
+        result = Box::pin(in_background(reads())) => result,
+    }
 }
 
 pub struct Sweeper {
@@ -91,8 +101,8 @@ impl Sweeper {
             None => self.begin_sweep(client).await,
         };
         let next = sweep.unread.split_off(sweep.unread.len().saturating_sub(READS_AT_ONCE));
-        let reads = join_all(next.into_iter().map(|summary| self.read_unused(client, &sweep, summary)));
-        let reads = at_its_priority(sweep.since, reads).await;
+        let reads = || join_all(next.iter().map(|summary| self.read_unused(client, &sweep, summary.clone())));
+        let reads = at_its_priority(client, reads).await;
         sweep.problem = sweep.problem.or(reads.into_iter().find_map(Result::err));
         if sweep.unread.is_empty() && !had_ended {
             sweep.addresses = Vec::new();
@@ -127,7 +137,7 @@ impl Sweeper {
             addresses: Vec::new(),
             problem: None,
         };
-        if let Err(error) = at_its_priority(since, Box::pin(self.list_account(client, &mut sweep))).await {
+        if let Err(error) = Box::pin(self.list_account(client, &mut sweep)).await {
             tracing::warn!(%error, "cannot list the account");
             sweep.problem = Some(client.capabilities.explain(&error));
         }
@@ -141,7 +151,7 @@ impl Sweeper {
         // would be reported as an orphan.
         let owners_before = Owners::of_bindings(&self.cluster);
         resources.begin_sweep();
-        let found = client.cloud.sweep().await?;
+        let found = at_its_priority(client, || client.cloud.sweep()).await?;
         let owners = Owners::of_bindings(&self.cluster);
         let is_unowned =
             |tag: OwnerTag| tag.cluster == cluster && !owners_before.has(tag) && !owners.has(tag);

@@ -149,7 +149,9 @@ impl Planner<'_> {
             (None, _) => {
                 let has_a_target =
                     binding.spec.backends.mode == BackendMode::Pods || listener.node_port.is_some();
+                // A closed port has no use for backends, so it leaves the group to an open port that still needs it.
                 let own = self.own_group(binding, listener);
+                let own = own.filter(|id| is_open || !self.serves_another_target(binding, listener, id));
                 let in_use = || {
                     self.group_in_use(binding, listener)
                         .filter(|id| !self.serves_another_target(binding, listener, id))
