@@ -81,12 +81,13 @@ impl<'a> Planner<'a> {
         self.desired.bindings.iter().filter(move |other| other.instance_tag == instance_tag)
     }
 
-    /// The leaving bindings whose deletion policy counts: those that have something on the instance, so that
-    /// a Service that was never admitted has no say. If none has, a crash may have cut a teardown short after
-    /// it removed their parts, and all leaving bindings count.
+    /// The leaving bindings whose deletion policy counts: those that have something on the instance or have shown its
+    /// address, so that a Service that was never admitted has no say. If there is none, a crash may have cut a teardown
+    /// short after it removed their parts, and all leaving bindings count.
     fn deciders(&self, binding: &Binding) -> Vec<&'a Binding> {
         let leaving = self.sharers(binding).filter(|other| !other.goal.stays());
-        let (members, others): (Vec<_>, Vec<_>) = leaving.partition(|other| self.owns_anything(other));
+        let (members, others): (Vec<_>, Vec<_>) =
+            leaving.partition(|other| self.owns_anything(other) || other.was_shown);
         if members.is_empty() { others } else { members }
     }
 
