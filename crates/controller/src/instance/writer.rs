@@ -160,6 +160,12 @@ impl<'a> Writer<'a> {
             }
         } else {
             self.planning.fail(tag, Failed::of(&step.change), error);
+            // The step may have taken effect, and the read that follows the pause may be too early to show that.
+            if matches!(error.fault, Fault::Uncertain | Fault::Unreachable)
+                && !step.change.is_about_backends()
+            {
+                self.planning.memory.schedule.reread_at(Instant::now() + capabilities.settle_time);
+            }
         }
         let trust = if step.change.is_about_backends() { Trust::StatusOnly } else { Trust::BackendsOnly };
         self.planning.memory.cache.lower_trust(trust);
