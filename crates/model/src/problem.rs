@@ -117,6 +117,11 @@ impl Reason {
         matches!(self, Self::PortConflict | Self::QuotaExceeded)
     }
 
+    /// Whether a binding that has nothing on its instance yet is denied a place there.
+    pub fn keeps_a_newcomer_out(self) -> bool {
+        matches!(self, Self::NotPermitted | Self::PortConflict | Self::OptionConflict)
+    }
+
     /// Whether another instance of a share group might take a Service that was refused for this.
     pub fn is_about_the_instance(self) -> bool {
         self.is_about_capacity()

@@ -127,7 +127,7 @@ fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outco
         status.exposure = None;
     }
     // A binding that replaces a lost one inherits our address, and must withdraw it if it gets none of its ports.
-    let is_shut_out = outcome.problem.as_ref().is_some_and(|it| it.reason == Reason::PortConflict);
+    let is_shut_out = outcome.problem.as_ref().is_some_and(|it| it.reason.keeps_a_newcomer_out());
     if is_shut_out && !binding.spec.take_over && status.has_had_an_address() && status.instance_id.is_none() {
         status.instance_id.clone_from(&outcome.found);
     }

@@ -24,8 +24,7 @@ pub fn ingress_of(binding: &LoadBalancerBinding) -> Option<Vec<LoadBalancerIngre
     let is_never_shown = binding.spec.projection.as_ref().is_some_and(|it| it.never_shown)
         || binding.assignment().is_given_up();
     let ready = conditions::find(&status.conditions, READY).and_then(|it| Reason::named(&it.reason));
-    let is_refused =
-        matches!(ready, Some(Reason::NotPermitted | Reason::PortConflict | Reason::OptionConflict));
+    let is_refused = ready.is_some_and(Reason::keeps_a_newcomer_out);
     match status.phase? {
         Phase::Deleting | Phase::Deleted => Some(Vec::new()),
         Phase::Bound if is_never_shown => Some(Vec::new()),

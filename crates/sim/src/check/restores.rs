@@ -158,8 +158,9 @@ impl Checker {
         let uid = ledger.identities.first_uid(service_uid).to_owned();
         ledger.recovered.insert(uid.clone());
         // A PoolService may have asked to retain its instance. If that has gone too, the instance is retained.
-        let pooled =
-            ledger.window.all_claims().filter(|claim| claim.service.uid() == uid && claim.pool.is_some());
+        let stranded = ledger.window.views.last().into_iter().flat_map(|view| ledger.stranded_claims(view));
+        let claims = ledger.window.all_claims().chain(stranded);
+        let pooled = claims.filter(|claim| claim.service.uid() == uid && claim.pool.is_some());
         let subjects: Vec<_> = pooled.flat_map(Claim::subjects_of_home).collect();
         ledger.retainable.extend(subjects);
         let claims = ledger.window.all_claims().filter(|claim| claim.service.uid() == uid);
