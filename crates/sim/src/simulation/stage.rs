@@ -166,6 +166,8 @@ impl Stage {
         }
         if self.is_quiet {
             self.idle_move = Some(start.elapsed());
+            // A move that followed at once would wait for this one's turn under the rate limit, and not for a neighbour.
+            world.wait(world.site.backend_write_gap).await;
         } else if let Some(idle) = self.idle_move {
             self.checker.note_move(name, start.elapsed(), idle);
         }
