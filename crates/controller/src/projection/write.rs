@@ -69,8 +69,10 @@ pub fn next_write(desired: &DesiredBinding, service: &Service, around: &Surround
         return (target.is_leaving || is_reassigned).then_some(Write::Delete(binding));
     }
     // A replacement removes the old binding and then creates the new one. A crash between the two would lose
-    // the last valid options of an invalid Service, so that keeps its old binding for now.
-    let is_recoverable = target.assignment.is_none() || desired.problem.is_none();
+    // what the cloud does not record: the last valid options of an invalid Service, or the ID of an instance that is
+    // gone. Such a Service keeps its old binding for now.
+    let has_lost_its_instance = target.witness(service).has_lost_its_instance() && !is_reassigned;
+    let is_recoverable = target.assignment.is_none() || (desired.problem.is_none() && !has_lost_its_instance);
     let is_needed_for_a_teardown = target.is_leaving || around.namespace.is_terminating;
     if is_needed_for_a_teardown {
         None
