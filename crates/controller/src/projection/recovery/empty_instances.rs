@@ -43,7 +43,9 @@ fn unused_instances(recovery: &Recovery<'_>) -> impl Iterator<Item = (Arc<Instan
         keys.any(|key| recovery.around.clients.iter().any(|it| !it.cluster.bindings_on(&key).is_empty()))
     };
     shared_instances(recovery).filter(move |(record, _)| {
+        // Where the cloud hides tags, a member's backend group shows only by the Service in its name.
         record.parts.is_empty()
+            && record.mentions.is_empty()
             && record.listeners.is_empty()
             && record.ownership.owner_tag().is_some_and(|tag| !has_a_binding(tag.subject))
     })
