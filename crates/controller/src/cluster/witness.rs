@@ -46,9 +46,13 @@ impl<'a> Witness<'a> {
     /// finalizer too, but no status.
     pub fn has_had_a_binding(self) -> bool {
         let accepted = conditions::find(self.conditions, &conditions::qualified(names::ACCEPTED));
+        accepted.is_some_and(|it| it.status == "True") || self.has_reported_on_traffic()
+    }
+
+    /// Whether its `Serving` condition is about a binding. Unlike `Accepted`, that outlasts an invalid edit.
+    pub fn has_reported_on_traffic(self) -> bool {
         let serving = conditions::find(self.conditions, &conditions::qualified(names::SERVING));
-        accepted.is_some_and(|it| it.status == "True")
-            || serving.is_some_and(|it| !it.message.ends_with(&conditions::no_load_balancer().message))
+        serving.is_some_and(|it| !it.message.ends_with(&conditions::no_load_balancer().message))
     }
 
     /// Whether it reports that nothing was ever made for it, for a reason that only a person can mend.

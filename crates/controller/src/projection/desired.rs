@@ -29,10 +29,18 @@ pub struct DesiredBinding {
 pub(super) struct Past {
     /// The status has never reported a load balancer for this target.
     pub is_new: bool,
-    /// The status shows that the target has had a binding.
-    pub has_had_a_binding: bool,
+    pub evidence_of_a_binding: Evidence,
     /// Only the status still tells that there was an instance, and must go on doing so.
     pub has_lost_its_instance: bool,
+}
+
+/// Which condition shows that the target has had a binding.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Evidence {
+    None,
+    /// An invalid edit would turn it false.
+    Accepted,
+    Serving,
 }
 
 impl DesiredBinding {

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 
 use super::{
-    desired::{DesiredBinding, Past},
+    desired::{DesiredBinding, Evidence, Past},
     edits::{ignored_edit, vendor_noted_another_id},
     placing::{UNPICKED, on_its_ports, place, range_over_auto_ports, update_auto_ports},
     surroundings::Surroundings,
@@ -37,7 +37,11 @@ pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: 
         target.binding.is_none() && target.assignment.is_none() && target.standing == Standing::Alone;
     let past = Past {
         is_new: !witness.was_served_by_us() || target.standing == Standing::Destination,
-        has_had_a_binding: witness.has_had_a_binding(),
+        evidence_of_a_binding: match (witness.has_reported_on_traffic(), witness.has_had_a_binding()) {
+            (true, _) => Evidence::Serving,
+            (false, true) => Evidence::Accepted,
+            (false, false) => Evidence::None,
+        },
         has_lost_its_instance: has_nothing && witness.has_lost_its_instance(),
     };
     let spec = spec.ok().flatten();

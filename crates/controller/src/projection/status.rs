@@ -6,7 +6,10 @@ use k8s_openapi::{api::core::v1::LoadBalancerIngress, apimachinery::pkg::apis::m
 use kube::runtime::events::EventType;
 use serde_json::{Value, json};
 
-use super::{desired::DesiredBinding, ingress::is_the_same_ingress};
+use super::{
+    desired::{DesiredBinding, Evidence},
+    ingress::is_the_same_ingress,
+};
 use crate::{
     Error,
     cluster::{Cluster, Writable},
@@ -46,13 +49,13 @@ pub fn target_status(desired: &DesiredBinding, is_overdue: bool) -> Status {
         desired.reported(ACCEPTED).unwrap_or_else(|| State::accepted(problem, desired.warning.as_deref()));
     // `Accepted` turns true only once there is a binding, and then at once: if the binding is lost, the condition
     // shows that the Service had one. Later changes wait for `Ready`, so that both take one patch.
+    let evidence = desired.past.evidence_of_a_binding;
     let is_due = match desired.target.assignment {
         Some(_) if desired.target.binding.is_some() => {
-            ready.is_some() || (accepted.is_true && !desired.past.has_had_a_binding)
+            ready.is_some() || (accepted.is_true && evidence == Evidence::None)
         }
         _ => {
-            ready.is_some()
-                && (!accepted.is_true || desired.past.has_had_a_binding || desired.is_held_by_vendor)
+            ready.is_some() && (!accepted.is_true || evidence != Evidence::None || desired.is_held_by_vendor)
         }
     };
     let accepted = (is_due && !desired.target.is_leaving).then_some(accepted);
@@ -66,6 +69,10 @@ pub fn target_status(desired: &DesiredBinding, is_overdue: bool) -> Status {
         }
         None if has_no_binding && ready.is_some() && !desired.is_held_by_vendor => Some(no_load_balancer()),
         None if desired.target.is_leaving && ready.is_some() => Some(being_removed()),
+        // `Accepted` is about to turn false, so `Serving` must show from now on that there has been a binding.
+        None if evidence == Evidence::Accepted && accepted.as_ref().is_some_and(|it| !it.is_true) => {
+            Some(Reason::NoListener.because("no listener is known to be running").into())
+        }
         // A binding that is yet to confirm its address shows none, and so cannot be said to serve.
         Some(State { is_true: true, .. }) if ingress.is_none() && desired.past.is_new => None,
         serving => {

@@ -152,7 +152,8 @@ pub(super) fn other_pools(recovery: &Recovery<'_>, known: &[&Target]) -> Vec<Tar
         pools.remove(pool);
     }
     let target = |pool| {
-        let mut target = Target { pool: Some(pool), ..Target::default() };
+        let mut target =
+            Target { pool: Some(pool), last_pool_crd: recovery.last_pool_crd(), ..Target::default() };
         target.find_pool_service(recovery.service, recovery.around);
         target
     };

@@ -118,11 +118,7 @@ fn target_on_an_empty_instance(
         // A pool's teardown follows from the pool selector, and takes no phase of a move.
         if let Some(pool) = pools.iter().find(|pool| asks_for(recovery, pool, &trace)) {
             let trace = Trace { subject: recovery.subject_of(pool), ..trace };
-            return Some(Target {
-                trace: Some(trace),
-                last_pool_crd: recovery.last_pool_crd(),
-                ..pool.clone()
-            });
+            return Some(Target { trace: Some(trace), ..pool.clone() });
         } else if is_pooled && (recovery.service.is_live() || !others.is_empty()) {
             return None;
         }
