@@ -120,7 +120,10 @@ impl<'a> Demand<'a> {
 
 /// Whether clients may be using the binding's address.
 pub fn has_clients(binding: &LoadBalancerBinding) -> bool {
-    (binding.is_bound() && binding.has_an_address())
+    // An address that drains gets no new port, so it has none left once the Service has replaced them all.
+    let has_a_port =
+        binding.known_status().has_an_open_address() || !binding.spec.load_balancer.listeners.is_empty();
+    (binding.is_bound() && binding.has_an_address() && has_a_port)
         || (binding.is_being_recovered() && binding.own_status().is_none())
 }
 
