@@ -17,7 +17,8 @@ use super::{
     faults,
 };
 use crate::{
-    Console, FIRST_AUTO_PORT, GROWING_GROUP, Json, Kind, Object, POOL, Pod, Setup, Site, World,
+    ACCEPTED, Console, FIRST_AUTO_PORT, GROWING_GROUP, Json, Kind, Object, POOL, Pod, Report, Setup, Site,
+    World,
     check::{Checker, violated},
     world::addresses,
 };
@@ -129,9 +130,15 @@ impl Stage {
     /// The operator replaces a binding by removing it and making another. A crash between the two loses a pool's
     /// binding just as a person can.
     fn note_bindings_lost_in_a_crash(&self) {
+        if self.world.traps_sprung() == 0 {
+            return;
+        }
         let cluster = &self.world.cluster;
+        let has_had_one = |it: &&Object| {
+            !addresses(it).is_empty() || Report::condition(it, ACCEPTED).is_some_and(|accepted| accepted.ok)
+        };
         let bindings = cluster.list(Kind::LoadBalancerBinding);
-        for pool_service in cluster.list(Kind::PoolService).iter().filter(|it| !addresses(it).is_empty()) {
+        for pool_service in cluster.list(Kind::PoolService).iter().filter(has_had_one) {
             let labels = &pool_service["metadata"]["labels"];
             let namespace = pool_service["metadata"]["namespace"].text();
             let key = Kind::Service.key_in(namespace, labels["openyurt.io/service-name"].text());
