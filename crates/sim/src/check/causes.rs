@@ -80,6 +80,7 @@ impl Ledger {
                 let restricts = self.group_named_by(&claim.service).is_some()
                     || !source_ranges(&claim.service).is_empty();
                 view.forbids(claim)
+                    || (view.has_a_reuse_list() && self.looks_like_a_guest(claim))
                     || (restricts
                         && !view.grants(claim)
                         && instances.any(|it| self.may_have_joined_a_group(it)))
@@ -107,6 +108,11 @@ impl Ledger {
             }
             _ => false,
         }
+    }
+
+    /// Without its owner tag and its binding, a Service's own instance cannot be told from an existing one.
+    pub(super) fn looks_like_a_guest(&self, claim: &Claim) -> bool {
+        self.has_lost(claim) && self.recovered.contains(claim.service.uid())
     }
 
     pub(super) fn clashes(&self, listener: &Listener, (protocol, port): Port) -> bool {

@@ -160,14 +160,11 @@ impl Ledger {
 
     /// A valid Service is not accepted if it cannot be given a binding, or a port that it adds.
     fn may_be_refused(&self, reason: &str, claims: &[&Claim], view: &View) -> bool {
-        // Without its owner tag and its binding, a Service's own instance looks like one that it has stopped naming.
-        let looks_like_a_guest =
-            |claim: &Claim| self.has_lost(claim) && self.recovered.contains(claim.service.uid());
         match reason {
             "ShareGroupFull" | "MoveBlocked" | "AmbiguousInstance" | "InstanceLost" => {
                 claims.iter().any(|it| self.is_cause(reason, it, view))
             }
-            "ImmutableOption" => claims.iter().any(|it| looks_like_a_guest(it)),
+            "ImmutableOption" => claims.iter().any(|it| self.looks_like_a_guest(it)),
             _ => false,
         }
     }

@@ -129,9 +129,11 @@ impl View {
 
     /// Whether the provider has a reuse list that does not name the claim's instance.
     pub fn forbids(&self, claim: &Claim) -> bool {
-        matches!(claim.home, Home::Existing(_))
-            && self.provider["spec"]["reuse"].is_array()
-            && !self.grants(claim)
+        matches!(claim.home, Home::Existing(_)) && self.has_a_reuse_list() && !self.grants(claim)
+    }
+
+    pub fn has_a_reuse_list(&self) -> bool {
+        self.provider["spec"]["reuse"].is_array()
     }
 
     /// Whether the provider's reuse list names the claim's instance.
