@@ -17,6 +17,8 @@ pub fn request(id: RequestId, binding: &AdmittedBinding) -> Request {
     // A newcomer to a share group has no claim to its instance, but its teardown must find what it has made there.
     let last_instance =
         if binding.life.goal().stays() { &binding.history.instance } else { &status.instance_id };
+    // An invalid Service is not placed again, so it takes its share of the instance that it is on.
+    let is_invalid = binding.problem.as_ref().is_some_and(|it| !it.reason.is_about_the_instance());
     Request {
         id,
         uid: object.uid().unwrap_or_default(),
@@ -39,7 +41,7 @@ pub fn request(id: RequestId, binding: &AdmittedBinding) -> Request {
         undo: binding.applied.undo.clone(),
         basis: binding.basis(),
         mobility: binding.mobility,
-        placement: match (binding.is_placed, object.may_be_placed_again()) {
+        placement: match (binding.is_placed, object.may_be_placed_again() && !is_invalid) {
             (true, true) => Placement::Tentative,
             (true, false) => Placement::Final,
             (false, _) => Placement::Fixed,
