@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fairlead_api::LoadBalancerBinding;
-use fairlead_model::{Digest, Ordinal, Placement, Port, share_group_subject};
+use fairlead_model::{Digest, Exposure, Ordinal, Placement, Port, share_group_subject};
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 
@@ -115,6 +115,14 @@ impl Placer {
         let count = |without| self.listeners_on(&request.rules.group, ordinal, without).map(|it| it.len());
         let others = count(Some(&request.binding))?;
         Some((count(None)?.saturating_sub(others), others))
+    }
+
+    /// Whether the instance exists, has no public address, and has given none of its members a private one either.
+    pub fn lacks_an_address(&self, request: &Request, ordinal: Ordinal) -> bool {
+        let (group, roster) = (&request.rules.group, self.roster.lock());
+        let mut members = roster.members_of(group).into_iter().flatten();
+        self.instance(group, ordinal).is_some_and(|record| record.exposure == Exposure::Private)
+            && !members.any(|(_, member)| member.ordinal == ordinal && member.has_an_address)
     }
 
     /// The ports on which other Services have a listener, on one instance.

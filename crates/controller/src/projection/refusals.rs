@@ -1,7 +1,7 @@
 //! A newcomer that its share group's instance refuses is placed again.
 
 use fairlead_api::{MovePhase, Refusal, names};
-use fairlead_model::{Problem, Reason};
+use fairlead_model::{Exposure, Problem, Reason};
 use k8s_openapi::api::core::v1::Service;
 
 use super::{
@@ -80,8 +80,11 @@ fn judge_refusal(
     }
     let has_all_its_parts =
         own >= request.need.listeners.len() && status.backends.is_some_and(|it| it.registered >= it.wanted);
-    let is_the_accounts_quota =
-        reason == Reason::QuotaExceeded && others == 0 && (has_no_instance || has_all_its_parts);
+    let awaits_an_eip = view.capabilities.separate_address
+        && view.reading.spec.exposure != Some(Exposure::Private)
+        && placer.lacks_an_address(&request, ordinal);
+    let is_the_accounts_quota = reason == Reason::QuotaExceeded
+        && (awaits_an_eip || (others == 0 && (has_no_instance || has_all_its_parts)));
     let refusal = Refusal {
         ordinal,
         reason: reason.name().to_owned(),

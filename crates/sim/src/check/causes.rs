@@ -176,7 +176,7 @@ impl Ledger {
     }
 
     /// A member whose ports are all closed shows no address, and still has its place.
-    fn has_kept_its_place(&self, claim: &Claim, instance: &Instance) -> bool {
+    pub(super) fn has_kept_its_place(&self, claim: &Claim, instance: &Instance) -> bool {
         claim.asks_for(instance) && addresses(&claim.service).is_empty() && self.has_shown(claim, instance)
     }
 

@@ -197,12 +197,15 @@ impl Ledger {
             let showed =
                 |claim: &&Claim| self.window.shown.contains(&(address, claim.service.uid().to_owned()));
             let users: Vec<_> = self.users_of(old).filter(|claim| self.window.has_served(claim)).collect();
+            // A member whose ports are all closed keeps its place, and may be the last to leave.
+            let closed = self.users_of(old).filter(|claim| self.has_kept_its_place(claim, old));
+            let members: Vec<_> = users.iter().copied().chain(closed).collect();
             for claim in users.iter().copied().filter(|claim| showed(claim) || self.is_promised(claim, old)) {
                 let lasts = self.window.versions(&claim.mark).is_some()
                     && (!self.is_mobile(claim) || self.is_promised(claim, old));
                 require!(!lasts, StableAddress, "{address} was released while {claim} used it");
                 require!(
-                    !self.always_retained(&users),
+                    !self.always_retained(&members),
                     StableAddress,
                     "{address} was released, although {claim} retains it"
                 );
