@@ -105,8 +105,24 @@ impl Planner<'_> {
             (Some(tag), None) if exposure.is_some() => {
                 refuse(&Ownership::Fairlead(tag), super::instance::EXPOSURE)
             }
-            _ => Ok(()),
+            _ => self.inherits_nothing(&inherited),
         }
+    }
+
+    /// The instance can have a value that no member asks for, as when a member dropped it while it had no binding. That
+    /// value would apply to the newcomer too.
+    fn inherits_nothing(&self, inherited: &Options) -> Result<(), Problem> {
+        let is_being_reset = |name: &String| {
+            self.instance().listeners.is_empty()
+                || self.desired.bindings.iter().any(|member| member.undo.options.contains(name))
+        };
+        let Some(name) = inherited.keys().find(|name| !is_being_reset(name)) else { return Ok(()) };
+        let (instance, key) = (self.instance(), self.capabilities.table.key(name));
+        let actual = instance.options.get(name).map_or("", String::as_str);
+        Err(Reason::OptionConflict.because(format!(
+            "{key} is {actual:?} on instance {}, and decides who can connect to every port; ask for the same",
+            instance.id
+        )))
     }
 
     /// Applies the settings that keep more clients out. That comes before any port opens, and in any state.

@@ -222,7 +222,8 @@ impl Ledger {
             && sharers.any(|other| {
                 let is_frozen =
                     other.is_invalid || !other.asks_for(instance) || view.claim(&other.mark).is_none();
-                let forms = if is_frozen {
+                // So does one that dropped its security group while it had no binding.
+                let forms = if is_frozen || self.recovered.contains(other.service.uid()) {
                     self.forms_of(&other.service)
                 } else {
                     std::slice::from_ref(&other.service)
