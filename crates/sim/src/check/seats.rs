@@ -143,9 +143,11 @@ impl Ledger {
             let listened_on = claim.listeners_on(instance).map(port_of);
             let unlisted = listened_on.filter(|it| claim.port(*it).is_none() && !has_a_successor(*it));
             let mut earlier = forms.iter().flat_map(|form| ports_of(form)).filter(|(key, _)| *key == port);
+            // Once the listener has been paired with a port, it follows that port to another target.
+            let listed =
+                || forms.iter().flat_map(|form| ports_of(form)).filter(|(key, _)| claim.port(*key).is_some());
             let has_its_target = forms.iter().any(|form| Backends::of(form) == Backends::Pods)
-                && earlier
-                    .any(|(_, old)| claim.ports().any(|(_, new)| new["targetPort"] == old["targetPort"]));
+                && earlier.any(|(_, old)| listed().any(|(_, new)| new["targetPort"] == old["targetPort"]));
             ((self.recovered.contains(uid) || claim.service.annotation("fairlead.dev/take-over").is_some())
                 && has_its_target)
                 || (self.identities.was_restored(uid) && is_frozen && unlisted.count() == 1)

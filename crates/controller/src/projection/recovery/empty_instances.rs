@@ -89,8 +89,10 @@ fn target_on_an_empty_instance(
 ) -> Option<Target> {
     let is_pooled = recovery.service.pool_selector().is_some();
     let pools = if is_pooled { other_pools(recovery, &Vec::from_iter(others)) } else { Vec::new() };
+    // Such a Service is about to lose its finalizer, so it cannot leave the instance for later.
+    let has_nothing_to_come = others.is_empty() && (pools.is_empty() || !recovery.service.is_live());
     let may_have_lost_one = match others {
-        _ if is_pooled => !pools.is_empty() || (others.is_empty() && !recovery.service.is_live()),
+        _ if is_pooled => !pools.is_empty() || has_nothing_to_come,
         [] => true,
         _ => recovery.may_have_moved(others),
     };
@@ -119,7 +121,7 @@ fn target_on_an_empty_instance(
         if let Some(pool) = pools.iter().find(|pool| asks_for(recovery, pool, &trace)) {
             let trace = Trace { subject: recovery.subject_of(pool), ..trace };
             return Some(Target { trace: Some(trace), ..pool.clone() });
-        } else if is_pooled && (recovery.service.is_live() || !others.is_empty()) {
+        } else if is_pooled && !has_nothing_to_come {
             return None;
         }
         let mut target = Target { move_number, provider: asked_provider.cloned(), ..Target::default() };
