@@ -57,7 +57,7 @@ impl Planner<'_> {
         for (mut queue, batch) in [(&trusted[..], self.capabilities.batch), (&suspects[..], 1)] {
             while !queue.is_empty() {
                 let has_capacity = self.spare_capacity() > 0
-                    || self.free_capacity(binding, listener.key(), id, wanted, queue.len())
+                    || self.free_capacity(binding, listener, id, wanted, queue.len())
                     || (self.is_open(binding, listener)
                         && (self.take_back_excess(queue.len()) || self.borrow_a_place(binding, listener)));
                 if !has_capacity {
@@ -99,27 +99,33 @@ impl Planner<'_> {
     fn free_capacity(
         &mut self,
         binding: &Binding,
-        port: Port,
+        listener: &ListenerSpec,
         id: &GroupId,
         wanted: &WantedBackends,
         needed: usize,
     ) -> bool {
         let instance = self.instance();
         let Some(group) = instance.group(id) else { return false };
-        let serving = instance.listener(port).and_then(|listener| instance.group(listener.group.as_ref()?));
-        let (from, leaving) =
-            match serving.filter(|old| old.id != *id && old.ownership.is(binding.owner.owner_tag)) {
-                // The listener is moving to a new, empty backend group. Free one place only: with one backend
-                // there the listener can switch, and deleting the old backend group frees the rest.
-                Some(old) if group.backends.is_empty() => {
-                    (old.id.clone(), old.backends.keys().take(1).cloned().collect())
-                }
-                _ => {
-                    let mut surplus = self.surplus(binding, group, wanted);
-                    surplus.truncate(needed.min((group.backends.len() / 4).max(1)));
-                    (id.clone(), surplus)
-                }
-            };
+        let old_groups =
+            self.groups_in_use_by_sharers(binding, listener).into_iter().filter(|(_, old)| old.id != *id);
+        let largest = old_groups.max_by_key(|(port, old)| (old.backends.len(), *port == listener.key()));
+        let port = if group.backends.is_empty() {
+            largest.map_or(listener.key(), |(port, _)| port)
+        } else {
+            listener.key()
+        };
+        let (from, leaving) = match largest.map(|(_, old)| old) {
+            // The listener is moving to a new, empty backend group. Free one place only: with one backend
+            // there the listener can switch, and deleting the old backend group frees the rest.
+            Some(old) if group.backends.is_empty() => {
+                (old.id.clone(), old.backends.keys().take(1).cloned().collect())
+            }
+            _ => {
+                let mut surplus = self.surplus(binding, group, wanted);
+                surplus.truncate(needed.min((group.backends.len() / 4).max(1)));
+                (id.clone(), surplus)
+            }
+        };
         let over_quota = self.capacity().is_some_and(|most| instance.backend_count() >= most + leaving.len());
         let cuts_traffic = self.starves_a_listener(&from, &leaving)
             && leaving.iter().any(|backend| self.still_works(binding, port, backend));

@@ -3,7 +3,8 @@
 use super::Planner;
 use crate::{
     Access, Backend, BackendGroup, BackendMode, Binding, Change, GroupId, GroupKind, GroupLabel, GroupPer,
-    Listener, ListenerSpec, NewBackendGroup, Ownership, Reason, ServerKind, WantedBackends, options::Part,
+    Listener, ListenerSpec, NewBackendGroup, Ownership, Port, Reason, ServerKind, WantedBackends,
+    options::Part,
 };
 
 impl Planner<'_> {
@@ -14,6 +15,20 @@ impl Planner<'_> {
         listener: &ListenerSpec,
     ) -> (Option<GroupId>, GroupLabel, Option<GroupKind>) {
         (listener.join_group.clone(), self.label(binding, listener), self.kind(binding, listener))
+    }
+
+    /// The binding's own backend groups that listeners use now, for each port that is to share a group with `listener`.
+    pub(super) fn groups_in_use_by_sharers(
+        &self,
+        binding: &Binding,
+        listener: &ListenerSpec,
+    ) -> Vec<(Port, &BackendGroup)> {
+        let (key, instance) = (self.group_key(binding, listener), self.instance());
+        let sharers = binding.spec.listeners.iter().filter(|other| self.group_key(binding, other) == key);
+        let in_use = |it: &ListenerSpec| {
+            Some((it.key(), instance.group(instance.listener(it.key())?.group.as_ref()?)?))
+        };
+        sharers.filter_map(in_use).filter(|(_, group)| group.ownership.is(binding.owner.owner_tag)).collect()
     }
 
     /// The backend group that the port's backends are in, or are moving to.

@@ -116,7 +116,7 @@ impl<'a> Planner<'a> {
             .into_iter()
             .map(|(binding, listener)| Share { binding, listener, size: self.demand(binding, listener) })
             .collect();
-        let in_transit = shares.iter().filter(|share| self.needs_a_second_place(share)).count();
+        let in_transit = shares.iter().map(|share| self.places_in_transit(share)).sum::<usize>();
         let available = capacity
             .saturating_sub(self.backends_of_others(shares.iter().map(|share| share.binding)) + in_transit);
         if shares.iter().map(|share| share.size).sum::<usize>() <= available && closed.is_empty() {
@@ -133,15 +133,14 @@ impl<'a> Planner<'a> {
         self.shares = shares;
     }
 
-    /// Whether the port is to switch to another backend group, and has one backend in the old group and none in
-    /// the new. The old backend must stay until the new group has one.
-    fn needs_a_second_place(&self, Share { binding, listener, size }: &Share<'_>) -> bool {
-        let old = self
-            .own_listener(binding, listener.key())
-            .and_then(|it| self.instance().group(it.group.as_ref()?));
-        *size > 0
-            && old.is_some_and(|old| old.backends.len() == 1)
-            && self.current_group(binding, listener).is_none_or(|new| new.backends.is_empty())
+    /// While ports are to switch to a backend group that is still empty, the last backend of each old group must stay.
+    fn places_in_transit(&self, Share { binding, listener, size }: &Share<'_>) -> usize {
+        if *size == 0 || self.current_group(binding, listener).is_some_and(|new| !new.backends.is_empty()) {
+            return 0;
+        }
+        let old_groups = self.groups_in_use_by_sharers(binding, listener).into_iter();
+        let with_one_backend = old_groups.filter(|(_, old)| old.backends.len() == 1);
+        with_one_backend.map(|(_, old)| &old.id).collect::<BTreeSet<_>>().len()
     }
 
     /// Whether the port's backends would get traffic.
