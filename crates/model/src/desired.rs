@@ -109,6 +109,11 @@ impl Binding {
     pub fn is_read_only(&self) -> bool {
         self.writes != Writes::All
     }
+
+    /// Whether its spec may be about to be rewritten, in which case it may turn out to be leaving.
+    pub(crate) fn may_be_outdated(&self) -> bool {
+        self.goal == Goal::Serve && self.is_read_only() && !self.spec.paused
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

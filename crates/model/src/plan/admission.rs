@@ -2,8 +2,8 @@
 
 use super::{Planner, fate::retains};
 use crate::{
-    Access, Backend, Binding, Change, Exposure, Goal, ListenerSpec, Options, Ownership, Problem, Reason,
-    Reuse,
+    Access, Backend, Basis, Binding, Change, Exposure, Goal, ListenerSpec, Options, Ownership, Problem,
+    Reason, Reuse,
     options::{Mutability, Part},
 };
 
@@ -59,6 +59,7 @@ impl<'a> Planner<'a> {
                 .may_use_instance(binding)
                 .and_then(|()| self.has_no_previous_owner(binding))
                 .and_then(|()| self.knows_a_member(binding))
+                .and_then(|()| self.knows_the_exposure(binding))
                 .and_then(|()| self.fits(binding))
                 .and_then(|()| self.agrees(binding, &serving))
                 .and_then(|()| self.consent(binding, &serving));
@@ -219,6 +220,20 @@ impl<'a> Planner<'a> {
             "instance {} serves only Services that have no binding; take those over, or delete their orphans",
             instance.id
         )))
+    }
+
+    /// An instance with no public address is private, or has lost that address in a teardown that was cut short. A
+    /// member whose lost binding has just been made again cannot tell which yet.
+    fn knows_the_exposure(&self, binding: &Binding) -> Result<(), Problem> {
+        let is_undecided = |member: &Binding| member.basis != Basis::Recorded && member.may_be_outdated();
+        let must_wait = self.capabilities.separate_address
+            && self.cloud.bound_addresses().next().is_none()
+            && self.is_new_to_its_share_group(binding)
+            && self.desired.bindings.iter().any(is_undecided);
+        if must_wait {
+            return Err(Reason::Provisioning.because("a member's lost binding is being made again"));
+        }
+        Ok(())
     }
 
     /// A member that was released, or restored from a backup, takes back listeners that are serving already.

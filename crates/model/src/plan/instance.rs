@@ -63,8 +63,7 @@ impl Planner<'_> {
             && !staying.iter().any(|binding| binding.spec.recreate_if_lost)
         {
             // A member whose spec is about to be rewritten may be leaving, and may have deleted the instance itself.
-            let is_outdated = lost.goal == Goal::Serve && lost.is_read_only() && !lost.spec.paused;
-            if is_outdated && staying.iter().any(|binding| !binding.is_read_only()) {
+            if lost.may_be_outdated() && staying.iter().any(|binding| !binding.is_read_only()) {
                 return None;
             }
             let which = lost.history.instance.as_ref().map(|id| format!("instance {id}"));

@@ -137,6 +137,12 @@ impl Ledger {
             self.past_claims.iter().any(|claim| it.mark().is_some_and(|mark| claim.may_live_under(&mark)))
         };
         let Some(old) = old.filter(is_claimed) else { return Ok(()) };
+        // Once a person has taken an instance and its Services are gone, it is an existing instance like any other.
+        let is_in_use =
+            |claim: &Claim| self.window.views.last().is_some_and(|view| view.claim(&claim.mark).is_some());
+        if self.is_lost(&old.id) && !self.users_of(old).any(is_in_use) {
+            return Ok(());
+        }
         let marks = |it: &Instance| -> BTreeSet<_> {
             let parts = it.listeners.iter().map(Marked::mark).chain(it.groups.iter().map(Marked::mark));
             parts.chain([it.mark()]).flatten().filter(|mark| !mark.is_retained()).collect()
