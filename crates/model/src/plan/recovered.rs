@@ -44,24 +44,25 @@ fn renumbered_listeners(
     };
     let unlisted: Vec<_> = listeners.iter().filter(|it| !is_on_record(it)).collect();
     let is_served = |port: &&ListenerSpec| listeners.iter().any(|it| it.key() == port.key() && it.running);
-    let unserved: Vec<_> = spec.listeners.iter().filter(|port| !is_served(port)).collect();
-    let old_form = |listener: &Listener| {
+    let mut unserved: Vec<_> = spec.listeners.iter().filter(|port| !is_served(port)).collect();
+    // A restore from Git changes the nodePorts, so the target tells nothing. Where the new port cannot be opened,
+    // as on an address that drains, the only listener that is left over is taken to be the port's.
+    let is_the_only_pair =
+        binding.is_restored && binding.basis == Basis::Cloud && (unlisted.len(), unserved.len()) == (1, 1);
+    let mut old_form = |listener: &Listener| {
         let target = listener.target(listener.group.as_ref().and_then(|id| instance.group(id)));
-        // A restore from Git changes the nodePorts, so the target tells nothing. Where the new port cannot be opened,
-        // as on an address that drains, the only listener that is left over is taken to be the port's.
-        let is_the_only_pair = binding.is_restored
-            && binding.basis == Basis::Cloud
-            && (unlisted.len(), unserved.len()) == (1, 1);
-        let new = unserved.iter().find(|it| {
+        let index = unserved.iter().position(|it| {
             it.key().transport == listener.key().transport && (is_the_only_pair || it.is_reached_at(target))
         })?;
+        // A port has had only one number before, so a further listener with its target is another port's.
+        let new = unserved.remove(index);
         Some(ListenerSpec {
             port: listener.port,
             port_range: listener.last_port.map(|last| PortRange { first: listener.port, last }),
             protocol: listener.protocol,
             redirect_to: listener.redirect_to,
             options: if listener.protocol == new.protocol { new.options.clone() } else { Options::new() },
-            ..(*new).clone()
+            ..new.clone()
         })
     };
     unlisted.iter().filter_map(|listener| old_form(listener)).collect()
