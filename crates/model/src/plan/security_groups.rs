@@ -165,7 +165,7 @@ impl Planner<'_> {
             let mut rules = if missing.is_empty() {
                 Vec::from_iter(leaving)
             } else {
-                filter.removable(&leaving, &kept, spare == 0)
+                filter.removable(&leaving, &kept, &missing, spare == 0)
             };
             rules.retain(|rule| !filter.depends_on(rule, &kept) && !self.guards_a_neighbour(binding, rule));
             let turns_away = |rule: &SecurityRule| {

@@ -86,10 +86,11 @@ impl Filter<'_> {
         let is_first = |rule: &SecurityRule| {
             is_for_a_closed_port(rule) && present.iter().all(|it| it.ports != rule.ports)
         };
-        let (mut first, further): (Vec<_>, Vec<_>) = missing.iter().copied().partition(is_first);
+        let (mut first, mut further): (Vec<_>, Vec<_>) = missing.iter().copied().partition(is_first);
         if missing.len() <= count {
             return Vec::from_iter(missing.clone());
         } else if !further.is_empty() {
+            further.sort_by_key(|rule| !replaces_a_drop(rule, present));
             return further.into_iter().take(count).collect();
         }
         let (ports, least) = (first[0].ports, ClientFilter::drops().count() + 1);
@@ -100,8 +101,14 @@ impl Filter<'_> {
     }
 
     /// Of the rules that are to go, those that can go before all new ones are in place, the least harmful first.
-    /// `kept` are the ones that stay. `is_at_the_quota`: the new ones have no room unless something goes.
-    pub fn removable(&self, leaving: &Rules, kept: &Rules, is_at_the_quota: bool) -> Vec<SecurityRule> {
+    /// `kept` are the ones that stay. `is_at_the_quota`: the `missing` ones have no room unless something goes.
+    pub fn removable(
+        &self,
+        leaving: &Rules,
+        kept: &Rules,
+        missing: &Rules,
+        is_at_the_quota: bool,
+    ) -> Vec<SecurityRule> {
         let admits_wanted_clients =
             |range: IpNet| self.ranges.iter().any(|it| it.contains(&range) || range.contains(it));
         let is_harmless = |rule: &SecurityRule| {
@@ -115,6 +122,10 @@ impl Filter<'_> {
         };
         // One range is turned away from one port for a moment, so that a rule for several ports can take its place.
         let mut sacrifice = those(&|rule| is_at_the_quota && !rule.filter.is_a_drop());
+        // A rule that drops cannot go before its successor is in, so one that stays lends its place meanwhile.
+        if is_at_the_quota && missing.iter().any(|rule| replaces_a_drop(rule, leaving)) {
+            sacrifice.extend(kept.iter().filter(|rule| !rule.filter.is_a_drop()));
+        }
         sacrifice.truncate(1);
         [those(&is_harmless), those(&admits_too_many), sacrifice]
             .into_iter()
@@ -188,6 +199,11 @@ impl Filter<'_> {
         ranked.sort_by_key(|(rank, rule)| (*rank, !present.contains(rule)));
         ranked.into_iter().take(budget).map(|(_, rule)| rule).collect()
     }
+}
+
+/// Whether `rule` drops only clients that one of `others` drops already.
+fn replaces_a_drop(rule: &SecurityRule, others: &Rules) -> bool {
+    rule.filter.is_a_drop() && rule.ports.is_some_and(|ports| covers(others, rule.filter, ports))
 }
 
 fn covers(rules: &Rules, filter: ClientFilter, port: Port) -> bool {
