@@ -365,12 +365,17 @@ impl Checker {
             claim.is_invalid
                 && forms.any(|form| ledger.is_cause("CloudRefused", &claim.with_service(form), rest))
         };
-        // Backends go on following their Service on an instance that has lost its owner tag.
+        // Backends and source ranges go on following their Service on an instance that has lost its owner tag.
         let mut unmarked = ledger.unmarked.iter().filter_map(|(left, _)| ledger.cloud.instance(&left.id));
         let mut claims = rest.claims.iter().chain(ledger.stranded_claims(rest));
+        let is_at_a_quota = |instance: &Instance| {
+            let mut own = rest.claims.iter().filter(|claim| claim.has_a_listener_on(instance));
+            ledger.has_no_room_for_backends(instance)
+                || own.any(|claim| ledger.has_too_many_ranges(claim, instance))
+        };
         claims.any(|it| is_refused(it) || keeps_too_many_ranges(it) || keeps_clashing_ports(it))
             || drains_at_a_quota
-            || unmarked.any(|instance| ledger.has_no_room_for_backends(instance))
+            || unmarked.any(is_at_a_quota)
             || rest.services.iter().any(|service| ledger.is_held_by_its_acl(service))
     }
 

@@ -248,7 +248,15 @@ impl Ledger {
                         && claim.has_a_listener_on(new)
                         && !self.is_promised(claim, old)))
         };
-        let (members, newcomers): (Vec<_>, Vec<_>) = self.users_of(old).partition(is_member);
+        // Nothing records the place of an invalid member that has nothing in the cloud and has lost its binding.
+        let is_forgotten = |claim: &&Claim| {
+            !claim.has_a_listener_on(old)
+                && self.recovered.contains(claim.service.uid())
+                && old.groups.iter().chain(&self.cloud.loose_groups).all(|group| !claim.owns(group))
+                && claim.is_invalid
+        };
+        let users = self.users_of(old).filter(|claim| !is_forgotten(claim));
+        let (members, newcomers): (Vec<_>, Vec<_>) = users.partition(is_member);
         let is_theirs = |(mark, address, _): &(Mark, IpAddr, Port)| {
             members.iter().any(|claim| {
                 claim.has_mark(mark)

@@ -90,7 +90,7 @@ fn target_on_an_empty_instance(
     let is_pooled = recovery.service.pool_selector().is_some();
     let pools = if is_pooled { other_pools(recovery, &Vec::from_iter(others)) } else { Vec::new() };
     // Such a Service is about to lose its finalizer, so it cannot leave the instance for later.
-    let has_nothing_to_come = others.is_empty() && (pools.is_empty() || !recovery.service.is_live());
+    let has_nothing_to_come = !recovery.service.is_live() || (others.is_empty() && pools.is_empty());
     let may_have_lost_one = match others {
         _ if is_pooled => !pools.is_empty() || has_nothing_to_come,
         [] => true,
@@ -105,7 +105,9 @@ fn target_on_an_empty_instance(
     let cluster = &recovery.around.clients.as_ref()?.cluster;
     // The deletion policy of the Service that finds the instance applies, so one that has no binding at all goes first.
     let has_lost_all = |service: &Arc<Service>| cluster.has_lost_its_bindings(service);
-    unused_instances(recovery).find_map(|(record, providers)| {
+    let is_taken =
+        |record: &InstanceRecord| others.iter().any(|it| it.instance_id().as_ref() == Some(&record.id));
+    unused_instances(recovery).filter(|(record, _)| !is_taken(record)).find_map(|(record, providers)| {
         if others.iter().any(|it| it.binding.is_some()) && cluster.services.all().iter().any(has_lost_all) {
             return None;
         }
