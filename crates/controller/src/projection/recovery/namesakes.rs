@@ -53,7 +53,11 @@ pub fn meet_namesakes(recovery: &Recovery<'_>, blank: Target) -> Vec<Target> {
         (Some(_), false) => Err(previous_owner(earlier.map(|(_, trace)| trace))),
         (Some(_), true) => take_over(recovery, &blank, earlier),
         (None, true) => take_back(recovery, &view, of(Holder::Released).chain(of(Holder::Earlier))),
-        (None, false) => Ok(Vec::new()),
+        // Once the Service has a binding with this number, a take-over could no longer make one for the leftover.
+        (None, false) => match of(Holder::Earlier).find(|(_, trace)| is_out_of_reach(&view, trace)) {
+            Some((_, trace)) => Err(previous_owner_elsewhere(trace)),
+            None => Ok(Vec::new()),
+        },
     };
     let outcome = match outcome {
         Ok(none) if none.is_empty() => {
@@ -159,10 +163,7 @@ fn take_back<'t>(
     });
     let best = strongest(recovery, &candidates.iter().collect::<Vec<_>>())?;
     let unassigned = |mut target: Target| {
-        // A binding of the provider that the Service asks for would never find what only another provider has.
-        let is_out_of_reach =
-            |it: &Trace| it.instance.is_none() && !it.providers.contains(&view.provider.name_any());
-        if target.trace.as_ref().is_some_and(is_out_of_reach) {
+        if target.trace.as_ref().is_some_and(|trace| is_out_of_reach(view, trace)) {
             (target.moving.phase, target.is_leaving) = (MovePhase::Leaving, true);
             return target;
         }
@@ -173,6 +174,11 @@ fn take_back<'t>(
         target
     };
     Ok(Vec::from_iter(best.map(|index| unassigned(candidates.swap_remove(index)))))
+}
+
+/// A binding of the provider that the Service asks for would never find what only another provider has.
+fn is_out_of_reach(view: &View<'_>, trace: &Trace) -> bool {
+    trace.instance.is_none() && !trace.providers.contains(&view.provider.name_any())
 }
 
 /// A Service that retains its instance gets back what its namesake, or its share group, retained.
@@ -241,6 +247,14 @@ fn previous_owner<'t>(traces: impl Iterator<Item = &'t Trace>) -> Problem {
     Reason::PreviousOwner.because(format!(
         "an earlier Service of this name is on instance {}; once that Service is gone, set {}",
         some_of(traces.filter_map(Trace::instance_id)),
+        names::TAKE_OVER
+    ))
+}
+
+fn previous_owner_elsewhere(trace: &Trace) -> Problem {
+    Reason::PreviousOwner.because(format!(
+        "an earlier Service of this name has left orphans at provider {}; once that Service is gone, set {}",
+        some_of(&trace.providers),
         names::TAKE_OVER
     ))
 }
