@@ -103,7 +103,7 @@ impl Clb {
                 }
                 // Backends must follow their pods even if the account's policy lacks this action.
                 Err(error) if error.fault == Fault::Refused => {
-                    tracing::warn!(%error, "cannot read forwarding rules")
+                    tracing::warn!(%error, "cannot read forwarding rules");
                 }
                 Err(error) => return Err(error),
             }

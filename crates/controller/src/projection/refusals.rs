@@ -28,13 +28,13 @@ pub(super) fn leave_if_refused(
     if let Some((refusal, problem, should_leave)) = judge_refusal(service, around, target) {
         match &mut target.assignment {
             // An instance that has not been read yet would seem to have room.
-            Some(assignment) if should_leave => match wait_for_instances(recovery, &assignment.provider) {
-                Some(wait) => target.wait = Some(wait),
-                None => {
+            Some(assignment) if should_leave => {
+                target.wait = wait_for_instances(recovery, &assignment.provider);
+                if target.wait.is_none() {
                     assignment.refusals.push(refusal);
                     target.problem = Some(problem);
                 }
-            },
+            }
             _ => target.recheck = Some(PLACEMENT_RETRY),
         }
     }

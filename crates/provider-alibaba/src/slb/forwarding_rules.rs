@@ -16,11 +16,11 @@ impl Slb {
             match self.api.call::<wire::Rules>(DESCRIBE_RULES, &self.about_listener(instance, listener)).await
             {
                 Ok(reply) => {
-                    listener.rule_groups = reply.rules.into_iter().filter_map(|rule| rule.group).collect()
+                    listener.rule_groups = reply.rules.into_iter().filter_map(|rule| rule.group).collect();
                 }
                 // Backends must follow their pods even if the account's policy lacks this action.
                 Err(error) if error.fault == Fault::Refused => {
-                    tracing::warn!(%error, "cannot read forwarding rules")
+                    tracing::warn!(%error, "cannot read forwarding rules");
                 }
                 Err(error) => return Err(vanished(error)),
             }

@@ -9,7 +9,7 @@ use fairlead_emulator::{
 
 use super::{
     Ledger,
-    claims::{Claim, Home, Port, is_private, retains, source_ranges},
+    claims::{Claim, Home, Port, is_private, ports_of, retains, source_ranges},
     marks::{Mark, Marked},
     seats::port_of,
     view::View,
@@ -131,7 +131,13 @@ impl Ledger {
                 && other.lacks_a_listener_on(instance);
             let has_picked_ports = self.has_picked_ports(other, instance);
             let has = |(protocol, number): Port| {
-                let mut theirs = other.ports().map(|(port, _)| port);
+                // On an instance that a Service is leaving, a renumbered port keeps its old number.
+                let forms = if other.asks_for(instance) {
+                    std::slice::from_ref(&other.service)
+                } else {
+                    self.forms_of(&other.service)
+                };
+                let mut theirs = forms.iter().flat_map(|form| ports_of(form)).map(|(port, _)| port);
                 if has_picked_ports || claim.has_auto_ports() {
                     is_automatic(number)
                         && (has_picked_ports || theirs.any(|(_, number)| number >= FIRST_AUTO_PORT))
