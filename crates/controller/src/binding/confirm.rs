@@ -108,7 +108,8 @@ impl<'a> Confirmer<'a> {
 
     /// A member is known by its owner tags, by the address in its status or, where the cloud hides tags, by its name.
     fn has_an_unbound_member(&self, record: &InstanceRecord) -> bool {
-        let (cluster, pool) = (self.cluster, self.bindings.first().and_then(|it| it.owner.pool.as_ref()));
+        // A recovered binding may have taken a pool's instance for its own, so not every binding tells the pool.
+        let (cluster, pool) = (self.cluster, self.bindings.iter().find_map(|it| it.owner.pool.as_ref()));
         let is_known = |tag: &OwnerTag| self.bindings.iter().any(|it| it.owner.owner_tag == *tag);
         let absent: Vec<_> = record.parts.iter().map(|(tag, _)| *tag).filter(|tag| !is_known(tag)).collect();
         let is_on_it = |service: &Service| {

@@ -104,7 +104,11 @@ fn note_instances(planning: &mut Planning<'_>, observation: &Observation, missin
     note_tagged_resources(cx, observation);
     match (&observation.observed.instance, lineage.current()) {
         (Some(instance), _) => lineage.note_instance(instance.id.clone()),
-        (None, Some(lost)) if observation.proves_absence => lineage.note_end(lost.clone()),
+        (None, Some(lost)) if observation.proves_absence => {
+            // A binding that names an instance may have read it while another binding's delete was under way.
+            cx.clients.forget_instance(cx.client, lost);
+            lineage.note_end(lost.clone());
+        }
         (None, _) => {}
     }
     if observation.proves_absence {
