@@ -1,4 +1,7 @@
 //! YAML and JSON documents as kubectl reads them, with the line of everything in them.
+//!
+//! The tree is built from the parser's events. The library's deserializer does not tell how a scalar was spelt, which
+//! decides whether kubectl takes it for a string, and its budget does not count the bytes that an alias expands to.
 
 use std::collections::BTreeMap;
 
