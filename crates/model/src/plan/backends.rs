@@ -186,7 +186,12 @@ impl Planner<'_> {
 
     /// The binding's backends that are no longer wanted. A wanted pod whose look-up in the cloud failed is
     /// not among them, since it may well be serving.
-    fn surplus(&self, binding: &Binding, group: &BackendGroup, wanted: &WantedBackends) -> Vec<Backend> {
+    pub(super) fn surplus(
+        &self,
+        binding: &Binding,
+        group: &BackendGroup,
+        wanted: &WantedBackends,
+    ) -> Vec<Backend> {
         let unknown = |backend: &Backend| {
             backend.server.kind == ServerKind::Pod
                 && wanted.unknown.iter().any(|(ip, _)| *ip == backend.server.ip)

@@ -71,6 +71,17 @@ impl Planner<'_> {
         is_spare.then(|| group.id.clone())
     }
 
+    /// A spare group is not filled, but it loses its outdated backends. Its listener may be made at any retry, and
+    /// would lead to them.
+    pub(super) fn prune_spare_group(&mut self, binding: &Binding, listener: &ListenerSpec, id: &GroupId) {
+        if let Some(wanted) = self.wanted_in_group_of(binding, listener)
+            && let Some(group) = self.instance().group(id)
+        {
+            let surplus = self.surplus(binding, group, wanted);
+            self.remove_backends(binding, id, &surplus);
+        }
+    }
+
     fn fill(&mut self, binding: &Binding, listener: &ListenerSpec, id: &GroupId) {
         // Where all bindings share one backend list, the first that is not read-only fills it.
         let fills_for_all = |owner_tag| {

@@ -206,6 +206,8 @@ impl<'a> Planner<'a> {
                 {
                     if self.spare_capacity() == 0 {
                         self.empty(binding, &id);
+                    } else {
+                        self.prune_spare_group(binding, listener, &id);
                     }
                     kept_groups.push((key, id));
                     has_one_to_retry |= !is_refused;
@@ -215,6 +217,7 @@ impl<'a> Planner<'a> {
                 && !binding.must_fit
             {
                 // The group is worth filling only if there is room for the listener now.
+                self.prune_spare_group(binding, listener, &id);
                 self.ensure_listener(binding, listener, &id);
                 self.ensure_group(binding, listener);
             } else if let Some(group) = self.ensure_group(binding, listener) {
