@@ -25,7 +25,8 @@ pub(super) fn leading_to<'a>(
 }
 
 pub(super) fn heading(rule: &ForwardingRule) -> Value {
-    json!({"RuleId": rule.id, "RuleName": rule.name, "Domain": rule.domain, "Url": rule.url})
+    let [domain, url] = [&rule.domain, &rule.url].map(|it| it.as_deref().unwrap_or_default());
+    json!({"RuleId": rule.id, "RuleName": rule.name, "Domain": domain, "Url": url})
 }
 
 fn create(slb: &mut Slb, params: &Params, cx: &mut Context) -> Reply {
