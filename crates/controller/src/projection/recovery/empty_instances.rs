@@ -45,7 +45,7 @@ fn unused_instances(recovery: &Recovery<'_>) -> impl Iterator<Item = (Arc<Instan
     shared_instances(recovery).filter(move |(record, _)| {
         // Where the cloud hides tags, a member's backend group shows only by the Service in its name.
         record.parts.is_empty()
-            && record.mentions.is_empty()
+            && record.named_groups.is_empty()
             && record.listeners.is_empty()
             && record.ownership.owner_tag().is_some_and(|tag| !has_a_binding(tag.subject))
     })
