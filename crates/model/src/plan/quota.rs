@@ -60,10 +60,12 @@ impl<'a> Planner<'a> {
     /// A newcomer may have filled a backend group before its listener was refused. Those backends get no traffic, so
     /// they go if they take more than the `left_over` places that the members do not need.
     fn empty_spare_groups(&mut self, binding: &Binding, left_over: usize) {
-        let spare: BTreeSet<_> =
-            binding.spec.listeners.iter().filter_map(|it| self.spare_group(binding, it)).collect();
-        let groups = spare.iter().filter_map(|id| self.instance().group(id));
-        if groups.map(|group| group.backends.len()).sum::<usize>() > left_over {
+        let instance = self.instance();
+        let is_spare =
+            |it: &&BackendGroup| it.ownership.is(binding.owner.owner_tag) && !instance.uses(&it.id);
+        let (spare, sizes): (Vec<_>, Vec<_>) =
+            instance.groups.iter().filter(is_spare).map(|it| (it.id.clone(), it.backends.len())).unzip();
+        if sizes.into_iter().sum::<usize>() > left_over {
             for id in &spare {
                 self.empty(binding, id);
             }

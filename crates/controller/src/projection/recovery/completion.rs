@@ -6,7 +6,7 @@ use super::{
     assignment::assignment, by_name::settle_holder, empty_instances::locate_member, phases::is_singled_out,
     search::Recovery,
 };
-use crate::projection::{target::Target, trace::Holder, view::View};
+use crate::projection::{placing::place, target::Target, trace::Holder, view::View};
 
 /// Finds the trace of each binding that cannot speak for itself: one that is yet to read the cloud, or that
 /// someone else has edited.
@@ -57,7 +57,9 @@ pub fn assign(recovery: &Recovery<'_>, targets: &mut [Target]) {
             let view = View::new(recovery.service, recovery.around, target, provider);
             let was_served = target.witness(recovery.service).was_served_by_us();
             let gets_a_binding = |view: View<'_>| {
-                !view.asks_for_its_release && (was_served || view.reading.problem().is_none())
+                let is_accepted =
+                    || view.reading.problem().is_none() && place(&view, &mut view.asked_assignment()).is_ok();
+                !view.asks_for_its_release && (was_served || is_accepted())
             };
             if is_alone && view.is_ok_and(gets_a_binding) {
                 continue;

@@ -89,7 +89,7 @@ fn target_on_an_empty_instance(
 ) -> Option<Target> {
     let is_pooled = recovery.service.pool_selector().is_some();
     let pools = if is_pooled { other_pools(recovery, &Vec::from_iter(others)) } else { Vec::new() };
-    // Such a Service is about to lose its finalizer, so it cannot leave the instance for later.
+    // A Service with no other target is about to lose its finalizer, so it cannot leave the instance for later.
     let has_nothing_to_come = !recovery.service.is_live() || (others.is_empty() && pools.is_empty());
     let may_have_lost_one = match others {
         _ if is_pooled => !pools.is_empty() || has_nothing_to_come,
