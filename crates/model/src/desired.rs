@@ -7,7 +7,8 @@ use std::{
 };
 
 use crate::{
-    Backend, Backends, Capabilities, InstanceId, Owner, OwnerTag, Port, Problem, ServerId, Spec, Tags, Undo,
+    Backend, Backends, Capabilities, InstanceId, Owner, OwnerTag, Port, Problem, Reason, ServerId, Spec,
+    Tags, Undo, some_of,
 };
 
 #[derive(Clone, Debug)]
@@ -161,6 +162,17 @@ impl History {
 
     pub fn has_an_address(&self) -> bool {
         !self.addresses.is_empty() || self.hostname.is_some()
+    }
+
+    /// What to report when the cloud no longer has the instance.
+    pub(crate) fn loss(&self) -> Problem {
+        let which = match (&self.instance, &self.hostname) {
+            (Some(id), _) => format!("instance {id}"),
+            (None, Some(hostname)) => format!("the instance at {hostname}"),
+            (None, None) => format!("the instance at {}", some_of(&self.addresses)),
+        };
+        let advice = "set fairlead.dev/recreate-if-lost to get a new one, with a new address";
+        Reason::InstanceLost.because(format!("{which} is gone; {advice}"))
     }
 }
 

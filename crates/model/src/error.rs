@@ -15,6 +15,13 @@ impl CloudError {
     pub fn new(fault: Fault, action: &str, code: &str, message: impl Into<String>) -> Self {
         Self { fault, action: action.to_owned(), code: code.to_owned(), message: message.into() }
     }
+
+    /// For a read of a part that was just listed. If the part has gone since, the read is to be repeated, and its
+    /// instance must not be taken for gone too.
+    #[must_use]
+    pub fn of_a_listed_part(self) -> Self {
+        if self.fault == Fault::NotFound { Self { fault: Fault::Busy, ..self } } else { self }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

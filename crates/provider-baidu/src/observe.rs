@@ -105,6 +105,11 @@ impl Baidu {
         }
         let mut tags = blb.tags.clone();
         tags.retain(|key, _| !owner_tags::is_reserved(key));
+        let mentioned = blb.name.as_deref().and_then(owner_tags::mentioned);
+        // A Service's own BLB has the name that CCE would give it. If someone removes its tags, only that name tells
+        // it from one that the Service merely uses, which would have the reuse flag.
+        let has_lost_its_tags = ownership == Ownership::Nobody && reuse == Reuse::Unflagged;
+        let founder = if has_lost_its_tags { mentioned.as_ref().map(|it| it.subject(None)) } else { None };
         Instance {
             id: blb.id.clone(),
             ownership,
@@ -122,9 +127,14 @@ impl Baidu {
                 _ => None,
             }),
             tags,
-            subject_in_name: blb.name.as_deref().and_then(Ownership::parse).and_then(|it| it.subject()),
+            subject_in_name: blb
+                .name
+                .as_deref()
+                .and_then(Ownership::parse)
+                .and_then(|it| it.subject())
+                .or(founder),
             delete_locked: blb.allow_delete == Some(false),
-            mentions: blb.name.as_deref().and_then(owner_tags::mentioned).into_iter().collect(),
+            mentions: mentioned.into_iter().collect(),
             ..Instance::default()
         }
     }

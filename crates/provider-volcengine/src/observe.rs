@@ -70,12 +70,14 @@ impl Clb {
         let names = listed.iter().filter_map(|listener| listener.fields.get("ListenerName"));
         let mut mentions: BTreeSet<_> = names.filter_map(|name| owner_tags::mentioned(&name)).collect();
         let listeners = listed.into_iter().filter_map(|listed| listener(listed, owners));
-        let listeners =
-            try_join_all(listeners.map(|it| self.with_forwarding_rules(it))).await.map_err(vanished)?;
+        let listeners = try_join_all(listeners.map(|it| self.with_forwarding_rules(it)))
+            .await
+            .map_err(CloudError::of_a_listed_part)?;
         let in_use = listeners.iter().filter_map(|listener| listener.group.as_ref());
         let ids: BTreeSet<_> = detail.server_groups.iter().map(|group| &group.id).chain(in_use).collect();
-        let described =
-            try_join_all(ids.into_iter().map(|id| self.describe_group(id))).await.map_err(vanished)?;
+        let described = try_join_all(ids.into_iter().map(|id| self.describe_group(id)))
+            .await
+            .map_err(CloudError::of_a_listed_part)?;
         mentions.extend(described.iter().filter_map(|group| owner_tags::mentioned(&group.name)));
         let groups = described.into_iter().map(|group| {
             let (ownership, label) =
@@ -227,11 +229,6 @@ fn listener(listed: wire::Listener, owners: &[Arc<Owner>]) -> Option<Listener> {
         options: options.into(),
         ..Listener::new(listed.port, listed.protocol, ownership)
     })
-}
-
-/// For a part that was listed and then gone: its instance must not be taken for gone too.
-fn vanished(error: CloudError) -> CloudError {
-    if error.fault == Fault::NotFound { CloudError { fault: Fault::Busy, ..error } } else { error }
 }
 
 fn backends(listed: Vec<wire::Backend>, group_ownership: &Ownership) -> BTreeMap<Backend, Registration> {

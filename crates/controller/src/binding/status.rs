@@ -154,7 +154,9 @@ fn record_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, outco
         status.zones.clear();
     }
     // A binding that keeps the cloud's options asks for nothing new, so its share group has not refused it.
-    if outcome.is_outside_its_share_group && !binding.is_paused && binding.basis() != Basis::Cloud {
+    // A placed member keeps its place, since it would otherwise be placed again and get another address.
+    let may_be_dismissed = !binding.is_paused && !binding.is_placed && binding.basis() != Basis::Cloud;
+    if outcome.is_outside_its_share_group && may_be_dismissed {
         status.former_addresses.clear();
     }
 }

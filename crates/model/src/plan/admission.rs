@@ -58,6 +58,7 @@ impl<'a> Planner<'a> {
             let terms = self
                 .may_use_instance(binding)
                 .and_then(|()| self.has_no_previous_owner(binding))
+                .and_then(|()| self.may_change_its_address(binding))
                 .and_then(|()| self.knows_a_member(binding))
                 .and_then(|()| self.knows_the_exposure(binding))
                 .and_then(|()| self.fits(binding))
@@ -201,13 +202,34 @@ impl<'a> Planner<'a> {
         )))
     }
 
+    fn may_change_its_address(&self, binding: &Binding) -> Result<(), Problem> {
+        let is_lost = self.was_served_elsewhere(binding) && !self.owns_anything(binding);
+        if is_lost && !binding.spec.recreate_if_lost { Err(binding.history.loss()) } else { Ok(()) }
+    }
+
+    /// A member that has lost both its instance and its binding knows only the address that it had. It may then be
+    /// assigned to another instance of its share group, or to another share group.
+    pub(super) fn was_served_elsewhere(&self, binding: &Binding) -> bool {
+        let (history, instance) = (&binding.history, self.instance());
+        let bound = self.cloud.bound_addresses().map(|address| &address.ip);
+        let mut addresses = instance.public.iter().chain(&instance.private).chain(bound);
+        binding.spec.instance.share_group.is_some()
+            && history.instance.is_none()
+            && history.has_an_address()
+            && !addresses.any(|address| history.addresses.contains(address))
+            && (history.hostname.is_none() || history.hostname != instance.hostname)
+    }
+
     /// While no member of a share group has a binding, as during a restore, nothing tells whether they retain the
     /// instance. A newcomer that would delete it must wait for one of them.
     fn knows_a_member(&self, binding: &Binding) -> Result<(), Problem> {
         let instance = self.instance();
+        let has_a_binding = |tag| self.desired.bindings.iter().any(|it| it.owner.owner_tag == tag);
         let is_a_services =
             |it: &crate::Listener| it.ownership.owner_tag().is_some() || it.subject_in_name.is_some();
-        let is_unknown = instance.listeners.iter().any(is_a_services)
+        // A member has only a backend group while its listener is being replaced.
+        let is_unknown = (instance.listeners.iter().any(is_a_services)
+            || instance.tagged_parts().any(|(tag, _)| !has_a_binding(tag)))
             && !self
                 .desired
                 .bindings

@@ -58,6 +58,12 @@ impl Planner<'_> {
                     .because(format!("there is no instance {id} in this account and region")),
             );
         }
+        // A member that knows only an address may have had it from another instance, so it holds up no newcomer.
+        let is_new = |binding: &&Binding| binding.goal == Goal::Serve && binding.history.is_empty();
+        let mut staying = staying.to_vec();
+        if staying.iter().any(is_new) {
+            staying.retain(|binding| !self.was_served_elsewhere(binding));
+        }
         let lost = staying.iter().find(|binding| !binding.history.is_empty());
         if let Some(lost) = lost
             && !staying.iter().any(|binding| binding.spec.recreate_if_lost)
@@ -66,13 +72,7 @@ impl Planner<'_> {
             if lost.may_be_outdated() && staying.iter().any(|binding| !binding.is_read_only()) {
                 return None;
             }
-            let which = lost.history.instance.as_ref().map(|id| format!("instance {id}"));
-            let which = which.unwrap_or_else(|| {
-                let at = lost.history.hostname.clone().unwrap_or_else(|| some_of(&lost.history.addresses));
-                format!("the instance at {at}")
-            });
-            let advice = "set fairlead.dev/recreate-if-lost to get a new one, with a new address";
-            return Some(Reason::InstanceLost.because(format!("{which} is gone; {advice}")));
+            return Some(lost.history.loss());
         }
         if let Some(flaw) = &self.desired.policy_flaw {
             return Some(flaw.clone());

@@ -318,7 +318,8 @@ impl<'a> Planner<'a> {
     fn owns_anything(&self, binding: &Binding) -> bool {
         let (instance, owner_tag) = (self.instance(), binding.owner.owner_tag);
         // A regional group that no listener uses yet is not on the instance, and gives no place in its share group.
-        let is_a_newcomer = binding.spec.instance.share_group.is_some() && !binding.history.has_an_address();
+        let is_a_newcomer = binding.spec.instance.share_group.is_some()
+            && (!binding.history.has_an_address() || self.was_served_elsewhere(binding));
         let mut groups = instance
             .groups
             .iter()

@@ -7,8 +7,8 @@ use fairlead_cloud_client::{
     wire::{Params, pages, unreadable},
 };
 use fairlead_model::{
-    Backend, BackendGroup, Backends, CloudError, CloudResult, Fault, GroupId, Instance, Listener, Owner,
-    Ownership, Registration, Server, ServerKind, Tags,
+    Backend, BackendGroup, Backends, CloudError, CloudResult, GroupId, Instance, Listener, Owner, Ownership,
+    Registration, Server, ServerKind, Tags,
 };
 
 use super::{
@@ -23,11 +23,7 @@ impl Nlb {
             let form = self.about_group(&group.id).set("MaxResults", PAGE_SIZE).maybe("NextToken", token);
             async move { self.api.post(LIST_BACKENDS, &Params::new(), &form).await }
         };
-        // A group that was listed and is gone now must not make its instance seem gone too.
-        let vanished = |error: CloudError| {
-            if error.fault == Fault::NotFound { CloudError { fault: Fault::Busy, ..error } } else { error }
-        };
-        wire::all(LIST_BACKENDS, page).await.map_err(vanished)
+        wire::all(LIST_BACKENDS, page).await.map_err(CloudError::of_a_listed_part)
     }
 
     /// A job that is under way counts as done. A write must wait for its end in any case.

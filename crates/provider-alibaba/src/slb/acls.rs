@@ -6,14 +6,15 @@ use std::{
 };
 
 use fairlead_cloud_client::wire::{Params, numbered_pages, pages, unreadable};
-use fairlead_model::{Acl, AclId, CloudResult, Effect, Instance, IpNet, Owner, OwnerTag, Ownership, Tags};
+use fairlead_model::{
+    Acl, AclId, CloudError, CloudResult, Effect, Instance, IpNet, Owner, OwnerTag, Ownership, Tags,
+};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{
     Slb,
     api::{ADD_ACL_ENTRIES, CREATE_ACL, DESCRIBE_ACL, DESCRIBE_ACLS, REMOVE_ACL_ENTRIES},
-    observe::vanished,
     options::IP_VERSION,
     owner_tags, wire,
 };
@@ -51,7 +52,8 @@ impl Slb {
         let page = |number: Option<String>| async move {
             let number = number.and_then(|number| number.parse().ok()).unwrap_or(1);
             let params = self.params().set("AclId", id).set("Page", number).set("PageSize", PAGE_SIZE);
-            let page: wire::AclEntries = self.api.call(DESCRIBE_ACL, &params).await.map_err(vanished)?;
+            let page: wire::AclEntries =
+                self.api.call(DESCRIBE_ACL, &params).await.map_err(CloudError::of_a_listed_part)?;
             let next = match page.total_acl_entry {
                 Some(total) => number * PAGE_SIZE < total,
                 None => page.acl_entrys.len() == PAGE_SIZE,

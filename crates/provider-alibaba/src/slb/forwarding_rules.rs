@@ -3,7 +3,7 @@
 use fairlead_model::{CloudResult, Fault, InstanceId, Listener};
 use futures::future::try_join_all;
 
-use super::{Slb, api::DESCRIBE_RULES, observe::vanished, wire};
+use super::{Slb, api::DESCRIBE_RULES, wire};
 
 impl Slb {
     /// Fills in each listener's `rule_groups`, at one call for each HTTP or HTTPS listener.
@@ -22,7 +22,7 @@ impl Slb {
                 Err(error) if error.fault == Fault::Refused => {
                     tracing::warn!(%error, "cannot read forwarding rules");
                 }
-                Err(error) => return Err(vanished(error)),
+                Err(error) => return Err(error.of_a_listed_part()),
             }
             Ok(())
         };

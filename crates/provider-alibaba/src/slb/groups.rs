@@ -7,8 +7,8 @@ use std::{
 
 use fairlead_cloud_client::wire::Params;
 use fairlead_model::{
-    Backend, BackendGroup, Backends, CloudResult, Effect, GroupId, GroupLabel, Instance, InstanceId,
-    Listener, NewBackendGroup, Owner, Ownership, Registration, Server, ServerKind, ServiceName,
+    Backend, BackendGroup, Backends, CloudError, CloudResult, Effect, GroupId, GroupLabel, Instance,
+    InstanceId, Listener, NewBackendGroup, Owner, Ownership, Registration, Server, ServerKind, ServiceName,
 };
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -19,7 +19,6 @@ use super::{
         ADD_BACKENDS, CREATE_GROUP, DESCRIBE_GROUP, DESCRIBE_GROUPS, DESCRIBE_HEALTH, REMOVE_BACKENDS,
         SET_GROUP,
     },
-    observe::vanished,
     owner_tags, rules, wire,
 };
 
@@ -62,8 +61,11 @@ impl Slb {
         &self,
         group: &BackendGroup,
     ) -> CloudResult<BTreeMap<Backend, Registration>> {
-        let reply: wire::BackendList =
-            self.api.call(DESCRIBE_GROUP, &self.about_group(&group.id)).await.map_err(vanished)?;
+        let reply: wire::BackendList = self
+            .api
+            .call(DESCRIBE_GROUP, &self.about_group(&group.id))
+            .await
+            .map_err(CloudError::of_a_listed_part)?;
         let backends = reply.backend_servers.into_iter().map(|entry| {
             let added_by = (group.ownership == Ownership::Nobody)
                 .then(|| self.owner_tags.backend_ownership(&entry.description));

@@ -7,14 +7,14 @@ use fairlead_cloud_client::{
     wire::{Params, pages, unreadable},
 };
 use fairlead_model::{
-    Acl, AclId, CloudResult, Fault, Instance, InstanceId, Listener, Options, Owner, Ownership, Protocol,
-    ServiceName, Tags, options::Part,
+    Acl, AclId, CloudError, CloudResult, Fault, Instance, InstanceId, Listener, Options, Owner, Ownership,
+    Protocol, ServiceName, Tags, options::Part,
 };
 use futures::future::try_join_all;
 
 use super::{
     Slb, api,
-    observe::{or_alone, vanished},
+    observe::or_alone,
     options::{
         ACL_ID, ACL_STATUS, ACL_TYPE, BACKEND_ADDRESS, BACKEND_PORT, CERTIFICATE, CHECK_DOMAIN, CHECK_PORT,
         DOMAINS, DRAIN, TABLE,
@@ -37,7 +37,10 @@ impl Slb {
             let mut listener =
                 to_listener(&item, self.owner_tags.ownership(&wire::tags(&item.tags), &description, owners));
             if listener.protocol == Protocol::Https && listener.ownership != Ownership::Nobody {
-                let domains = self.domain_option(instance, listener.port).await.map_err(vanished)?;
+                let domains = self
+                    .domain_option(instance, listener.port)
+                    .await
+                    .map_err(CloudError::of_a_listed_part)?;
                 listener.options_mut().insert(DOMAINS.into(), domains);
             }
             let mentioned = owner_tags::mentioned(&description);

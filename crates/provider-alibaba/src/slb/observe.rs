@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use fairlead_cloud_client::wire::{Params, numbered_pages, unreadable};
 use fairlead_model::{
-    Address, CloudError, CloudResult, Fault, Instance, InstanceId, InstanceState, Options, Owner, Ownership,
-    Reuse, options::Part,
+    Address, CloudResult, Fault, Instance, InstanceId, InstanceState, Options, Owner, Ownership, Reuse,
+    options::Part,
 };
 use futures::{FutureExt, future::try_join};
 use serde_json::json;
@@ -181,9 +181,4 @@ pub async fn or_alone<V, F: Future<Output = CloudResult<BTreeMap<InstanceId, V>>
         Err(error) if error.fault.is_definite() => Ok(fetch(vec![id.clone()]).await?.remove(id)),
         answer => answer,
     }
-}
-
-/// For a part that was listed and then gone: its instance must not be taken for gone too.
-pub fn vanished(error: CloudError) -> CloudError {
-    if error.fault == Fault::NotFound { CloudError { fault: Fault::Busy, ..error } } else { error }
 }

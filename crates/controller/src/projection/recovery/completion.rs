@@ -39,6 +39,7 @@ pub fn trace_unverified_bindings(recovery: &Recovery<'_>, bound: &mut [Target]) 
 pub fn assign(recovery: &Recovery<'_>, targets: &mut [Target]) {
     let is_alone = targets.len() == 1;
     for target in targets.iter_mut().filter(|target| target.binding.is_none()) {
+        let is_alone = is_alone || target.pool.is_some();
         if is_alone
             && let Some(trace) = &target.trace
             && trace.instance.is_none()
@@ -46,9 +47,7 @@ pub fn assign(recovery: &Recovery<'_>, targets: &mut [Target]) {
         {
             target.trace = Some(located);
         }
-        let (Some(trace), is_alone) = (&target.trace, is_alone || target.pool.is_some()) else {
-            continue;
-        };
+        let Some(trace) = &target.trace else { continue };
         if trace.instance.is_none() && !target.is_leaving {
             // An address or an ACL was made first, or has outlived its instance. The binding that the Service
             // asks for will find it. Any other is of no use.

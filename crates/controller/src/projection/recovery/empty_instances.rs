@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     clients::InstanceRecord,
-    cluster::{InstanceKey, ServiceView, Witness},
+    cluster::{InstanceKey, ServiceView},
     projection::{
         edits::{Fit, fit_of},
         target::Target,
@@ -59,7 +59,7 @@ pub(super) fn locate_member(recovery: &Recovery<'_>, target: &Target, trace: &Tr
         let assignment = assignment(recovery, target, trace, true);
         fit_of(recovery.service, recovery.around, &Target { assignment, ..target.clone() }) == Fit::Exact
     };
-    let witness = Witness::of(recovery.service);
+    let witness = target.witness(recovery.service);
     let shown = shared_instances(recovery).find(|(it, _)| witness.shows(&it.addresses, it.hostname.as_ref()));
     shown.map(on).or_else(|| unused_instances(recovery).map(on).find(is_asked_for))
 }
@@ -91,10 +91,15 @@ fn target_on_an_empty_instance(
     let pools = if is_pooled { other_pools(recovery, &Vec::from_iter(others)) } else { Vec::new() };
     // A Service with no other target is about to lose its finalizer, so it cannot leave the instance for later.
     let has_nothing_to_come = !recovery.service.is_live() || (others.is_empty() && pools.is_empty());
+    let is_a_recovered_member = |target: &Target| {
+        let binding = target.binding.as_deref();
+        binding.is_some_and(|it| it.is_recovered() && it.spec.load_balancer.instance.share_group.is_some())
+    };
     let may_have_lost_one = match others {
         _ if is_pooled => !pools.is_empty() || has_nothing_to_come,
         [] => true,
-        _ => recovery.may_have_moved(others),
+        // Two members that lost their bindings may have taken one instance for theirs, and left the other empty.
+        _ => recovery.may_have_moved(others) || others.iter().any(is_a_recovered_member),
     };
     if !may_have_lost_one || !recovery.service.has_finalizer(names::FINALIZER) {
         return None;
