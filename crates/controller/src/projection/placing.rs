@@ -120,8 +120,9 @@ fn give_up_taken_ports(view: &View<'_>, assignment: &mut Assignment) -> Result<(
 }
 
 /// Clients know the picked port, and not the Service's own number, so a renumbered port keeps it.
-fn follow_renumbered_ports(view: &View<'_>, assignment: &mut Assignment) {
-    let Some(mut earlier) = view.target.last_valid_spec() else { return };
+pub(super) fn follow_renumbered_ports(view: &View<'_>, assignment: &mut Assignment) {
+    let written = || Some(view.target.binding.as_ref()?.spec.resolved());
+    let Some(mut earlier) = view.target.last_valid_spec().or_else(written) else { return };
     for listener in &mut earlier.listeners {
         let picked = assignment.auto_ports.iter().find(|it| it.port == listener.port);
         listener.port = picked.map_or(0, |it| it.service_port);

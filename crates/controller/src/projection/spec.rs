@@ -8,7 +8,9 @@ use kube::ResourceExt;
 use super::{
     desired::{DesiredBinding, Evidence, Past},
     edits::{ignored_edit, vendor_noted_another_id},
-    placing::{UNPICKED, on_its_ports, place, range_over_auto_ports, update_auto_ports},
+    placing::{
+        UNPICKED, follow_renumbered_ports, on_its_ports, place, range_over_auto_ports, update_auto_ports,
+    },
     surroundings::Surroundings,
     target::{Standing, Target},
     view::View,
@@ -144,10 +146,14 @@ fn first_spec(view: &View<'_>) -> Decision {
 /// A binding keeps its assignment whatever is edited, and its last valid options while the Service is
 /// invalid. `obstacle` is what keeps an unused binding from following an edit.
 fn later_spec(view: &View<'_>, assignment: &Assignment, obstacle: Option<Problem>) -> BindingSpec {
+    let assignment = &mut assignment.clone();
+    // With no valid spec to keep, only the assignment ties a picked port to the Service's, so it follows every edit.
+    if view.target.last_valid_spec().is_none() {
+        follow_renumbered_ports(view, assignment);
+    }
     if !view.target.standing.is_wanted() || view.target.has_given_up_its_place() {
         return kept_spec(view, assignment);
     }
-    let assignment = &mut assignment.clone();
     let invalid = view.target.problem.clone().or_else(|| view.reading.problem());
     let invalid = invalid.or_else(|| range_over_auto_ports(view, assignment));
     let invalid = invalid.or_else(|| update_auto_ports(view, assignment).err());

@@ -234,7 +234,10 @@ impl Target {
                 .instance
                 .as_ref()
                 .is_some_and(|it| it.exposure == Exposure::Public && !it.addresses.is_empty());
-        (trace.may_have_clients() || is_a_predecessors || self.moving.phase == MovePhase::Draining)
+        (trace.may_have_clients()
+            || is_shown
+            || is_a_predecessors
+            || self.moving.phase == MovePhase::Draining)
             && !(trace.holder == Holder::Own && self.moving.phase == MovePhase::Current && is_blank)
     }
 

@@ -74,7 +74,12 @@ impl Planner<'_> {
                 "cannot share the instance with {who}: {what} decides who can connect to every port, so all its Services must ask for the same"
             )))
         };
-        let members = self.desired.bindings.iter().filter(|other| self.owns_anything(other));
+        // A restored member has its say before its listeners have been retagged.
+        let is_a_member = |other: &&Binding| {
+            let mut listeners = self.instance().listeners.iter();
+            self.owns_anything(other) || listeners.any(|it| self.may_adopt(other, &it.ownership))
+        };
+        let members = self.desired.bindings.iter().filter(is_a_member);
         for other in members.chain(earlier.iter().copied()).filter(|other| other.owner != binding.owner) {
             let differs = |row: &&&Row| {
                 let [ours, theirs] = [binding, other]

@@ -56,9 +56,11 @@ impl Planner<'_> {
             .partition(|(m, _)| self.known_failures.suspects.contains(m));
         for (mut queue, batch) in [(&trusted[..], self.capabilities.batch), (&suspects[..], 1)] {
             while !queue.is_empty() {
+                // A binding that cannot add its backends must not take the places of others.
+                let may_claim_places = self.is_open(binding, listener) && binding.writes != Writes::None;
                 let has_capacity = self.spare_capacity() > 0
                     || self.free_capacity(binding, listener, id, wanted, queue.len())
-                    || (self.is_open(binding, listener)
+                    || (may_claim_places
                         && (self.take_back_excess(queue.len()) || self.borrow_a_place(binding, listener)));
                 if !has_capacity {
                     return;

@@ -33,7 +33,7 @@ pub(super) fn keep_restrictions(binding: &mut Binding, capabilities: &Capabiliti
     }
     let admitted = admitted_ranges(observed, &listeners);
     Arc::make_mut(&mut binding.spec).narrow_to(&admitted);
-    keep_guards(binding, capabilities, instance);
+    keep_guards(binding, capabilities, instance, &admitted);
 }
 
 /// What an earlier Service of its name had counts too, if the binding is to take that over.
@@ -61,15 +61,17 @@ fn admitted_ranges(observed: &Observed, listeners: &[&Listener]) -> Vec<IpNet> {
 }
 
 /// Where the user's own ACL or security group restricts clients already, the Service's options for it are
-/// neither applied nor reset.
-fn keep_guards(binding: &mut Binding, capabilities: &Capabilities, instance: &Instance) {
+/// neither applied nor reset. A security group adds to the clients that source ranges admit, so the instance joins none
+/// while it has `admitted` ranges.
+fn keep_guards(binding: &mut Binding, capabilities: &Capabilities, instance: &Instance, admitted: &[IpNet]) {
     let (spec, undo, table) = (Arc::make_mut(&mut binding.spec), &mut binding.undo, &capabilities.table);
     let guards = |part: Part, actual: &Options| {
-        let is_restricted = table.restricts(part, actual);
+        let is_restricted = table.restricts(part, actual) || (part == Part::Instance && !admitted.is_empty());
         table.of(part).filter(move |row| row.guards && is_restricted).map(|row| row.name)
     };
     for name in guards(Part::Instance, &instance.options) {
         undo.options.remove(name);
+        spec.options.remove(name);
         spec.options.extend(instance.options.get(name).map(|value| (name.to_owned(), value.clone())));
     }
     let has_ranges = !spec.source_ranges.is_empty();

@@ -306,7 +306,7 @@ impl Ledger {
         };
         let instance_with = |mark| self.cloud.instances.iter().find(|it| it.mark().as_ref() == Some(mark));
         match own {
-            Some(own) if self.is_promised(claim, own) => {
+            Some(own) if self.is_promised(claim, own) || self.was_nearly_promised(claim, own) => {
                 !has_room(Some(own)) || view.claims.iter().any(holds_a_hidden_place)
             }
             _ => {

@@ -233,8 +233,13 @@ impl Claim {
     /// A listener that was kept under a port's old number does not count.
     pub fn lacks_a_listener_on(&self, instance: &Instance) -> bool {
         let is_closed = |((protocol, port), _)| instance.listener(protocol, port).is_none();
+        // A TCP and a UDP port that come to share a number are to share their automatic port too.
+        let is_unpaired = || {
+            let picked: BTreeSet<_> = self.listeners_on(instance).map(|it| it.port).collect();
+            picked.len() > self.ports().map(|((_, number), _)| number).collect::<BTreeSet<_>>().len()
+        };
         self.listeners_on(instance).count() < self.ports().count()
-            || (!self.has_auto_ports() && self.ports().any(is_closed))
+            || if self.has_auto_ports() { is_unpaired() } else { self.ports().any(is_closed) }
     }
 
     pub fn has_a_listener_on(&self, instance: &Instance) -> bool {

@@ -28,9 +28,10 @@ pub(super) fn assignment(
     let candidates = trace.providers.iter().filter_map(|provider| {
         let view = View::new(recovery.service, recovery.around, target, Some(provider)).ok()?;
         let mut assignment = assignment_for(&view, trace);
-        if trace.instance.is_none() {
-            assignment.instance.ordinal =
-                ordinal_with_leftovers(recovery, &view, &assignment).unwrap_or_default();
+        if trace.instance.is_none()
+            && let Some(group) = group_with_leftovers(recovery, &view, &assignment)
+        {
+            assignment = group;
         }
         let is_asked = target.provider.as_ref() == Some(provider);
         let is_usable = trace.instance_id().is_none_or(|id| recovery.inventories.is_usable(provider, id));
@@ -59,27 +60,35 @@ pub(super) fn assignment(
     candidates.max_by_key(|(likelihood, _)| *likelihood).map(|(_, assignment)| assignment)
 }
 
-/// Finds an instance of the assignment's share group that is gone and has left something, such as its address, which
-/// no binding accounts for.
-fn ordinal_with_leftovers(
+/// Finds a share group's instance that is gone and has left something, such as its address, which no binding accounts
+/// for. It is of the assignment's share group or, in the teardown of a Service that has moved, of any that it may have left.
+fn group_with_leftovers(
     recovery: &Recovery<'_>,
     view: &View<'_>,
     assignment: &Assignment,
-) -> Option<Ordinal> {
+) -> Option<Assignment> {
     let (cluster, namespace) = (&recovery.around.clients.as_ref()?.cluster, recovery.service.namespace()?);
+    let has_leftovers = |subject| {
+        let key = InstanceKey::Shared { provider: assignment.provider.clone(), subject };
+        let is_left_over = |it: &Trace| it.instance.is_none() && it.providers.contains(&assignment.provider);
+        cluster.bindings_on(&key).is_empty() && recovery.inventories.traces(subject).iter().any(is_left_over)
+    };
     let is_its_group = |it: &Assignment| {
         (&it.instance.share_group, it.spans_namespaces)
             == (&assignment.instance.share_group, assignment.spans_namespaces)
     };
-    let has_leftovers = |subject| {
-        let (key, traces) = (
-            InstanceKey::Shared { provider: assignment.provider.clone(), subject },
-            recovery.inventories.traces(subject),
-        );
-        cluster.bindings_on(&key).is_empty() && traces.iter().any(|it| it.instance.is_none())
-    };
-    let mut instances = known_groups(view, assignment).filter(is_its_group);
-    Some(instances.find(|it| it.share_group_subject(&namespace).is_some_and(has_leftovers))?.instance.ordinal)
+    let may_have_left_one = !recovery.service.is_live() && recovery.may_have_moved(&[]);
+    let owners = [(recovery.around.namespace.uid.clone(), false), (view.provider.uid()?, true)];
+    let former_groups =
+        owners.into_iter().filter(|_| may_have_left_one).flat_map(|(uid, spans_namespaces)| {
+            recovery.inventories.subjects_of(Digest::of(&[&uid])).into_iter().map(move |subject| Assignment {
+                instance: Placement { share_group: Some(placeholder_name(subject)), ..Placement::default() },
+                spans_namespaces,
+                ..assignment.clone()
+            })
+        });
+    let mut groups = known_groups(view, assignment).filter(is_its_group).chain(former_groups);
+    groups.find(|it| it.share_group_subject(&namespace).is_some_and(has_leftovers))
 }
 
 /// A share group that the Service did not name when it was recovered has a placeholder for its name. If the

@@ -11,6 +11,7 @@ use kube::ResourceExt;
 use super::{
     assignment::assignment,
     by_name::{asks_for, other_pools},
+    namesakes::has_overlooked_a_namesake,
     search::Recovery,
 };
 use crate::{
@@ -97,7 +98,8 @@ fn target_on_an_empty_instance(
     };
     let may_have_lost_one = match others {
         _ if is_pooled => !pools.is_empty() || has_nothing_to_come,
-        [] => true,
+        // A copy from a backup has the finalizer too, and its address is on the instance of the earlier Service.
+        [] => !recovery.service.is_live() || !has_overlooked_a_namesake(recovery, &Target::default()),
         // Two members that lost their bindings may have taken one instance for theirs, and left the other empty.
         _ => recovery.may_have_moved(others) || others.iter().any(is_a_recovered_member),
     };

@@ -54,7 +54,12 @@ impl Inventories {
             tags.extend(separate);
         }
         let apart = self.trace(subject, &tags, providers);
-        if !tags.is_empty() && traces.iter().all(|trace| trace.holder < apart.holder) {
+        if let [only] = &mut traces[..]
+            && (only.holder, apart.holder) == (Holder::Earlier, Holder::Own)
+        {
+            // A take-over retags the ACLs first, and may have been cut short before it reached the instance.
+            only.holder = Holder::Own;
+        } else if !tags.is_empty() && traces.iter().all(|trace| trace.holder < apart.holder) {
             // A security group is made before any listener, and is then all that a guest has on its instance.
             let mut inventories = self.clients.iter().map(|(_, client)| &client.tagged_resources);
             let guarded = inventories.find_map(|it| tags.iter().find_map(|tag| it.instance_guarded_by(*tag)));
