@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::{ApiError, Cloud};
+use crate::{ApiError, Cloud, kit::Decoded};
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Effect {
@@ -39,13 +39,14 @@ pub struct Fault {
     cloud: Option<Cloud>,
     action: Option<String>,
     is_write: Option<bool>,
+    resource: Option<String>,
     skip: usize,
     times: Option<usize>,
 }
 
 impl Fault {
     pub fn new(effect: Effect) -> Self {
-        Self { effect, cloud: None, action: None, is_write: None, skip: 0, times: None }
+        Self { effect, cloud: None, action: None, is_write: None, resource: None, skip: 0, times: None }
     }
 
     /// The whole cloud is unreachable.
@@ -59,6 +60,11 @@ impl Fault {
 
     pub fn action(self, name: &str) -> Self {
         Self { action: Some(name.to_owned()), ..self }
+    }
+
+    /// Hits only the calls that have this ID as a parameter.
+    pub fn about(self, resource: &str) -> Self {
+        Self { resource: Some(resource.to_owned()), ..self }
     }
 
     pub fn reads(self) -> Self {
@@ -78,9 +84,10 @@ impl Fault {
         Self { times: Some(calls), ..self }
     }
 
-    fn strikes(&mut self, cloud: Cloud, action: &str, is_write: bool) -> bool {
-        let matches = self.cloud.is_none_or(|wanted| wanted == cloud)
-            && self.action.as_ref().is_none_or(|wanted| wanted == action)
+    fn strikes(&mut self, call: &Decoded, is_write: bool) -> bool {
+        let matches = self.cloud.is_none_or(|wanted| wanted == call.cloud)
+            && self.action.as_ref().is_none_or(|wanted| *wanted == call.action)
+            && self.resource.as_ref().is_none_or(|wanted| call.params.values().any(|it| it == wanted))
             && self.is_write.is_none_or(|wanted| wanted == is_write);
         if !matches || self.times == Some(0) {
             return false;
@@ -131,10 +138,10 @@ impl Faults {
         self.rules.clear();
     }
 
-    pub fn decide(&mut self, cloud: Cloud, action: &str, is_write: bool) -> Fate {
+    pub fn decide(&mut self, call: &Decoded, is_write: bool) -> Fate {
         let mut fate = Fate::default();
         self.rules.retain(|_, rule| {
-            if rule.strikes(cloud, action, is_write) {
+            if rule.strikes(call, is_write) {
                 match &rule.effect {
                     Effect::Latency(delay) => fate.delay_before += *delay,
                     Effect::SlowReply(delay) => fate.delay_after += *delay,

@@ -98,7 +98,7 @@ impl World {
 
     /// Applies the fault rules to a call that has just arrived.
     pub fn fate(&mut self, call: &Decoded) -> Fate {
-        let mut fate = self.faults.decide(call.cloud, &call.action, self.is_write(call));
+        let mut fate = self.faults.decide(call, self.is_write(call));
         fate.delay_before += self.settings.latency;
         fate
     }

@@ -81,7 +81,8 @@ pub struct Binding {
     pub service_ports: BTreeMap<u16, u16>,
     pub backends: BTreeMap<Port, WantedBackends>,
     /// The addresses of all the Service's endpoints, ready or not. Any other may be another Service's by now.
-    /// `None` for a restored Service whose EndpointSlices have yet to be restored.
+    /// `None` while it is not known which Pods take the place of the old ones, as before a restored Service has its
+    /// EndpointSlices.
     pub endpoints: Option<BTreeSet<IpAddr>>,
 }
 

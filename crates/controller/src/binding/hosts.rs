@@ -71,9 +71,12 @@ impl<'a> Endpoints<'a> {
             .collect()
     }
 
-    /// `gated` are the Pods to register although they are not ready.
-    pub fn hosts(&self, gated: &BTreeSet<PodRef>) -> Hosts {
+    /// `gated` are the Pods to register although they are not ready. The `unscanned` ones may turn out to be gated too, so
+    /// a port that has no other backend keeps its old ones until that is known.
+    pub fn hosts(&self, gated: &BTreeSet<PodRef>, unscanned: &BTreeSet<PodRef>) -> Hosts {
         let (binding, selector) = (self.binding, self.selector(gated));
+        let is_unscanned = |it: &&Endpoint| it.pod.as_ref().is_some_and(|pod| unscanned.contains(pod));
+        let successors: Vec<_> = selector.endpoints().filter(is_unscanned).map(|it| it.ip).collect();
         let note =
             |ip| (Some(ip), format!("pod {ip} runs on a virtual node, which only pod backends can reach"));
         let unreachable: Vec<_> = selector.stranded_pods().into_iter().map(|pod| note(pod.ip)).collect();
@@ -89,11 +92,19 @@ impl<'a> Endpoints<'a> {
             }
         };
         let listeners = if binding.life.goal().stays() { &binding.spec.listeners[..] } else { &[] };
-        let are_known = binding.awaits_slices_until.is_none() || !self.slices.is_empty();
+        let mut ports: BTreeMap<_, _> = listeners.iter().map(|it| (it.key(), of_port(it))).collect();
+        let mut are_known = binding.awaits_slices_until.is_none() || !self.slices.is_empty();
+        for (key, port) in &mut ports {
+            let is_empty = port.hosts.iter().all(|it| it.health != NodeHealth::Ready);
+            if is_empty && !successors.is_empty() && !binding.dead_ports.contains(key) {
+                port.held_pods.extend(&successors);
+                are_known = false;
+            }
+        }
         Hosts {
             endpoints: are_known
                 .then(|| self.slices.iter().flat_map(|it| &it.endpoints).map(|it| it.ip).collect()),
-            ports: listeners.iter().map(|listener| (listener.key(), of_port(listener))).collect(),
+            ports,
         }
     }
 }

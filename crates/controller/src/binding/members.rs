@@ -68,7 +68,7 @@ impl Requester for Members<'_> {
     fn hosts(&self, request: RequestId) -> Hosts {
         let (binding, endpoints) = (&self.bindings[request.0], self.endpoints(request));
         let gated = self.shared.gated_pods.backends(&binding.service());
-        let hosts = endpoints.hosts(&gated);
+        let hosts = endpoints.hosts(&gated, &self.shared.gated_pods.unscanned(&binding.service()));
         let routed = if gated.is_empty() { BTreeMap::new() } else { endpoints.routed_pods(&gated, &hosts) };
         self.shared.routes.retain_pods(&binding.object, |pod| routed.contains_key(pod));
         self.gated.lock().insert(request, routed);

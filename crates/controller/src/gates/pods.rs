@@ -11,6 +11,7 @@ use std::{
 
 use fairlead_api::names;
 use fairlead_cloud_client::Driver;
+use fairlead_model::BackendMode;
 use futures::channel::mpsc::UnboundedReceiver;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -86,7 +87,16 @@ impl GatedPods {
         self.scans.lock().get(service).map(|scan| scan.backends.clone()).unwrap_or_default()
     }
 
-    /// Yields each Service whose [`Self::backends`] have changed.
+    /// Returns the Service's unready endpoints that no scan has looked at. They may turn out to be gated.
+    pub fn unscanned(&self, service: &ObjectKey) -> BTreeSet<PodRef> {
+        let mut unready = self.unready_endpoints(service);
+        if let Some(scan) = self.scans.lock().get(service) {
+            unready.retain(|pod| !scan.pods.contains_key(pod));
+        }
+        unready
+    }
+
+    /// Yields each Service whose [`Self::backends`] have changed, or that has fewer [`Self::unscanned`] Pods.
     pub fn backend_changes(&self) -> UnboundedReceiver<ObjectKey> {
         self.backend_changes.subscribe()
     }
@@ -155,7 +165,7 @@ impl GatedPods {
                 // If the Pod is ready, either its endpoint is about to follow or the Pod has failed since it was read.
                 let may_be_added =
                     !pod.has_condition("Ready") || last.as_ref().is_none_or(|it| it.backends.contains(id));
-                if is_an_endpoint && pod.has_condition("ContainersReady") && may_be_added {
+                if is_an_endpoint && may_be_added && self.is_due_for_traffic(pod, service) {
                     backends.insert(id.clone());
                 }
                 if !shut.is_empty() {
@@ -168,8 +178,31 @@ impl GatedPods {
         waiting
     }
 
+    /// Whether the Pod waits only for load balancers. Another controller's gate may keep it unready on purpose, as while
+    /// it warms up or is drained.
+    fn is_due_for_traffic(&self, pod: &GatedPod, service: &ObjectKey) -> bool {
+        let has_pod_backends = |service: &ObjectKey| {
+            let bindings = self.cluster.bindings_of(service);
+            bindings.iter().any(|it| it.spec.load_balancer.backends.mode == BackendMode::Pods)
+        };
+        // Under `Local`, a node drops requests until its Pod is ready. So it is registered only after the Services that
+        // wait for the Pod's health, and those never wait for another Service.
+        let goes_last = || {
+            let bindings = self.cluster.bindings_of(service);
+            bindings.iter().any(|it| it.spec.load_balancer.backends.local) && !has_pod_backends(service)
+        };
+        let goes_first = |gate: &String| match self.gate_prefixes.iter().find_map(|it| gate.strip_prefix(it))
+        {
+            Some(name) => has_pod_backends(&ObjectKey::new(&service.namespace, name)) && goes_last(),
+            None => true,
+        };
+        pod.has_condition("ContainersReady")
+            && pod.gates.iter().all(|it| pod.has_condition(it) || !goes_first(it))
+    }
+
     fn store(&self, service: &ObjectKey, scan: Scan, is_served: bool) {
-        let has_changed = scan.backends != self.backends(service);
+        let was_scanned = |pod| self.scans.lock().get(service).is_some_and(|it| it.pods.contains_key(pod));
+        let has_changed = scan.backends != self.backends(service) || !scan.pods.keys().all(was_scanned);
         if is_served || !scan.pods.is_empty() {
             self.scans.lock().insert(service.clone(), scan);
         } else {

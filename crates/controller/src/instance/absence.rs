@@ -63,6 +63,11 @@ pub fn note_tagged_resources(cx: &Context<'_>, observation: &Observation) {
     if cx.capabilities().layout.regional_groups {
         owners.extend(cx.requests.iter().map(|request| request.tag()));
     }
+    // A share group's security group has the group's tag, and is read for any member that may have source ranges.
+    if cx.capabilities().filters_by_security_group() {
+        let filtering = cx.requests.iter().filter(|request| scope.acls.contains(&request.tag()));
+        owners.extend(filtering.map(|request| request.instance_tag).collect::<BTreeSet<_>>());
+    }
     for owner in owners {
         cx.clients.note_separate(cx.provider_name(), owner, &scope.earlier_owners, observed);
     }

@@ -153,7 +153,10 @@ impl BackendSync {
     pub fn note_in_sync(&mut self, writer: &mut Writer<'_>) {
         let (cx, memory) = (writer.planning.cx, &mut *writer.planning.memory);
         self.interruptions = 0;
-        let is_stuck = |tag| memory.failures.of(tag).is_some_and(|it| it.failed != Failed::Other);
+        let is_stuck = |tag| {
+            memory.cache.doubted().contains(&tag)
+                || memory.failures.of(tag).is_some_and(|it| it.failed != Failed::Other)
+        };
         if cx.own_requests().any(|request| is_stuck(request.tag())) {
             return;
         }

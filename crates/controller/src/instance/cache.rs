@@ -8,7 +8,7 @@ use tokio::time::Instant;
 /// What an observation may be used for. Each level allows all that the earlier ones do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trust {
-    /// Only for the status, because a backend change has failed or a known resource is missing.
+    /// Only for the status, because a backend change was refused or a known resource is missing.
     StatusOnly,
     /// For urgent backend changes, while the instance is being read again.
     BackendsOnly,
@@ -76,6 +76,8 @@ pub struct Cache {
     omitted: Option<(BTreeSet<Expected>, Instant)>,
     creates_visible_by: Option<Instant>,
     invalidations: usize,
+    /// The owners whose backend change failed after the last read. What their own backend groups hold is unknown.
+    doubted: BTreeSet<OwnerTag>,
 }
 
 impl Cache {
@@ -97,6 +99,19 @@ impl Cache {
 
     pub fn store(&mut self, observation: Observation) {
         self.observation = Some(observation);
+        self.doubted.clear();
+    }
+
+    /// After a failed change to one of the owner's own backend groups. The other owners' backends are still known, so
+    /// they can go on changing even if the instance cannot be read.
+    pub fn doubt_backends_of(&mut self, owner: OwnerTag) {
+        self.doubted.insert(owner);
+        self.invalidations += 1;
+        self.lower_trust(Trust::BackendsOnly);
+    }
+
+    pub fn doubted(&self) -> &BTreeSet<OwnerTag> {
+        &self.doubted
     }
 
     /// Goes back to the snapshot on which a step was taken.

@@ -27,7 +27,7 @@ use crate::{Error, cluster::InstanceKey, policy::assumed_quotas};
 /// The delay before checking again on work that is in progress.
 const SOON: Duration = Duration::from_secs(2);
 
-/// Each look costs a read of the instance. A member whose binding comes back starts a pass at once.
+/// Each poll costs a read of the instance. A member whose binding comes back starts a pass at once.
 const MEMBER_POLL: Duration = Duration::from_secs(5);
 
 /// What a pass leaves for a later one.
@@ -122,6 +122,10 @@ impl<'a> Pass<'a> {
                 None => {}
             }
             if self.cx.own_requests().all(|request| self.memory().failures.of(request.tag()).is_some()) {
+                // Backends follow their Pods even while the instance cannot be read, and so must the readiness gates.
+                if let Some(plan) = &plan {
+                    publish_registrations(&mut self.writer.planning, plan);
+                }
                 return Err(Abort::Failing);
             }
             let Some(plan) = plan.filter(|plan| self.memory().cache.trust() >= self.trust_needed_for(plan))

@@ -82,6 +82,7 @@ impl<'a> Planning<'a> {
         for (request, binding) in cx.requests.iter().zip(&mut self.desired.bindings) {
             binding.writes = match memory.failures.of(request.tag()) {
                 _ if request.is_read_only() || !cx.is_own(request) => Writes::None,
+                _ if memory.cache.doubted().contains(&request.tag()) => Writes::None,
                 None => Writes::All,
                 Some(failure) if failure.failed == Failed::Other => Writes::BackendsOnly,
                 Some(_) => Writes::None,

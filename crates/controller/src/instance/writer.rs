@@ -167,8 +167,15 @@ impl<'a> Writer<'a> {
                 self.planning.memory.schedule.reread_at(Instant::now() + capabilities.settle_time);
             }
         }
-        let trust = if step.change.is_about_backends() { Trust::StatusOnly } else { Trust::BackendsOnly };
-        self.planning.memory.cache.lower_trust(trust);
+        let cache = &mut self.planning.memory.cache;
+        let group = step.change.backend_group().and_then(|id| cache.instance()?.group(id));
+        if !step.change.is_about_backends() {
+            cache.lower_trust(Trust::BackendsOnly);
+        } else if !error.fault.is_definite() && group.is_some_and(|it| it.ownership.is(tag)) {
+            cache.doubt_backends_of(tag);
+        } else {
+            cache.lower_trust(Trust::StatusOnly);
+        }
     }
 
     fn note_success(&mut self, step: &Step) {

@@ -2,6 +2,7 @@
 
 use fairlead_api::{BindingSpec, LoadBalancerBinding, Phase, names::READY};
 use fairlead_model::{Capabilities, Problem, Reason};
+use k8s_openapi::api::core::v1::LoadBalancerIngress;
 
 use super::target::Target;
 use crate::{
@@ -20,6 +21,8 @@ pub struct DesiredBinding {
     pub warning: Option<String>,
     /// The vendor's controller has its finalizer on the Service or the PoolService.
     pub is_held_by_vendor: bool,
+    /// The addresses to show. `None` if its binding cannot tell.
+    pub(super) ingress: Option<Vec<LoadBalancerIngress>>,
     pub(super) past: Past,
     /// What its share group said, if it asked for a place.
     pub(super) answer: Option<Answer>,
@@ -38,7 +41,7 @@ pub(super) struct Past {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Evidence {
     None,
-    /// An invalid edit would turn it false.
+    /// Only `Accepted` does, and an invalid edit would turn that condition false.
     Accepted,
     Serving,
 }

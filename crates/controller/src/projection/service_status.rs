@@ -63,7 +63,7 @@ pub fn service_status(projection: &ServiceProjection, service: &Service, is_over
 fn service_ingress(projection: &ServiceProjection, service: &Service) -> Option<Vec<LoadBalancerIngress>> {
     let first = projection.bindings.first()?;
     if first.target.pool.is_none() {
-        return first.target.ingress();
+        return first.ingress.clone();
     }
     // Addresses that were released, or that another controller published, stay. Ours go if a pool has lost both its
     // binding and its instance, and is no longer selected.
@@ -73,7 +73,7 @@ fn service_ingress(projection: &ServiceProjection, service: &Service) -> Option<
     let has_lost_all = service.has_finalizer(names::FINALIZER)
         && projection.knows_all_targets()
         && projection.bindings.iter().all(has_nothing);
-    if !has_lost_all && projection.bindings.iter().all(|binding| binding.target.ingress().is_none()) {
+    if !has_lost_all && projection.bindings.iter().all(|binding| binding.ingress.is_none()) {
         return None;
     }
     let parts = projection
@@ -87,7 +87,7 @@ fn service_ingress(projection: &ServiceProjection, service: &Service) -> Option<
 /// This pool's part of the Service's addresses. `None` if its binding was lost or is taking over, and
 /// neither the PoolService nor the Service shows which addresses were the pool's.
 fn part_of(desired: &DesiredBinding, service: &Service) -> Option<Vec<LoadBalancerIngress>> {
-    if let Some(ingress) = desired.target.ingress() {
+    if let Some(ingress) = desired.ingress.clone() {
         return Some(ingress);
     }
     let target = &desired.target;

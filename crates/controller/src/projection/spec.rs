@@ -46,8 +46,8 @@ pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: 
         },
         has_lost_its_instance: has_nothing && witness.has_lost_its_instance(),
     };
-    let spec = spec.ok().flatten();
-    DesiredBinding { target, spec, capabilities, problem, warning, is_held_by_vendor, past, answer }
+    let (spec, ingress) = (spec.ok().flatten(), target.ingress(service));
+    DesiredBinding { target, spec, ingress, capabilities, problem, warning, is_held_by_vendor, past, answer }
 }
 
 /// `Ok(None)`: no binding is wanted, and there is no problem to report.

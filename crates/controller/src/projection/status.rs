@@ -27,7 +27,7 @@ pub struct Status {
 
 /// Work in progress is reported only if `is_overdue`; see [`StatusDelay`].
 pub fn target_status(desired: &DesiredBinding, is_overdue: bool) -> Status {
-    let ingress = desired.target.ingress();
+    let ingress = desired.ingress.clone();
     if desired.is_finished() {
         return Status { ingress, ..Status::default() };
     }

@@ -262,7 +262,7 @@ impl Target {
         if let Some(record) = self.trace.as_ref().and_then(|trace| trace.instance.as_ref()) {
             return self.witness(service).shows(&record.addresses, record.hostname.as_ref());
         }
-        let shown = self.ingress().unwrap_or_default();
+        let shown = self.ingress(service).unwrap_or_default();
         !shown.is_empty() && is_the_same_ingress(&shown, service.ingress())
     }
 
@@ -281,7 +281,7 @@ impl Target {
         if self.has_given_up_its_place() { self.problem.clone().or_else(recorded) } else { None }
     }
 
-    pub fn ingress(&self) -> Option<Vec<LoadBalancerIngress>> {
-        ingress_of(self.binding.as_ref()?)
+    pub fn ingress(&self, service: &Service) -> Option<Vec<LoadBalancerIngress>> {
+        ingress_of(self.binding.as_ref()?, service)
     }
 }

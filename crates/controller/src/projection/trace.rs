@@ -53,13 +53,16 @@ impl Trace {
 
     /// Whether its listeners lead to nodes or to pods, if their backends tell. `spec` has the Service's ports.
     pub fn backend_mode(&self, spec: &Spec) -> Option<BackendMode> {
-        let is_a_pods_port = |port| spec.listeners.iter().any(|it| it.target_port.parse().ok() == Some(port));
-
+        let mode_for = |target: u16| {
+            spec.listeners.iter().find_map(|port| match Some(target) {
+                target if target == port.node_port => Some(BackendMode::Nodes),
+                target => (target == port.target_port.parse().ok()).then_some(BackendMode::Pods),
+            })
+        };
         self.listeners().iter().find_map(|listener| match listener.backend_kind {
             Some(ServerKind::Node) => Some(BackendMode::Nodes),
             Some(ServerKind::Pod) => Some(BackendMode::Pods),
-
-            Some(ServerKind::Address) | None => is_a_pods_port(listener.target?).then_some(BackendMode::Pods),
+            Some(ServerKind::Address) | None => mode_for(listener.target?),
         })
     }
 

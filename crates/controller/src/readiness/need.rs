@@ -132,8 +132,10 @@ fn has_failed_from_the_start(binding: &LoadBalancerBinding) -> bool {
     let status = binding.known_status();
     let may_have_an_instance = [Reason::Provisioning, Reason::PreviousOwner].map(Reason::name);
     let ready = conditions::find(&status.conditions, names::READY);
+    // The projection looks for what there is to take over before it makes a binding. Nothing does that for a person's.
+    let may_be_restored = binding.spec.load_balancer.take_over && !binding.is_projected();
     ready.is_some_and(|it| it.status != "True" && !may_have_an_instance.contains(&it.reason.as_str()))
-        && !(status.has_had_an_address() || binding.is_recovered() || binding.spec.load_balancer.take_over)
+        && !(status.has_had_an_address() || binding.is_recovered() || may_be_restored)
 }
 
 pub fn is_paused(binding: &LoadBalancerBinding, cluster: &Cluster) -> bool {

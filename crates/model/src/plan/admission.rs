@@ -389,7 +389,7 @@ impl<'a> Planner<'a> {
         let has_only_groups = binding.spec.instance.share_group.is_some()
             && self.owns_anything(binding)
             && !self.has_served(binding);
-        if !self.is_new_to_its_share_group(binding) && !has_only_groups {
+        if (!self.is_new_to_its_share_group(binding) || self.is_settled_here(binding)) && !has_only_groups {
             return None;
         }
         let members = self.desired.bindings.iter().filter(|other| {

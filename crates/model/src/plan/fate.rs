@@ -153,6 +153,20 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Holds up a retaining member's teardown while such a newcomer has been unable to delete its backend groups.
+    pub(super) fn wait_for_groups_of_newcomers(&mut self, leaver: &Binding) {
+        let has_a_group = |newcomer: &&Binding| {
+            let mut groups = self.instance().groups.iter().filter(|it| it.regional.is_none());
+            newcomer.goal.stays()
+                && self.retaining_leaver(newcomer).is_some()
+                && groups.any(|it| it.ownership.is(newcomer.owner.owner_tag))
+        };
+        if let Some(newcomer) = self.sharers(leaver).find(has_a_group) {
+            let message = format!("waiting for {} to remove its backend groups", newcomer.owner);
+            self.report(leaver, Reason::Deleting.because(message));
+        }
+    }
+
     /// Whether the instance has a listener or a backend group of an owner that is not leaving with this
     /// binding.
     pub(super) fn serves_other_owners(&self, binding: &Binding) -> bool {

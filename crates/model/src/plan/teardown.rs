@@ -56,6 +56,9 @@ impl Planner<'_> {
                 };
                 self.set_address_owners(binding, &ownership);
             }
+            if fate != Fate::Stays {
+                self.wait_for_groups_of_newcomers(binding);
+            }
             // The owner tag goes last, since it is how the instance is found again after a crash.
             let mut leaving = departing.iter().filter(|other| other.instance_tag == binding.instance_tag);
             let cleared = leaving

@@ -228,7 +228,7 @@ impl Ledger {
             && sharers.any(|other| {
                 let is_frozen =
                     other.is_invalid || !other.asks_for(instance) || view.claim(&other.mark).is_none();
-                // So does one that dropped its security group while it had no binding.
+                // A sharer that dropped its security group while it had no binding keeps it too.
                 let forms = if is_frozen || self.recovered.contains(other.service.uid()) {
                     self.forms_of(&other.service)
                 } else {

@@ -169,8 +169,8 @@ impl Ledger {
         }
     }
 
-    /// G9 for automatic ports: each in the status has the Service's listener. If it is ready, they are in the order
-    /// of its ports.
+    /// G9 for automatic ports: each in the status has the Service's listener, and the position of the port that it
+    /// stands for.
     fn check_ports_shown(&self, claim: &Claim, is_ready: bool, view: &View) -> Verdict {
         let shown = shown_ports(&claim.service);
         let instance = addresses(&claim.service).first().and_then(|address| self.cloud.instance_at(*address));
@@ -178,6 +178,14 @@ impl Ledger {
         let listener = |port: Port| claim.listeners_on(instance).find(|listener| port_of(listener) == port);
         let stray = shown.iter().find(|port| listener(**port).is_none());
         require!(stray.is_none(), HonestStatus, "{claim} shows the port {stray:?}, where it has no listener");
+        for (entry, (port, _)) in port_entries(&claim.service).zip(claim.ports()) {
+            if let Some(listener) = entry.and_then(listener)
+                && claim.asks_for(instance)
+                && !claim.is_invalid
+            {
+                self.check_backends(claim, instance, listener, &[port], Standing::Refused, view)?;
+            }
+        }
         if !is_ready {
             return Ok(());
         }
@@ -185,9 +193,6 @@ impl Ledger {
         let range = FIRST_AUTO_PORT..FIRST_AUTO_PORT + self.growth.map_or(0, |growth| growth.auto_ports);
         let is_right = shown.len() == expected && shown.iter().all(|(_, number)| range.contains(number));
         require!(is_right, HonestStatus, "{claim} is ready, and shows the ports {shown:?}");
-        for (listener, (port, _)) in shown.iter().filter_map(|port| listener(*port)).zip(claim.ports()) {
-            self.check_backends(claim, instance, listener, &[port], Standing::Served, view)?;
-        }
         Ok(())
     }
 
@@ -349,6 +354,14 @@ impl Ledger {
 
 /// The ports in a Service's status.
 pub fn shown_ports(service: &Value) -> Vec<Port> {
-    let ports = service["status"]["loadBalancer"]["ingress"][0]["ports"].items().iter();
-    ports.filter_map(|port| Protocol::named(port["protocol"].text()).zip(port["port"].port())).collect()
+    port_entries(service).flatten().collect()
+}
+
+/// The same by position. `None` stands for the placeholder of a port that is closed.
+fn port_entries(service: &Value) -> impl Iterator<Item = Option<Port>> {
+    let entries = service["status"]["loadBalancer"]["ingress"][0]["ports"].items().iter();
+    entries.map(|entry| {
+        let is_a_placeholder = entry["port"] == 0 && !entry["error"].is_null();
+        Protocol::named(entry["protocol"].text()).zip(entry["port"].port()).filter(|_| !is_a_placeholder)
+    })
 }

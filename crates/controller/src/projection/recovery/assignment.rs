@@ -102,7 +102,8 @@ pub fn name_share_group(recovery: &Recovery<'_>, target: &mut Target) {
     let namespace = recovery.service.namespace().unwrap_or_default();
     let subject = unnamed.share_group_subject(&namespace);
     let view = View::new(recovery.service, recovery.around, target, Some(&unnamed.provider)).ok();
-    let named = view.and_then(|view| {
+    // The binding of an invalid Service cannot be replaced, and must go on following it.
+    let named = view.filter(|view| view.reading.problem().is_none()).and_then(|view| {
         known_groups(&view, unnamed).find(|it| it.share_group_subject(&namespace) == subject)
     });
     target.assignment = named.or(target.assignment.take());

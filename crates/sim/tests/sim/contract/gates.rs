@@ -6,7 +6,7 @@ use fairlead_emulator::{Cloud, Effect, Fault};
 use fairlead_sim::{ApiFault, Kind, Mishap, Pod, Report, World, on_clouds};
 use serde_json::{Value, json};
 
-use super::with_web;
+use super::{Probe, with_web};
 
 on_clouds! {
     all:
@@ -25,6 +25,10 @@ on_clouds! {
     a_new_leader_keeps_a_pod_whose_gate_has_just_opened,
     a_gate_waits_again_for_a_pod_that_was_removed,
     a_pod_that_waits_for_another_gate_is_dropped_when_its_containers_fail,
+    a_pod_that_another_controller_keeps_unready_gets_no_traffic,
+    a_node_is_registered_after_the_services_that_wait_for_the_pods_health,
+    the_old_pods_stay_until_gated_ones_have_replaced_them_all,
+    a_gate_opens_while_a_neighbours_backend_group_fails,
 }
 
 on_clouds! { [slb, clb]: a_gate_waits_for_a_node_that_the_cloud_does_not_know }
@@ -228,15 +232,91 @@ async fn a_vendors_gate_outlasts_a_lost_binding(cloud: Cloud) {
 }
 
 async fn an_injected_gate_opens_when_a_new_service_fails(cloud: Cloud) {
+    for takes_over in ["false", "true"] {
+        let world = World::new(cloud);
+        world.apply(world.service("holder").tcp(80).portable("share-group", "shop"));
+        world.settle().await;
+        let web =
+            world.service("web").tcp(80).portable("share-group", "shop").portable("take-over", takes_over);
+        world.apply(web.spec("selector", json!({"app": "web"})));
+        world.create(Kind::Pod, "new", unscheduled_pod());
+        world.settle().await;
+        world.ready("web").assert("PortConflict", &["holder"]);
+        assert!(is_open(&world, "new"), "take-over: {takes_over}");
+    }
+}
+
+/// Gives a Pod whose containers are ready the gate of `web`, and another. Returns whether its node is then a backend.
+async fn is_registered_beside(world: &World, other_gate: &str, is_open: bool) -> bool {
+    let status = if is_open { "True" } else { "False" };
+    let conditions =
+        json!([{"type": "ContainersReady", "status": "True"}, {"type": other_gate, "status": status}]);
+    let gates = json!([{"conditionType": GATE}, {"conditionType": other_gate}]);
+    let patch = json!({"spec": {"readinessGates": gates}, "status": {"conditions": conditions}});
+    world.patch(Kind::Pod, "web-node-2-0", patch);
+    world.wait(Duration::from_mins(1)).await;
+    world.backends("web", 80) == ["node-1", "node-2"]
+}
+
+async fn a_pod_that_another_controller_keeps_unready_gets_no_traffic(cloud: Cloud) {
+    let world = with_local_web(cloud).await;
+    // The Pod warms up, serves, and is drained for an update in place.
+    for is_open in [false, true, false] {
+        assert_eq!(is_registered_beside(&world, "InPlaceUpdateReady", is_open).await, is_open);
+    }
+}
+
+async fn a_node_is_registered_after_the_services_that_wait_for_the_pods_health(cloud: Cloud) {
+    for (backends, goes_first) in [("pods", true), ("nodes", false)] {
+        let world = with_local_web(cloud).await;
+        world.apply(world.service("api").tcp(80).local().portable("backends", backends));
+        assert_eq!(is_registered_beside(&world, "readiness.fairlead.dev/api", false).await, !goes_first);
+        assert!(is_registered_beside(&world, "readiness.fairlead.dev/api", true).await);
+    }
+}
+
+/// An edit to the selector replaces all endpoints at once, with Pods that have not been read yet.
+async fn the_old_pods_stay_until_gated_ones_have_replaced_them_all(cloud: Cloud) {
+    for (backends, successor) in [("pods", "web-node-2-0"), ("nodes", "node-2")] {
+        let world = World::new(cloud);
+        world.apply(world.service("web").tcp(80).local().portable("backends", backends));
+        world.set_pods("web", ["node-1"]);
+        world.settle().await;
+        let probe = Probe::start(&world, "web", 80);
+        world.cluster.inject(ApiFault::new(Mishap::Delay(Duration::from_secs(2))).on(Kind::Pod).reads());
+        world.set_pods("web", [Pod::on("node-2").unready()]);
+        gate(&world, "web-node-2-0", true);
+        world.wait(Duration::from_mins(1)).await;
+        assert_eq!(world.backends("web", 80), [successor]);
+        probe.assert_no_gap();
+
+        world.set_pods("web", [Pod::on("node-3").unready()]);
+        world.wait(Duration::from_secs(10)).await;
+        assert_eq!(world.backends("web", 80), [""; 0], "a Pod with no gate holds no backend");
+    }
+}
+
+async fn a_gate_opens_while_a_neighbours_backend_group_fails(cloud: Cloud) {
     let world = World::new(cloud);
-    world.apply(world.service("holder").tcp(80).portable("share-group", "shop"));
+    for (name, port) in [("web", 80), ("api", 81)] {
+        world.apply(world.service(name).tcp(port).local().portable("share-group", "shop"));
+        world.set_pods(name, ["node-1"]);
+    }
     world.settle().await;
-    let web = world.service("web").tcp(80).portable("share-group", "shop");
-    world.apply(web.spec("selector", json!({"app": "web"})));
-    world.create(Kind::Pod, "new", unscheduled_pod());
+    let group = world.listener("api", 81).group_id.unwrap();
+    let fault = world.emulator.inject(Fault::new(Effect::Unavailable).about(&group));
+    world.set_pods("api", ["node-3"]);
+    world.wait(Duration::from_mins(1)).await;
+    world.set_pods("web", [Pod::on("node-1"), Pod::on("node-2").unready()]);
+    gate(&world, "web-node-2-0", true);
+    world.wait(Duration::from_secs(5)).await;
+    assert_eq!(world.backends("web", 80), ["node-1", "node-2"]);
+    assert!(is_open(&world, "web-node-2-0"));
+    assert_eq!(world.backends("api", 81), ["node-1"]);
+
+    world.emulator.clear_fault(fault);
     world.settle().await;
-    world.ready("web").assert("PortConflict", &["holder"]);
-    assert!(is_open(&world, "new"));
+    assert_eq!(world.backends("api", 81), ["node-3"]);
 }
 
 async fn a_gate_waits_again_for_a_pod_that_was_removed(cloud: Cloud) {

@@ -18,6 +18,7 @@ on_clouds! { [slb, clb, blb, nlb]:
     a_service_too_large_for_any_instance_holds_nothing,
     the_documented_quota_needs_no_refusal,
     a_port_that_waits_for_its_listener_is_reserved_and_not_shown,
+    an_open_port_keeps_its_position_behind_a_closed_one,
 }
 on_clouds! { [slb]:
     stated_quotas_need_no_refusal,
@@ -410,6 +411,25 @@ async fn a_port_that_waits_for_its_listener_is_reserved_and_not_shown(cloud: Clo
     world.ready("neighbour").assert("PortConflict", &["member"]);
     assert_eq!(ports_shown(&world, "member"), [open, picked]);
     assert_eq!(world.listener("member", picked).backends[0].port, world.node_port("member", 7778));
+}
+
+async fn an_open_port_keeps_its_position_behind_a_closed_one(cloud: Cloud) {
+    for (listeners, auto_ports, reason) in
+        [(1, "20000-20009", "QuotaExceeded"), (9, "20000-20000", "ShareGroupFull")]
+    {
+        let world = with_quota(cloud, Quota::ListenersPerInstance, listeners);
+        declare(&world, json!({"autoPorts": auto_ports}));
+        let open = join(&world, &["member"]).await[0].port();
+        let edited = world.service("member").tcp(7776).tcp(7777).tcp(7778);
+        world.apply(edited.portable("share-group", "games").portable("ports", "auto"));
+        world.settle().await;
+        world.ready("member").assert(reason, &[]);
+        let placeholder = json!({"port": 0, "protocol": "TCP", "error": "fairlead.dev/NoListener"});
+        assert_eq!(
+            world.object(Kind::Service, "member")["status"]["loadBalancer"]["ingress"][0]["ports"],
+            json!([placeholder, {"port": open, "protocol": "TCP"}])
+        );
+    }
 }
 
 async fn a_member_can_replace_its_port_when_no_other_is_free(cloud: Cloud) {
