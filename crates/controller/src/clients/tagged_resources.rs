@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use fairlead_model::{Digest, InstanceId, Observed, OwnerTag, Ownership, Resource, ServiceName};
+use fairlead_model::{Acl, Digest, InstanceId, Observed, OwnerTag, Ownership, Resource, ServiceName};
 use parking_lot::Mutex;
 
 use super::instance_record::InstanceRecord;
@@ -24,6 +24,8 @@ struct State {
     gone: BTreeSet<InstanceId>,
     /// What is no part of an instance, such as addresses and ACLs.
     separate: BTreeMap<OwnerTag, BTreeSet<Resource>>,
+    /// The owner tags in the names of the ACLs that show no tag. They were released, or else the cloud hides their tags.
+    named_acls: BTreeSet<OwnerTag>,
 }
 
 impl State {
@@ -76,7 +78,8 @@ impl TaggedResources {
     /// are read by their exact tag, so it has only those of `owner` and of `earlier_owners`.
     pub fn note_separate(&self, owner: OwnerTag, earlier_owners: &BTreeSet<OwnerTag>, observed: &Observed) {
         let is_covered = |owner_tag: &OwnerTag| *owner_tag == owner || owner.succeeds(*owner_tag);
-        let separate = &mut self.0.lock().separate;
+        let State { separate, named_acls, .. } = &mut *self.0.lock();
+        named_acls.retain(|owner_tag| !is_covered(owner_tag));
         let after = separate.range(owner..).map(|(owner_tag, _)| *owner_tag).take_while(is_covered);
         let before = separate.range(..owner).rev().map(|(owner_tag, _)| *owner_tag).take_while(is_covered);
         for owner_tag in after.chain(before).collect::<Vec<_>>() {
@@ -102,7 +105,9 @@ impl TaggedResources {
     /// For owner tags that no binding accounts for, replaces the known addresses and ACLs with
     /// those that a sweep found.
     pub fn note_sweep(&self, is_unowned: impl Fn(OwnerTag) -> bool, found: &Observed) {
-        let separate = &mut self.0.lock().separate;
+        let State { separate, named_acls, .. } = &mut *self.0.lock();
+        let named = |acl: &Acl| if let Ownership::Untagged(tag) = acl.ownership { Some(tag) } else { None };
+        *named_acls = found.acls.iter().filter_map(named).filter(|tag| is_unowned(*tag)).collect();
         separate.retain(|owner_tag, _| !is_unowned(*owner_tag));
         insert_separate(separate, found.resources_off_instances(), is_unowned);
     }
@@ -136,6 +141,11 @@ impl TaggedResources {
         let run =
             state.separate.range(OwnerTag { cluster, subject, owner: Digest::MIN }..).map(|(tag, _)| *tag);
         run.take_while(|tag| tag.subject == subject).collect()
+    }
+
+    /// The owner tags with this subject that are in the name of an ACL which no binding accounts for.
+    pub fn named_acls(&self, subject: Digest) -> Vec<OwnerTag> {
+        self.0.lock().named_acls.iter().filter(|tag| tag.subject == subject).copied().collect()
     }
 
     /// The instance that has joined a security group with this owner tag.

@@ -178,12 +178,13 @@ impl Ledger {
         let listener = |port: Port| claim.listeners_on(instance).find(|listener| port_of(listener) == port);
         let stray = shown.iter().find(|port| listener(**port).is_none());
         require!(stray.is_none(), HonestStatus, "{claim} shows the port {stray:?}, where it has no listener");
+        let standing = if is_ready { Standing::Served } else { Standing::Left };
         for (entry, (port, _)) in port_entries(&claim.service).zip(claim.ports()) {
             if let Some(listener) = entry.and_then(listener)
                 && claim.asks_for(instance)
                 && !claim.is_invalid
             {
-                self.check_backends(claim, instance, listener, &[port], Standing::Refused, view)?;
+                self.check_backends(claim, instance, listener, &[port], standing, view)?;
             }
         }
         if !is_ready {

@@ -80,6 +80,11 @@ impl Ledger {
                 earlier.until =
                     earlier.until.or((!has.contains(&earlier.address)).then(|| Instant::now() + time));
             }
+            // A Service whose ports were all closed showed no address, and still had it until now.
+            if had.is_empty() && !has.is_empty() {
+                let closed = self.ever_shown.iter().filter(|(it, uid)| uid == new.uid() && !has.contains(it));
+                self.near_promises.extend(closed.map(|(it, _)| promise(it, Some(Instant::now() + time))));
+            }
             let withdrawn = had.iter().filter(|address| !has.contains(address));
             self.promises.extend(withdrawn.map(|address| promise(address, Some(Instant::now() + time))));
         }

@@ -69,6 +69,14 @@ impl Inventories {
         traces
     }
 
+    /// An earlier Service's ACL that only its name leads to.
+    pub fn named_acl(&self, subject: Digest) -> Option<Trace> {
+        self.clients.iter().find_map(|(name, client)| {
+            let tags = client.tagged_resources.named_acls(subject).into_iter().collect();
+            Some(self.trace(subject, &tags, vec![name.clone()])).filter(|it| it.holder == Holder::Earlier)
+        })
+    }
+
     /// The instances that have the subject anywhere, each with the providers that see it. Of several providers'
     /// records of one instance, the newest counts.
     pub fn instances_with(&self, subject: Digest) -> Vec<(Arc<InstanceRecord>, Vec<String>)> {

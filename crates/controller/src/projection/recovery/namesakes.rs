@@ -106,11 +106,13 @@ pub fn targets_for_namesakes_leftovers(recovery: &Recovery<'_>, provider: &str) 
 fn namesakes(recovery: &Recovery<'_>, target: &Target) -> Vec<(MoveNumber, Trace)> {
     let numbers = MoveNumber::all().take(if target.pool.is_some() { 1 } else { usize::MAX });
     let traces = |number| {
-        recovery
-            .inventories
-            .traces(recovery.subject(target.pool.as_deref(), number))
-            .into_iter()
-            .map(move |trace| (number, trace))
+        let subject = recovery.subject(target.pool.as_deref(), number);
+        let mut traces = recovery.inventories.traces(subject);
+        // An ACL is made before any listener, so it may be all that there is to take over.
+        if traces.is_empty() && recovery.service.annotation(names::TAKE_OVER).is_some() {
+            traces.extend(recovery.inventories.named_acl(subject));
+        }
+        traces.into_iter().map(move |trace| (number, trace))
     };
     numbers.flat_map(traces).collect()
 }
