@@ -21,6 +21,7 @@ use crate::{
         edits::{Fit, fit_of},
         target::Target,
         trace::{Holder, Trace},
+        view::View,
     },
 };
 
@@ -65,8 +66,8 @@ pub(super) fn locate_member(recovery: &Recovery<'_>, target: &Target, trace: &Tr
     shown.map(on).or_else(|| unused_instances(recovery).map(on).find(is_asked_for))
 }
 
-/// Targets on such instances, for a Service that may have lost bindings. Whichever Service of an instance's
-/// namespace or provider finds it first tears it down, unless that Service asks for it.
+/// Targets on such instances, for a Service that may have lost bindings. Whichever possible member of an
+/// instance's namespace or provider finds it first tears it down, unless that Service asks for it.
 pub fn targets_on_empty_instances(
     recovery: &Recovery<'_>,
     others: &[Target],
@@ -103,7 +104,14 @@ fn target_on_an_empty_instance(
         // Two members that lost their bindings may have taken one instance for theirs, and left the other empty.
         _ => recovery.may_have_moved(others) || others.iter().any(is_a_recovered_member),
     };
-    if !may_have_lost_one || !recovery.service.has_finalizer(names::FINALIZER) {
+    // The deletion policy of a Service that was never in a share group must not decide what becomes of its instance.
+    let was_in_no_group = || {
+        let blank = pools.first().cloned().unwrap_or_default();
+        let view = View::new(recovery.service, recovery.around, &blank, asked_provider.map(String::as_str));
+        !recovery.may_have_moved(others)
+            && view.is_ok_and(|it| it.reading.spec.instance.share_group.is_none())
+    };
+    if !may_have_lost_one || !recovery.service.has_finalizer(names::FINALIZER) || was_in_no_group() {
         return None;
     }
     let is_free = |number: &MoveNumber| {
