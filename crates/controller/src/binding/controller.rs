@@ -169,12 +169,13 @@ impl Controller {
                 _ => {}
             }
         }
-        // The cluster alone can tell that a port has no pod, even while the cloud cannot be read. A closed port is the
-        // graver problem, so that report stays.
+        // The cluster alone can tell that a port has no pod, even while the cloud cannot be read. A closed port or a lost
+        // instance is the graver problem, so that report stays.
         for (binding, report) in bindings.iter().zip(&mut reports) {
             let status = binding.object.known_status();
-            let has_a_closed_port = conditions::find(&status.conditions, names::SERVING)
-                .is_some_and(|it| it.reason == Reason::NoListener.name());
+            let has_a_closed_port = conditions::find(&status.conditions, names::SERVING).is_some_and(|it| {
+                matches!(Reason::named(&it.reason), Some(Reason::NoListener | Reason::InstanceLost))
+            });
             if report.serving.is_none()
                 && binding.life == Life::Serving
                 && binding.object.is_bound()
