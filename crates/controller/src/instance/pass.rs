@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use fairlead_model::{Change, CloudResult, Effect, Goal, OwnerTag, Plan, Problem, Reason, Step};
+use fairlead_model::{Change, CloudResult, Effect, Goal, Listener, OwnerTag, Plan, Problem, Reason, Step};
 use tokio::time::Instant;
 
 use super::{
@@ -145,7 +145,13 @@ impl<'a> Pass<'a> {
                 self.has_read_health = true;
                 read_health(&mut self.writer, &mut self.backend_sync).await;
             } else {
-                let instance = self.memory().cache.instance();
+                // An instance that still serves a Service with no binding is not a newcomer's to inherit.
+                let is_accounted_for = |listener: &Listener| {
+                    listener.subject_in_name.is_none()
+                        || self.cx.requests.iter().any(|it| listener.ownership.is(it.tag()))
+                };
+                let instance =
+                    self.memory().cache.instance().filter(|it| it.listeners.iter().all(is_accounted_for));
                 self.cx.requester.note_converged(instance.map(|it| &it.ownership)).await?;
                 return Ok(plan);
             }

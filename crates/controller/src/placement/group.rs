@@ -48,6 +48,8 @@ pub struct Group<'a> {
 #[derive(Default)]
 struct Instance {
     ports: Vec<Port>,
+    /// The ports of invalid Services that have nothing in the cloud. They are not given to others, and take no quota.
+    reserved: Vec<Port>,
     /// The listeners that the cloud has, bar those of the Service that asks. Some are no member's.
     listeners: Vec<Port>,
     backends: usize,
@@ -62,9 +64,12 @@ impl<'a> Group<'a> {
 
     pub fn add(&mut self, member: &Member) {
         let instance = self.instances.entry(member.ordinal).or_default();
+        if !member.has_a_say {
+            return instance.reserved.extend(&member.ports);
+        }
         instance.ports.extend(&member.ports);
         instance.backends += member.backends;
-        instance.has_members |= member.has_a_say;
+        instance.has_members = true;
         instance.has_an_address |= member.has_an_address;
     }
 
@@ -124,7 +129,7 @@ impl<'a> Group<'a> {
     fn check_quotas(&self, need: &Need, instance: &Instance) -> Result<(), Limit> {
         let quotas = &self.rules.quotas;
         if let Some(most) =
-            quotas.listeners.filter(|most| instance.taken().len() + need.listeners.len() > *most)
+            quotas.listeners.filter(|most| instance.in_use().len() + need.listeners.len() > *most)
         {
             return Err(Limit::Listeners(most));
         }
@@ -175,11 +180,15 @@ impl<'a> Group<'a> {
 }
 
 impl Instance {
+    fn in_use(&self) -> Vec<Port> {
+        let mut ports = [&self.ports[..], &self.listeners].concat();
+        ports.sort_unstable();
+        ports.dedup();
+        ports
+    }
+
     fn taken(&self) -> Vec<Port> {
-        let mut taken = [&self.ports[..], &self.listeners].concat();
-        taken.sort_unstable();
-        taken.dedup();
-        taken
+        [&self.ports[..], &self.listeners, &self.reserved].concat()
     }
 
     /// A refusal stands until a listener has gone. One that is about automatic ports says nothing that the search

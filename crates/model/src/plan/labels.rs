@@ -47,6 +47,11 @@ pub(super) fn ports_apart(desired: &Desired, instance: Option<&Instance>) -> BTr
             let is_unknown = |(_, wanted): &mut (_, &WantedBackends)| !wanted.held_pods.is_empty();
             let unknown: Vec<_> = ports.extract_if(.., is_unknown).collect();
             let has_a_known_sharer = !ports.is_empty();
+            // Nor may a port that has no listener yet bring its own pods into that group.
+            if unknown.iter().any(|(it, _)| group_of(it).is_some_and(|group| group.label.as_str() == target))
+            {
+                leaving.extend(ports.extract_if(.., |(it, _)| group_of(it).is_none()));
+            }
             leaving
                 .extend(unknown.into_iter().filter(|(it, _)| has_a_known_sharer && group_of(it).is_none()));
             let keeper = ports.iter().min_by_key(|(listener, wanted)| {
