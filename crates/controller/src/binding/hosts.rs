@@ -76,7 +76,10 @@ impl<'a> Endpoints<'a> {
     pub fn hosts(&self, gated: &BTreeSet<PodRef>, unscanned: &BTreeSet<PodRef>) -> Hosts {
         let (binding, selector) = (self.binding, self.selector(gated));
         let is_unscanned = |it: &&Endpoint| it.pod.as_ref().is_some_and(|pod| unscanned.contains(pod));
-        let successors: Vec<_> = selector.endpoints().filter(is_unscanned).map(|it| it.ip).collect();
+        // Hand-written slices can give each port other Pods, so these might not be the port's.
+        let is_selected = self.slices.iter().all(|slice| slice.follows_selector);
+        let successors: Vec<_> =
+            selector.endpoints().filter(|it| is_selected && is_unscanned(it)).map(|it| it.ip).collect();
         let note =
             |ip| (Some(ip), format!("pod {ip} runs on a virtual node, which only pod backends can reach"));
         let unreachable: Vec<_> = selector.stranded_pods().into_iter().map(|pod| note(pod.ip)).collect();
