@@ -5,6 +5,9 @@ use std::{path::PathBuf, time::Duration};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
+/// How long the restore of a cluster's manifests may take to get from a Service to its EndpointSlices.
+pub const RESTORE_TIME: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// Where the providers' Secrets and the Lease are.

@@ -8,7 +8,6 @@ use fairlead_model::{
     Annotations, Applied, BackendMode, Capabilities, Complaint, DeletionPolicy, InstanceId, ListenerSpec,
     Mobility, Policy, Port, Problem, Reason, ServiceFacts, Spec, Tags, creation_defaults, read_spec,
 };
-use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
 use tokio::time::Instant;
@@ -21,11 +20,9 @@ use super::{
 use crate::{
     clients,
     cluster::{Cluster, Namespace, ObjectKey, ServiceView, service_facts, source_hash, unreadable_fields},
+    config::RESTORE_TIME,
     policy,
 };
-
-/// How long the restore of a cluster's manifests may take to get from a Service to its EndpointSlices.
-const RESTORE_TIME: SignedDuration = SignedDuration::from_mins(5);
 
 /// What a binding asks for, before the policy on who may use what.
 #[derive(Default)]

@@ -1,6 +1,8 @@
 //! The spec of the binding that a Service calls for at one target.
 
-use fairlead_api::{Assignment, BindingSpec, MovePhase, Phase, Projection, ServiceRef, names};
+use fairlead_api::{
+    Assignment, BindingSpec, LoadBalancerBinding, MovePhase, Phase, Projection, ServiceRef, names,
+};
 use fairlead_model::{BackendMode, DeletionPolicy, Exposure, Problem, Reason, Spec, options::Role};
 use k8s_openapi::api::core::v1::Service;
 use kube::ResourceExt;
@@ -18,6 +20,7 @@ use super::{
 use crate::{
     cluster::source_hash,
     conditions::{self, LONGEST_MESSAGE, shortened},
+    config::RESTORE_TIME,
     policy,
 };
 
@@ -289,7 +292,7 @@ fn binding_spec(
         expected_backends: assignment.expected_backends,
         refusals: assignment.refusals.clone(),
         recovered: target.binding.as_ref().is_some_and(|it| {
-            it.is_recovered()
+            (it.is_recovered() && !has_caught_up(view, it))
                 || earlier.is_none()
                 || it.annotations().contains_key(names::OLD_PREVIOUS_STATUS)
         }),
@@ -316,6 +319,19 @@ fn binding_spec(
     };
     let written = BindingSpec::new(service, target.pool.clone(), assignment.provider.clone(), spec);
     BindingSpec { projection: Some(projection), ..written }
+}
+
+/// Whether a recovered binding has had time to settle, and the cloud matches it. Its own record is complete from then on,
+/// so a later edit is not mistaken for one that was made while it was lost.
+fn has_caught_up(view: &View<'_>, binding: &LoadBalancerBinding) -> bool {
+    let age = binding.creation_timestamp().map(|created| view.around.now.duration_since(created.0));
+    let ready = binding.own_status().and_then(|it| conditions::find(&it.conditions, names::READY));
+    view.target.standing == Standing::Alone
+        && age >= Some(RESTORE_TIME)
+        && binding.intact_projection().is_some_and(|it| !it.keeps_cloud_options)
+        && ready.is_some_and(|it| {
+            it.reason == Reason::Ready.name() && it.observed_generation == binding.metadata.generation
+        })
 }
 
 fn stays(view: &View<'_>) -> bool {
