@@ -53,8 +53,15 @@ fn unused_instances(recovery: &Recovery<'_>) -> impl Iterator<Item = (Arc<Instan
     })
 }
 
-/// Finds the share group's instance for a member whose trace is on no instance. If its listeners were deleted in the
-/// console, its status still shows the instance. If it had no listener yet, it may have founded an unused instance.
+/// The existing instance that the Service names, if the inventory has it.
+fn named_instance(recovery: &Recovery<'_>, target: &Target) -> Option<(Arc<InstanceRecord>, Vec<String>)> {
+    let provider = target.provider.clone()?;
+    let view = View::new(recovery.service, recovery.around, target, Some(&provider)).ok()?;
+    Some((recovery.inventories.instance(&provider, view.reading.named_instance.as_ref()?)?, vec![provider]))
+}
+
+/// Finds the instance that a Service shares with others, if its trace is on no instance. If its listeners have been
+/// deleted, its status still shows the instance. If it had no listener yet, it may have founded an unused instance.
 pub(super) fn locate_member(recovery: &Recovery<'_>, target: &Target, trace: &Trace) -> Option<Trace> {
     let on = |(record, providers)| Trace { instance: Some(record), providers, ..trace.clone() };
     let is_asked_for = |trace: &Trace| {
@@ -62,7 +69,8 @@ pub(super) fn locate_member(recovery: &Recovery<'_>, target: &Target, trace: &Tr
         fit_of(recovery.service, recovery.around, &Target { assignment, ..target.clone() }) == Fit::Exact
     };
     let witness = target.witness(recovery.service);
-    let shown = shared_instances(recovery).find(|(it, _)| witness.shows(&it.addresses, it.hostname.as_ref()));
+    let mut instances = shared_instances(recovery).chain(named_instance(recovery, target));
+    let shown = instances.find(|(it, _)| witness.shows(&it.addresses, it.hostname.as_ref()));
     shown.map(on).or_else(|| unused_instances(recovery).map(on).find(is_asked_for))
 }
 
