@@ -131,8 +131,8 @@ impl Ledger {
                 && other.lacks_a_listener_on(instance);
             let has_picked_ports = self.has_picked_ports(other, instance);
             let has = |(protocol, number): Port| {
-                // On an instance that a Service is leaving, a renumbered port keeps its old number.
-                let forms = if other.asks_for(instance) {
+                // A renumbered port keeps its old number while its Service is invalid, or is leaving the instance.
+                let forms = if other.asks_for(instance) && !other.is_invalid {
                     std::slice::from_ref(&other.service)
                 } else {
                     self.forms_of(&other.service)
