@@ -94,6 +94,8 @@ impl Ledger {
             "ShareGroupFull" => self.finds_no_room(claim, own, view),
             // Without our tags, the name that we gave it reads as that of the vendor's controller.
             "InstanceLost" | "VendorControlled" => self.has_lost(claim),
+            // The ID that was noted on a BLB Service then reads as a request for that instance.
+            "InstanceNotFound" => self.site.cloud == Cloud::BaiduBlb && self.looks_like_a_guest(claim),
             // An NLB changes its exposure in place.
             "ImmutableOption" => instances.any(|instance| {
                 instance.cloud != Cloud::AlibabaNlb
