@@ -93,7 +93,10 @@ fn registration(instance: Arc<Instance>, ports: &[PortView<'_>], outcome: &Outco
     // A port that Fairlead has closed sends no traffic. A port whose listeners are the user's may get one at any time.
     let is_open = |port: &&PortView<'_>| outcome.open_ports.contains(&port.spec.key()) || !port.is_managed();
     for port in ports.iter().filter(|port| port.spec.redirect_to.is_none()).filter(is_open) {
-        let group = outcome.groups.get(&port.spec.key()).and_then(|id| instance.group(id));
+        // A listener may be yet to switch to the backend group that was filled for it, if that step has failed.
+        let in_use = instance.listener(port.spec.key()).and_then(|listener| listener.group.as_ref());
+        let id = if port.is_managed() { in_use } else { outcome.groups.get(&port.spec.key()) };
+        let group = id.and_then(|id| instance.group(id));
         let is_registered = |backend: &Backend| group.is_some_and(|it| it.backends.contains_key(backend));
         let (registered, others): (BTreeSet<_>, _) =
             port.wanted.backends.keys().cloned().partition(is_registered);
