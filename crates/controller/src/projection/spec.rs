@@ -292,7 +292,7 @@ fn binding_spec(
         expected_backends: assignment.expected_backends,
         refusals: assignment.refusals.clone(),
         recovered: target.binding.as_ref().is_some_and(|it| {
-            (it.is_recovered() && !has_caught_up(view, it))
+            (it.is_recovered() && !has_outlived_its_recovery(view, it))
                 || earlier.is_none()
                 || it.annotations().contains_key(names::OLD_PREVIOUS_STATUS)
         }),
@@ -321,14 +321,15 @@ fn binding_spec(
     BindingSpec { projection: Some(projection), ..written }
 }
 
-/// Whether a recovered binding has had time to settle, and the cloud matches it. Its own record is complete from then on,
-/// so a later edit is not mistaken for one that was made while it was lost.
-fn has_caught_up(view: &View<'_>, binding: &LoadBalancerBinding) -> bool {
+/// Whether the Service has been edited since its recovered binding settled and matched the cloud. The binding's own record
+/// is complete by then, so the edit must not be mistaken for one that was made while it was lost.
+fn has_outlived_its_recovery(view: &View<'_>, binding: &LoadBalancerBinding) -> bool {
     let age = binding.creation_timestamp().map(|created| view.around.now.duration_since(created.0));
     let ready = binding.own_status().and_then(|it| conditions::find(&it.conditions, names::READY));
+    let hash = source_hash(view.capabilities, view.service, view.target.pool_service.as_deref());
     view.target.standing == Standing::Alone
         && age >= Some(RESTORE_TIME)
-        && binding.intact_projection().is_some_and(|it| !it.keeps_cloud_options)
+        && binding.intact_projection().is_some_and(|it| !it.keeps_cloud_options && it.source_hash != hash)
         && ready.is_some_and(|it| {
             it.reason == Reason::Ready.name() && it.observed_generation == binding.metadata.generation
         })
