@@ -155,6 +155,9 @@ pub fn assumed_quotas(capabilities: &Capabilities, spec: &ProviderSpec) -> Quota
     }
 }
 
+/// Stands for an automatic port that has not been picked yet. It is never a listener's.
+pub const UNPICKED: u16 = 0;
+
 /// Why the share group would not have given this instance, or these ports. A person's binding may name any.
 pub fn forbidden_place(spec: &ProviderSpec, assignment: &Assignment) -> Option<Problem> {
     let group = placing_group(spec, assignment);
@@ -164,8 +167,8 @@ pub fn forbidden_place(spec: &ProviderSpec, assignment: &Assignment) -> Option<P
         return Some(Reason::NotPermitted.because(message));
     }
     let range = group.and_then(|group| group.port_range().ok().flatten());
-    let stray =
-        assignment.auto_ports.iter().find(|it| !range.is_some_and(|range| range.contains(it.port)))?;
+    let mut picked = assignment.auto_ports.iter().filter(|it| it.port != UNPICKED);
+    let stray = picked.find(|it| !range.is_some_and(|range| range.contains(it.port)))?;
     Some(
         Reason::NotPermitted.because(format!("port {} is not among the share group's autoPorts", stray.port)),
     )

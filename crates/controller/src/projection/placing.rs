@@ -12,14 +12,11 @@ use crate::{
     cluster::{Cluster, ObjectKey, ShareGroupKey, source_hash},
     conditions,
     placement::{Answer, Need, Place, Ports, Request, Rules},
-    policy,
+    policy::{self, UNPICKED},
 };
 
 /// How often a Service that has found no room looks again, besides when a member leaves.
 pub const PLACEMENT_RETRY: Duration = Duration::from_mins(1);
-
-/// Stands for an automatic port that has not been picked yet. It is never a listener's.
-pub(super) const UNPICKED: u16 = 0;
 
 /// Completes the assignment of a new binding.
 pub(super) fn place(view: &View<'_>, assignment: &mut Assignment) -> Result<(), Problem> {

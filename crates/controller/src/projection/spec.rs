@@ -10,9 +10,7 @@ use kube::ResourceExt;
 use super::{
     desired::{DesiredBinding, Evidence, Past},
     edits::{ignored_edit, vendor_noted_another_id},
-    placing::{
-        UNPICKED, follow_renumbered_ports, on_its_ports, place, range_over_auto_ports, update_auto_ports,
-    },
+    placing::{follow_renumbered_ports, on_its_ports, place, range_over_auto_ports, update_auto_ports},
     surroundings::Surroundings,
     target::{Standing, Target},
     view::View,
@@ -21,7 +19,7 @@ use crate::{
     cluster::source_hash,
     conditions::{self, LONGEST_MESSAGE, shortened},
     config::RESTORE_TIME,
-    policy,
+    policy::{self, UNPICKED},
 };
 
 pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: Target) -> DesiredBinding {

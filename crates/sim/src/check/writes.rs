@@ -138,8 +138,12 @@ impl Ledger {
         };
         let Some(old) = old.filter(is_claimed) else { return Ok(()) };
         // Once a person has taken an instance and its Services are gone, it is an existing instance like any other.
-        let is_in_use =
-            |claim: &Claim| self.window.views.last().is_some_and(|view| view.claim(&claim.mark).is_some());
+        let is_in_use = |claim: &Claim| {
+            let is_on_another = matches!(claim.home, Home::GrowingGroup(_))
+                && !claim.has_a_listener_on(old)
+                && !self.has_shown(claim, old);
+            !is_on_another && self.window.views.last().is_some_and(|view| view.claim(&claim.mark).is_some())
+        };
         if self.is_lost(&old.id) && !self.users_of(old).any(is_in_use) {
             return Ok(());
         }

@@ -10,8 +10,8 @@ use super::search::Recovery;
 use crate::{
     clients::{InstanceRecord, ListenerRecord},
     cluster::{InstanceKey, ServiceView},
-    policy,
-    projection::{placing::UNPICKED, target::Target, trace::Trace, view::View},
+    policy::{self, UNPICKED},
+    projection::{target::Target, trace::Trace, view::View},
 };
 
 /// A share group may have more instances than it is allowed now.
