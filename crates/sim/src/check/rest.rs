@@ -309,9 +309,12 @@ impl Ledger {
             .filter(|(ip, _)| !self.may_be_the_users(instance, *ip, view))
             .collect();
         let entries = ports.iter().filter_map(|port| claim.port(*port));
-        let wishes: Vec<_> = entries
-            .flat_map(|entry| self.wanted_at_rest(claim, entry, standing == Standing::Left, view))
-            .collect();
+        // If no port can spare a backend on a full instance, a change between nodes and pods would cut off one of them.
+        let cannot_switch = self.has_no_room_for_backends(instance)
+            && instance.groups.iter().all(|group| group.members.len() <= 1);
+        let keeps_its_mode = standing == Standing::Left || cannot_switch;
+        let wishes: Vec<_> =
+            entries.flat_map(|entry| self.wanted_at_rest(claim, entry, keeps_its_mode, view)).collect();
         let is_content = |wish: &Wanted| wish.is_met_by(&has) || self.is_fair_share(instance, wish, &has);
         let is_met = wishes.iter().any(is_content) && listener.running && instance.serving;
         require!(
