@@ -39,7 +39,9 @@ pub(super) fn assignment(
             |(key, value)| trace.instance.as_ref().is_some_and(|it| it.tags.get(key) == Some(value));
         let tags: i32 = view.provider.spec.tags.iter().map(|tag| if has_tag(tag) { 1 } else { -1 }).sum();
         let is_its_group = !assignment.instance.is_unnamed() || assignment.spans_namespaces;
-        let has_left_a_group = assignment.instance.is_unnamed();
+        // A Service that no longer names its share group or its instance may be asking for another provider too.
+        let is_moving_away = assignment.instance.is_unnamed()
+            || (assignment.instance.id.is_some() && assignment.instance.id != view.reading.spec.instance.id);
         let key = assignment
             .share_group_subject(&recovery.service.namespace().unwrap_or_default())
             .map(|subject| InstanceKey::Shared { provider: provider.clone(), subject });
@@ -47,13 +49,7 @@ pub(super) fn assignment(
             .zip(recovery.around.clients.as_ref())
             .is_some_and(|(key, clients)| !clients.cluster.bindings_on(&key).is_empty());
         Some((
-            (
-                is_its_group || has_members,
-                is_usable,
-                is_alone && is_asked && !has_left_a_group,
-                tags,
-                is_asked,
-            ),
+            (is_its_group || has_members, is_usable, is_alone && is_asked && !is_moving_away, tags, is_asked),
             assignment,
         ))
     });
