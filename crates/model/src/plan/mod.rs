@@ -39,8 +39,8 @@ pub use known_failures::{KnownFailures, Refusal};
 pub use outcome::Outcome;
 
 use crate::{
-    Binding, Capabilities, Change, Desired, Effect, Goal, GroupId, Instance, InstanceState, Observed,
-    OwnerTag, Ownership, Port, Problem, Reason, Step, some_of,
+    BackendMode, Basis, Binding, Capabilities, Change, Desired, Effect, Goal, GroupId, Instance,
+    InstanceState, Observed, OwnerTag, Ownership, Port, Problem, Reason, Step, some_of,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -144,7 +144,11 @@ impl<'a> Planner<'a> {
         for binding in &serving {
             self.drop_predecessors_listeners(binding);
         }
-        for binding in serving.iter().chain(&kept) {
+        // Nothing tells a recovered binding that a port was only renumbered, if its pods' port has changed too. So its
+        // removed ports close at the end of its turn, after the new ones have opened.
+        let may_be_renumbered =
+            |it: &&&Binding| it.basis == Basis::Recovered && it.spec.backends.mode == BackendMode::Pods;
+        for binding in serving.iter().filter(|it| !may_be_renumbered(it)).chain(&kept) {
             self.close_removed_ports(binding);
         }
         let mut allotted = self.allot_ports(&serving);
@@ -162,6 +166,7 @@ impl<'a> Planner<'a> {
             if let Some(ports) = ports {
                 self.serve(binding, &ports, &serving);
             } else {
+                self.close_removed_ports(binding);
                 self.admitted.remove(&binding.owner.owner_tag);
             }
         }
