@@ -224,7 +224,11 @@ impl<'a> Planner<'a> {
                 // The group is worth filling only if there is room for the listener now.
                 self.prune_spare_group(binding, listener, &id);
                 self.ensure_listener(binding, listener, &id);
-                self.ensure_group(binding, listener);
+                if self.known_failures.refuses_listener(binding.owner.owner_tag, listener.key()) {
+                    kept_groups.push(((binding.owner.owner_tag, listener.key()), id));
+                } else {
+                    self.ensure_group(binding, listener);
+                }
             } else if let Some(group) = self.ensure_group(binding, listener) {
                 self.update_group(binding, listener, &group);
                 self.ensure_listener(binding, listener, &group);
