@@ -19,6 +19,8 @@ pub fn request(id: RequestId, binding: &AdmittedBinding) -> Request {
         if binding.life.goal().stays() { &binding.history.instance } else { &status.instance_id };
     // An invalid Service is not placed again, so it takes its share of the instance that it is on.
     let is_invalid = binding.problem.as_ref().is_some_and(|it| !it.reason.is_about_the_instance());
+    // No projection has waited for the cloud to show what an earlier binding of this name made last.
+    let may_be_restored = binding.is_taking_over() && !object.is_projected();
     Request {
         id,
         uid: object.uid().unwrap_or_default(),
@@ -49,7 +51,11 @@ pub fn request(id: RequestId, binding: &AdmittedBinding) -> Request {
         service_ports: auto_ports.map(|it| (it.port, it.service_port)).collect(),
         was_shown: status.was_shown || status.has_had_an_address(),
         is_arriving: binding.life == Life::Serving && object.move_phase() == MovePhase::Arriving,
-        past: Past { is_bound, is_being_recovered, is_resumed: is_bound || is_being_recovered },
+        past: Past {
+            is_bound,
+            is_being_recovered,
+            is_resumed: is_bound || is_being_recovered || may_be_restored,
+        },
         last_pass: last_pass(binding),
         adoption: Adoption {
             is_pending: binding.is_taking_over(),

@@ -17,6 +17,12 @@ use crate::{
     policy,
 };
 
+enum Verdict {
+    /// The newcomer keeps its place for now, and is judged again later.
+    Stay,
+    Leave(Refusal, Problem),
+}
+
 /// An instance may refuse a newcomer that seemed to fit. No client knows of its place yet, so its binding records the
 /// refusal and is torn down, and the Service is then placed again.
 pub(super) fn leave_if_refused(
@@ -25,18 +31,17 @@ pub(super) fn leave_if_refused(
     recovery: &Recovery<'_>,
     target: &mut Target,
 ) {
-    if let Some((refusal, problem, should_leave)) = judge_refusal(service, around, target) {
-        match &mut target.assignment {
-            // An instance that has not been read yet would seem to have room.
-            Some(assignment) if should_leave => {
-                target.wait = wait_for_instances(recovery, &assignment.provider);
-                if target.wait.is_none() {
-                    assignment.refusals.push(refusal);
-                    target.problem = Some(problem);
-                }
+    match (judge_refusal(service, around, target), &mut target.assignment) {
+        // An instance that has not been read yet would seem to have room.
+        (Some(Verdict::Leave(refusal, problem)), Some(assignment)) => {
+            target.wait = wait_for_instances(recovery, &assignment.provider);
+            if target.wait.is_none() {
+                assignment.refusals.push(refusal);
+                target.problem = Some(problem);
             }
-            _ => target.recheck = Some(PLACEMENT_RETRY),
         }
+        (Some(_), _) => target.recheck = Some(PLACEMENT_RETRY),
+        (None, _) => {}
     }
     target.is_leaving |=
         target.has_given_up_its_place() && !target.binding.as_ref().is_some_and(|it| it.is_finished());
@@ -44,11 +49,7 @@ pub(super) fn leave_if_refused(
 
 /// `None` unless the target is a newcomer that its instance has refused. It leaves if another may take it, or if it
 /// has listeners that cannot serve it, since those would keep others out.
-fn judge_refusal(
-    service: &Service,
-    around: &Surroundings,
-    target: &Target,
-) -> Option<(Refusal, Problem, bool)> {
+fn judge_refusal(service: &Service, around: &Surroundings, target: &Target) -> Option<Verdict> {
     let (binding, assignment) = (target.binding.as_ref()?, target.assignment.as_ref()?);
     let ready = conditions::find(&binding.own_status()?.conditions, names::READY)?;
     let State { reason, message, .. } = ready.into();
@@ -73,11 +74,11 @@ fn judge_refusal(
     // After a restart, the refusal is known before the instance has been read.
     let status = binding.known_status();
     let has_no_instance = status.instance_id.is_none();
-    let (own, others) = placer.count_listeners(&request, ordinal).or(has_no_instance.then_some((0, 0)))?;
-    // A pass has opened a port since it wrote the refusal, and its next status will tell more.
-    if own > status.groups.len() {
-        return None;
-    }
+    let counts = placer.count_listeners(&request, ordinal).or(has_no_instance.then_some((0, 0)));
+    // A pass may have opened a port since it wrote the refusal, and its next status will tell more.
+    let Some((own, others)) = counts.filter(|(own, _)| *own <= status.groups.len()) else {
+        return Some(Verdict::Stay);
+    };
     let has_all_its_parts =
         own >= request.need.listeners.len() && status.backends.is_some_and(|it| it.registered >= it.wanted);
     let awaits_an_eip = view.capabilities.separate_address
@@ -92,13 +93,15 @@ fn judge_refusal(
         terms: terms(&view),
     };
     request.need.refusals.push(refusal.clone());
+    let verdict =
+        |leaves| Some(if leaves { Verdict::Leave(refusal, reason.because(message)) } else { Verdict::Stay });
     if is_the_accounts_quota {
         // The account could not create any other instance either, so only one that serves already is better.
         let is_in_use = |place: Place| {
             place.ordinal != ordinal
                 && placer.count_listeners(&request, place.ordinal).is_some_and(|(_, others)| others > 0)
         };
-        return Some((refusal, reason.because(message), placer.find(&request).is_ok_and(is_in_use)));
+        return verdict(placer.find(&request).is_ok_and(is_in_use));
     }
     let has_no_backend = others > 0 && status.backends.is_some_and(|it| it.registered == 0 && it.wanted > 0);
     let is_in_the_way =
@@ -111,5 +114,5 @@ fn judge_refusal(
     let should_leave = is_in_the_way
         || lacks_an_auto_port
         || placer.find(&request).is_ok_and(|place| place.ordinal != ordinal);
-    Some((refusal, reason.because(message), should_leave && !awaits_capacity))
+    verdict(should_leave && !awaits_capacity)
 }
