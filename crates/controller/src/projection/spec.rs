@@ -72,16 +72,21 @@ fn work_out<'a>(
     }
     // Until a binding has something in the cloud, its assignment follows the Service, so that a mistake such
     // as a mistyped instance ID can still be corrected.
-    let mut obstacle = None;
+    let (mut obstacle, mut refusal) = (None, None);
     if target.standing == Standing::Alone && target.is_unused() {
         match as_asked() {
             Ok((view, Ok(Some(spec)))) => return Ok((view, Ok(Some(spec)))),
-            Ok((_, Err(problem))) | Err(problem) => obstacle = Some(problem),
+            Ok((view, Err(problem))) => (obstacle, refusal) = (Some(problem), view.answer.into_inner()),
+            Err(problem) => obstacle = Some(problem),
             Ok((_, Ok(None))) => {}
         }
     }
     let view = View::new(service, around, target, Some(&assignment.provider))?;
     let decision = can_be_written(&view).map(|()| Some(later_spec(&view, assignment, obstacle)));
+    // The Service waits for a place in the share group that it asks for, and must be woken when there is one.
+    if let Some(refusal) = refusal {
+        view.answer.get_or_init(|| refusal);
+    }
     Ok((view, decision))
 }
 
