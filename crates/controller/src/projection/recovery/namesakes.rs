@@ -147,6 +147,11 @@ fn take_over<'t>(
             targets.push(other);
         }
     }
+    // If one binding is lost before it has retagged its instance, any of the others must lead to that instance.
+    let known = targets.iter().find_map(|it| it.predecessor.filter(|owner| *owner != Digest::MIN));
+    for target in &mut targets {
+        target.predecessor = known.or(target.predecessor);
+    }
     Ok(targets)
 }
 
