@@ -48,7 +48,7 @@ pub(super) fn desired_binding(service: &Service, around: &Surroundings, target: 
         has_lost_its_instance: has_nothing && witness.has_lost_its_instance(),
     };
     let (spec, ingress) = (spec.ok().flatten(), target.ingress(service));
-    DesiredBinding { target, spec, ingress, capabilities, problem, warning, is_held_by_vendor, past, answer }
+    DesiredBinding { target, spec, capabilities, problem, warning, is_held_by_vendor, ingress, past, answer }
 }
 
 /// `Ok(None)`: no binding is wanted, and there is no problem to report.
