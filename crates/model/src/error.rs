@@ -16,8 +16,8 @@ impl CloudError {
         Self { fault, action: action.to_owned(), code: code.to_owned(), message: message.into() }
     }
 
-    /// For a read of a part that was just listed. If the part has gone since, the read is to be repeated, and its
-    /// instance must not be taken for gone too.
+    /// Turns `NotFound` into `Busy`, for a read of a listener, backend group or ACL that was just listed. If that part has
+    /// been deleted since, the read must be retried, and its instance must not be treated as deleted too.
     #[must_use]
     pub fn of_a_listed_part(self) -> Self {
         if self.fault == Fault::NotFound { Self { fault: Fault::Busy, ..self } } else { self }

@@ -173,13 +173,14 @@ impl Controller {
         // instance is the graver problem, so that report stays.
         for (binding, report) in bindings.iter().zip(&mut reports) {
             let status = binding.object.known_status();
-            let has_a_closed_port = conditions::find(&status.conditions, names::SERVING).is_some_and(|it| {
-                matches!(Reason::named(&it.reason), Some(Reason::NoListener | Reason::InstanceLost))
-            });
+            let has_a_graver_problem =
+                conditions::find(&status.conditions, names::SERVING).is_some_and(|it| {
+                    matches!(Reason::named(&it.reason), Some(Reason::NoListener | Reason::InstanceLost))
+                });
             if report.serving.is_none()
                 && binding.life == Life::Serving
                 && binding.object.is_bound()
-                && !has_a_closed_port
+                && !has_a_graver_problem
             {
                 report.serving = Endpoints::of(binding, cluster, drivers).lack_of_pods().map(Into::into);
             }

@@ -76,7 +76,7 @@ impl<'a> Endpoints<'a> {
     pub fn hosts(&self, gated: &BTreeSet<PodRef>, unscanned: &BTreeSet<PodRef>) -> Hosts {
         let (binding, selector) = (self.binding, self.selector(gated));
         let is_unscanned = |it: &&Endpoint| it.pod.as_ref().is_some_and(|pod| unscanned.contains(pod));
-        // Hand-written slices can give each port other Pods, so these might not be the port's.
+        // Hand-written EndpointSlices can give each port different Pods, so an unscanned Pod may not serve this port.
         let is_selected = self.slices.iter().all(|slice| slice.follows_selector);
         let successors: Vec<_> =
             selector.endpoints().filter(|it| is_selected && is_unscanned(it)).map(|it| it.ip).collect();

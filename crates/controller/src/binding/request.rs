@@ -19,7 +19,8 @@ pub fn request(id: RequestId, binding: &AdmittedBinding) -> Request {
         if binding.life.goal().stays() { &binding.history.instance } else { &status.instance_id };
     // An invalid Service is not placed again, so it takes its share of the instance that it is on.
     let is_invalid = binding.problem.as_ref().is_some_and(|it| !it.reason.is_about_the_instance());
-    // No projection has waited for the cloud to show what an earlier binding of this name made last.
+    // The cloud may not yet list what an earlier binding of this name created, and no projection waits for that
+    // on behalf of a hand-written binding.
     let may_be_restored = binding.is_taking_over() && !object.is_projected();
     Request {
         id,

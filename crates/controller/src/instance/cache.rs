@@ -102,8 +102,8 @@ impl Cache {
         self.doubted.clear();
     }
 
-    /// After a failed change to one of the owner's own backend groups. The other owners' backends are still known, so
-    /// they can go on changing even if the instance cannot be read.
+    /// Records that a write to one of the owner's backend groups has failed with an unknown result. The other owners'
+    /// backends are still known, so they can go on changing even if the instance cannot be read.
     pub fn doubt_backends_of(&mut self, owner: OwnerTag) {
         self.doubted.insert(owner);
         self.invalidations += 1;

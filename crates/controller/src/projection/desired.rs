@@ -41,7 +41,7 @@ pub(super) struct Past {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Evidence {
     None,
-    /// Only `Accepted` does, and an invalid edit would turn that condition false.
+    /// Only the `Accepted` condition shows it, and an invalid edit would turn that condition false.
     Accepted,
     Serving,
 }

@@ -152,8 +152,9 @@ fn noted_id(desired: &DesiredBinding, noted: Option<&String>) -> Option<String> 
     let has_an_address = binding.own_status().is_some_and(|status| !status.addresses.is_empty());
     match binding.phase() {
         // A Service that changed its type may change back, and get another instance.
-        // The note goes before the teardown begins, since only the binding tells it from a user's request.
         Some(Phase::Deleting | Phase::Deleted) => None,
+        // The ID annotation is removed before the teardown begins. Without the binding, it would read as a user's
+        // request for that instance.
         Some(Phase::Bound) if desired.target.is_leaving && !binding.spec.load_balancer.release => None,
         // With no address, the instance may have been deleted, so take its ID off the Service. If the binding were
         // lost too, its successor would get a new instance, and report the old ID as the user's edit.

@@ -153,7 +153,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Holds up a retaining member's teardown while such a newcomer has been unable to delete its backend groups.
+    /// Holds up the teardown of a member that retains the instance, until newcomers have deleted their backend groups on it.
     pub(super) fn wait_for_groups_of_newcomers(&mut self, leaver: &Binding) {
         let has_a_group = |newcomer: &&Binding| {
             let mut groups = self.instance().groups.iter().filter(|it| it.regional.is_none());

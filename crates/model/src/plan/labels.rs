@@ -47,7 +47,7 @@ pub(super) fn ports_apart(desired: &Desired, instance: Option<&Instance>) -> BTr
             let is_unknown = |(_, wanted): &mut (_, &WantedBackends)| !wanted.held_pods.is_empty();
             let unknown: Vec<_> = ports.extract_if(.., is_unknown).collect();
             let has_a_known_sharer = !ports.is_empty();
-            // Nor may a port that has no listener yet bring its own pods into that group.
+            // A port that has no listener yet must not add its pods to the backend group of a port whose pods are unknown.
             if unknown.iter().any(|(it, _)| group_of(it).is_some_and(|group| group.label.as_str() == target))
             {
                 leaving.extend(ports.extract_if(.., |(it, _)| group_of(it).is_none()));
