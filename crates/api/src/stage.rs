@@ -39,6 +39,11 @@ impl Stage {
         matches!(self, Self::RecoveringBound | Self::Bound | Self::Deleting)
     }
 
+    /// Whether the cloud may have something of this object, or of the lost one that it replaces.
+    pub fn may_have_resources(self) -> bool {
+        self.is_bound() || self.is_being_recovered()
+    }
+
     /// Whether its teardown or release is done.
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Deleted | Self::Released)

@@ -127,8 +127,7 @@ impl Capabilities {
 
     /// The user's security groups that these options of an instance name.
     pub fn named_security_groups(&self, options: &Options) -> BTreeSet<SecurityGroupId> {
-        let values =
-            self.table.of(Part::Instance).filter(|row| row.guards).filter_map(|row| options.get(row.name));
+        let values = self.table.guards(Part::Instance).filter_map(|row| options.get(row.name));
         values.flat_map(|value| items(value)).map(Into::into).collect()
     }
 

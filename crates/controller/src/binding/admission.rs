@@ -426,8 +426,8 @@ impl Admission<'_> {
 
     fn prohibition(&self, spec: &Spec, namespace: &Namespace) -> Option<Problem> {
         let (provider, labels) = (&self.provider.spec, &namespace.labels);
-        let is_turned_away = self.provider.metadata.deletion_timestamp.is_some()
-            && !(self.object.stage().is_bound() || self.object.stage().is_being_recovered());
+        let is_turned_away =
+            self.provider.metadata.deletion_timestamp.is_some() && !self.object.stage().may_have_resources();
         let name = self.object.metadata.namespace.as_deref().unwrap_or_default();
         let assignment = self.object.assignment();
         // Members stay where they are when the provider narrows their share group.

@@ -10,7 +10,7 @@ use crate::instance::{Adoption, LastPass, Mode, NameTrust, Past, Placement, Requ
 pub fn request(id: RequestId, binding: &AdmittedBinding) -> Request {
     let (object, status) = (&binding.object, binding.object.known_status());
     let auto_ports = object.spec.projection.iter().flat_map(|projection| &projection.auto_ports);
-    let (is_bound, is_being_recovered) = (object.stage().is_bound(), object.stage().is_being_recovered());
+    let stage = object.stage();
     // A newcomer to a share group has no claim to its instance, but its teardown must find what it has made there.
     let last_instance =
         if binding.life.goal().stays() { &binding.history.instance } else { &status.instance_id };
@@ -47,9 +47,9 @@ pub fn request(id: RequestId, binding: &AdmittedBinding) -> Request {
         was_shown: status.was_shown || status.has_had_an_address(),
         is_arriving: binding.life == Life::Serving && object.move_phase() == MovePhase::Arriving,
         past: Past {
-            is_bound,
-            is_being_recovered,
-            is_resumed: is_bound || is_being_recovered || binding.is_taking_over_unsearched(),
+            is_bound: stage.is_bound(),
+            is_being_recovered: stage.is_being_recovered(),
+            is_resumed: stage.may_have_resources() || binding.is_taking_over_unsearched(),
         },
         last_pass: last_pass(binding),
         adoption: Adoption {
@@ -76,7 +76,6 @@ fn last_pass(binding: &AdmittedBinding) -> LastPass {
     // Another problem may be reported in place of the quota. The status then shows only a group with no open port.
     let lacks_a_port =
         status.groups.keys().any(|port| !status.open_ports.iter().flatten().any(|it| it == port));
-
     LastPass {
         was_unfinished: binding.object.current_condition(names::READY).is_none_or(|it| it.status != "True"),
         found_backends_unhealthy: shows(Reason::BackendsUnhealthy),

@@ -107,11 +107,14 @@ impl Table {
         self.rows.iter().find(|row| row.role() == Some(role))
     }
 
+    /// The rows of one part that can keep clients out, such as an ACL or a security group.
+    pub fn guards(&self, part: Part) -> impl Iterator<Item = &'static Row> + use<> {
+        self.of(part).filter(|row| row.guards)
+    }
+
     /// Whether these options of one part keep clients out.
     pub fn restricts(&self, part: Part, options: &Options) -> bool {
-        self.of(part)
-            .filter(|row| row.guards)
-            .any(|row| options.get(row.name).is_some_and(|it| row.restricts(it)))
+        self.guards(part).any(|row| options.get(row.name).is_some_and(|it| row.restricts(it)))
     }
 
     /// `(API field, value)` for each of `options` that has a field.

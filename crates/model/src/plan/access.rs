@@ -159,7 +159,7 @@ impl Planner<'_> {
     /// the binding did not consent to.
     pub(super) fn lacks_a_guard(&self, binding: &Binding) -> bool {
         let (changes, inherits) = (self.access_changes(binding), self.is_new_to_its_share_group(binding));
-        let mut guards = self.capabilities.table.of(Part::Instance).filter(|row| row.guards);
+        let mut guards = self.capabilities.table.guards(Part::Instance);
         guards.any(|row| {
             let wanted = binding.spec.options.get(row.name);
             (wanted.is_some() && wanted != self.instance().options.get(row.name))
@@ -185,8 +185,7 @@ impl Planner<'_> {
     /// holds the rules for another Service's listeners.
     pub(super) fn withhold_unusable_security_groups(&mut self, binding: &Binding, changes: &mut Options) {
         let table = &self.capabilities.table;
-        let Some(row) = table.of(Part::Instance).find(|row| row.guards && changes.contains_key(row.name))
-        else {
+        let Some(row) = table.guards(Part::Instance).find(|row| changes.contains_key(row.name)) else {
             return;
         };
         for id in self.missing_security_groups(binding) {

@@ -60,7 +60,7 @@ impl Kept<'_> {
     /// The old listener, admitting the clients that the new one is to admit.
     fn listener(&self, capabilities: &Capabilities) -> ListenerSpec {
         let mut listener = self.old.clone();
-        for row in capabilities.table.of(Part::Listener(listener.protocol)).filter(|row| row.guards) {
+        for row in capabilities.table.guards(Part::Listener(listener.protocol)) {
             if let Some(value) = self.new.options.get(row.name) {
                 listener.options.insert(row.name.to_owned(), value.clone());
             }

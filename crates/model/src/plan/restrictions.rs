@@ -73,7 +73,7 @@ fn keep_guards(
     let (spec, undo, table) = (Arc::make_mut(&mut binding.spec), &mut binding.undo, &capabilities.table);
     let guards = |part: Part, actual: &Options| {
         let is_restricted = table.restricts(part, actual) || (part == Part::Instance && !admitted.is_empty());
-        table.of(part).filter(move |row| row.guards && is_restricted).map(|row| row.name)
+        table.guards(part).filter(move |_| is_restricted).map(|row| row.name)
     };
     for name in guards(Part::Instance, &instance.options) {
         undo.options.remove(name);

@@ -140,7 +140,7 @@ impl Planner<'_> {
     /// retained instance would not know of them. They stay while any listener is left.
     fn lift_guards(&mut self, binding: &Binding) -> bool {
         let (table, instance) = (&self.capabilities.table, self.instance());
-        let guards = table.of(Part::Instance).filter(|row| row.guards).map(|row| row.name.to_owned());
+        let guards = table.guards(Part::Instance).map(|row| row.name.to_owned());
         let set = guards
             .filter(|name| binding.spec.options.contains_key(name) || binding.undo.options.contains(name))
             .collect::<std::collections::BTreeSet<_>>();

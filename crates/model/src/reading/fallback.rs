@@ -99,7 +99,7 @@ impl Spec {
 fn add_guards(old: &mut Options, new: &Options, part: Part, capabilities: &Capabilities) {
     let table = &capabilities.table;
     if table.restricts(part, new) && !table.restricts(part, old) {
-        let names = table.of(part).filter(|row| row.guards).map(|row| row.name);
+        let names = table.guards(part).map(|row| row.name);
         old.extend(names.filter_map(|name| Some((name.to_owned(), new.get(name)?.clone()))));
     }
 }
