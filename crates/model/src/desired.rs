@@ -79,7 +79,8 @@ pub struct Binding {
     pub undo: Undo,
     /// For each automatic port, the number that the Service lists.
     pub service_ports: BTreeMap<u16, u16>,
-    pub backends: BTreeMap<Port, WantedBackends>,
+    /// A map allocates room for eleven values at once, and most Services have one port. So each value is a pointer.
+    pub backends: BTreeMap<Port, Arc<WantedBackends>>,
     /// The addresses of all the Service's endpoints, ready or not. Any other may be another Service's by now.
     /// `None` while it is not known which Pods take the place of the old ones, as before a restored Service has its
     /// EndpointSlices.

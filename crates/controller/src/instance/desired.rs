@@ -1,6 +1,9 @@
 //! Turns the requests and their hosts into the planner's input.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use fairlead_model::{
     Backend, Binding, CloudResult, Desired, Host, Located, Port, Problem, Quotas, ServerId, Tags,
@@ -71,7 +74,7 @@ pub async fn backends(
     cx: &Context<'_>,
     request: &Request,
     mut hosts: Hosts,
-) -> CloudResult<BTreeMap<Port, WantedBackends>> {
+) -> CloudResult<BTreeMap<Port, Arc<WantedBackends>>> {
     let mut ports = BTreeMap::new();
     for listener in &request.spec.listeners {
         let Some(port) = hosts.ports.remove(&listener.key()) else { continue };
@@ -82,7 +85,7 @@ pub async fn backends(
         if wanted.backends.is_empty() && may_have_lost_nodes {
             wanted.known_nodes = Some(node_servers(cx, by_address).await?);
         }
-        ports.insert(listener.key(), wanted);
+        ports.insert(listener.key(), Arc::new(wanted));
     }
     Ok(ports)
 }

@@ -1,6 +1,6 @@
 //! Keeps the desired state of one pass current, and plans from it and the cache.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use fairlead_cloud_client::urgently;
 use fairlead_model::{
@@ -68,7 +68,7 @@ impl<'a> Planning<'a> {
         &mut self,
         request: &Request,
         hosts: Hosts,
-    ) -> CloudResult<BTreeMap<Port, WantedBackends>> {
+    ) -> CloudResult<BTreeMap<Port, Arc<WantedBackends>>> {
         let cx = self.cx;
         if cx.capabilities().layout.has_one_list() && matches!(cx.key, InstanceKey::Existing(_)) {
             self.memory.cluster_servers.extend(desired::node_servers(cx, false).await?);

@@ -1,5 +1,7 @@
 //! Which backend group stands behind each port.
 
+use std::sync::Arc;
+
 use super::Planner;
 use crate::{
     Access, Backend, BackendGroup, BackendMode, Binding, Change, GroupId, GroupKind, GroupLabel, GroupPer,
@@ -146,6 +148,7 @@ impl Planner<'_> {
             .filter_map(|it| binding.backends.get(&it.key()))
             .find(|it| it.held_pods.is_empty())
             .or(Some(own))
+            .map(Arc::as_ref)
     }
 
     /// As `ensure_group`, for a binding that is refused: only a port that it already has gets a backend

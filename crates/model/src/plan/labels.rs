@@ -33,7 +33,7 @@ pub(super) fn ports_apart(desired: &Desired, instance: Option<&Instance>) -> BTr
     for binding in &desired.bindings {
         let mut by_target = BTreeMap::<String, Vec<(&ListenerSpec, &WantedBackends)>>::new();
         for listener in binding.spec.listeners.iter().filter(|listener| listener.join_group.is_none()) {
-            let wanted = binding.backends.get(&listener.key()).map(|wanted| (listener, wanted));
+            let wanted = binding.backends.get(&listener.key()).map(|wanted| (listener, wanted.as_ref()));
             by_target.entry(target(binding, listener)).or_default().extend(wanted);
         }
         let group_of =

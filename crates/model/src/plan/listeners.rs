@@ -3,7 +3,7 @@
 use super::{Planner, acl::SourceFilter};
 use crate::{
     BackendMode, Binding, Change, Exposure, GroupId, Listener, ListenerSpec, Options, Ownership, Port,
-    Problem, Quota, WantedBackends, options::Part,
+    Problem, Quota, options::Part,
 };
 
 impl Planner<'_> {
@@ -310,7 +310,7 @@ impl Planner<'_> {
                 .and_then(|id| self.instance().group(id))
                 .is_some_and(|g| !g.backends.is_empty())
         };
-        let wants_none = binding.backends.get(&old.key()).is_none_or(WantedBackends::is_known_to_be_empty);
+        let wants_none = binding.backends.get(&old.key()).is_none_or(|it| it.is_known_to_be_empty());
         filled(fresh) || !filled(old) || (wants_none && binding.endpoints.is_some())
     }
 

@@ -4,7 +4,7 @@
 //! When every node turns NotReady at once, the likely cause is the link to the control plane, and the
 //! nodes still serve. So a listener is never emptied for that reason alone.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use crate::{
     Backend, BackendMode, Backends, Binding, Desired, Instance, ListenerSpec, Observed, Server, ServerKind,
@@ -31,7 +31,7 @@ pub(super) fn keep_registered<'a>(desired: &'a Desired, observed: &Observed) -> 
             };
             let backends = backends_to_have(wanted, tolerated, &registered, node_port);
             let ports = &mut result.to_mut().bindings[index].backends;
-            ports.entry(listener.key()).or_default().backends = backends;
+            Arc::make_mut(ports.entry(listener.key()).or_default()).backends = backends;
         }
     }
     result

@@ -74,7 +74,7 @@ fn renumbered_listeners(
 /// attached the group, but its rules outrank the ranges, and without it the ranges still restrict every port.
 fn reset_guards_beside_ranges(binding: &mut Binding, capabilities: &Capabilities) {
     if binding.spec.instance.is_own() && !binding.spec.source_ranges.is_empty() {
-        let guards = capabilities.table.of(Part::Instance).filter(|row| row.guards);
+        let guards = capabilities.table.guards(Part::Instance);
         binding.undo.options.extend(guards.map(|row| row.name.to_owned()));
     }
 }
@@ -104,7 +104,7 @@ fn hold_backends(binding: &mut Binding, instance: &Instance) {
         instance.groups.iter().filter(in_use).flat_map(|it| it.backends.keys()).collect();
     let rule = &binding.spec.backends;
     for listener in &binding.spec.listeners {
-        let Some(wanted) = binding.backends.get_mut(&listener.key()) else { continue };
+        let Some(wanted) = binding.backends.get_mut(&listener.key()).map(Arc::make_mut) else { continue };
         for backend in &registered {
             if rule.mode == BackendMode::Pods || backend.server.kind == ServerKind::Pod {
                 wanted.held_pods.extend(backend.server.ip);

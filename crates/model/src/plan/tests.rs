@@ -14,7 +14,7 @@ fn binding(capabilities: &Capabilities, name: &str, service: &ServiceFacts, node
         let port = listener.node_port.filter(|_| capabilities.layout.backends_have_node_port);
         let server = |number| Server { kind: ServerKind::Node, id: format!("n{number}").into(), ip: None };
         let backends = nodes.iter().map(|number| (Backend { server: server(number), port }, 100)).collect();
-        (listener.key(), WantedBackends { backends, ..WantedBackends::default() })
+        (listener.key(), WantedBackends { backends, ..WantedBackends::default() }.into())
     });
     Binding {
         instance_tag: owner.owner_tag,
