@@ -436,6 +436,26 @@ spec:
                       its CRD was not deleted.
                     nullable: true
                     type: string
+                  poolOverrides:
+                    description: >-
+                      The annotations of the pool's PoolService. They stay in force if it is deleted,
+                      and are copied to the next one.
+                    nullable: true
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: As on the PoolService.
+                        type: object
+                      poolServiceUid:
+                        description: >-
+                          The PoolService that last had all of them. Removing an annotation from that
+                          very object is an edit.
+                        type: string
+                    required:
+                    - annotations
+                    - poolServiceUid
+                    type: object
                   poolSelector:
                     description: The last pool selector that matched the pool.
                     nullable: true
@@ -1245,6 +1265,13 @@ spec:
                 description: The instance. It stays if the instance vanishes.
                 nullable: true
                 type: string
+              listenersAtRefusal:
+                description: "For a newcomer that its share group's instance has refused: how many listeners it had there at the time."
+                format: uint16
+                maximum: 65535.0
+                minimum: 0.0
+                nullable: true
+                type: integer
               openPorts:
                 description: |-
                   Those of them that are running, such as 80/TCP. The Service's status shows no other port, and no address
@@ -1267,6 +1294,40 @@ spec:
               ports:
                 description: The listeners, for display.
                 type: string
+              refusedListeners:
+                description: >-
+                  The ports that keep their old listener, because the cloud has refused the one
+                  that was to replace it.
+                items:
+                  properties:
+                    error:
+                      description: What the cloud answered.
+                      properties:
+                        message:
+                          description: As in a condition.
+                          type: string
+                        reason:
+                          description: As in a condition.
+                          type: string
+                      required:
+                      - message
+                      - reason
+                      type: object
+                    generation:
+                      description: >-
+                        The binding's generation at the refusal. The replacement is tried again under a
+                        later one.
+                      format: int64
+                      type: integer
+                    port:
+                      description: Such as 443/TCP.
+                      type: string
+                  required:
+                  - error
+                  - generation
+                  - port
+                  type: object
+                type: array
               takenOver:
                 description: The take-over that the spec asks for is complete.
                 type: boolean

@@ -212,6 +212,9 @@ pub struct Projection {
     /// The UID of the CRD under which the pool was last seen. A pool that went with its CRD was not deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool_crd: Option<String>,
+    /// The annotations of the pool's PoolService. They stay in force if it is deleted, and are copied to the next one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool_overrides: Option<PoolOverrides>,
     /// The PoolService asked to retain the instance. It may go before the teardown is done.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub retained_by_pool: bool,
@@ -269,6 +272,15 @@ pub struct AutoPort {
     pub service_port: u16,
     /// The number that clients connect to.
     pub port: u16,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolOverrides {
+    /// The PoolService that last had all of them. Removing an annotation from that very object is an edit.
+    pub pool_service_uid: String,
+    /// As on the PoolService.
+    pub annotations: Annotations,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{LoadBalancerBinding, MovePhase};
+use crate::{LoadBalancerBinding, MovePhase, ServiceError};
 
 /// What is in the cloud.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +53,12 @@ pub struct BindingStatus {
     /// while there is none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub open_ports: Option<Vec<String>>,
+    /// For a newcomer that its share group's instance has refused: how many listeners it had there at the time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listeners_at_refusal: Option<u16>,
+    /// The ports that keep their old listener, because the cloud has refused the one that was to replace it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused_listeners: Vec<RefusedListener>,
     /// The backend group of each port.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub groups: BTreeMap<String, GroupId>,
@@ -75,6 +81,16 @@ pub struct BindingStatus {
     /// In a binding that a person wrote: what the provider said when the instance was chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub assignment: Option<PersonsAssignment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct RefusedListener {
+    /// Such as 443/TCP.
+    pub port: String,
+    /// The binding's generation at the refusal. The replacement is tried again under a later one.
+    pub generation: i64,
+    /// What the cloud answered.
+    pub error: ServiceError,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

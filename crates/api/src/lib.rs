@@ -13,10 +13,10 @@ mod stage;
 
 pub use assignment::Assignment;
 pub use binding::{
-    AutoPort, BindingListener, BindingSpec, LoadBalancerBinding, Projection, Refusal, ServiceError,
-    ServiceRef,
+    AutoPort, BindingListener, BindingSpec, LoadBalancerBinding, PoolOverrides, Projection, Refusal,
+    ServiceError, ServiceRef,
 };
-pub use binding_status::{BackendCounts, BindingStatus, PersonsAssignment, Phase};
+pub use binding_status::{BackendCounts, BindingStatus, PersonsAssignment, Phase, RefusedListener};
 pub use moves::{Move, MoveNumber, MovePhase};
 pub use pools::{NodePool, NodePoolSpec, PoolService, PoolServiceSpec, PoolServiceStatus};
 pub use provider::{

@@ -2,8 +2,10 @@
 
 use fairlead_api::names::{ACCEPTED, CONDITION_PREFIX, READY};
 use fairlead_model::{Digest, Problem, Reason};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, ObjectMeta, Time};
 use kube::runtime::events::EventType;
+
+use crate::Clock;
 
 /// A condition's content.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,8 +59,23 @@ impl From<Problem> for State {
 
 pub const LONGEST_MESSAGE: usize = 4096;
 
+/// Which generation of its object a condition is about, and when it is set.
+#[derive(Clone, Copy)]
+pub struct Stamp {
+    pub generation: Option<i64>,
+    time: jiff::Timestamp,
+}
+
+impl Stamp {
+    /// The API server ignores a write that changes nothing, so the time decides whether a watch event follows. With the
+    /// system's clock, a simulation would not replay.
+    pub fn now(object: &ObjectMeta, clock: Clock) -> Self {
+        Self { generation: object.generation, time: clock.now() }
+    }
+}
+
 /// Sets a condition, and says whether its content changed.
-pub fn set(conditions: &mut Vec<Condition>, kind: &str, state: &State, generation: Option<i64>) -> bool {
+pub fn set(conditions: &mut Vec<Condition>, kind: &str, state: &State, stamp: Stamp) -> bool {
     let position = conditions.iter().position(|condition| condition.type_ == kind);
     let old = position.map(|position| &conditions[position]);
     let status = if state.is_true { "True" } else { "False" };
@@ -68,8 +85,8 @@ pub fn set(conditions: &mut Vec<Condition>, kind: &str, state: &State, generatio
         status: status.to_owned(),
         reason: state.reason.name().to_owned(),
         message: shortened(&state.message, LONGEST_MESSAGE).to_owned(),
-        observed_generation: generation,
-        last_transition_time: since.unwrap_or_else(|| Time(jiff::Timestamp::now())),
+        observed_generation: stamp.generation,
+        last_transition_time: since.unwrap_or(Time(stamp.time)),
     };
     let changed = old.is_none_or(|old| {
         (&old.status, &old.reason, &old.message) != (&new.status, &new.reason, &new.message)

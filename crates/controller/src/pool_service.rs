@@ -19,7 +19,7 @@ use crate::{
     metrics::Metrics,
     projection::{
         DesiredBinding, ServiceProjection, StatusDelay, Surroundings, Target, Write, changed_pool_services,
-        next_write, project_one, project_settled_pool, target_status,
+        missing_from, next_write, project_one, project_settled_pool, target_status,
     },
     queue::{Queue, Requeue, requeue_after},
 };
@@ -54,6 +54,12 @@ impl Controller {
         let (around, projection) = self.project(&service, &pool_service)?;
         let recheck = projection.waits().map(Wait::recheck).min();
         let Some(binding) = projection.bindings.first() else { return Ok(requeue_after(recheck)) };
+        let lost = binding.target.overrides.as_ref().map(|it| missing_from(&pool_service, it));
+        if let Some(annotations) = lost.filter(|it| !it.is_empty()) {
+            // The write is a watch event, and so starts the next pass.
+            let patch = json!({"metadata": {"annotations": annotations}});
+            return self.cluster.requests().patch(&*pool_service, patch).await.map(|_| None);
+        }
         let status_delay = self.status_delay.left(&key, binding.is_in_progress());
 
         let conditions = pool_service.status.as_ref().map_or(&[][..], |status| &status.conditions);

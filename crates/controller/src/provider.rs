@@ -11,7 +11,7 @@ use crate::{
     Error,
     clients::{ClientEvent, Clients},
     cluster::{Change, Cluster},
-    conditions::{self, State},
+    conditions::{self, Stamp, State},
     metrics::Metrics,
     orphans::{Orphan, Orphans, Sweeper},
     policy::policy_problem,
@@ -166,7 +166,8 @@ impl Controller {
         let (status, state) = (new.status.get_or_insert_default(), self.state(&old));
         status.tag_keys.extend(old.spec.tags.keys().cloned());
         let mut events = Vec::new();
-        if conditions::set(&mut status.conditions, names::READY, &state, old.metadata.generation) {
+        let stamp = Stamp::now(&old.metadata, self.cluster.config.clock);
+        if conditions::set(&mut status.conditions, names::READY, &state, stamp) {
             events.push(state);
         }
         if let Ok(client) = self.clients.get(name) {

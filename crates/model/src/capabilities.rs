@@ -153,7 +153,12 @@ impl Capabilities {
     /// Words a refused step for users.
     pub fn explain_refusal(&self, change: &Change, error: &CloudError) -> Problem {
         let Problem { reason, message } = self.explain(error);
-        reason.because(format!("cannot {change}: {message}"))
+        reason.because(match change {
+            Change::DeleteListener { listener, successor: Some(_) } => {
+                format!("cannot replace {listener}: {message}")
+            }
+            _ => format!("cannot {change}: {message}"),
+        })
     }
 
     pub(crate) fn over_quota(&self, quota: Quota, evidence: &str) -> Problem {

@@ -7,8 +7,8 @@ use std::{
 };
 
 use crate::{
-    Backend, Backends, Capabilities, InstanceId, Owner, OwnerTag, Port, Problem, Reason, ServerId, Spec,
-    Tags, Undo, some_of,
+    Backend, Backends, Capabilities, Instance, InstanceId, Owner, OwnerTag, Port, Problem, Reason, ServerId,
+    Spec, Tags, Undo, some_of,
 };
 
 #[derive(Clone, Debug)]
@@ -77,6 +77,8 @@ pub struct Binding {
     /// What it takes over was Fairlead's work for an earlier Service of its name, whose nodePorts are gone.
     pub is_restored: bool,
     pub undo: Undo,
+    /// The ports whose new kind of listener the cloud has refused since the spec was last edited, as the status records.
+    pub refused_successors: BTreeMap<Port, Problem>,
     /// For each automatic port, the number that the Service lists.
     pub service_ports: BTreeMap<u16, u16>,
     /// A map allocates room for eleven values at once, and most Services have one port. So each value is a pointer.
@@ -164,6 +166,17 @@ impl History {
 
     pub fn has_an_address(&self) -> bool {
         !self.addresses.is_empty() || self.hostname.is_some()
+    }
+
+    /// Whether it comes from the Service's status alone, as after a release or the loss of a binding.
+    pub fn knows_only_an_address(&self) -> bool {
+        self.instance.is_none() && self.has_an_address()
+    }
+
+    /// Whether users have seen the host name of the instance, or an address that is part of it.
+    pub fn shows(&self, instance: &Instance) -> bool {
+        instance.public.iter().chain(&instance.private).any(|address| self.addresses.contains(address))
+            || (self.hostname.is_some() && self.hostname == instance.hostname)
     }
 
     /// What to report when the cloud no longer has the instance.

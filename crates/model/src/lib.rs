@@ -51,7 +51,7 @@ pub use owner_tag::{
 };
 pub use plan::{KnownFailures, Outcome, Plan, Refusal, plan};
 pub use problem::{Problem, Reason, grant_advice, some_of};
-pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider, Sweep};
+pub use provider::{CloudResult, Host, Located, NodeHost, PodHost, Provider, SearchDepth, Sweep};
 pub use reading::{
     Annotations, Complaint, MAX_ANNOTATIONS, MAX_LIST_ITEMS, MAX_PORTS, Policy, Reading, Rules, ServiceFacts,
     ServicePort, creation_defaults, default_to_exposure, read, read_spec, role_value,

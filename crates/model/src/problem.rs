@@ -74,7 +74,7 @@ reasons! {
     AmbiguousInstance: "Several instances were made for earlier Services of this name, and nothing tells which one is meant. Name one with `fairlead.dev/instance-id`, or delete the others.",
     Retained: "An earlier Service of this name retained an instance, and this Service got a new one. To have the old address, create the Service with `fairlead.dev/deletion-policy: retain` and the old exposure.",
     ClassNotInTerraform: "Terraform created the Service with no class, and the webhook gave it one. Add the `load_balancer_class` line from the message before the next apply, which would otherwise replace the Service and lose its address.",
-    VendorControlled: "The vendor's controller holds the Service. Set `fairlead.dev/take-over`; if its finalizer came back, stop that controller and remove the finalizer.",
+    VendorControlled: "The vendor's controller holds the Service, or its instance was released. Set `fairlead.dev/take-over`; if its finalizer came back, stop that controller and remove the finalizer.",
     TakeOverBlocked: "Adopting the instance would interrupt traffic. The message lists the steps: make the Service match the cloud.",
     QuotaExceeded: "A quota is used up. The message names it and the ways out.",
     ShareGroupFull: "No instance of the share group can take the Service, and the group may add none. The message names the limit. The Service is placed as soon as a member leaves, or `maxInstances` or `autoPorts` is raised.",

@@ -46,13 +46,14 @@ pub trait Provider: Send + Sync {
         self.find(id).await
     }
 
-    /// The summaries of the instances that the vendor's controller tagged as made for this Service. For a
-    /// take-over, also those that have our name for `instance_tag` and were released.
+    /// The summaries of the instances that the vendor's controller tagged as made for this Service. With
+    /// [`SearchDepth::AlsoByName`], also those that have our name for `instance_tag` and were released.
     async fn predecessors(
         &self,
         owner: &Owner,
         instance_tag: OwnerTag,
         spec: &Spec,
+        depth: SearchDepth,
     ) -> CloudResult<Vec<Instance>>;
 
     /// The cluster IDs in the vendor's tags for this Service, where `predecessors` needs the right one.
@@ -142,6 +143,14 @@ pub trait Provider: Send + Sync {
     /// Takes one step, and returns when the next can follow. `observed` is the state before it. The core has
     /// just checked the ownership of whatever the step deletes.
     async fn apply(&self, step: &Step, observed: &Observed) -> CloudResult<Effect>;
+}
+
+/// How far to look for an instance that bears no owner tag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SearchDepth {
+    ByVendorsTag,
+    /// This can cost a further call.
+    AlsoByName,
 }
 
 /// The rest of an account and region, whoever holds it.

@@ -203,13 +203,12 @@ impl Change {
     /// Whether it makes an instance, an address, an ACL or a security group. Each exists on its own and may take
     /// a while to show in lists, so it could be created twice or left behind.
     pub fn creates_apart(&self) -> bool {
-        matches!(
-            self,
-            Self::CreateInstance(_)
-                | Self::CreateAddress(_)
-                | Self::CreateAcl { .. }
-                | Self::SecurityGroup(SecurityGroupChange::Create { .. })
-        )
+        matches!(self, Self::CreateInstance(_) | Self::CreateAddress(_)) || self.creates_a_source_filter()
+    }
+
+    /// An ACL or a security group.
+    pub fn creates_a_source_filter(&self) -> bool {
+        matches!(self, Self::CreateAcl { .. } | Self::SecurityGroup(SecurityGroupChange::Create { .. }))
     }
 
     /// Such a group could be left behind too. A second one is harmless, and is deleted when it shows.

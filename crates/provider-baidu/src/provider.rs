@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use fairlead_cloud_client::{Batcher, Connection, SettingsError, wire::no_such_vpc};
 use fairlead_model::{
     AccountId, Address, AddressId, Backend, BackendGroup, CloudResult, Digest, Effect, Fault, Host, Instance,
-    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Provider, Registration, Spec, Step,
-    Sweep,
+    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Provider, Registration, SearchDepth,
+    Spec, Step, Sweep,
 };
 use serde_json::Value;
 
@@ -100,10 +100,14 @@ impl Provider for Baidu {
         &self,
         owner: &Owner,
         instance_tag: OwnerTag,
-        spec: &Spec,
+        _: &Spec,
+        depth: SearchDepth,
     ) -> CloudResult<Vec<Instance>> {
         if !owner.is_plain_service(instance_tag) {
-            return if spec.take_over { self.released_summaries(instance_tag).await } else { Ok(Vec::new()) };
+            return match depth {
+                SearchDepth::AlsoByName => self.released_summaries(instance_tag).await,
+                SearchDepth::ByVendorsTag => Ok(Vec::new()),
+            };
         }
         self.summaries(
             |ownership| matches!(ownership, Ownership::Vendor(owner_tag) if owner_tag.names(owner)),

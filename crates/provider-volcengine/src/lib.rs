@@ -29,7 +29,7 @@ use fairlead_cloud_client::{
 use fairlead_model::{
     AccountId, Acl, Backend, BackendGroup, Capabilities, CloudResult, Digest, Effect, Host, Instance,
     InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Predecessor, Provider, Registration,
-    Reuse, Server, Spec, Step, Sweep,
+    Reuse, SearchDepth, Server, Spec, Step, Sweep,
 };
 
 pub const CLB: Driver =
@@ -121,11 +121,12 @@ impl Provider for Clb {
         &self,
         owner: &Owner,
         instance_tag: OwnerTag,
-        spec: &Spec,
+        _: &Spec,
+        depth: SearchDepth,
     ) -> CloudResult<Vec<Instance>> {
         let name = owner_tags::instance_name(owner, instance_tag);
         let is_vkes_form = name == owner_tags::vendor_name(owner);
-        if !is_vkes_form && !spec.take_over {
+        if !is_vkes_form && depth == SearchDepth::ByVendorsTag {
             return Ok(Vec::new());
         }
         let mut named = self.summaries(Params::new().set("LoadBalancerName", &name)).await?;

@@ -1,7 +1,9 @@
 //! Turns a binding into what it asks of its instance.
 
+use std::collections::BTreeMap;
+
 use fairlead_api::{MovePhase, names};
-use fairlead_model::{DeletionPolicy, InstanceId, Reason};
+use fairlead_model::{DeletionPolicy, InstanceId, ListenerSpec, Port, Problem, Reason};
 use kube::ResourceExt;
 
 use super::{admitted::AdmittedBinding, life::Life};
@@ -80,7 +82,20 @@ fn last_pass(binding: &AdmittedBinding) -> LastPass {
         was_unfinished: binding.object.current_condition(names::READY).is_none_or(|it| it.status != "True"),
         found_backends_unhealthy: shows(Reason::BackendsUnhealthy),
         reached_a_quota: shows(Reason::QuotaExceeded) || lacks_a_port,
+        refused_successors: refused_successors(binding),
     }
+}
+
+/// An attempt to replace a listener closes its port for a moment, so a restart must not repeat one that was refused.
+fn refused_successors(binding: &AdmittedBinding) -> BTreeMap<Port, Problem> {
+    let status = binding.object.known_status();
+    let current = status
+        .refused_listeners
+        .iter()
+        .filter(|it| Some(it.generation) == binding.object.metadata.generation);
+    let port_named =
+        |name: &str| binding.spec.listeners.iter().map(ListenerSpec::key).find(|it| it.to_string() == name);
+    current.filter_map(|it| Some((port_named(&it.port)?, Problem::from(&it.error)))).collect()
 }
 
 fn name_trust(binding: &AdmittedBinding) -> NameTrust {

@@ -1,14 +1,14 @@
 //! Turns the outcome of a pass into a binding's status.
 
 use fairlead_api::{
-    BackendCounts, BindingStatus, Phase,
+    BackendCounts, BindingStatus, Phase, RefusedListener,
     names::{ACCEPTED, READY, SERVING},
 };
 use fairlead_model::{Basis, DeletionPolicy, Exposure, Outcome, Problem, Reason, Undo, some_of};
 
 use super::{admitted::AdmittedBinding, life::Life};
 use crate::{
-    conditions::{self, State},
+    conditions::{self, Stamp, State},
     instance::Planned,
 };
 
@@ -17,7 +17,7 @@ pub fn set_conditions(
     binding: &AdmittedBinding,
     ready: &State,
     outcome: Option<&Outcome>,
-    generation: Option<i64>,
+    stamp: Stamp,
 ) {
     if binding.life.goal().stays() {
         let warning =
@@ -25,10 +25,11 @@ pub fn set_conditions(
         let accepted = State::accepted(binding.problem.as_ref(), warning.as_deref());
         // Only a finished plan has all the warnings. Dropping them meanwhile would make the condition flap.
         let shown = conditions::find(&status.conditions, ACCEPTED);
-        let has_warned = shown
-            .is_some_and(|it| it.observed_generation == generation && it.reason == Reason::Ignored.name());
+        let has_warned = shown.is_some_and(|it| {
+            it.observed_generation == stamp.generation && it.reason == Reason::Ignored.name()
+        });
         if outcome.is_some() || binding.problem.is_some() || !has_warned {
-            conditions::set(&mut status.conditions, ACCEPTED, &accepted, generation);
+            conditions::set(&mut status.conditions, ACCEPTED, &accepted, stamp);
         }
         let ports = binding
             .spec
@@ -37,7 +38,21 @@ pub fn set_conditions(
             .map(|listener| format!("{}/{}", listener.key().numbers(), listener.protocol));
         status.ports = ports.collect::<Vec<_>>().join(",");
     }
-    conditions::set(&mut status.conditions, READY, ready, generation);
+    conditions::set(&mut status.conditions, READY, ready, stamp);
+}
+
+/// Sets `Serving` once. A condition that turned true and then false again would get a new transition time in every pass.
+pub fn set_serving(status: &mut BindingStatus, serving: Option<&State>, stamp: Stamp) {
+    if status.conditions.is_empty() {
+        return;
+    }
+    let served = || conditions::find(&status.conditions, SERVING).is_some_and(|it| it.status == "True");
+    if serving.map_or_else(served, |it| it.is_true) && !status.has_an_open_address() {
+        let problem = Reason::NoAddress.because("the Service has no address that clients could use");
+        conditions::set(&mut status.conditions, SERVING, &problem.into(), stamp);
+    } else if let Some(serving) = serving {
+        conditions::set(&mut status.conditions, SERVING, serving, stamp);
+    }
 }
 
 pub fn give_up_addresses(status: &mut BindingStatus, binding: &AdmittedBinding, phase: Phase) {
@@ -86,6 +101,10 @@ pub fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &P
             if is_bound && (!binding.is_paused || status.applied.is_none()) {
                 status.applied = Some(applied);
             }
+            status.refused_listeners = refused_listeners(binding, outcome);
+            let is_refused = outcome.problem.as_ref().is_some_and(|it| it.reason.is_about_the_instance());
+            status.listeners_at_refusal = (binding.is_placed && is_refused)
+                .then(|| outcome.listener_count.try_into().unwrap_or(u16::MAX));
             let count = |count: usize| count.try_into().unwrap_or(i32::MAX);
             status.backends =
                 Some(BackendCounts { wanted: count(outcome.wanted), registered: count(outcome.registered) });
@@ -101,6 +120,18 @@ pub fn record(status: &mut BindingStatus, binding: &AdmittedBinding, planned: &P
         | Life::Finished
         | Life::Abandoned => {}
     }
+}
+
+fn refused_listeners(binding: &AdmittedBinding, outcome: &Outcome) -> Vec<RefusedListener> {
+    let generation = binding.object.metadata.generation.unwrap_or_default();
+    let refusals = outcome.refused_successors.iter();
+    refusals
+        .map(|(port, problem)| RefusedListener {
+            port: port.to_string(),
+            generation,
+            error: problem.clone().into(),
+        })
+        .collect()
 }
 
 /// Whether the pass has written all the owner tags of a take-over. Where the cloud hides tags, they would otherwise be

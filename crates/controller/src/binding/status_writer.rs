@@ -16,12 +16,12 @@ use super::{
     admission::{persons_assignment, provider_of},
     admitted::AdmittedBinding,
     life::Life,
-    status::{give_up_addresses, readiness, record, set_conditions},
+    status::{give_up_addresses, readiness, record, set_conditions, set_serving},
 };
 use crate::{
     Error,
     cluster::{Cluster, ObjectKey},
-    conditions::{self, State},
+    conditions::{self, Stamp, State},
     instance::Report,
     metrics::Metrics,
 };
@@ -82,7 +82,6 @@ impl StatusWriter {
         binding: &AdmittedBinding,
         has_nothing_to_adopt: bool,
     ) -> Result<(), Error> {
-        let generation = binding.object.metadata.generation;
         // A Service that changed its type or left a pool may change back. Clear the instance and addresses
         // before the teardown, or the Service would then be reported as having lost its instance.
         let service = self.cluster.services.get(&binding.service());
@@ -106,7 +105,7 @@ impl StatusWriter {
                     binding,
                     &binding.problem.clone().unwrap_or(ready).into(),
                     None,
-                    generation,
+                    self.stamp(&binding.object),
                 );
             }
         })
@@ -126,7 +125,7 @@ impl StatusWriter {
         if binding.life == Life::Outdated || (report.result.is_none() && report.serving.is_none()) {
             return Ok(());
         }
-        let generation = binding.object.metadata.generation;
+        let stamp = self.stamp(&binding.object);
         let ready = report.result.as_ref().map(|result| match (&binding.problem, result) {
             (Some(problem), _) | (None, Err(problem)) => problem.clone().into(),
             (None, Ok(planned)) => readiness(binding, planned),
@@ -134,21 +133,12 @@ impl StatusWriter {
         self.edit_status(&binding.object, |status| {
             if let Some(ready) = &ready {
                 let planned = report.result.as_ref().and_then(|result| result.as_ref().ok());
-                set_conditions(status, binding, ready, planned.map(|it| &it.outcome), generation);
-            }
-            if let Some(serving) = &report.serving
-                && !status.conditions.is_empty()
-            {
-                conditions::set(&mut status.conditions, SERVING, serving, generation);
+                set_conditions(status, binding, ready, planned.map(|it| &it.outcome), stamp);
             }
             if let Some(Ok(planned)) = &report.result {
                 record(status, binding, planned);
             }
-            let serves = conditions::find(&status.conditions, SERVING).is_some_and(|it| it.status == "True");
-            if serves && !status.has_an_open_address() {
-                let problem = Reason::NoAddress.because("the Service has no address that clients could use");
-                conditions::set(&mut status.conditions, SERVING, &problem.into(), generation);
-            }
+            set_serving(status, report.serving.as_ref(), stamp);
         })
         .await?;
         if ready.is_some_and(|ready| ready.reason == Reason::Ready)
@@ -159,6 +149,10 @@ impl StatusWriter {
                 .observe(since.elapsed().as_secs_f64());
         }
         Ok(())
+    }
+
+    fn stamp(&self, object: &LoadBalancerBinding) -> Stamp {
+        Stamp::now(&object.metadata, self.cluster.config.clock)
     }
 
     /// For a binding whose provider is missing, or of no known type.
@@ -173,7 +167,7 @@ impl StatusWriter {
         let state = problem.into();
         let edit = |status: &mut BindingStatus| {
             for kind in [ACCEPTED, READY] {
-                conditions::set(&mut status.conditions, kind, &state, object.metadata.generation);
+                conditions::set(&mut status.conditions, kind, &state, self.stamp(object));
             }
         };
         self.edit_status(object, edit).await.map(drop)

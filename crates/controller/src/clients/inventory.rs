@@ -152,6 +152,13 @@ impl Inventory {
             .collect()
     }
 
+    /// The instances that were retained under the name in `owner_tag`.
+    pub fn retained_from(&self, owner_tag: OwnerTag) -> Vec<InstanceId> {
+        let state = self.state.lock();
+        let retained = state.entries.iter().filter(|(_, entry)| entry.ownership.was_retained_from(owner_tag));
+        retained.map(|(id, _)| id.clone()).collect()
+    }
+
     pub fn tagged(&self) -> Vec<(OwnerTag, InstanceId)> {
         let state = self.state.lock();
         let listed = state.entries.iter().filter(|(_, entry)| !entry.missed);

@@ -81,6 +81,8 @@ pub struct Cache {
     /// can name the same ID, and their reads then take turns.
     omitted: BTreeMap<String, (BTreeSet<Expected>, Instant)>,
     creates_visible_by: Option<Instant>,
+    /// The same for ACLs and security groups alone.
+    source_filters_visible_by: Option<Instant>,
     invalidations: usize,
     /// The owners whose backend change failed after the last read. What their own backend groups hold is unknown.
     doubted: BTreeSet<OwnerTag>,
@@ -171,6 +173,16 @@ impl Cache {
     /// Until `visible_by`, reads may omit something that was created.
     pub fn note_create(&mut self, visible_by: Instant) {
         self.creates_visible_by = self.creates_visible_by.max(Some(visible_by));
+    }
+
+    /// As `note_create`, where what was created may be an ACL or a security group.
+    pub fn note_source_filter_create(&mut self, visible_by: Instant) {
+        self.note_create(visible_by);
+        self.source_filters_visible_by = self.source_filters_visible_by.max(Some(visible_by));
+    }
+
+    pub fn source_filters_visible_by(&self) -> Option<Instant> {
+        self.source_filters_visible_by
     }
 
     pub fn creates_visible_by(&self) -> Option<Instant> {

@@ -63,6 +63,7 @@ pub fn binding(request: &Request, hosts: &mut Hosts) -> Binding {
         basis: request.basis,
         is_restored: request.adoption.is_a_restore,
         undo: request.undo.clone(),
+        refused_successors: request.last_pass.refused_successors.clone(),
         service_ports: request.service_ports.clone(),
         endpoints: hosts.endpoints.take(),
         backends: BTreeMap::new(),

@@ -119,7 +119,7 @@ impl Memory {
         // A lost binding may have created resources since the last listing, so only a newer listing proves that they
         // do not exist.
         if requests.iter().any(|request| request.past.is_resumed && request.past.is_being_recovered) {
-            self.cache.note_create(Instant::now());
+            self.cache.note_source_filter_create(Instant::now());
         }
     }
 

@@ -189,7 +189,15 @@ impl<'a> Pass<'a> {
             return false;
         };
         let tears_down = self.cx.requests.iter().any(|request| !request.goal.stays());
-        let creates = plan.steps.iter().any(|step| step.change.creates_apart());
+        // A port is open to everyone until its ACL exists, so that create waits only for an earlier one of its kind.
+        let planning = &self.writer.planning;
+        let filters_visible_by =
+            planning.earlier_leaders_work_visible_by().max(planning.memory.cache.source_filters_visible_by());
+        let may_hide_a_filter = filters_visible_by.is_some_and(|at| at > observation.began);
+        let creates =
+            plan.steps.iter().map(|step| &step.change).any(|change| {
+                change.creates_apart() && (may_hide_a_filter || !change.creates_a_source_filter())
+            });
         let has_separate_resources = observation.scope.owners_of_separate_resources().next().is_some();
         (observation.observed.instance.is_none() && !matches!(self.cx.key, InstanceKey::Existing(_)))
             || (has_separate_resources && (tears_down || creates))

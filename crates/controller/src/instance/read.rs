@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use fairlead_model::{
-    CloudError, CloudResult, DeletionPolicy, Goal, Instance, InstanceId, Observed, Owner, OwnerTag, Ownership,
+    CloudError, CloudResult, DeletionPolicy, Goal, Instance, InstanceId, Observed, Owner, OwnerTag,
+    Ownership, SearchDepth,
 };
 use futures::future::try_join_all;
 use tokio::time::Instant;
@@ -58,6 +59,9 @@ impl Reader<'_> {
         {
             self.client.inventory.refresh(&*cloud, self.client.capabilities.settle_time, since).await?;
             summaries = self.summaries().await?;
+        }
+        if summaries.found.is_empty() {
+            summaries.found = self.retained_for_released_members().await?;
         }
         // An instance of the vendor's controller may look unowned. It can be recognised only by searching for
         // what that controller would have made for this Service.
@@ -322,6 +326,24 @@ impl Reader<'_> {
         Ok(summaries)
     }
 
+    /// When the last member leaves a share group whose instance still serves a released Service, the instance is retained.
+    /// If that Service comes back, only the address that it shows tells that it is on this instance.
+    async fn retained_for_released_members(&self) -> CloudResult<Vec<Instance>> {
+        let cloud = &self.client.cloud;
+        for Request { history, instance_tag, .. } in
+            self.bindings.iter().filter(|it| it.history.knows_only_an_address())
+        {
+            for id in self.client.inventory.retained_from(*instance_tag) {
+                let Some(summary) = cloud.find(&id).await? else { continue };
+                let mut addresses = cloud.addresses(*instance_tag, Some(&summary), None).await?.into_iter();
+                if history.shows(&summary) || addresses.any(|it| history.addresses.contains(&it.ip)) {
+                    return Ok(vec![summary]);
+                }
+            }
+        }
+        Ok(Vec::new())
+    }
+
     /// Searches for instances that the vendor's controller made, for a take-over or for a Service that it may
     /// have served: one that already shows an address or, if that controller sets no finalizer, any Service.
     async fn predecessors(&self) -> CloudResult<Vec<Instance>> {
@@ -331,11 +353,9 @@ impl Reader<'_> {
                 let served_before = leaves_no_trace || !binding.history.is_empty();
                 binding.spec.take_over || (binding.goal.stays() && served_before)
             });
-        match seeker {
-            Some(binding) => {
-                self.client.cloud.predecessors(&binding.owner, binding.instance_tag, &binding.spec).await
-            }
-            None => Ok(Vec::new()),
-        }
+        let Some(binding) = seeker else { return Ok(Vec::new()) };
+        let may_be_released = binding.spec.take_over || binding.history.knows_only_an_address();
+        let depth = if may_be_released { SearchDepth::AlsoByName } else { SearchDepth::ByVendorsTag };
+        self.client.cloud.predecessors(&binding.owner, binding.instance_tag, &binding.spec, depth).await
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fairlead_model::{
-    Access, Basis, Capabilities, Digest, Goal, History, InstanceId, Mobility, Owner, OwnerTag,
+    Access, Basis, Capabilities, Digest, Goal, History, InstanceId, Mobility, Owner, OwnerTag, Port, Problem,
     PublishedAddresses, Spec, Undo,
 };
 
@@ -79,11 +79,12 @@ pub struct Past {
 }
 
 /// What the binding's status tells of the last pass, which another process may have run.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct LastPass {
     pub was_unfinished: bool,
     pub found_backends_unhealthy: bool,
     pub reached_a_quota: bool,
+    pub refused_successors: BTreeMap<Port, Problem>,
 }
 
 #[derive(Clone, Copy)]

@@ -120,8 +120,11 @@ impl<'a> Writer<'a> {
         for step in concurrent_steps {
             memory.cache.record(step, Effect::AsPlanned);
         }
-        if step.change.creates_apart() || step.change.creates_a_regional_group() {
-            memory.cache.note_create(Instant::now() + cx.capabilities().settle_time);
+        let visible_by = Instant::now() + cx.capabilities().settle_time;
+        if step.change.creates_a_source_filter() {
+            memory.cache.note_source_filter_create(visible_by);
+        } else if step.change.creates_apart() || step.change.creates_a_regional_group() {
+            memory.cache.note_create(visible_by);
         }
         let is_unconfirmed = result
             .as_ref()

@@ -1,6 +1,9 @@
 //! Deletes an orphan as the teardown of its Service would have: the planner says how.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use fairlead_api::LoadBalancerBinding;
 use fairlead_model::{
@@ -130,9 +133,10 @@ fn leaving(owner_tag: OwnerTag, instance_tag: OwnerTag) -> Binding {
         mobility: fairlead_model::Mobility::Stays,
         basis: fairlead_model::Basis::Recorded,
         is_restored: false,
-        service_ports: std::collections::BTreeMap::new(),
+        refused_successors: BTreeMap::new(),
+        service_ports: BTreeMap::new(),
         undo: Undo::default(),
-        backends: std::collections::BTreeMap::new(),
+        backends: BTreeMap::new(),
         endpoints: Some(BTreeSet::new()),
     }
 }

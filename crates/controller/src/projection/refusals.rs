@@ -69,7 +69,8 @@ fn judge_refusal(service: &Service, around: &Surroundings, target: &Target) -> O
     let has_no_instance = status.instance_id.is_none();
     let counts = placer.count_listeners(&request, ordinal).or(has_no_instance.then_some((0, 0)));
     // A pass may have opened a port since it wrote the refusal, and its next status will tell more.
-    let Some((own, others)) = counts.filter(|(own, _)| *own <= status.groups.len()) else {
+    let at_refusal = status.listeners_at_refusal.map_or(status.groups.len(), usize::from);
+    let Some((own, others)) = counts.filter(|(own, _)| *own <= at_refusal) else {
         return Some(Verdict::Stay);
     };
     let has_all_its_parts =

@@ -263,8 +263,8 @@ fn binding_spec(
     let (target, pool_service) = (view.target, view.target.pool_service.as_deref());
     let earlier = target.binding.as_ref().and_then(|binding| binding.spec.projection.as_ref());
     spec.instance = assignment.instance.clone();
-    let retained_by_pool = pool_service.map_or(assignment.retained_by_pool, |found| {
-        !found.annotations().is_empty() && spec.deletion_policy == DeletionPolicy::Retain
+    let retained_by_pool = pool_service.map_or(assignment.retained_by_pool, |_| {
+        target.overrides.is_some() && spec.deletion_policy == DeletionPolicy::Retain
     });
     if retained_by_pool {
         spec.deletion_policy = DeletionPolicy::Retain;
@@ -294,6 +294,7 @@ fn binding_spec(
         creation_defaults: view.creation_defaults.clone(),
         pool_selector: target.last_selector.clone(),
         pool_crd: selected_under.map(|pools| pools.crd_uid.clone()).or(assignment.pool_crd.clone()),
+        pool_overrides: target.overrides.clone(),
         retained_by_pool,
         moving: target.moving.clone(),
         auto_ports: assignment.auto_ports.clone(),

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Error,
     cluster::{Cluster, Writable},
-    conditions::{self, State, being_removed, no_load_balancer, qualified},
+    conditions::{self, Stamp, State, being_removed, no_load_balancer, qualified},
 };
 
 /// A field that is `None` leaves that part of the object's status as it is.
@@ -111,15 +111,16 @@ impl Status {
         old_ingress: &[LoadBalancerIngress],
         metadata: impl FnOnce() -> Option<Value>,
     ) -> Result<(Option<K>, Vec<&State>), Error> {
+        let stamp = Stamp::now(object.meta(), cluster.config.clock);
         let (mut conditions, mut events) = (old_conditions.to_vec(), Vec::new());
         for (kind, state) in [(ACCEPTED, &self.accepted), (READY, &self.ready)] {
             let Some(state) = state else { continue };
-            if conditions::set(&mut conditions, &qualified(kind), state, object.meta().generation) {
+            if conditions::set(&mut conditions, &qualified(kind), state, stamp) {
                 events.push(state);
             }
         }
         if let Some(serving) = &self.serving
-            && conditions::set(&mut conditions, &qualified(SERVING), serving, object.meta().generation)
+            && conditions::set(&mut conditions, &qualified(SERVING), serving, stamp)
         {
             let is_ready = self.ready.as_ref().is_some_and(|ready| ready.is_true);
             events.extend(

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use fairlead_api::{
-    Assignment, LoadBalancerBinding, Move, MoveNumber, MovePhase, PoolService, Stage,
+    Assignment, LoadBalancerBinding, Move, MoveNumber, MovePhase, PoolOverrides, PoolService, Stage,
     names::{READY, yurt},
 };
 use fairlead_model::{Capabilities, Digest, Exposure, InstanceId, Problem, Reason, Spec};
@@ -12,6 +12,7 @@ use kube::ResourceExt;
 
 use super::{
     ingress::{ingress_of, is_the_same_ingress},
+    overrides,
     surroundings::Surroundings,
     trace::{Holder, Trace},
     upgrade,
@@ -36,6 +37,8 @@ pub struct Target {
     /// The NodePool, while the Service selects it.
     pub node_pool: Option<Arc<Pool>>,
     pub pool_service: Option<Arc<PoolService>>,
+    /// The annotations of its PoolService, or of one that has been deleted.
+    pub overrides: Option<PoolOverrides>,
     pub binding: Option<Arc<LoadBalancerBinding>>,
     /// The binding's assignment or, if the binding is lost, the one that its trace shows. A take-over preview has none.
     pub assignment: Option<Assignment>,
@@ -101,7 +104,15 @@ impl Target {
         }
     }
 
+    /// Sets the PoolService, and the annotations that override the Service's.
     pub fn find_pool_service(&mut self, service: &Service, around: &Surroundings) {
+        self.look_up_pool_service(service, around);
+        let projection = self.binding.as_ref().and_then(|it| it.spec.projection.as_ref());
+        let recorded = projection.and_then(|it| it.pool_overrides.as_ref());
+        self.overrides = overrides::in_force(self.pool_service.as_deref(), recorded);
+    }
+
+    fn look_up_pool_service(&mut self, service: &Service, around: &Surroundings) {
         let Some(name) = self.pool.as_ref().map(|pool| pool_service_key(service, pool).name) else { return };
         let Some(found) = around.pool_service_named(&name) else { return };
         let conflict = match found.labels().get(yurt::SERVICE_NAME) {

@@ -78,7 +78,10 @@ fn served(service: &Service, states: &[State]) -> Vec<LoadBalancerBinding> {
             applied: Some(Applied { spec: binding.spec.resolved(), ..Applied::default() }),
             ..BindingStatus::default()
         };
-        conditions::set(&mut status.conditions, names::READY, state, Some(1));
+        binding.metadata.generation = Some(1);
+        let stamp =
+            conditions::Stamp::now(&binding.metadata, crate::Clock::starting_at(jiff::Timestamp::UNIX_EPOCH));
+        conditions::set(&mut status.conditions, names::READY, state, stamp);
         LoadBalancerBinding { status: Some(status), ..binding }
     };
     writes(service, &surroundings(Vec::new())).into_iter().zip(states).zip(1..).map(serve).collect()

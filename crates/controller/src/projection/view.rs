@@ -84,7 +84,7 @@ impl<'a> View<'a> {
                 .node_pool
                 .as_ref()
                 .map_or(none.pool_annotations, |pool| &pool.annotations),
-            overrides: target.pool_service.as_ref().map_or(none.overrides, |found| found.annotations()),
+            overrides: target.overrides.as_ref().map_or(none.overrides, |it| &it.annotations),
         };
         let mut facts = service_facts(service);
         if let Some(ranges) = annotated_ranges(policy.overrides) {

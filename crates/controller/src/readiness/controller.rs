@@ -214,7 +214,8 @@ impl Controller {
     }
 
     async fn open(&self, service: &ObjectKey, waiting: &WaitingPod, reason: &str) -> Result<(), Error> {
-        let (pod, now) = (&waiting.pod.id, jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
+        let (pod, now) =
+            (&waiting.pod.id, self.cluster.config.clock.now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string());
         let condition =
             |gate| json!({"type": gate, "status": "True", "reason": reason, "lastTransitionTime": now});
         let conditions: Vec<_> = waiting.shut_gates.iter().map(condition).collect();

@@ -169,4 +169,14 @@ impl Planner<'_> {
             self.take(binding, Change::DeleteAcl(acl.id));
         }
     }
+
+    /// A take-over that was never admitted to its instance has not adopted its ACL. Nothing else would delete that.
+    pub(super) fn adopt_unused_acls(&mut self, binding: &Binding) {
+        let (named, mut unused) = (Ownership::Untagged(binding.owner.owner_tag), self.cloud.acls.clone());
+        unused.retain(|acl| binding.spec.take_over && acl.ownership == named && !self.is_attached(&acl.id));
+        for acl in unused {
+            let ownership = Ownership::Fairlead(binding.owner.owner_tag);
+            self.take(binding, Change::SetAclOwner { acl: acl.id, ownership });
+        }
+    }
 }

@@ -90,7 +90,9 @@ impl<'a> Planner<'a> {
         let is_its_predecessors = ownership.precedes(binding.instance_tag, &binding.owner)
             && !spec.instance.is_unnamed()
             && !awaits_its_members;
-        let returns = ownership.was_retained_from(binding.instance_tag) && spec.instance.id.is_none();
+        let returns = ownership.was_retained_from(binding.instance_tag)
+            && spec.instance.id.is_none()
+            && self.has_no_previous_owner(binding).is_ok();
         if returns
             || self.is_its_group_under_an_old_tag(binding)
             || (spec.take_over && (by_grant || is_its_predecessors))
@@ -147,7 +149,13 @@ impl<'a> Planner<'a> {
             }
             Ownership::Vendor(_) if ownership.precedes(binding.instance_tag, &binding.owner) => {
                 let message = format!(
-                    "the vendor's controller made instance {id}; set fairlead.dev/take-over to adopt it"
+                    "instance {id} was made by the vendor's controller, or released; set fairlead.dev/take-over to adopt it"
+                );
+                return Err(Reason::VendorControlled.because(message));
+            }
+            _ if self.was_released_by(binding) => {
+                let message = format!(
+                    "instance {id} was released, or has lost its owner tag; set fairlead.dev/take-over to adopt it"
                 );
                 return Err(Reason::VendorControlled.because(message));
             }
@@ -182,6 +190,13 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Whether the instance was made for the binding's Service or share group, and let go of before the binding existed.
+    pub(super) fn was_released_by(&self, binding: &Binding) -> bool {
+        matches!(self.instance().ownership, Ownership::Untagged(_) | Ownership::Retained { .. })
+            && binding.spec.instance.id.is_none()
+            && binding.history.knows_only_an_address()
+    }
+
     /// On a shared instance, only the listeners and backend groups tell that the binding's name has had another owner.
     fn has_no_previous_owner(&self, binding: &Binding) -> Result<(), Problem> {
         let instance = self.instance();
@@ -210,14 +225,11 @@ impl<'a> Planner<'a> {
     /// A member that has lost both its instance and its binding knows only the address that it had. It may then be
     /// assigned to another instance of its share group, or to another share group.
     pub(super) fn was_served_elsewhere(&self, binding: &Binding) -> bool {
-        let (history, instance) = (&binding.history, self.instance());
-        let bound = self.cloud.bound_addresses().map(|address| &address.ip);
-        let mut addresses = instance.public.iter().chain(&instance.private).chain(bound);
+        let history = &binding.history;
         binding.spec.instance.share_group.is_some()
-            && history.instance.is_none()
-            && history.has_an_address()
-            && !addresses.any(|address| history.addresses.contains(address))
-            && (history.hostname.is_none() || history.hostname != instance.hostname)
+            && history.knows_only_an_address()
+            && !history.shows(self.instance())
+            && !self.cloud.bound_addresses().any(|address| history.addresses.contains(&address.ip))
     }
 
     /// While no member of a share group has a binding, as during a restore, nothing tells whether they retain the

@@ -48,7 +48,7 @@ pub enum Refusal {
 struct Replacement {
     old: Listener,
     successor: Listener,
-    refusal: Option<(Fault, Problem)>,
+    refusal: Option<Problem>,
 }
 
 impl Replacement {
@@ -62,13 +62,10 @@ impl Replacement {
 }
 
 impl KnownFailures {
-    /// Lets later plans try again what was refused. The exception is a successor that failed with
-    /// `Fault::Refused`: each attempt closes its port for a moment, so it waits until the Service is edited.
+    /// Lets later plans try again what was refused. The exception is a listener's successor: each attempt closes
+    /// its port for a moment, so it waits until the Service is edited.
     pub fn retry(&mut self) {
-        let mut replacements = std::mem::take(&mut self.replacements);
-        for replacement in replacements.values_mut() {
-            replacement.refusal.take_if(|(fault, _)| *fault != Fault::Refused);
-        }
+        let replacements = std::mem::take(&mut self.replacements);
         *self = Self { replacements, was_out_of_listeners: self.is_out_of_listeners(), ..Self::default() };
     }
 
@@ -113,7 +110,7 @@ impl KnownFailures {
     pub(super) fn refusal_of_successor(&self, owner: OwnerTag, successor: &Listener) -> Option<&Problem> {
         let replacement =
             self.replacements.get(&(owner, successor.key())).filter(|it| it.is_by(successor))?;
-        replacement.refusal.as_ref().map(|(_, problem)| problem)
+        replacement.refusal.as_ref()
     }
 
     /// The quota of listeners or of backends that the cloud has shown, if that is the cause of `problem`.
@@ -216,7 +213,7 @@ impl KnownFailures {
                 {
                     let message =
                         format!("{}; {} stays until the Service is edited", problem.message, replacement.old);
-                    replacement.refusal = Some((error.fault, problem.reason.because(message)));
+                    replacement.refusal = Some(problem.reason.because(message));
                 }
                 self.refused_steps.push((step.clone(), problem));
                 // One read of the whole instance for each refused port would be many calls for nothing.

@@ -3,7 +3,7 @@
 use super::{Planner, acl::SourceFilter};
 use crate::{
     BackendMode, Binding, Change, Exposure, GroupId, Listener, ListenerSpec, Options, Ownership, Port,
-    Problem, Quota, options::Part,
+    Problem, Protocol, Quota, options::Part,
 };
 
 impl Planner<'_> {
@@ -54,9 +54,10 @@ impl Planner<'_> {
             return;
         }
         let is_guarded = self.source_filter(binding, wanted) != SourceFilter::Missing;
-        let has_target = wanted
-            .redirect_to
-            .is_none_or(|to| self.own_listener(binding, Port::new(to, wanted.protocol)).is_some());
+        let has_target = wanted.redirect_to.is_none_or(|to| {
+            let target = self.own_listener(binding, Port::new(to, wanted.protocol));
+            target.is_some_and(|it| it.protocol == Protocol::Https)
+        });
         let can_be_made = is_guarded && has_target;
         let fresh = self.as_asked(binding, wanted, group);
         match existing {
@@ -200,7 +201,11 @@ impl Planner<'_> {
 
     /// Replaces a listener that works by one with another protocol or redirect.
     fn change_kind(&mut self, binding: &Binding, old: Listener, fresh: Listener) -> bool {
-        if let Some(refusal) = self.known_failures.refusal_of_successor(binding.owner.owner_tag, &fresh) {
+        let (owner, port) = (binding.owner.owner_tag, fresh.key());
+        let refusal =
+            self.known_failures.refusal_of_successor(owner, &fresh).or(binding.refused_successors.get(&port));
+        if let Some(refusal) = refusal {
+            self.refused_successors.entry(owner).or_default().insert(port, refusal.clone());
             self.report(binding, refusal.clone());
             return false;
         }

@@ -82,6 +82,8 @@ struct Planner<'a> {
     problems: BTreeMap<OwnerTag, Problem>,
     /// What each binding asks for in vain, given the instance as it is.
     warnings: BTreeMap<OwnerTag, Vec<String>>,
+    /// The ports of each binding that keep their old listener, because the cloud has refused its successor.
+    refused_successors: BTreeMap<OwnerTag, BTreeMap<Port, Problem>>,
     /// The bindings that may use the instance.
     admitted: BTreeSet<OwnerTag>,
     /// The bindings that take something from the vendor's controller.
@@ -113,6 +115,7 @@ impl<'a> Planner<'a> {
             steps: Vec::new(),
             problems: barred.clone(),
             warnings: BTreeMap::new(),
+            refused_successors: BTreeMap::new(),
             admitted: BTreeSet::new(),
             adopting: BTreeSet::new(),
             port_holders: BTreeMap::new(),

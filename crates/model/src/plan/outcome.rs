@@ -27,6 +27,8 @@ pub struct Outcome {
     pub addresses: Vec<IpAddr>,
     /// The ports that have a running listener of its own, or whose listener is the user's to make.
     pub open_ports: Vec<Port>,
+    /// How many listeners of its own it has, running or not.
+    pub listener_count: usize,
     /// Those of the instance, where it has them.
     pub hostname: Option<String>,
     pub zones: Zones,
@@ -35,6 +37,8 @@ pub struct Outcome {
     /// With `registered`, the backend counts of the port that lacks the most.
     pub wanted: usize,
     pub registered: usize,
+    /// The ports that keep their old listener, because the cloud has refused the one that was to replace it.
+    pub refused_successors: BTreeMap<Port, Problem>,
     /// One of its ports has no listener, since the instance has as many as its quota allows.
     pub is_out_of_listeners: bool,
     /// Its share group has an instance, on which it has nothing and may make nothing.
@@ -47,7 +51,10 @@ impl Planner<'_> {
         // A pending instance may be one that is being deleted. If a new binding recorded its ID, that binding
         // would later report its instance as lost.
         let is_pending = self.instance().state == InstanceState::Pending;
-        let on_it = !is_pending && (self.admitted.contains(&owner_tag) || self.owns_anything(binding));
+        // So would one that recorded a released instance which it has not adopted.
+        let on_it = !is_pending
+            && !self.was_released_by(binding)
+            && (self.admitted.contains(&owner_tag) || self.owns_anything(binding));
         let found = self.cloud.instance.as_ref().map(|instance| instance.id.clone());
         let own_groups = self.groups.iter().filter(|((owner, _), _)| *owner == owner_tag);
         let groups: BTreeMap<_, _> = own_groups.map(|((_, port), id)| (*port, id.clone())).collect();
@@ -74,6 +81,7 @@ impl Planner<'_> {
                 Vec::new()
             },
             open_ports: self.open_ports(binding),
+            listener_count: self.listeners_made_for(binding).count(),
             hostname: self.instance().hostname.clone(),
             zones: self.instance().zones.clone(),
             exposure: on_it.then(|| self.cloud.exposure(self.capabilities.separate_address)),
@@ -82,6 +90,7 @@ impl Planner<'_> {
             groups: in_use.chain(groups.clone()).collect(),
             wanted,
             registered,
+            refused_successors: self.refused_successors.get(&owner_tag).cloned().unwrap_or_default(),
             is_outside_its_share_group: binding.spec.instance.share_group.is_some()
                 && self.owns_instance(binding)
                 && !is_pending
@@ -95,12 +104,14 @@ impl Planner<'_> {
         }
     }
 
+    /// Where the cloud hides tags, a restored listener looks untagged until the take-over is on record.
+    fn listeners_made_for(&self, binding: &Binding) -> impl Iterator<Item = &Listener> {
+        self.instance().listeners.iter().filter(|it| is_its_own_work(binding, &it.ownership))
+    }
+
     fn open_ports(&self, binding: &Binding) -> Vec<Port> {
         let users = binding.spec.listeners.iter().filter(|it| !self.manages(binding, it));
-        // Where the cloud hides tags, a restored listener looks untagged until the take-over is on record.
-        let is_own = |it: &&Listener| is_its_own_work(binding, &it.ownership);
-        let running =
-            self.instance().listeners.iter().filter(is_own).filter(|it| it.running).map(Listener::key);
+        let running = self.listeners_made_for(binding).filter(|it| it.running).map(Listener::key);
         running.chain(users.map(ListenerSpec::key)).collect::<BTreeSet<_>>().into_iter().collect()
     }
 

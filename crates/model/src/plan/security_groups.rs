@@ -163,7 +163,7 @@ impl Planner<'_> {
                 }
             }
             let mut rules = if missing.is_empty() {
-                Vec::from_iter(leaving)
+                leaving.into_iter().filter(|rule| !filter.admits_to_a_closing_port(rule, &kept)).collect()
             } else {
                 filter.removable(&leaving, &kept, &missing, spare == 0)
             };

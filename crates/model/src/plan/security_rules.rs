@@ -150,6 +150,17 @@ impl Filter<'_> {
             && self.open.iter().any(is_needed)
     }
 
+    /// Whether the rule lets allowed clients reach a listener that is about to be deleted. It goes after that listener.
+    pub fn admits_to_a_closing_port(&self, rule: &SecurityRule, kept: &Rules) -> bool {
+        let is_closing = |port: &&Port| !self.ports.contains(port);
+        matches!(rule.filter, ClientFilter::Accept(range) if self.allows(range))
+            && self
+                .open
+                .iter()
+                .filter(is_closing)
+                .any(|it| rule.touches(*it) && !covers(kept, rule.filter, *it))
+    }
+
     fn allows(&self, range: IpNet) -> bool {
         self.ranges.iter().any(|it| it.contains(&range))
     }

@@ -92,6 +92,7 @@ impl Planner<'_> {
         for binding in self.bindings(Goal::Leave) {
             self.drop_loose_groups(binding);
             self.drop_security_groups(binding);
+            self.adopt_unused_acls(binding);
             self.drop_acls(binding);
             self.wait_for_acls_in_use(binding);
             self.unflag(binding);

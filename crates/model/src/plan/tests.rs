@@ -32,6 +32,7 @@ fn binding(capabilities: &Capabilities, name: &str, service: &ServiceFacts, node
         endpoints: Some(std::collections::BTreeSet::new()),
         basis: crate::Basis::Recorded,
         is_restored: false,
+        refused_successors: BTreeMap::new(),
         service_ports: std::collections::BTreeMap::new(),
         undo: crate::Undo::default(),
     }

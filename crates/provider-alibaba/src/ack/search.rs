@@ -1,7 +1,7 @@
 //! Finds instances by their owner tags, and by the traces of Alibaba's controller.
 
 use async_trait::async_trait;
-use fairlead_model::{CloudResult, Instance, Owner, OwnerTag, Ownership};
+use fairlead_model::{CloudResult, Instance, Owner, OwnerTag, Ownership, SearchDepth};
 
 use super::{
     options::NAME,
@@ -24,13 +24,13 @@ pub trait Search {
         Ok(summaries)
     }
 
-    /// Looks as the vendor's controller does: by tag, and then, for a take-over, by the name that instances older
+    /// Looks as the vendor's controller does: by tag, and then by the name that instances older
     /// than the tag have. An instance of a share group or a pool has none of the vendor's tags, but its name is ours.
     async fn earlier_summaries(
         &self,
         owner: &Owner,
         instance_tag: OwnerTag,
-        take_over: bool,
+        depth: SearchDepth,
     ) -> CloudResult<Vec<Instance>> {
         let name = tags::default_name(instance_tag, owner);
         let (mut summaries, ownership) = if owner.is_plain_service(instance_tag) {
@@ -38,7 +38,7 @@ pub trait Search {
         } else {
             (Vec::new(), Ownership::Untagged(instance_tag))
         };
-        if !summaries.is_empty() || !take_over {
+        if !summaries.is_empty() || depth == SearchDepth::ByVendorsTag {
             summaries.retain(|summary| summary.ownership == ownership);
             return Ok(summaries);
         }

@@ -20,7 +20,7 @@ use fairlead_cloud_client::{Batcher, Connection, Driver, SettingsError, wire::Pa
 use fairlead_model::{
     AccountId, Address, AddressId, Backend, BackendGroup, Capabilities, CloudResult, Digest, Effect,
     GroupPer, Host, Instance, InstanceId, Layout, Located, Observed, Owner, OwnerTag, Predecessor, Provider,
-    Registration, Spec, Step, Sweep,
+    Registration, SearchDepth, Spec, Step, Sweep,
 };
 
 pub(crate) use self::backends::is_edge_node;
@@ -105,7 +105,13 @@ impl Provider for Elb {
         Ok(Sweep { instances, addresses: self.all_addresses().await?, ..Sweep::default() })
     }
 
-    async fn predecessors(&self, owner: &Owner, _: OwnerTag, spec: &Spec) -> CloudResult<Vec<Instance>> {
+    async fn predecessors(
+        &self,
+        owner: &Owner,
+        _: OwnerTag,
+        spec: &Spec,
+        _: SearchDepth,
+    ) -> CloudResult<Vec<Instance>> {
         self.vendor_summaries(owner, spec).await
     }
 

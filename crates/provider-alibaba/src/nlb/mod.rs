@@ -25,7 +25,7 @@ use fairlead_cloud_client::{Batcher, Connection, Driver, SettingsError, wire::Pa
 use fairlead_model::{
     AccountId, Backend, BackendGroup, Capabilities, CloudResult, Effect, GroupId, Host, Instance, InstanceId,
     Layout, Listener, Located, Observed, Owner, OwnerTag, Predecessor, Provider, Quota, Registration,
-    SecurityGroup, SecurityGroupId, Spec, Step, Sweep,
+    SearchDepth, SecurityGroup, SecurityGroupId, Spec, Step, Sweep,
 };
 
 use crate::{
@@ -137,9 +137,10 @@ impl Provider for Nlb {
         &self,
         owner: &Owner,
         instance_tag: OwnerTag,
-        spec: &Spec,
+        _: &Spec,
+        depth: SearchDepth,
     ) -> CloudResult<Vec<Instance>> {
-        self.earlier_summaries(owner, instance_tag, spec.take_over).await
+        self.earlier_summaries(owner, instance_tag, depth).await
     }
 
     async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {

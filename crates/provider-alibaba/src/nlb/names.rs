@@ -25,8 +25,9 @@ pub fn subject(name: &str) -> Option<(&str, Protocol)> {
 pub fn mentioned(name: &str) -> Option<ServiceName> {
     match name.split('.').collect::<Vec<_>>()[..] {
         ["k8s", _, _, name, namespace, _] => Some(ServiceName::new(namespace, name)),
-        ["k8s", _, _, name, number, namespace, _] if number.starts_with("move-") => {
-            Some(ServiceName::new(namespace, &format!("{name}.{number}")))
+        // A move and a binding that a person wrote each add a suffix to the name.
+        ["k8s", _, _, name, suffix, namespace, _] if suffix == "binding" || suffix.starts_with("move-") => {
+            Some(ServiceName::new(namespace, &format!("{name}.{suffix}")))
         }
         _ => None,
     }

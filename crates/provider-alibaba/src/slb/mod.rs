@@ -27,7 +27,7 @@ use fairlead_cloud_client::{Batcher, Connection, Driver, SettingsError, wire::Pa
 use fairlead_model::{
     AccountId, Acl, Address, Backend, BackendGroup, Capabilities, CloudResult, Effect, Host, Instance,
     InstanceId, Listener, Located, Observed, Owner, OwnerTag, Predecessor, Provider, Quota, Registration,
-    Spec, Step, Sweep,
+    SearchDepth, Spec, Step, Sweep,
 };
 
 use crate::{
@@ -143,9 +143,10 @@ impl Provider for Slb {
         &self,
         owner: &Owner,
         instance_tag: OwnerTag,
-        spec: &Spec,
+        _: &Spec,
+        depth: SearchDepth,
     ) -> CloudResult<Vec<Instance>> {
-        self.earlier_summaries(owner, instance_tag, spec.take_over).await
+        self.earlier_summaries(owner, instance_tag, depth).await
     }
 
     async fn complete(&self, summary: Instance, owners: &[Arc<Owner>]) -> CloudResult<Instance> {

@@ -12,7 +12,7 @@ use fairlead_cloud_client::{Connection, Driver, SettingsError};
 use fairlead_emulator::Cloud;
 use fairlead_model::{
     AccountId, Acl, Address, AddressId, Backend, BackendGroup, Change, CloudResult, Effect, Host, Instance,
-    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Provider, Registration,
+    InstanceId, Listener, Located, Observed, Owner, OwnerTag, Ownership, Provider, Registration, SearchDepth,
     SecurityGroup, SecurityGroupChange, SecurityGroupId, Spec, Step, Sweep,
 };
 use fairlead_sim::{
@@ -287,8 +287,9 @@ impl Provider for Flawed {
         owner: &Owner,
         instance_tag: OwnerTag,
         spec: &Spec,
+        depth: SearchDepth,
     ) -> CloudResult<Vec<Instance>> {
-        self.real.predecessors(owner, instance_tag, spec).await
+        self.real.predecessors(owner, instance_tag, spec, depth).await
     }
 
     async fn backends(

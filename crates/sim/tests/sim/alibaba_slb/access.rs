@@ -1,5 +1,7 @@
 //! Source ranges, and the user's own ACLs.
 
+use std::time::Duration;
+
 use fairlead_emulator::{ApiError, Effect, Fault, snapshot::Access};
 use fairlead_sim::World;
 use serde_json::json;
@@ -16,6 +18,19 @@ fn only(range: &str) -> Access {
 async fn restrict(world: &World, annotations: Pairs<'_>, ranges: &[&str]) {
     world.apply(annotated(world, "web", annotations).tcp(80).spec("loadBalancerSourceRanges", json!(ranges)));
     world.settle().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn ranges_that_follow_the_create_do_not_wait_for_the_settle_time() {
+    let world = world();
+    world.wait(Duration::from_mins(1)).await;
+    let web = world.service("web").tcp(80);
+    world.apply(web.clone());
+    world.wait(Duration::from_secs(2)).await;
+    assert_eq!(world.listener("web", 80).access, Access::Everyone);
+    world.apply(web.spec("loadBalancerSourceRanges", json!([OFFICE])));
+    world.wait(Duration::from_secs(2)).await;
+    assert_eq!(world.listener("web", 80).access, only(OFFICE));
 }
 
 #[tokio::test(start_paused = true)]

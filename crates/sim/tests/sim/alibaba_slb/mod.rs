@@ -10,6 +10,7 @@ mod listeners;
 mod manifests;
 mod quotas;
 mod refusals;
+mod replacements;
 mod reuse;
 mod switches;
 mod take_over;

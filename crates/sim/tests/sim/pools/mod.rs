@@ -3,6 +3,7 @@
 mod clouds;
 mod deletions;
 mod modes;
+mod overrides;
 mod selection;
 pub mod yurt_manager;
 
