@@ -234,9 +234,11 @@ impl Target {
             .instance
             .as_ref()
             .is_some_and(|it| Witness::of(service).shows(&it.addresses, it.hostname.as_ref()));
+        // yurt-manager drops a pool's address from the Service while the pool has no PoolService.
         let is_blank = self.witness(service).is_blank()
             && !is_shown
             && (self.pool.is_none()
+                || !service.has_finalizer(yurt::FINALIZER)
                 || self.pool_service.as_ref().is_some_and(|it| it.status.is_some())
                 || service.ingress().is_empty());
         // An earlier Service's instance has no listener for a moment when all its ports are replaced.
