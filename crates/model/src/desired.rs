@@ -81,7 +81,7 @@ pub struct Binding {
     pub refused_successors: BTreeMap<Port, Problem>,
     /// For each automatic port, the number that the Service lists.
     pub service_ports: BTreeMap<u16, u16>,
-    /// A map allocates room for eleven values at once, and most Services have one port. So each value is a pointer.
+    /// A `BTreeMap` node allocates space for eleven values, and most Services have one port, so the values are behind an `Arc`.
     pub backends: BTreeMap<Port, Arc<WantedBackends>>,
     /// The addresses of all the Service's endpoints, ready or not. Any other may be another Service's by now.
     /// `None` while it is not known which Pods take the place of the old ones, as before a restored Service has its
@@ -168,7 +168,7 @@ impl History {
         !self.addresses.is_empty() || self.hostname.is_some()
     }
 
-    /// Whether it comes from the Service's status alone, as after a release or the loss of a binding.
+    /// Whether the history comes from the Service's status alone, as after a release or the loss of a binding.
     pub fn knows_only_an_address(&self) -> bool {
         self.instance.is_none() && self.has_an_address()
     }

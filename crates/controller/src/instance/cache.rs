@@ -81,7 +81,7 @@ pub struct Cache {
     /// can name the same ID, and their reads then take turns.
     omitted: BTreeMap<String, (BTreeSet<Expected>, Instant)>,
     creates_visible_by: Option<Instant>,
-    /// The same for ACLs and security groups alone.
+    /// Until this time, reads may omit an ACL or a security group that was created.
     source_filters_visible_by: Option<Instant>,
     invalidations: usize,
     /// The owners whose backend change failed after the last read. What their own backend groups hold is unknown.

@@ -189,7 +189,8 @@ impl<'a> Pass<'a> {
             return false;
         };
         let tears_down = self.cx.requests.iter().any(|request| !request.goal.stays());
-        // A port is open to everyone until its ACL exists, so that create waits only for an earlier one of its kind.
+        // A port is open to everyone until its ACL exists, so creating an ACL or a security group waits only
+        // while reads may omit an ACL or a security group that was created earlier.
         let planning = &self.writer.planning;
         let filters_visible_by =
             planning.earlier_leaders_work_visible_by().max(planning.memory.cache.source_filters_visible_by());

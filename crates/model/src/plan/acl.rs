@@ -91,14 +91,7 @@ impl Planner<'_> {
     }
 
     pub(super) fn ensure_acl(&mut self, binding: &Binding) {
-        let mut adoptable = self.cloud.acls.clone();
-        adoptable.retain(|acl| self.may_adopt(binding, &acl.ownership));
-        for acl in adoptable {
-            self.take(
-                binding,
-                Change::SetAclOwner { acl: acl.id, ownership: Ownership::Fairlead(binding.owner.owner_tag) },
-            );
-        }
+        self.adopt_acls(binding, |planner, acl| planner.may_adopt(binding, &acl.ownership));
         if !self.needs_acl(binding) {
             return;
         }
@@ -170,13 +163,20 @@ impl Planner<'_> {
         }
     }
 
-    /// A take-over that was never admitted to its instance has not adopted its ACL. Nothing else would delete that.
+    /// A binding that was never admitted to its instance has not adopted its ACL, and its teardown would leave the ACL behind.
     pub(super) fn adopt_unused_acls(&mut self, binding: &Binding) {
-        let (named, mut unused) = (Ownership::Untagged(binding.owner.owner_tag), self.cloud.acls.clone());
-        unused.retain(|acl| binding.spec.take_over && acl.ownership == named && !self.is_attached(&acl.id));
-        for acl in unused {
+        let named = Ownership::Untagged(binding.owner.owner_tag);
+        self.adopt_acls(binding, |planner, acl| {
+            binding.spec.take_over && acl.ownership == named && !planner.is_attached(&acl.id)
+        });
+    }
+
+    fn adopt_acls(&mut self, binding: &Binding, chosen: impl Fn(&Self, &Acl) -> bool) {
+        let acls: Vec<_> =
+            self.cloud.acls.iter().filter(|acl| chosen(self, acl)).map(|acl| acl.id.clone()).collect();
+        for acl in acls {
             let ownership = Ownership::Fairlead(binding.owner.owner_tag);
-            self.take(binding, Change::SetAclOwner { acl: acl.id, ownership });
+            self.take(binding, Change::SetAclOwner { acl, ownership });
         }
     }
 }

@@ -190,7 +190,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Whether the instance was made for the binding's Service or share group, and let go of before the binding existed.
+    /// Whether the instance is untagged or retained, while the binding knows only an address, as after a release.
     pub(super) fn was_released_by(&self, binding: &Binding) -> bool {
         matches!(self.instance().ownership, Ownership::Untagged(_) | Ownership::Retained { .. })
             && binding.spec.instance.id.is_none()

@@ -27,7 +27,7 @@ pub struct Outcome {
     pub addresses: Vec<IpAddr>,
     /// The ports that have a running listener of its own, or whose listener is the user's to make.
     pub open_ports: Vec<Port>,
-    /// How many listeners of its own it has, running or not.
+    /// How many listeners the binding has, running or not.
     pub listener_count: usize,
     /// Those of the instance, where it has them.
     pub hostname: Option<String>,
@@ -51,7 +51,7 @@ impl Planner<'_> {
         // A pending instance may be one that is being deleted. If a new binding recorded its ID, that binding
         // would later report its instance as lost.
         let is_pending = self.instance().state == InstanceState::Pending;
-        // So would one that recorded a released instance which it has not adopted.
+        // A binding must not record the ID of a released instance either, until it has adopted that instance.
         let on_it = !is_pending
             && !self.was_released_by(binding)
             && (self.admitted.contains(&owner_tag) || self.owns_anything(binding));
